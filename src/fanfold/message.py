@@ -1,0 +1,195 @@
+"""The message record. Whatever `Message.parse` accepts, `as_openai` gives back unchanged."""
+
+import copy
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, Self
+
+from fanfold.errors import InvalidInput
+
+Json = dict[str, Any]
+Time = datetime | str | float
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+THINKING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+
+# As seconds this is the year 5138, so anything larger must be milliseconds.
+_MILLISECONDS_FROM = 1e11
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which may not be valid JSON."""
+
+
+@dataclass(frozen=True)
+class Message:
+    """One thing said. The log sets `id` and the fields after it."""
+
+    role: str
+    content: str | tuple[Json, ...] | None
+    name: str | None = None
+    at: datetime | None = None
+    fields: Json = field(default_factory=dict, hash=False)
+    """The other OpenAI fields, known or not, as they arrived."""
+    id: int = 0
+    """Counts from 1 within a conversation, and is never reused."""
+    importance: int = 0
+    """From 0 (filler) to 4 (the conversation depends on it)."""
+    trusted: bool = True
+    """Whether its author may give standing instructions."""
+    call: int | None = None
+    """For a tool's result, the message that made the call."""
+    last_reply: int = 0
+    """The latest assistant message before this one."""
+    bound_to: str | None = None
+    """For signed thinking, the checksum of the only prompt that it may follow."""
+
+    @classmethod
+    def parse(cls, message: "Mapping[str, Any] | Message", at: Time | None = None) -> Self:
+        """Check an OpenAI-shaped message, which may carry its time as `at`."""
+        if isinstance(message, Message):
+            message = {**message.as_openai(), "at": message.at}
+        if not isinstance(message, Mapping):
+            raise InvalidInput(
+                f"a message must be an object with a role and content, not {_kind(message)}"
+            )
+        fields = dict(message)
+        role, content = fields.pop("role", None), fields.pop("content", None)
+        own_time = fields.pop("at", None)
+        if role not in ROLES:
+            raise InvalidInput(f"a message's role must be one of {', '.join(ROLES)}, not {role!r}")
+        name = fields.pop("name") if fields.get("name") is not None else None
+        if not isinstance(name, str | None):
+            raise InvalidInput(f"a message's name must be text, not {_kind(name)}")
+        if "content" not in message and not fields.keys() & {"tool_calls", "function_call"}:
+            raise InvalidInput(f"the {role} message has no content")
+        fields = _json_copy(fields) if fields else fields
+        _check_calls(fields)
+        when = own_time if at is None else at
+        return cls(
+            role, _content(content), name, None if when is None else parse_time(when), fields
+        )
+
+    def as_openai(self) -> Json:
+        content = self.content
+        message: Json = {"role": self.role}
+        if self.name is not None:
+            message["name"] = self.name
+        message["content"] = copy.deepcopy(list(content)) if isinstance(content, tuple) else content
+        return message | copy.deepcopy(self.fields)
+
+    @cached_property
+    def text(self) -> str:
+        """The content's text, without images or tool calls."""
+        if isinstance(self.content, tuple):
+            return "\n".join(part["text"] for part in self.content if is_text(part))
+        return self.content or ""
+
+    @cached_property
+    def full_text(self) -> str:
+        """The text with any tool calls written out. This is what is searched and quoted."""
+        calls = [f"{call.name}({call.arguments})" for call in self.tool_calls]
+        return "\n".join(filter(None, [self.text, *calls]))
+
+    @cached_property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """An assistant's calls, each with an id of its own even if the model gave none."""
+        calls: dict[str, ToolCall] = {}
+        given = self.fields.get("tool_calls") if self.role == "assistant" else None
+        for index, call in enumerate(given or ()):
+            call_id = call.get("id")
+            while not call_id or call_id in calls:
+                call_id = f"{call_id or 'call'}_{index}"
+            arguments = call["function"].get("arguments") or "{}"
+            if not isinstance(arguments, str):
+                arguments = json.dumps(arguments, ensure_ascii=False)
+            calls[call_id] = ToolCall(call_id, call["function"]["name"], arguments)
+        return tuple(calls.values())
+
+    @property
+    def tool_call_id(self) -> str | None:
+        return self.fields.get("tool_call_id")
+
+    @property
+    def thinking(self) -> Json:
+        """The reasoning fields, under the names that the server used."""
+        return {key: self.fields[key] for key in THINKING_FIELDS if self.fields.get(key)}
+
+    @property
+    def attachments(self) -> tuple[Json, ...]:
+        """The content parts that are not text, such as images."""
+        parts = self.content if isinstance(self.content, tuple) else ()
+        return tuple(part for part in parts if not is_text(part))
+
+    @property
+    def speaker(self) -> str:
+        return self.name or self.role
+
+
+def is_text(part: Json) -> bool:
+    return part.get("type") in ("text", "input_text", "output_text")
+
+
+def parse_time(value: Time) -> datetime:
+    """Read a datetime, ISO 8601 text or a Unix time. One with no zone is taken as UTC."""
+    try:
+        if isinstance(value, str):
+            when = datetime.fromisoformat(value.strip())
+        elif isinstance(value, int | float) and not isinstance(value, bool):
+            seconds = value / 1000 if value > _MILLISECONDS_FROM else value
+            when = datetime.fromtimestamp(seconds, UTC)
+        else:
+            when = value
+        when = when if when.utcoffset() is not None else when.replace(tzinfo=UTC)
+        when.astimezone(UTC)  # Overflows at the very ends of the calendar.
+    except (ValueError, OverflowError, OSError, AttributeError):
+        raise InvalidInput(
+            f"{value!r} is not a time: use ISO 8601, such as 2023-05-08T13:56:00Z, or Unix seconds"
+        ) from None
+    return when
+
+
+def _content(content: object) -> str | tuple[Json, ...] | None:
+    if isinstance(content, str | None):
+        return content
+    if not isinstance(content, list | tuple):
+        raise InvalidInput(f"content must be text or a list of parts, not {_kind(content)}")
+    parts = tuple(_json_copy(content))
+    for part in parts:
+        if not isinstance(part, dict) or not isinstance(part.get("type"), str):
+            raise InvalidInput("each content part must be an object with a type")
+        if is_text(part) and not isinstance(part.get("text"), str):
+            raise InvalidInput("a text part must hold its text as a string")
+    return parts
+
+
+def _check_calls(fields: Json) -> None:
+    if not isinstance(fields.get("tool_call_id"), str | None):
+        raise InvalidInput("tool_call_id must be text")
+    calls = fields.get("tool_calls") or []
+    if not isinstance(calls, list):
+        raise InvalidInput(f"tool_calls must be a list, not {_kind(calls)}")
+    for call in calls:
+        function = call.get("function") if isinstance(call, dict) else None
+        if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+            raise InvalidInput("each tool call must have a function with a name")
+        if not isinstance(call.get("id"), str | None):
+            raise InvalidInput("a tool call's id must be text")
+
+
+def _json_copy(value: object) -> Any:
+    try:
+        return json.loads(json.dumps(value, ensure_ascii=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"a message must hold only JSON values: {error}") from None
+
+
+def _kind(value: object) -> str:
+    return type(value).__name__

@@ -1,0 +1,103 @@
+"""What every model offers. Requests and replies are OpenAI-shaped whatever the wire format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from fanfold.message import Json, Message
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a model can take, as it is really loaded."""
+
+    window: int
+    """Tokens for the prompt and the reply together."""
+    reply_tokens: int
+    """The reply allowance."""
+    default_budget: int
+    """The window less the reply allowance, or less where the model is slow."""
+    window_setting: str
+    """How a user enlarges this server's window, for error messages."""
+    tokenizer: Callable[[str], int] | None = None
+    """Counts plain text exactly, where the server allows that."""
+    images: bool = True
+    wants_thinking: bool = False
+    """The thinking behind a tool call must be sent back with it."""
+    keeps_recall: bool = False
+    """Editing history voids signed thinking or the whole cache, so recall stays until a fold."""
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Json]
+    tools: Sequence[Json] = ()
+    max_tokens: int | None = None
+    """The profile's reply allowance unless given."""
+    thinking: bool | None = None
+    """The model's own setting unless given."""
+    stable: int = 0
+    """How many leading messages the next request will repeat, for cache breakpoints."""
+    session: str | None = None
+    """An opaque id that keeps a conversation on one provider's cache."""
+
+
+@dataclass(frozen=True)
+class Delta:
+    """A piece of a reply as it streams."""
+
+    text: str = ""
+    thinking: str = ""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the server reported. Anything that it left out is None."""
+
+    prompt_tokens: int | None = None
+    """The whole prompt, cached or not."""
+    reply_tokens: int | None = None
+    cached_tokens: int | None = None
+    cost: float | None = None
+    """In US dollars: reported, or worked out from the tokens."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    message: Message
+    finish: str
+    """`stop`, `tool_calls`, `length` or `content_filter`."""
+    usage: Usage
+
+
+class Model(ABC):
+    """A chat model. Making one is cheap: nothing is loaded or contacted until it is needed."""
+
+    name: str
+    """As `--model` spells it."""
+
+    @abstractmethod
+    def profile(self) -> Profile:
+        """Ask the server what it has loaded. The answer is remembered."""
+
+    @abstractmethod
+    def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
+        """Yield deltas and then one completion, or raise ModelError. Closing it hangs up."""
+
+    def count(self, request: Request) -> int | None:
+        """The server's own count of a whole request, where it offers one."""
+        return None
+
+    def worst_case(self, prompt_tokens: int, reply_tokens: int) -> float:
+        """The most that a call of this size could cost, in US dollars."""
+        return 0.0
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections and memory."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
