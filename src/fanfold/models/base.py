@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from fanfold.errors import InvalidInput
 from fanfold.message import Json, Message
 
 
@@ -27,6 +28,8 @@ class Profile:
     """The thinking behind a tool call must be sent back with it."""
     keeps_recall: bool = False
     """Editing history voids signed thinking or the whole cache, so recall stays until a fold."""
+    window_known: bool = True
+    """False where nothing told the window's size, so that `window` is only a cautious guess."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,17 @@ class Completion:
     usage: Usage
 
 
+@dataclass(frozen=True)
+class Progress:
+    """News of a wait. Reports with the same text are steps of one task."""
+
+    text: str
+    done: int | None = None
+    """Bytes so far. None makes this a notice, such as of a retry, and not a task."""
+    total: int | None = None
+    """Bytes in all, where that is known."""
+
+
 class Model(ABC):
     """A chat model. Making one is cheap: nothing is loaded or contacted until it is needed."""
 
@@ -101,3 +115,15 @@ class Model(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def reply_allowance(window: int, chosen: int | None = None) -> int:
+    """The chosen allowance, or else a quarter of a small window and less of a large one."""
+    if chosen is None:
+        return max(1, min(window // 4, max(1024, window // 8), 8192))
+    if chosen >= window:
+        raise InvalidInput(
+            f"a reply allowance of {chosen} tokens leaves no room for a prompt in a window of "
+            f"{window}: lower --reply-tokens"
+        )
+    return chosen
