@@ -1,0 +1,120 @@
+"""The Anthropic Messages client. Thinking blocks are kept exactly as they arrive."""
+
+import json
+import re
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from fanfold.message import Json, Message
+from fanfold.models import prices
+from fanfold.models.anthropic_prompt import translate
+from fanfold.models.base import Completion, Delta, Request, Usage
+from fanfold.models.remote import RemoteModel, Server, number
+from fanfold.models.transport import well_formed
+
+# Later models choose how long to think, and from 4.7 they refuse sampling settings.
+_BUDGETED_THINKING = re.compile(r"claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest)?$)")
+_FIXED_SAMPLING = re.compile(r"claude-[a-z]+-([5-9]|4-[7-9])(-|$)")
+_LEAST_THINKING = 1024
+_FINISHES = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+class AnthropicModel(RemoteModel):
+    chat_path = "/v1/messages"
+
+    def _examine(self) -> Server:
+        listed = self.transport.probe(f"/v1/models/{quote(self.model, safe='')}")
+        return Server(
+            "anthropic",
+            number(listed.get("max_input_tokens")),
+            "--model, to one with a larger window",
+            longest_reply=number(listed.get("max_tokens")),
+            wants_thinking=True,
+            keeps_recall=True,
+            price=prices.look_up(self.model, self.transport.url, "anthropic"),
+            count_path="/v1/messages/count_tokens",
+        )
+
+    def _prompt(self, request: Request) -> Json:
+        return {"model": self.model, **translate(request), "thinking": self._mode(request)}
+
+    def _mode(self, request: Request) -> Json | None:
+        thinking, allowance = self._thinking(request), self._reply_tokens(request)
+        if not _BUDGETED_THINKING.match(self.model):
+            return None if thinking is None else {"type": "adaptive" if thinking else "disabled"}
+        if thinking and allowance > _LEAST_THINKING:
+            return {"type": "enabled", "budget_tokens": max(_LEAST_THINKING, allowance // 2)}
+        return None
+
+    def _options(self, request: Request) -> Json:
+        options: Json = {"max_tokens": self._reply_tokens(request)}
+        if self._thinking(request) or _FIXED_SAMPLING.match(self.model):
+            return options
+        if self.settings.temperature is not None:  # The two may not be given together.
+            return options | {"temperature": self.settings.temperature}
+        return options | {"top_p": self.settings.top_p}
+
+    def _read(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
+        blocks: dict[int, Json] = {}
+        usage: Json = {}
+        stop = None
+        for event in events:
+            pieces: list[Json] = []
+            match event.get("type"):
+                case "message":  # The server did not stream.
+                    pieces = event["content"]
+                    blocks = dict(enumerate(pieces))
+                    stop = event.get("stop_reason") or "end_turn"
+                case "content_block_start":
+                    pieces = [event["content_block"]]
+                    blocks[event["index"]] = event["content_block"]
+                case "content_block_delta":
+                    pieces = [event["delta"]]
+                    _extend(blocks[event["index"]], event["delta"])
+                case "message_delta":
+                    stop = event["delta"].get("stop_reason") or stop
+            reported = event.get("message", event).get("usage") or {}
+            usage |= {name: count for name, count in reported.items() if count}
+            for piece in pieces:
+                text, thinking = piece.get("text") or "", piece.get("thinking") or ""
+                if text or thinking:
+                    yield Delta(well_formed(text), well_formed(thinking))
+        if stop is None:
+            raise self._cut_short()
+        message = _message(list(blocks.values()))
+        finish = _FINISHES.get(stop, "tool_calls" if message.tool_calls else "stop")
+        yield Completion(message, finish, self._reported(usage))
+
+    def _reported(self, usage: Json) -> Usage:
+        fresh, read, written, reply = (
+            number(usage.get(f"{name}_tokens")) or 0
+            for name in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
+        if not usage:
+            return self._usage(None, None, None, None)
+        return self._usage(fresh + read + written, reply, read, written)
+
+
+def _extend(block: Json, delta: Json) -> None:
+    for name in ("text", "thinking", "signature", "partial_json"):
+        if name in delta:
+            block[name] = (block.get(name) or "") + delta[name]
+
+
+def _message(blocks: list[Json]) -> Message:
+    text = well_formed("".join(block["text"] for block in blocks if block["type"] == "text"))
+    thinking = [block for block in blocks if block["type"] in ("thinking", "redacted_thinking")]
+    calls = [_call(block) for block in blocks if block["type"] == "tool_use"]
+    message: Json = {"role": "assistant", "content": text or (None if calls else "")}
+    extras = {"tool_calls": calls, "thinking_blocks": thinking}
+    return Message.parse(message | {name: value for name, value in extras.items() if value})
+
+
+def _call(block: Json) -> Json:
+    arguments = block.get("partial_json") or json.dumps(block.get("input", {}), ensure_ascii=False)
+    function = {"name": block["name"], "arguments": arguments}
+    return {"id": block["id"], "type": "function", "function": function}

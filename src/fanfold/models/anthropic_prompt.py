@@ -1,0 +1,104 @@
+"""An OpenAI-shaped request as Anthropic's `system`, `messages` and `tools`.
+
+A message's blocks depend only on it and on those before it, so a stable prefix stays stable.
+Thinking blocks are passed on untouched, since they are signed.
+"""
+
+import json
+import re
+
+from fanfold.message import Json, Message, is_text
+from fanfold.models.base import Request
+from fanfold.models.remote import cache_points
+
+_DATA_URL = re.compile(r"data:([^;,]+)(?:;[^,]*)?;base64,(.*)", re.DOTALL)
+_THINKING = ("thinking", "redacted_thinking")
+
+
+def translate(request: Request) -> Json:
+    system: list[Json] = []
+    turns: list[Json] = []
+    ids, points = _CallIds(), cache_points(request)
+    markable: Json | None = None
+    for index, message in enumerate(map(Message.parse, request.messages)):
+        blocks = _blocks(message, ids)
+        role = "assistant" if message.role == "assistant" else "user"
+        if message.role in ("system", "developer") and not turns:
+            system += blocks
+        elif turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        elif blocks:
+            turns.append({"role": role, "content": blocks})
+        if blocks and blocks[-1]["type"] not in _THINKING:
+            markable = blocks[-1]
+        if index in points and markable is not None:
+            markable["cache_control"] = {"type": "ephemeral"}
+    tools = [_tool(tool.get("function", tool)) for tool in request.tools]
+    return {"system": system or None, "messages": turns, "tools": tools or None}
+
+
+class _CallIds:
+    """Anthropic wants ids from a small alphabet, and never the same one twice in a prompt."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, str] = {}
+        self._used: set[str] = set()
+
+    def for_call(self, given: str) -> str:
+        name = re.sub(r"[^a-zA-Z0-9_-]", "_", given)
+        while name in self._used:
+            name = f"{name}_{len(self._used)}"
+        self._used.add(name)
+        self._latest[given] = name
+        return name
+
+    def for_result(self, given: str) -> str:
+        return self._latest.get(given, given)
+
+
+def _blocks(message: Message, ids: _CallIds) -> list[Json]:
+    given = message.content or ()
+    parts = [{"type": "text", "text": given}] if isinstance(given, str) else given
+    content = [_block(part) for part in parts if not is_text(part) or part["text"].strip()]
+    if message.role == "tool":
+        result = {"type": "tool_result", "tool_use_id": ids.for_result(message.tool_call_id or "")}
+        return [result | {"content": content} if content else result]
+    calls = [
+        {
+            "type": "tool_use",
+            "id": ids.for_call(call.id),
+            "name": call.name,
+            "input": _arguments(call.arguments),
+        }
+        for call in message.tool_calls
+    ]
+    return [*(message.fields.get("thinking_blocks") or ()), *content, *calls]
+
+
+def _block(part: Json) -> Json:
+    if is_text(part):
+        return {"type": "text", "text": part["text"]}
+    if part["type"] != "image_url":
+        return part
+    image = part["image_url"]
+    url = image["url"] if isinstance(image, dict) else image
+    if data := _DATA_URL.fullmatch(url):
+        source = {"type": "base64", "media_type": data[1], "data": data[2]}
+    else:
+        source = {"type": "url", "url": url}
+    return {"type": "image", "source": source}
+
+
+def _arguments(text: str) -> Json:
+    """Anthropic takes only an object."""
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = text
+    return value if isinstance(value, dict) else {"arguments": value}
+
+
+def _tool(function: Json) -> Json:
+    schema = {"type": "object"} | (function.get("parameters") or {})
+    described = {"description": function["description"]} if function.get("description") else {}
+    return {"name": function["name"], **described, "input_schema": schema}

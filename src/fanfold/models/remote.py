@@ -1,0 +1,213 @@
+"""What the clients of both wire formats share. A server is examined once, on first use."""
+
+import re
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+
+from fanfold.errors import ContextOverflow, InvalidInput, ModelError
+from fanfold.message import Json
+from fanfold.models.base import (
+    Completion,
+    Delta,
+    Model,
+    Profile,
+    Progress,
+    Request,
+    Usage,
+    reply_allowance,
+)
+from fanfold.models.failures import Failure
+from fanfold.models.prices import Price, Tokens
+from fanfold.models.settings import Settings
+from fanfold.models.transport import Transport
+
+ASSUMED_WINDOW = 8192
+
+# Fields that a call can do without, should the server refuse them.
+_OPTIONAL = (
+    "temperature",
+    "top_p",
+    "seed",
+    "stream_options",
+    "reasoning",
+    "reasoning_effort",
+    "chat_template_kwargs",
+    "thinking",
+)
+_OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+
+
+@dataclass(frozen=True)
+class Server:
+    """What is known of a server and of the model on it."""
+
+    kind: str
+    window: int | None = None
+    window_setting: str = "--context-size"
+    longest_reply: int | None = None
+    images: bool = True
+    wants_thinking: bool = False
+    keeps_recall: bool = False
+    price: Price = field(default_factory=Price)
+    tokenizer: Callable[[str], int] | None = None
+    count_path: str | None = None
+    """The route that counts a whole request."""
+
+
+class RemoteModel(Model):
+    chat_path: str
+
+    def __init__(self, kind: str, model: str, transport: Transport, settings: Settings) -> None:
+        self.name = f"{kind}:{model}"
+        self.kind = kind
+        self.model = model
+        self.transport = transport
+        self.settings = settings
+        self._server: Server | None = None
+        self._lock = threading.Lock()
+        self._can_count = True
+        self._refused: set[str] = set()
+
+    @abstractmethod
+    def _examine(self) -> Server:
+        """Find out what the server is."""
+
+    @abstractmethod
+    def _prompt(self, request: Request) -> Json:
+        """The part of a request's body that decides its token count."""
+
+    @abstractmethod
+    def _options(self, request: Request) -> Json:
+        """The rest of the body."""
+
+    @abstractmethod
+    def _read(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
+        """Turn the server's events into deltas and a completion."""
+
+    @property
+    def server(self) -> Server:
+        with self._lock:
+            if self._server is None:
+                self._server = self._examine()
+            return self._server
+
+    def profile(self) -> Profile:
+        server, settings, keep = self.server, self.settings, self.settings.keep_recall
+        told = [size for size in (server.window, settings.context_size) if size]
+        known = min(told, default=server.price.window)
+        window = known or ASSUMED_WINDOW
+        if known is None and settings.reply_tokens:
+            window = max(window, 2 * settings.reply_tokens)  # A guess must not veto a setting.
+        reply = reply_allowance(window, settings.reply_tokens)
+        reply = min(reply, server.longest_reply or reply)
+        return Profile(
+            window=window,
+            reply_tokens=reply,
+            default_budget=window - reply,
+            window_setting=server.window_setting if window == server.window else "--context-size",
+            tokenizer=server.tokenizer,
+            images=server.images,
+            wants_thinking=server.wants_thinking,
+            keeps_recall=server.keeps_recall if keep is None else keep,
+            window_known=known is not None,
+        )
+
+    def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
+        body = self._prompt(request) | self._options(request) | {"stream": True}
+        while True:
+            sent, started = self._accepted(body), False
+            items = self.transport.stream(self.chat_path, sent, lambda e: self._parse(e, request))
+            try:
+                for item in items:
+                    started = True
+                    yield item
+                return
+            except Failure as error:
+                if error.status == 401:
+                    raise ModelError(f"{error} (check the API key for {self.name})") from None
+                if started or (name := _refused_field(error, sent, body)) is None:
+                    raise
+                self._refused.add(name)
+                self.settings.report(Progress(f"{self.name} refuses {name}, so it is not sent"))
+            finally:
+                items.close()
+
+    def count(self, request: Request) -> int | None:
+        path = self.server.count_path
+        if path is None or not self._can_count:
+            return None
+        try:
+            answer = self.transport.ask(path, self._accepted(self._prompt(request)), retry=False)
+        except ContextOverflow as overflow:
+            return overflow.prompt_tokens
+        except Failure as error:
+            # A fault in the request is left for the call itself to report.
+            self._can_count = error.status not in (404, 405, 501)
+            return None
+        return number(answer.get("input_tokens", answer.get("count")))
+
+    def worst_case(self, prompt_tokens: int, reply_tokens: int) -> float:
+        return self.server.price.worst_case(prompt_tokens, reply_tokens)
+
+    def close(self) -> None:
+        self.transport.close()
+
+    def _parse(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
+        try:
+            yield from self._read(events, request)
+        except (AttributeError, InvalidInput, LookupError, TypeError) as error:
+            raise ModelError(f"{self.transport.url} sent a malformed reply: {error!r}") from error
+
+    def _accepted(self, body: Json) -> Json:
+        """The body without fields that are unset, or that this server has refused."""
+        sent = {key: value for key, value in body.items() if value is not None}
+        for name in self._refused & sent.keys():
+            value = sent.pop(name)
+            if name in _OTHER_CAP:
+                sent[_OTHER_CAP[name]] = value
+        return sent
+
+    def _thinking(self, request: Request) -> bool | None:
+        return self.settings.thinking if request.thinking is None else request.thinking
+
+    def _reply_tokens(self, request: Request) -> int:
+        return request.max_tokens or self.profile().reply_tokens
+
+    def _usage(
+        self, prompt: int | None, reply: int | None, read: int | None, written: int | None
+    ) -> Usage:
+        price = self.server.price
+        if prompt is None or reply is None:
+            return Usage(prompt, reply, read, None if price.sources else 0.0)
+        return Usage(
+            prompt, reply, read, price.cost(Tokens(prompt, reply, read or 0, written or 0))
+        )
+
+    def _cut_short(self) -> ModelError:
+        return ModelError(f"{self.transport.url} stopped before the reply was finished")
+
+
+def _refused_field(error: Failure, sent: Json, body: Json) -> str | None:
+    """The dispensable field that a complaint is about, if any."""
+    said = str(error)
+    if error.status not in (400, 422) or re.search(r"messages\.\d", said):
+        return None
+    names = list(_OPTIONAL)
+    if re.search(r"unsupported|not supported|unknown|unrecognized|not permitted", said, re.I):
+        names += _OTHER_CAP
+    named = (name for name in names if re.search(rf"\b{name}\b", said))
+    return next((name for name in named if name in sent and name in body), None)
+
+
+def cache_points(request: Request) -> list[int]:
+    """The messages to cache up to: the system prompt, and the last that will be sent again."""
+    system = [0] if request.messages and request.messages[0]["role"] == "system" else []
+    stable = min(request.stable, len(request.messages))
+    return sorted({*system, stable - 1} - {-1})
+
+
+def number(value: object) -> int | None:
+    """A count from a server, which may have sent anything."""
+    return value if type(value) is int and value >= 0 else None

@@ -1,0 +1,175 @@
+"""Which OpenAI-compatible server this is, and the window that it has really loaded.
+
+Only the server that the user named is asked, and only with GETs until it has been recognised.
+A model's trained maximum is never taken for its window. Any answer may be missing or garbage.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+from fanfold.errors import ModelError
+from fanfold.message import Json
+from fanfold.models import prices
+from fanfold.models.base import Progress
+from fanfold.models.remote import Server, number
+from fanfold.models.settings import Report
+from fanfold.models.transport import PATIENCE, Transport
+
+# These answer 400 to a tool call that comes back without its reasoning.
+_WANTS_THINKING = re.compile(r"deepseek|kimi|moonshot", re.IGNORECASE)
+
+
+def examine(kind: str, model: str, http: Transport, report: Report) -> Server:
+    if kind == "openrouter" or http.host == "openrouter.ai":
+        return _openrouter(model, http)
+    if http.host == "api.openai.com":
+        return Server("openai", price=prices.look_up(model, http.url))
+    if kind == "ollama":
+        return _ollama(model, http, report) or Server("ollama")
+    if kind == "llamacpp":
+        return _llamacpp(model, http) or Server("llamacpp")
+    return (
+        _llamacpp(model, http)
+        or _ollama(model, http, report)
+        or _lmstudio(model, http, report)
+        or _listed(model, http)
+    )
+
+
+def _llamacpp(model: str, http: Transport) -> Server | None:
+    props = http.probe("/props")
+    if props.get("role") == "router":  # It holds several models, and loads one when asked.
+        props = http.probe(f"/props?model={quote(model, safe='')}", timeout=PATIENCE)
+    window = number(_at(props, "default_generation_settings", "n_ctx"))
+    if not window:
+        return None
+    plain = {"model": model, "add_special": False, "parse_special": False}
+    return Server(
+        "llamacpp",
+        window,
+        "llama-server's --ctx-size",
+        images=_at(props, "modalities", "vision") is not False,
+        tokenizer=_tokenizer(http, "content", plain),
+        count_path="chat/completions/input_tokens",
+    )
+
+
+def _ollama(model: str, http: Transport, report: Report) -> Server | None:
+    def loaded(running: Json) -> Json:
+        names = (model.lower(), f"{model.lower()}:latest")
+        return _entry(running.get("models"), ("name", "model"), lambda name: name.lower() in names)
+
+    running = http.probe("/api/ps")
+    if "models" not in running:
+        return None
+    if not loaded(running):
+        report(Progress(f"Loading {model} in Ollama"))
+        http.probe("/api/generate", {"model": model, "stream": False}, timeout=PATIENCE)
+        running = http.probe("/api/ps")
+    abilities = http.probe("/api/show", {"model": model}).get("capabilities")
+    return Server(
+        "ollama",
+        number(loaded(running).get("context_length")),
+        "OLLAMA_CONTEXT_LENGTH where Ollama runs",
+        images=not isinstance(abilities, list) or "vision" in abilities,
+    )
+
+
+def _lmstudio(model: str, http: Transport, report: Report) -> Server | None:
+    def find() -> tuple[Json, Json]:
+        """The model's entry and its loaded instance. A name may be that of either."""
+        entries = _objects(http.probe("/api/v1/models").get("models"))
+        for entry in entries:
+            if instance := _entry(entry.get("loaded_instances"), ("id",), model.__eq__):
+                return entry, instance
+        entry = _entry(entries, ("key",), model.__eq__)
+        return entry, next(iter(_objects(entry.get("loaded_instances"))), {})
+
+    entry, instance = find()
+    if not entry:
+        return None
+    if not instance:
+        report(Progress(f"Loading {model} in LM Studio"))
+        http.probe("/api/v1/models/load", {"model": model}, timeout=PATIENCE)
+        entry, instance = find()
+    return Server(
+        "lmstudio",
+        number(_at(instance, "config", "context_length")),
+        "the model's context length in LM Studio",
+        images=_at(entry, "capabilities", "vision") is not False,
+    )
+
+
+def _listed(model: str, http: Transport) -> Server:
+    """vLLM, or a server of no known kind."""
+    entry = _entry(http.probe("models").get("data"), ("id",), model.__eq__)
+    if window := number(entry.get("max_model_len")):
+        tokenizer = _tokenizer(http, "prompt", {"model": model, "add_special_tokens": False})
+        return Server(
+            "vllm", window, "vLLM's --max-model-len", tokenizer=tokenizer, count_path="/tokenize"
+        )
+    return Server(
+        "compatible",
+        number(entry.get("context_length") or entry.get("context_window")),
+        "the server's context size",
+        wants_thinking=bool(_WANTS_THINKING.search(f"{http.host} {model}")),
+        price=prices.look_up(model, http.url),
+    )
+
+
+def _openrouter(model: str, http: Transport) -> Server:
+    entries, plain = http.probe("models").get("data"), model.partition(":")[0]
+    entry = _entry(entries, ("id",), model.__eq__) or _entry(entries, ("id",), plain.__eq__)
+    sizes = (entry.get("context_length"), _at(entry, "top_provider", "context_length"))
+    inputs = _at(entry, "architecture", "input_modalities")
+    pricing = entry.get("pricing")
+    listed = prices.listed_rates(pricing) if isinstance(pricing, dict) else None
+    price = prices.look_up(model, http.url, "openrouter", listed)
+    return Server(
+        "openrouter",
+        min(filter(None, map(number, sizes)), default=None),
+        "--model, to one with a larger window",
+        longest_reply=number(_at(entry, "top_provider", "max_completion_tokens")),
+        images=not isinstance(inputs, list) or "image" in inputs,
+        wants_thinking=True,
+        keeps_recall=is_claude(model),
+        price=price if price.sources or not entry else replace(price, sources=(prices.UNPRICED,)),
+    )
+
+
+def is_claude(model: str) -> bool:
+    return "claude" in model.lower()
+
+
+def _tokenizer(http: Transport, field: str, options: Json) -> Callable[[str], int] | None:
+    def size(answer: Json) -> int | None:
+        tokens = answer.get("tokens")
+        return len(tokens) if isinstance(tokens, list) else number(answer.get("count"))
+
+    def count(text: str) -> int:
+        tokens = size(http.ask("/tokenize", {field: text, **options})) if text else 0
+        if tokens is None:
+            raise ModelError(f"{http.url} did not count the tokens of a text")
+        return tokens
+
+    return count if size(http.probe("/tokenize", {field: "test", **options})) else None
+
+
+def _objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _entry(entries: object, keys: tuple[str, ...], matches: Callable[[str], bool]) -> Json:
+    for entry in _objects(entries):
+        if any(matches(str(entry.get(key))) for key in keys):
+            return entry
+    return {}
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
