@@ -1,0 +1,133 @@
+"""ChatGPT exports. A conversation is a tree, and is the path to the node last shown."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from fanfold.errors import InvalidInput
+from fanfold.message import Json, Message
+from fanfold.transcripts.blocks import Reply, injected, time_of, tool_call, tool_result
+from fanfold.transcripts.records import Record, optional, records, require
+from fanfold.transcripts.source import Conversation, Report, Source, reporting
+
+# Private-use marks that the web page draws as links to sources.
+_CITATIONS = re.compile("\ue200(?:\\w*cite|navlist)\ue202[^\ue201]*\ue201|[\ue203\ue204\ue206]")
+_TEXT_FIELDS = ("user_profile", "user_instructions", "title", "url", "text", "result")
+
+
+def recognises(record: object) -> bool:
+    return isinstance(record, dict) and isinstance(record.get("mapping"), dict)
+
+
+def conversations(source: Source, report: Report) -> Iterator[Conversation]:
+    for record in records(source, recognises, report):
+        title = record.value.get("title") if isinstance(record.value, dict) else None
+        yield Conversation(_messages(record, report), str(title) if title else None)
+
+
+def _messages(record: Record, report: Report) -> list[Message]:
+    thread = _Thread()
+    with reporting(report, record.line):
+        for node_id, node in _path(record.value):
+            with reporting(report, record.line, f"node {node_id} of the conversation here: "):
+                if message := optional(node, "message", dict):
+                    when = message.get("create_time") or record.value.get("create_time")
+                    thread.add(node_id, message, time_of(when))
+    return thread.messages
+
+
+def _path(conversation: Any) -> list[tuple[str, Json]]:
+    mapping = require(conversation, "mapping", dict)
+    node_id = optional(conversation, "current_node", str) or _newest_leaf(mapping)
+    path: dict[str, Json] = {}
+    while node_id and node_id not in path:
+        path[node_id] = require(mapping, node_id, dict)
+        node_id = optional(path[node_id], "parent", str)
+    return list(reversed(path.items()))
+
+
+def _newest_leaf(mapping: Json) -> str:
+    nodes = {node_id: require(mapping, node_id, dict) for node_id in mapping}
+    parents = {optional(node, "parent", str) for node in nodes.values()}
+    return next((node_id for node_id in reversed(nodes) if node_id not in parents), "")
+
+
+class _Thread:
+    """Nodes in, messages out, with thinking joined to its reply and output to its call."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._thoughts: list[str] = []
+
+    def add(self, node_id: str, message: Json, at: datetime | None) -> None:
+        author, content = require(message, "author", dict), require(message, "content", dict)
+        role, kind = require(author, "role", str), content.get("content_type")
+        text = _text(content)
+        if kind == "thoughts":
+            thoughts = optional(content, "thoughts", list)
+            self._thoughts += [require(thought, "content", str) for thought in thoughts]
+        elif role == "tool" and "finished_text" in optional(message, "metadata", dict):
+            self._thoughts.append(text)  # The first reasoning models logged thinking as a tool's.
+        elif role == "tool":
+            self._add_output(optional(author, "name", str) or "tool", text, at)
+        elif not text.strip():
+            return
+        elif role == "assistant":
+            self._add_reply(node_id, optional(message, "recipient", str), text, at)
+        elif role == "system" or kind == "user_editable_context":
+            self.messages.append(Message("system", text, at=at))
+        elif role == "user":
+            self.messages.append(Message("user", text, at=at))
+        else:
+            raise InvalidInput(f"{role!r} is not a role in ChatGPT")
+
+    def _add_reply(self, node_id: str, recipient: str, text: str, at: datetime | None) -> None:
+        reply = Reply(at, thoughts=self._thoughts)
+        if recipient in ("", "all"):
+            reply.add(_CITATIONS.sub("", text))
+        else:
+            reply.calls.append(tool_call(node_id, _identifier(recipient), _arguments(text)))
+        self.messages += reply.messages()
+        self._thoughts = []
+
+    def _add_output(self, tool: str, text: str, at: datetime | None) -> None:
+        last = self.messages[-1] if self.messages else None
+        if last and last.tool_calls:
+            self.messages.append(tool_result(last.tool_calls[0].id, text, at))
+        elif last and last.role == "tool":
+            self.messages[-1] = replace(last, content="\n".join(filter(None, [last.text, text])))
+        elif text.strip():
+            # Output that nothing called for, such as the text of an uploaded file.
+            self.messages.append(injected(_identifier(tool), text, at))
+
+
+def _text(content: Json) -> str:
+    pieces = [content.get(key) for key in _TEXT_FIELDS] + optional(content, "parts", list)
+    return "\n".join(_piece(piece) for piece in pieces if piece)
+
+
+def _piece(piece: object) -> str:
+    match piece:
+        case str(text) | {"text": str(text)}:
+            return text
+        case {"content_type": "image_asset_pointer", "asset_pointer": str(pointer)}:
+            return f"[image: {pointer}]"
+        case {"content_type": str(kind)}:
+            return f"[{kind} not imported]"
+    raise InvalidInput("each part must be text or an object with a content_type")
+
+
+def _arguments(text: str) -> object:
+    """Some tools are sent a JSON object, and the others bare code."""
+    try:
+        return text if isinstance(json.loads(text), dict) else {"input": text}
+    except (ValueError, RecursionError):
+        return {"input": text}
+
+
+def _identifier(tool: str) -> str:
+    """Servers refuse the dot in a name such as `dalle.text2im`."""
+    return re.sub(r"[^\w-]", "_", tool)

@@ -1,0 +1,137 @@
+"""Claude Code transcripts. Only what the user typed is trusted, and a reply is one message.
+
+Claude Code writes a line for each block of a reply, and the results of its first calls can come
+before its last call. So results wait until the reply is whole.
+"""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from fanfold.message import Json, Message
+from fanfold.transcripts.blocks import Reply, as_blocks, injected, said, time_of, tool_result
+from fanfold.transcripts.records import records, require
+from fanfold.transcripts.source import Conversation, Report, Source, ignore, reporting
+
+_INJECTED = re.compile(
+    r"""^[ \t]*(?:
+        <(system-reminder|task-notification|user-prompt-submit-hook|ide_\w+
+          |(?:local-command|command|bash)-[\w-]+)>.*?</\1>\s*
+        | \[Request\ interrupted\ by\ user[^\]\n]*\]\s*
+    )+""",
+    re.VERBOSE | re.DOTALL | re.MULTILINE,
+)
+
+
+def recognises(record: object) -> bool:
+    match record:
+        case {"type": "user" | "assistant", "message": {"content": _}}:
+            return True
+        case {"type": str(), "sessionId": _} | {"type": "summary", "leafUuid": _}:
+            return True
+    return False
+
+
+def conversations(source: Source, report: Report) -> Iterator[Conversation]:
+    yield Conversation(_messages(source, report))
+
+
+def _messages(source: Source, report: Report) -> Iterator[Message]:
+    reply, reply_id = Reply(None), None
+    results: list[Message] = []
+    for line, entry in _main_thread(source, report):
+        with reporting(report, line):
+            message, at = require(entry, "message", dict), time_of(entry.get("timestamp"))
+            if entry["type"] == "assistant":
+                if reply_id is None or message.get("id") != reply_id:
+                    yield from reply.messages() + results
+                    reply, reply_id, results = Reply(at), message.get("id"), []
+                reply.add(message.get("content"))
+                continue
+            answers, words = _user_turn(message.get("content"), at, _is_by_agent(entry))
+            results += answers
+            if words:
+                yield from reply.messages() + results + words
+                reply, reply_id, results = Reply(None), None, []
+    yield from reply.messages() + results
+
+
+def _main_thread(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
+    # A subagent's own file is all sidechain, and there the sidechain is the conversation.
+    subagent = all(_is_sidechain(entry) for _, entry in _turns(source, ignore))
+    rewinds = _rewinds(source)
+    resume_at = 0
+    for line, entry in _turns(source, report):
+        resume_at = max(resume_at, rewinds.get(line, 0))
+        if line >= resume_at and _is_sidechain(entry) == subagent:
+            yield line, entry
+
+
+def _turns(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
+    for line, entry in records(source, recognises, report):
+        with reporting(report, line):
+            require(entry, "type", str)
+            match entry:
+                case {"isMeta": True} | {"isCompactSummary": True}:
+                    pass
+                case {"message": {"model": "<synthetic>"}}:
+                    pass
+                case {"type": "user" | "assistant"}:
+                    yield line, entry
+                case {"attachment": {"type": "queued_command", "prompt": prompt} as queued}:
+                    yield line, entry | queued | {"type": "user", "message": {"content": prompt}}
+
+
+def _rewinds(source: Source) -> dict[int, int]:
+    """From the line of each request that the user took back, to the line of its replacement.
+
+    Two requests with one parent show a rewind. Following parents alone would lose results,
+    because parallel calls fork the chain too.
+    """
+    rewinds: dict[int, int] = {}
+    requests: dict[str, tuple[int, object]] = {}
+    for line, entry in _turns(source, ignore):
+        match entry:
+            case {"isSidechain": True} | {"message": {"content": [{"type": "tool_result"}, *_]}}:
+                pass
+            case {"type": "user", "parentUuid": str(parent), "uuid": uuid}:
+                first_line, first_uuid = requests.setdefault(parent, (line, uuid))
+                if uuid != first_uuid:
+                    rewinds[first_line] = line
+    return rewinds
+
+
+def _is_sidechain(entry: Json) -> bool:
+    return bool(entry.get("isSidechain"))
+
+
+def _is_by_agent(entry: Json) -> bool:
+    match entry:
+        case {"origin": {"kind": kind}} if kind != "human":
+            return True
+    return _is_sidechain(entry)
+
+
+def _user_turn(
+    content: object, at: datetime | None, by_agent: bool
+) -> tuple[list[Message], list[Message]]:
+    """The tool results in a user's turn, and its words, with the harness's set apart."""
+    results: list[Message] = []
+    words: list[Message] = []
+    typed: list[Any] = []
+    for block in as_blocks(content):
+        match block:
+            case {"type": "tool_result"}:
+                call_id = require(block, "tool_use_id", str)
+                results.append(tool_result(call_id, block.get("content"), at))
+            case {"type": "text", "text": str(text)} if _INJECTED.search(text):
+                notices = "\n".join(found[0].strip() for found in _INJECTED.finditer(text))
+                words.append(injected("claude-code", notices, at))
+                if rest := _INJECTED.sub("", text).strip():
+                    typed += as_blocks(rest)
+            case _:
+                typed.append(block)
+    if typed:
+        words.append(injected("claude-code", typed, at) if by_agent else said("user", typed, at))
+    return results, words

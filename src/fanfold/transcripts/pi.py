@@ -1,0 +1,81 @@
+"""Pi sessions. In a session that branches, the conversation is the path to the last entry."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fanfold.errors import InvalidInput
+from fanfold.message import Message
+from fanfold.transcripts.blocks import Reply, injected, said, time_of, tool_result
+from fanfold.transcripts.records import optional, records, require
+from fanfold.transcripts.source import Conversation, Report, Source, ignore, reporting
+
+
+def recognises(record: object) -> bool:
+    match record:
+        case {"type": "session", "id": _} | {"type": "message", "message": {"role": _}}:
+            return True
+        case {"type": str(), "id": _, "parentId": _}:
+            return True
+    return False
+
+
+def conversations(source: Source, report: Report) -> Iterator[Conversation]:
+    yield Conversation(_messages(source, report))
+
+
+def _messages(source: Source, report: Report) -> Iterator[Message]:
+    abandoned = _abandoned(source)
+    for index, (line, entry) in enumerate(records(source, recognises, report)):
+        if index not in abandoned:
+            with reporting(report, line):
+                yield from _convert(entry)
+
+
+def _abandoned(source: Source) -> set[int]:
+    """The indexes of the entries that are off the path. A linear session has none."""
+    indexes: dict[str, int] = {}
+    forks: list[tuple[int, int]] = []
+    header = -1
+    for index, (_, entry) in enumerate(records(source, recognises, ignore)):
+        match entry:
+            case {"type": "session"}:
+                header = index
+            case {"id": str(entry_id), "parentId": parent_id}:
+                # Where damage took the parent, the entry before is the best stand-in.
+                parent = header if parent_id is None else indexes.get(str(parent_id), index - 1)
+                if parent != index - 1:
+                    forks.append((parent, index))
+                indexes[entry_id] = index
+    abandoned: set[int] = set()
+    for parent, child in reversed(forks):
+        if child not in abandoned:
+            abandoned.update(range(parent + 1, child))
+    return abandoned
+
+
+def _convert(entry: Any) -> list[Message]:
+    kind = require(entry, "type", str)
+    if kind == "custom_message":
+        return [injected("pi", entry.get("content"), time_of(entry.get("timestamp")))]
+    if kind != "message":
+        return []
+    message = require(entry, "message", dict)
+    content = message.get("content")
+    at = time_of(entry.get("timestamp", message.get("timestamp")))
+    match role := require(message, "role", str):
+        case "user" | "system":
+            return [said(role, content, at)]
+        case "assistant":
+            reply = Reply(at)
+            reply.add(content)
+            return reply.messages()
+        case "toolResult":
+            return [tool_result(require(message, "toolCallId", str), content, at)]
+        case "bashExecution" if not message.get("excludeFromContext"):
+            command, output = require(message, "command", str), optional(message, "output", str)
+            return [injected("pi", f"$ {command}\n{output}", at)]
+        case "custom" | "hookMessage":
+            return [injected("pi", content, at)]
+        case "bashExecution" | "branchSummary" | "compactionSummary":
+            return []
+    raise InvalidInput(f"{role!r} is not a role in Pi")

@@ -1,0 +1,133 @@
+"""Opening a transcript. A file that cannot be used fails at once, before anything is imported."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from fanfold.errors import InvalidInput
+from fanfold.message import Message
+from fanfold.transcripts import chatgpt, claude_code, irc, openai, pi
+from fanfold.transcripts.records import Recogniser, Record, scan
+from fanfold.transcripts.source import Conversation, Problem, Report, Source, ignore
+
+Progress = Callable[[int, int], None]
+
+_READERS: dict[str, Callable[[Source, Report], Iterator[Conversation]]] = {
+    "openai": openai.conversations,
+    "pi": pi.conversations,
+    "claude-code": claude_code.conversations,
+    "chatgpt": chatgpt.conversations,
+    "irc": irc.conversations,
+}
+_JSON_FORMATS: dict[str, Recogniser] = {
+    "openai": openai.recognises,
+    "pi": pi.recognises,
+    "claude-code": claude_code.recognises,
+    "chatgpt": chatgpt.recognises,
+}
+FORMATS = tuple(_READERS)
+
+_KNOWN = f"The known formats are {', '.join(FORMATS)}"
+_PACKED = (b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_RECORDS_TRIED = 1000
+_TITLES_SHOWN = 10
+_PROGRESS_EVERY = 100
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """A file's messages. Each iteration reads the file afresh, so run one at a time."""
+
+    format: str
+    _source: Source
+    _picked: int | None
+    _on_problem: Report
+    _on_progress: Progress | None
+
+    def __iter__(self) -> Iterator[Message]:
+        size = self._source.size
+        for count, message in enumerate(self._messages(self._on_problem)):
+            if self._on_progress and count % _PROGRESS_EVERY == 0:
+                self._on_progress(int(self._source.progress * size), size)
+            yield message
+        if self._on_progress:
+            self._on_progress(size, size)
+
+    def _messages(self, report: Report) -> Iterator[Message]:
+        for number, conversation in enumerate(_READERS[self.format](self._source, report), 1):
+            if self._picked in (None, number):
+                yield from conversation.messages
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    pick: int | str | None = None,
+    on_problem: Report,
+    on_progress: Progress | None = None,
+) -> Transcript:
+    """Open a transcript, or standard input for "-", in the format that its content shows.
+
+    `pick` chooses one conversation, by its number from 1 or by its title. During iteration,
+    `on_problem` hears of each damaged line, and `on_progress` of the bytes read and their total.
+    """
+    if format is not None and format not in FORMATS:
+        raise InvalidInput(f"there is no format {format!r}. {_KNOWN}")
+    source = Source(Path(path))
+    if source.head.startswith(_PACKED):
+        raise InvalidInput(f"{source.name} is compressed: unpack it first")
+    if not source.sample():
+        raise InvalidInput(f"{source.name} is empty. {_KNOWN}")
+    format = format or _recognise(source)
+    picked = None
+    if pick is not None:
+        titles = [conversation.title for conversation in _READERS[format](source, ignore)]
+        picked = _choose(str(pick), titles, source.name)
+    transcript = Transcript(format, source, picked, on_problem, on_progress)
+    problems: list[Problem] = []
+    if next(transcript._messages(problems.append), None) is None:
+        what = source.name if picked is None else f"conversation {picked} of {source.name}"
+        raise InvalidInput(f"{what} holds no {format} messages{_first(problems)}. {_KNOWN}")
+    return transcript
+
+
+def _recognise(source: Source) -> str:
+    if irc.recognises(source.sample()):
+        return "irc"
+    problems: list[Problem] = []
+    for item in islice(scan(source, lambda value: bool(_format_of(value))), _RECORDS_TRIED):
+        if not isinstance(item, Record):
+            problems.append(item)
+        elif format := _format_of(item.value):
+            return format
+    cause = _first(problems) or " (it is JSON, but holds no messages)"
+    raise InvalidInput(f"{source.name} is not a transcript that can be read{cause}. {_KNOWN}")
+
+
+def _format_of(record: object) -> str | None:
+    return next((name for name, recognises in _JSON_FORMATS.items() if recognises(record)), None)
+
+
+def _first(problems: list[Problem]) -> str:
+    return f" ({problems[0]})" if problems else ""
+
+
+def _choose(pick: str, titles: list[str | None], name: str) -> int:
+    numbered = dict(enumerate(titles, 1))
+    wanted = pick.strip().casefold()
+    matches = [number for number in numbered if str(number) == wanted] or [
+        number for number, title in numbered.items() if title and title.strip().casefold() == wanted
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        numbers = ", ".join(map(str, matches))
+        raise InvalidInput(f"conversations {numbers} are all titled {pick!r}: pick one by number")
+    shown = [f"{number}. {title or '(untitled)'}" for number, title in numbered.items()]
+    raise InvalidInput(
+        f"{name} has no conversation {pick!r}. It holds {len(titles)}: "
+        + "; ".join(shown[:_TITLES_SHOWN] + ["..."] * (len(shown) > _TITLES_SHOWN))
+    )

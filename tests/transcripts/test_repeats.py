@@ -1,0 +1,79 @@
+"""In these tests a letter is a message, and a capital is one that carries its own time."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from fanfold.message import Message
+from fanfold.transcripts import unseen
+
+THEN, NOW = datetime(2020, 1, 1, tzinfo=UTC), datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def messages(letters):
+    return [Message("user", c.lower(), at=THEN if c.isupper() else None) for c in letters]
+
+
+def added(file, log):
+    logged = [replace(message, at=message.at or NOW) for message in messages(log)]
+    new = unseen(iter(messages(file)), iter(logged))
+    letters = "".join(message.text.upper() if message.at else message.text for message in new)
+    assert new.skipped == len(file) - len(letters)
+    return letters
+
+
+CASES = {
+    "empty log": ("abAB", "", "abAB"),
+    "timed, twice": ("ABC", "xAyBC", ""),
+    "timed, truly repeated": ("AAA", "AA", "A"),
+    "same words at another time": ("A", "a", "A"),
+    "timed, repaired": ("ABC", "AC", "B"),
+    "whole file": ("ab", "xaby", ""),
+    "grown": ("abc", "xab", "c"),
+    "grown, with an earlier lookalike": ("abc", "abxab", "c"),
+    "grown after other talk": ("abcde", "abcdxy", "e"),
+    "grown in pieces": ("abcdefgh", "abcdxefygz", "h"),
+    "grown by a repeat": ("abcda", "abcd", "a"),
+    "grown by something said long before": ("abcdx", "xyabcd", "x"),
+    "a false start": ("aabcde", "aaabcdx", "e"),
+    "shared system prompt": ("sxyz", "sabc", "sxyz"),
+    "shared greeting and last word": ("shxk", "shabk", "shxk"),
+    "shared middle": ("xabcd", "yabcd", "xabcd"),
+    "one shared word": ("xk", "k", "xk"),
+    "repaired": ("abrcd", "abcdxy", "r"),
+    "repaired, short": ("arb", "ab", "r"),
+    "repaired first line": ("rabcd", "abcd", "r"),
+    "repaired and grown": ("abcdrefg", "abcdef", "rg"),
+    "mixed, twice": ("sABtC", "sABtCx", ""),
+    "mixed, grown": ("sABtCuD", "sABtCx", "uD"),
+    "mixed, another file": ("sXY", "sABC", "sXY"),
+}
+
+
+@pytest.mark.parametrize(("file", "log", "expected"), CASES.values(), ids=CASES)
+def test_only_what_is_new_is_added_and_only_once(file, log, expected):
+    assert added(file, log) == expected
+    assert added(file, log + expected) == ""
+
+
+@seed(1)
+@settings(max_examples=200, deadline=None, database=None)
+@given(st.lists(st.tuples(st.text("xy"), st.lists(st.booleans(), max_size=4)), max_size=4))
+def test_a_growing_file_adds_just_its_growth(rounds):
+    log = file = "abcd"
+    fresh = iter("efghijklmnopqrstuvw")
+    for talk, timed in rounds:
+        growth = "".join(next(fresh).upper() if has_time else next(fresh) for has_time in timed)
+        log, file = log + talk, file + growth
+        assert added(file, log) == growth
+        log += growth
+
+
+def test_the_log_is_read_before_it_can_grow():
+    log = messages("A")
+    for message in unseen(messages("ABB"), log):
+        log.append(message)
+    assert log == messages("ABB")
