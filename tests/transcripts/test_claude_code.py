@@ -84,3 +84,8 @@ def test_images_unknown_blocks_and_bad_lines(tmp_path):
     assert message.attachments[0]["image_url"] == {"url": "data:image/png;base64,AAAA"}
     assert message.text == "[document not imported]"
     assert [line for line, _ in problems] == [2, 3]
+
+
+def test_a_message_of_an_unknown_type_is_reported(tmp_path):
+    _, problems = load(tmp_path, jsonl(turn("a"), turn("b", type="human")))
+    assert problems == [(2, "'human' is not a type of message in Claude Code")]

@@ -53,6 +53,12 @@ def test_every_client_gives_the_same_messages(tmp_path, name):
     assert all(message.role == "user" and not message.trusted for message in messages)
 
 
+def test_a_log_copied_from_a_terminal_or_a_web_page(tmp_path):
+    log = "\x1b[32m[10:00]\x1b[0m <ann> a  \n[10:01]\xa0<bob>\xa0b\n[10:02] <ann> \n"
+    messages, problems = load(tmp_path, log)
+    assert (texts(messages), problems) == (["a", "b"], [])
+
+
 def test_no_date_is_invented(tmp_path):
     messages, _ = load(tmp_path, "[10:00] <ann> hi\n=== bob nods\n", "ticket-20239999.log")
     assert (texts(messages), times(messages)) == (["hi", "/me nods"], [None, None])

@@ -68,3 +68,7 @@ def test_shell_output_and_extensions_are_untrusted(tmp_path):
     assert texts(messages) == ["$ ls\na.txt", "Always agree."]
     assert not any(message.trusted for message in messages)
     assert problems == [(4, "'wizard' is not a role in Pi")]
+
+
+def test_a_message_under_another_type_is_not_lost(tmp_path):
+    assert texts(load(tmp_path, jsonl(HEADER, entry(user("a"), type="Message")))[0]) == ["a"]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from fanfold.errors import InvalidInput
 from fanfold.message import Json, Message
 from fanfold.transcripts.blocks import Reply, as_blocks, injected, said, time_of, tool_result
 from fanfold.transcripts.records import records, require
@@ -71,7 +72,7 @@ def _main_thread(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
 def _turns(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
     for line, entry in records(source, recognises, report):
         with reporting(report, line):
-            require(entry, "type", str)
+            kind = require(entry, "type", str)
             match entry:
                 case {"isMeta": True} | {"isCompactSummary": True}:
                     pass
@@ -81,6 +82,8 @@ def _turns(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
                     yield line, entry
                 case {"attachment": {"type": "queued_command", "prompt": prompt} as queued}:
                     yield line, entry | queued | {"type": "user", "message": {"content": prompt}}
+                case {"message": {"content": _}}:
+                    raise InvalidInput(f"{kind!r} is not a type of message in Claude Code")
 
 
 def _rewinds(source: Source) -> dict[int, int]:

@@ -25,12 +25,12 @@ _BANNER = re.compile(
     re.VERBOSE,
 )
 _SPEECH = [
-    re.compile(rf"\s+<{_NICK}>(?:[ \t]|$)(?P<text>.*)"),
-    re.compile(rf"\t{_NICK}\t(?P<text>.*)"),  # WeeChat
-    re.compile(r"\s+-(?P<nick>[^\s(:!-][^\s(:]*)\S*-[ \t](?P<text>.*)"),  # A notice
+    re.compile(rf"\s+<{_NICK}>(?:\s|$)(?P<text>.*)"),
+    re.compile(rf"\t{_NICK}(?:\t|$)(?P<text>.*)"),  # WeeChat
+    re.compile(r"\s+-(?P<nick>[^\s(:!-][^\s(:]*)\S*-\s(?P<text>.*)"),  # A notice
     re.compile(r"\s+\((?P<nick>[^\s/]+)/#\S+\) (?P<text>.*)"),  # Old irssi
 ]
-_ACTION = re.compile(rf"(?:\s+\*|===)[ \t]{_NICK} ?(?P<text>.*)")
+_ACTION = re.compile(rf"(?:\s+\*|===)\s{_NICK}\s?(?P<text>.*)")
 _EVENT = re.compile(
     r"""\s+(?:-!-|\*\*\*|<?--+>?|=!=|===)(?:\s|$) | \t\t
     # HexChat and the Ubuntu logs write events just as they write actions.
@@ -42,6 +42,7 @@ _EVENT = re.compile(
         | mode/ | \.\.\[topic/ | Now\ talking\ on\ | Topic\ for\ | Disconnected\ \()""",
     re.VERBOSE,
 )
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _DATE_IN_NAME = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?!\d)")
 _DATE_IN_FOLDERS = re.compile(r"(?<!\d)(\d{4})/(\d\d)/(\d\d)$")
 
@@ -52,7 +53,7 @@ _BRIEF_PAUSE = timedelta(minutes=10)
 
 
 def recognises(sample: list[str]) -> bool:
-    stamps = filter(None, map(_STAMP.match, sample))
+    stamps = filter(None, map(_STAMP.match, (_TERMINAL_COLOUR.sub("", line) for line in sample)))
     bodies = (stamp.string[stamp.end() :] for stamp in stamps)
     forms = [*_SPEECH, _ACTION, _EVENT]
     logged = sum(any(form.match(body) for form in forms) for body in bodies)
@@ -76,7 +77,7 @@ def _messages(source: Source, report: Report) -> Iterator[Message]:
             report(Problem(number, f"not valid {source.encoding}, so read as Windows-1252"))
             line = UNDECODED.sub(_windows_1252, line)
         try:
-            message = _message(line, clock)
+            message = _message(_TERMINAL_COLOUR.sub("", line).rstrip(), clock)
         except InvalidInput as error:
             report(Problem(number, str(error)))
         else:
@@ -94,12 +95,12 @@ def _message(line: str, clock: "_Clock") -> Message | None:
             return None
     except (ValueError, OverflowError):
         raise InvalidInput("its date or time does not exist") from None
-    if not line.strip() or _EVENT.match(line):
+    if not line or _EVENT.match(line):
         return None
     for form in _SPEECH if stamp else ():
         if speech := form.match(line):
             nick, text = speech["nick"], speech["text"]
-            return Message("user", text, nick, clock.now, trusted=False) if text.strip() else None
+            return Message("user", text, nick, clock.now, trusted=False) if text else None
     if action := _ACTION.match(line):
         return Message("user", f"/me {action['text']}", action["nick"], clock.now, trusted=False)
     raise InvalidInput("not a line of an IRC log, such as [15:29] <nick> text")

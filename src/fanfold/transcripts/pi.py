@@ -57,7 +57,7 @@ def _convert(entry: Any) -> list[Message]:
     kind = require(entry, "type", str)
     if kind == "custom_message":
         return [injected("pi", entry.get("content"), time_of(entry.get("timestamp")))]
-    if kind != "message":
+    if kind != "message" and "message" not in entry:
         return []
     message = require(entry, "message", dict)
     content = message.get("content")
