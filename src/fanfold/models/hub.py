@@ -1,6 +1,7 @@
 """Files from the Hugging Face hub. A file has its final name only once it is whole and checked.
 
-The hub's own client starts again after an interruption, so the transfer itself is done here.
+The hub's own client starts a file afresh after an interruption, and prints as it goes. So only its
+settings, token and cache are used, and the requests are made here.
 """
 
 import hashlib
@@ -9,10 +10,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx2
 import huggingface_hub as hf
-from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from fanfold.errors import ModelError
@@ -37,18 +38,26 @@ class HubFile:
 
 
 def list_files(repo: str) -> list[HubFile]:
+    hub, entries = hf.constants.ENDPOINT, []
+    url: str | None = f"{hub}/api/models/{repo}/tree/main?recursive=true"
     try:
+        while url:
+            page = hf.get_session().get(url, headers=build_hf_headers(), timeout=_timeout())
+            if page.is_error:
+                raise _http_error(repo, page.status_code)
+            entries += page.json()
+            url = page.links.get("next", {}).get("url")
         return [
-            HubFile(repo, file.path, file.size, file.blob_id, file.lfs.sha256 if file.lfs else None)
-            for file in hf.HfApi().list_repo_tree(repo, recursive=True)
-            if isinstance(file, hf.RepoFile)
+            HubFile(
+                repo, file["path"], file["size"], file["oid"], (file.get("lfs") or {}).get("oid")
+            )
+            for file in entries
+            if file["type"] == "file"
         ]
-    except HfHubHTTPError as error:
-        raise _http_error(repo, error.response.status_code) from None
-    except (httpx2.HTTPError, OSError, ValueError) as error:
-        raise ModelError(
-            f"cannot reach {hf.constants.ENDPOINT} to download {repo}: {error}"
-        ) from None
+    except (httpx2.HTTPError, OSError) as error:
+        raise ModelError(f"cannot reach {hub} to download {repo}: {error}") from None
+    except (LookupError, TypeError, ValueError):
+        raise ModelError(f"{hub} sent something other than the files of {repo}") from None
 
 
 def fetch(files: Sequence[HubFile], folder: Path, report: Report, *, title: str) -> list[Path]:
@@ -109,12 +118,11 @@ def _download(file: HubFile, target: Path, advance: Callable[[int], None]) -> No
 
 def _resume(file: HubFile, partial: Path, advance: Callable[[int], None]) -> None:
     start = _size(partial)
-    url = hf.hf_hub_url(file.repo, file.name, endpoint=hf.constants.ENDPOINT)
+    url = f"{hf.constants.ENDPOINT}/{file.repo}/resolve/main/{quote(file.name)}"
     headers = build_hf_headers() | {"Accept-Encoding": "identity"}
     if start:
         headers["Range"] = f"bytes={start}-"
-    timeout = max(60, hf.constants.HF_HUB_DOWNLOAD_TIMEOUT)
-    with hf.get_session().stream("GET", url, headers=headers, timeout=timeout) as response:
+    with hf.get_session().stream("GET", url, headers=headers, timeout=_timeout()) as response:
         if response.is_client_error and response.status_code != 429:
             raise _http_error(file.repo, response.status_code)
         if response.is_error:
@@ -141,6 +149,10 @@ def _http_error(repo: str, status: int) -> ModelError:
             "if it is private or gated"
         )
     return ModelError(f"the model hub failed to serve {repo} (HTTP {status})")
+
+
+def _timeout() -> httpx2.Timeout:
+    return httpx2.Timeout(max(60, hf.constants.HF_HUB_DOWNLOAD_TIMEOUT), connect=10)
 
 
 def _partial(file: HubFile, folder: Path) -> Path:
