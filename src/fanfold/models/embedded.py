@@ -20,6 +20,8 @@ _WINDOW = 8192
 # On a CPU, a model of this many bytes reads only tens of tokens a second.
 _SLOW_FROM = 1_000_000_000
 _SLOW_BUDGET = 2048
+# The runtime notices a hang-up only between batches, so Ctrl-C waits for one of these.
+_SLOW_BATCH = 64
 # Room to park the conversation's cache while a side call has the only slot.
 _PARKED_CACHE_MIB = 1024
 
@@ -66,6 +68,11 @@ class EmbeddedModel(Model):
 
         settings, key = self._settings, secrets.token_urlsafe()
         weights = find(self._source, settings.report)
+        on_gpu = settings.gpu_layers != 0 and any(
+            device["type"].name.endswith("GPU") for device in xllamacpp.get_device_info()
+        )
+        self._slow = not on_gpu and weights.path.stat().st_size >= _SLOW_FROM
+
         params = xllamacpp.CommonParams()
         params.model.path = str(weights.path)
         params.chat_template = _template(weights)
@@ -75,6 +82,8 @@ class EmbeddedModel(Model):
         params.n_parallel, params.cache_ram_mib = 1, _PARKED_CACHE_MIB
         params.n_ctx = settings.context_size or _WINDOW  # llama.cpp caps it at the trained size.
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings.threads or _cores()
+        if self._slow:
+            params.n_batch = params.n_ubatch = _SLOW_BATCH
         if settings.gpu_layers is not None:
             params.n_gpu_layers = settings.gpu_layers
 
@@ -89,10 +98,6 @@ class EmbeddedModel(Model):
         # The runtime's threads must stop before the interpreter is taken apart.
         atexit.register(self.close)
 
-        on_gpu = settings.gpu_layers != 0 and any(
-            device["type"].name.endswith("GPU") for device in xllamacpp.get_device_info()
-        )
-        self._slow = not on_gpu and weights.path.stat().st_size >= _SLOW_FROM
         url, headers = f"{self._runtime.listening_address}/v1", {"Authorization": f"Bearer {key}"}
         transport = Transport(url, headers, key, settings.report)
         return OpenAIModel("llamacpp", weights.repo or weights.path.name, transport, settings)
