@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Self
@@ -26,6 +26,8 @@ class ToolCall:
     name: str
     arguments: str
     """As the model wrote them, which may not be valid JSON."""
+    given_id: str | None
+    """The id that its result will name, which may be missing or shared with another call."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class Message:
     def parse(cls, message: "Mapping[str, Any] | Message", at: Time | None = None) -> Self:
         """Check an OpenAI-shaped message, which may carry its time as `at`."""
         if isinstance(message, Message):
-            message = {**message.as_openai(), "at": message.at}
+            checked = cls.parse(message.as_openai(), message.at if at is None else at)
+            return checked if message.trusted else replace(checked, trusted=False)
         if not isinstance(message, Mapping):
             raise InvalidInput(
                 f"a message must be an object with a role and content, not {_kind(message)}"
@@ -110,12 +113,14 @@ class Message:
             arguments = call["function"].get("arguments") or "{}"
             if not isinstance(arguments, str):
                 arguments = json.dumps(arguments, ensure_ascii=False)
-            calls[call_id] = ToolCall(call_id, call["function"]["name"], arguments)
+            calls[call_id] = ToolCall(
+                call_id, call["function"]["name"], arguments, call.get("id") or None
+            )
         return tuple(calls.values())
 
     @property
     def tool_call_id(self) -> str | None:
-        return self.fields.get("tool_call_id")
+        return self.fields.get("tool_call_id") or None
 
     @property
     def thinking(self) -> Json:
@@ -142,14 +147,16 @@ def parse_time(value: Time) -> datetime:
     try:
         if isinstance(value, str):
             when = datetime.fromisoformat(value.strip())
-        elif isinstance(value, int | float) and not isinstance(value, bool):
+        elif isinstance(value, datetime):
+            when = value
+        elif isinstance(value, bool):
+            raise TypeError
+        else:
             seconds = value / 1000 if value > _MILLISECONDS_FROM else value
             when = datetime.fromtimestamp(seconds, UTC)
-        else:
-            when = value
         when = when if when.utcoffset() is not None else when.replace(tzinfo=UTC)
         when.astimezone(UTC)  # Overflows at the very ends of the calendar.
-    except (ValueError, OverflowError, OSError, AttributeError):
+    except (ValueError, OverflowError, OSError, TypeError):
         raise InvalidInput(
             f"{value!r} is not a time: use ISO 8601, such as 2023-05-08T13:56:00Z, or Unix seconds"
         ) from None

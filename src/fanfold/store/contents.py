@@ -1,0 +1,73 @@
+"""Text is stored once, under its hash. Every other table refers to it by that digest."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from fanfold.errors import StoreError
+from fanfold.store import schema
+from fanfold.store.sql import KEYS, by_keys, upsert
+
+_DIGEST_BYTES = 16
+_FETCH = sa.select(schema.contents).where(schema.contents.c.digest.in_(KEYS))
+
+
+def digest_of(text: str) -> bytes:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()[:_DIGEST_BYTES]
+
+
+def compact_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def split_digests(listing: str) -> list[bytes]:
+    return [bytes.fromhex(digest) for digest in listing.split()]
+
+
+def fetch(connection: sa.Connection, digests: Iterable[bytes | None]) -> dict[bytes, str]:
+    wanted = {digest for digest in digests if digest is not None}
+    found = {row.digest: row.body for row in by_keys(connection, _FETCH, wanted)}
+    if missing := wanted - found.keys():
+        raise StoreError(
+            f"the store is damaged: the text with digest {min(missing).hex()} is missing"
+        )
+    return found
+
+
+def fetch_list(connection: sa.Connection, digest: bytes) -> list[str]:
+    """Read back what `Pending.add_list` stored."""
+    digests = split_digests(fetch(connection, [digest])[digest])
+    texts = fetch(connection, digests)
+    return [texts[digest] for digest in digests]
+
+
+class Pending:
+    """The texts that one commit will store."""
+
+    def __init__(self) -> None:
+        self._texts: dict[bytes, str] = {}
+
+    def add(self, text: str) -> bytes:
+        digest = digest_of(text)
+        self._texts[digest] = text
+        return digest
+
+    def add_list(self, texts: Iterable[str]) -> bytes:
+        """Store each text by itself, so that one that recurs in other lists is kept once."""
+        return self.add(" ".join(self.add(text).hex() for text in texts))
+
+    def flush(self, connection: sa.Connection) -> None:
+        # In order, or two commits that share texts could deadlock on PostgreSQL.
+        rows = [{"digest": digest, "body": body} for digest, body in sorted(self._texts.items())]
+        if rows:
+            connection.execute(_insert(connection.dialect.name), rows)
+        self._texts.clear()
+
+
+@cache
+def _insert(dialect: str) -> sa.Executable:
+    return upsert(dialect, schema.contents).on_conflict_do_nothing()

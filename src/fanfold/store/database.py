@@ -1,0 +1,178 @@
+"""A store's transactions, and the conversations in it. Safe to share between threads."""
+
+import sqlite3
+import tempfile
+import threading
+import time
+import unicodedata
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import sqlalchemy as sa
+
+from fanfold.errors import InvalidInput, StoreError
+from fanfold.store import changes, engines, formats, schema
+from fanfold.store.commit import Commit
+from fanfold.store.log import Log
+from fanfold.store.sql import upsert
+
+_LONGEST_NAME = 200
+_heads, _lineage = schema.conversations, schema.lineage
+_ADVICE = {
+    "file is not a database": "it is not a fanfold store, and was left untouched",
+    "database is locked": f"another program has held it for {engines.BUSY_SECONDS} seconds",
+    "disk is full": "free some space and try again; nothing already stored was lost",
+    "malformed": "restore it from a backup, or recover it with the sqlite3 shell's .recover",
+}
+
+
+class Database:
+    def __init__(self, location: str) -> None:
+        self._cleanup = ExitStack()
+        self._closed = False
+        if location == ":memory:":  # Readers and writers need a file to share.
+            location = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory())}/store.db"
+        self.engine, self.location = engines.connect(location)
+        self._cleanup.callback(self.engine.dispose)
+        self._sqlite = self.engine.dialect.name == "sqlite"
+        # SQLite's own wait is by sleeping, which is slow and unfair among threads.
+        self._writer = threading.Lock()
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def _prepare(self) -> None:
+        with self.reading() as connection:
+            current = formats.is_current(connection, self.location)
+        if self._sqlite:
+            self._use_write_ahead_log()
+        if not current:
+            with self.writing() as connection:
+                formats.migrate(connection, self.location)
+
+    def _use_write_ahead_log(self) -> None:
+        deadline = time.monotonic() + engines.BUSY_SECONDS
+        with self._explained(), self.engine.connect() as connection:
+            while True:
+                try:
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                    return
+                except sa.exc.OperationalError as error:
+                    # This one statement does not wait for a busy database by itself.
+                    if "locked" not in str(error.orig) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+
+    def close(self) -> None:
+        self._closed = True
+        self._cleanup.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        if self._closed:
+            raise StoreError(f"the store at {self.location} is closed")
+        try:
+            yield
+        except (sa.exc.DBAPIError, sqlite3.Error) as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            advice = "".join(f": {text}" for sign, text in _ADVICE.items() if sign in cause)
+            raise StoreError(f"cannot use {self.location}: {cause}{advice}") from error
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """A snapshot, which neither blocks a writer nor waits for one."""
+        with self._explained(), self.engine.connect() as connection:
+            connection.exec_driver_sql(
+                "BEGIN"
+                if self._sqlite
+                else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"
+            )
+            yield connection
+            connection.commit()  # A rollback would make psycopg forget its prepared statements.
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        with self._explained(), ExitStack() as stack:
+            if self._sqlite:
+                stack.enter_context(self._writer)
+            connection = stack.enter_context(self.engine.begin())
+            if self._sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
+    def watch(self) -> Iterator[changes.Wait]:
+        with self._explained(), changes.watch(self.engine) as wait:
+            yield wait
+
+    @contextmanager
+    def log(self, conversation: int) -> Iterator[Log]:
+        with self.reading() as connection:
+            yield Log(connection, conversation)
+
+    @contextmanager
+    def commit(self, conversation: int, action: str) -> Iterator[Commit]:
+        with self.writing() as connection:
+            commit = Commit(connection, conversation, action)
+            yield commit
+            commit.finish()
+
+    @contextmanager
+    def create(self, name: str, fork: tuple[int, int] | None = None) -> Iterator[Commit | None]:
+        """The first commit of a new conversation, or None if the name is taken.
+
+        With `fork`, it inherits that conversation's facts up to that commit, and numbers its own
+        messages, summaries and commits onward from them.
+        """
+        check_name(name)
+        with self.writing() as connection:
+            created = connection.scalar(
+                upsert(connection.dialect.name, _heads)
+                .values(name=name, seq=fork[1] if fork else 0)
+                .on_conflict_do_nothing()
+                .returning(_heads.c.id)
+            )
+            if created is None:
+                yield None
+                return
+            ancestors = [(created, schema.UNLIMITED, schema.UNLIMITED)]
+            ancestors += _ancestors(connection, *fork) if fork else []
+            connection.execute(_lineage.insert().values([(created, *row) for row in ancestors]))
+            commit = Commit(connection, created, "branch" if fork else "create")
+            yield commit
+            commit.finish()
+
+    def find(self, name: str) -> int | None:
+        check_name(name)
+        with self.reading() as connection:
+            found = connection.scalar(sa.select(_heads.c.id).where(_heads.c.name == name))
+        return None if found is None else int(found)
+
+    def names(self) -> dict[int, str]:
+        """Every conversation's name by its id, oldest first."""
+        with self.reading() as connection:
+            rows = connection.execute(sa.select(_heads.c.id, _heads.c.name).order_by(_heads.c.id))
+            return {row.id: row.name for row in rows}
+
+
+def check_name(name: str) -> None:
+    if not isinstance(name, str) or not name.strip() or len(name) > _LONGEST_NAME:
+        raise InvalidInput(f"a conversation's name must be text of 1 to {_LONGEST_NAME} characters")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise InvalidInput(f"a conversation's name cannot hold control characters: {name!r}")
+
+
+def _ancestors(connection: sa.Connection, parent: int, seq: int) -> list[tuple[int, int, int]]:
+    messages, rows = schema.messages, []
+    for row in connection.execute(_lineage.select().where(_lineage.c.conversation == parent)).all():
+        last_seq = min(row.last_seq, seq)
+        last_message = connection.scalar(
+            sa.select(messages.c.id)
+            .where(messages.c.conversation == row.ancestor, messages.c.seq <= last_seq)
+            .order_by(messages.c.id.desc())
+            .limit(1)
+        )
+        rows.append((row.ancestor, last_seq, last_message or 0))
+    return rows

@@ -1,0 +1,197 @@
+"""Reading one conversation's facts. Everything read through one `Log` is from one moment."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache, cached_property
+from itertools import islice
+from typing import Any
+
+import sqlalchemy as sa
+
+from fanfold.errors import NotFound
+from fanfold.message import Message
+from fanfold.store import contents, index, schema, views
+from fanfold.store.path import Path
+from fanfold.store.records import Covered, Note, Outline, Quote, Settings, Summary, WindowRow
+from fanfold.store.sql import CONVERSATION, KEYS, Row, Select, by_keys, from_microseconds, visible
+
+_messages, _covers, _rewinds = schema.messages, schema.covers, schema.rewinds
+
+_HEAD = sa.select(schema.conversations.c.seq).where(schema.conversations.c.id == CONVERSATION)
+_SETTINGS = (
+    sa.select(schema.settings)
+    .where(schema.settings.c.conversation == CONVERSATION)
+    .order_by(schema.settings.c.seq.desc())
+    .limit(1)
+)
+_REWINDS = visible(_rewinds, *_rewinds.c["kept", "through", "seq"])
+OUTLINES = visible(
+    _messages,
+    *_messages.c["id", "role", "name", "at", "utc_offset", "size"],
+    views.importance(_messages),
+).where(_messages.c.id.in_(KEYS))
+MESSAGES = OUTLINES.add_columns(
+    *_messages.c["content", "multipart", "fields", "trusted", "call", "last_reply", "bound_to"]
+)
+_RESULTS = visible(_messages, _messages.c.id).where(_messages.c.call == sa.bindparam("call"))
+COVERED = visible(_covers, _covers.c.kind, _covers.c.item).where(_covers.c.summary.in_(KEYS))
+
+
+@cache
+def _by_key(table: sa.Table, key: str) -> Select:
+    return visible(table, table).where(table.c[key].in_(KEYS))
+
+
+@cache
+def last_query(table: sa.Table, key: str) -> Select:
+    """The highest key that a conversation sees, found with one seek for each ancestor."""
+    lineage = schema.lineage
+    highest = (
+        sa.select(table.c[key])
+        .where(table.c.conversation == lineage.c.ancestor, table.c.seq <= lineage.c.last_seq)
+        .order_by(table.c[key].desc())
+        .limit(1)
+        .scalar_subquery()
+    )
+    return sa.select(sa.func.max(highest)).where(lineage.c.conversation == CONVERSATION)
+
+
+class Log:
+    def __init__(self, connection: sa.Connection, conversation: int) -> None:
+        self.connection = connection
+        self.conversation = conversation
+
+    def query(self, query: sa.Executable, **parameters: Any) -> sa.Result[*tuple[Any, ...]]:
+        return self.connection.execute(query, {"conversation_id": self.conversation, **parameters})
+
+    def query_keys(self, query: sa.Executable, keys: Iterable[int]) -> Iterator[Row]:
+        return by_keys(self.connection, query, keys, conversation_id=self.conversation)
+
+    def facts(self, table: sa.Table, key: str, keys: Iterable[int]) -> list[Row]:
+        return list(self.query_keys(_by_key(table, key), keys))
+
+    def last(self, table: sa.Table, key: str = "id") -> int:
+        return self.query(last_query(table, key)).scalar() or 0
+
+    @cached_property
+    def head(self) -> int:
+        """The number of the latest finished commit."""
+        return int(self.query(_HEAD).scalar_one())
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(self.last(_messages), [(row.kept, row.through) for row in self.query(_REWINDS)])
+
+    def settings(self) -> Settings:
+        values = self.query(_SETTINGS).one()._asdict()
+        del values["conversation"], values["seq"]
+        texts = contents.fetch(self.connection, [values["system"], values["tools"]])
+        values["system"] = texts[values["system"]]
+        values["tools"] = tuple(json.loads(texts[values["tools"]]))
+        return Settings(**values)
+
+    def window(self) -> list[WindowRow]:
+        return views.kept(self.connection, self.conversation)
+
+    def recomputed_window(self) -> list[WindowRow]:
+        return views.recomputed(self.connection, self.conversation)
+
+    def abandoned_in(self, message: int) -> int:
+        """The number of the commit that rewound past this message."""
+        return int(min(r.seq for r in self.query(_REWINDS) if r.kept < message <= r.through))
+
+    def postings(self, terms: Collection[str], before: int, most: int) -> dict[str, index.Postings]:
+        return index.look_up(self.connection, self.conversation, terms, before, most)
+
+    def outlines(self, ids: Iterable[int]) -> dict[int, Outline]:
+        return {
+            id_: Outline(id_, role, name, from_microseconds(at, offset), size, importance)
+            for id_, role, name, at, offset, size, importance in self.query_keys(OUTLINES, ids)
+        }
+
+    def message(self, message_id: int) -> Message:
+        """Any message in the log, even an abandoned one."""
+        plausible = isinstance(message_id, int) and 0 < message_id < schema.UNLIMITED
+        if not plausible or not (found := self.messages([message_id])):
+            raise NotFound(f"there is no message {message_id!r} in this conversation")
+        return found[message_id]
+
+    def messages(self, ids: Iterable[int]) -> dict[int, Message]:
+        """By id, in order."""
+        rows = sorted(self.query_keys(MESSAGES, ids), key=lambda row: row.id)
+        texts = contents.fetch(self.connection, (d for r in rows for d in (r.content, r.fields)))
+        parts = {r.id: contents.split_digests(texts[r.content]) for r in rows if r.multipart}
+        texts |= contents.fetch(self.connection, (d for listed in parts.values() for d in listed))
+        return {
+            row.id: Message(
+                role=row.role,
+                content=tuple(json.loads(texts[digest]) for digest in parts[row.id])
+                if row.multipart
+                else texts.get(row.content),
+                name=row.name,
+                at=from_microseconds(row.at, row.utc_offset),
+                fields=json.loads(texts[row.fields]) if row.fields else {},
+                id=row.id,
+                importance=row.importance,
+                trusted=row.trusted,
+                call=row.call,
+                last_reply=row.last_reply,
+                bound_to=row.bound_to,
+            )
+            for row in rows
+        }
+
+    def results(self, call: Message) -> list[Message]:
+        """The tool results that answer a message's calls."""
+        found = self.query(_RESULTS, call=call.id).scalars() if call.tool_calls else ()
+        return list(self.messages([item for item in found if item in self.path]).values())
+
+    def latest_request(self) -> int:
+        """The id of the newest user message, or 0."""
+        older = self.path.before(schema.UNLIMITED)
+        while page := list(islice(older, 50)):
+            if said := [o.id for o in self.outlines(page).values() if o.role == "user"]:
+                return max(said)
+        return 0
+
+    def summaries(self, ids: Iterable[int]) -> dict[int, Summary]:
+        rows = sorted(self.facts(schema.summaries, "id", ids), key=lambda row: row.id)
+        quotes = {row.id: json.loads(row.quotes) for row in rows}
+        quoted = self.messages({quote[0] for listed in quotes.values() for quote in listed})
+        texts = contents.fetch(self.connection, (row.text for row in rows))
+        return {
+            row.id: Summary(
+                row.id,
+                row.first_message,
+                row.last_message,
+                row.message_count,
+                row.first_day,
+                row.last_day,
+                tuple(
+                    Quote(quoted[message], start, end, weight, bool(unread))
+                    for message, start, end, weight, unread in quotes[row.id]
+                ),
+                texts.get(row.text),
+                row.author,
+            )
+            for row in rows
+        }
+
+    def covered(self, summaries: Iterable[int]) -> Covered:
+        rows = sorted(self.query_keys(COVERED, summaries), key=lambda row: row.item)
+        return Covered(
+            messages=tuple(item for kind, item in rows if kind == "message"),
+            summaries=tuple(item for kind, item in rows if kind == "summary"),
+        )
+
+    def notes(self, ids: Iterable[int]) -> dict[int, Note]:
+        return {
+            row.id: Note(
+                row.id,
+                row.kind,
+                row.message,
+                tuple(contents.fetch_list(self.connection, row.parts)),
+                tuple(json.loads(row.sources)),
+            )
+            for row in sorted(self.facts(schema.notes, "id", ids), key=lambda row: row.id)
+        }

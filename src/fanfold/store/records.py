@@ -1,0 +1,134 @@
+"""The typed rows that cross the store's boundary."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Literal, NamedTuple
+
+from fanfold.message import Json, Message
+
+Layout = Literal["steady", "fill"]
+
+Key = tuple[str, int]
+"""Names one row of a window by kind and id. System, tools and framing have the id 0."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a conversation's prompts are built."""
+
+    budget: int = 4096
+    chosen_budget: int | None = None
+    """What a person asked for. `budget` is lower while the model's window is too small for it."""
+    layout: Layout = "steady"
+    system: str = ""
+    tools: tuple[Json, ...] = ()
+    counter: str = "estimate"
+    """Names the tokenizer that the window was last counted with."""
+    scale: float = 1.0
+    """The correction to that counter, learned from the server's own counts."""
+    images: bool = True
+    wants_thinking: bool = False
+    keeps_recall: bool = False
+
+
+class Measure(NamedTuple):
+    """How much of something is shown, and what that costs."""
+
+    tokens: int
+    keep: int | None
+    """Characters kept of a message, or 0 for a summary that has to stand aside. None is all."""
+    counter: str
+
+
+class WindowRow(NamedTuple):
+    kind: str
+    item: int
+    tokens: int | None
+    keep: int | None
+    counter: str | None
+    pinned: bool
+    covered: bool
+    importance: int | None
+    call: int | None
+
+
+@dataclass(frozen=True)
+class Quote:
+    """A stretch of an original message's text."""
+
+    message: Message
+    start: int
+    end: int
+    weight: int
+    """How much it deserves a place when summaries merge."""
+    unread: bool = False
+    """The model was only ever shown an excerpt of the message."""
+
+    @property
+    def text(self) -> str:
+        return self.message.full_text[self.start : self.end]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Stands for some messages or older summaries. The counts and dates include theirs."""
+
+    id: int
+    first_message: int
+    last_message: int
+    message_count: int
+    first_day: date
+    last_day: date
+    quotes: tuple[Quote, ...] = ()
+    text: str | None = None
+    """A model's own words, shown in place of the quotes."""
+    author: str | None = None
+
+
+class Covered(NamedTuple):
+    """What a summary covers directly."""
+
+    messages: tuple[int, ...]
+    summaries: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Note:
+    """Text that stays in the window beside a message until it is retired."""
+
+    id: int
+    kind: str
+    message: int
+    parts: tuple[str, ...]
+    sources: tuple[int, ...]
+
+
+class Outline(NamedTuple):
+    """A message without its text."""
+
+    id: int
+    role: str
+    name: str | None
+    at: datetime
+    size: int
+    importance: int
+
+
+@dataclass(frozen=True)
+class Change:
+    """The net effect of one commit, as subscribers read it."""
+
+    seq: int
+    at: datetime
+    action: str
+    appended: range
+    """The ids of the new messages."""
+    entered: tuple[WindowRow, ...]
+    """Window rows that are new or changed."""
+    left: tuple[Key, ...]
+    folded: tuple[int, ...]
+    """The ids of the new summaries."""
+    unfolded: tuple[int, ...]
+    tokens_before: int
+    tokens_after: int
+    budget: int

@@ -1,0 +1,69 @@
+"""Rules: named SELECTs that must return nothing, or the whole commit is refused."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from fanfold.errors import Refused
+from fanfold.store import schema
+from fanfold.store.sql import CONVERSATION, Select
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    violations: Select
+    explanation: str
+    """Formatted with the columns of the first violation."""
+
+    def check(self, connection: sa.Connection, **parameters: Any) -> None:
+        if row := connection.execute(self.violations, parameters).first():
+            raise Refused(self.name, self.explanation.format(**row._asdict()))
+
+
+_rows, _calls = schema.window_rows, schema.window_rows.alias("calls")
+_own = _rows.c.conversation == CONVERSATION
+_tokens = sa.func.coalesce(sa.func.sum(_rows.c.tokens), 0)
+_budget = (
+    sa.select(schema.settings.c.budget)
+    .where(schema.settings.c.conversation == CONVERSATION)
+    .order_by(schema.settings.c.seq.desc())
+    .limit(1)
+    .scalar_subquery()
+)
+
+WINDOW_SIZE = sa.select(_tokens.label("tokens"), _budget.label("budget")).where(_own)
+
+WINDOW_RULES = (
+    Rule(
+        "measured",
+        sa.select(_rows.c.kind, _rows.c.item).where(_own, _rows.c.tokens.is_(None)),
+        "{kind} {item} would be in the window without a token count",
+    ),
+    Rule(
+        "pin_share",
+        WINDOW_SIZE.where(_rows.c.pinned).having(_tokens * 2 > _budget),
+        "pins would take {tokens} tokens, more than half the budget of {budget}: "
+        "unpin something or raise the budget",
+    ),
+    Rule(
+        "budget",
+        WINDOW_SIZE.having(_tokens > _budget),
+        "the window would take {tokens} tokens, more than the budget of {budget}",
+    ),
+    Rule(
+        "tool_pairs",
+        sa.select(_rows.c.item, _rows.c.call).where(
+            _own,
+            _rows.c.call.is_not(None),
+            ~sa.exists().where(
+                _calls.c.conversation == CONVERSATION,
+                _calls.c.kind == "message",
+                _calls.c.item == _rows.c.call,
+                _calls.c.pinned == _rows.c.pinned,
+            ),
+        ),
+        "tool result {item} would be parted from its call in message {call}",
+    ),
+)

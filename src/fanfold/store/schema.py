@@ -1,0 +1,239 @@
+"""The tables. Facts are only ever inserted; what is derived from them can be recomputed.
+
+A fact carries `seq`, the number of the commit that wrote it. A branch copies no fact: it sees
+each ancestor's facts up to the commit named in `lineage`.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+
+class LosslessText(sa.TypeDecorator[str]):
+    """Text kept as bytes, since the databases' text types refuse NUL and half a surrogate pair."""
+
+    impl = sa.LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> bytes | None:
+        return None if value is None else value.encode("utf-8", "surrogatepass")
+
+    def process_result_value(self, value: bytes | None, dialect: sa.Dialect) -> str | None:
+        if value is None:
+            return None
+        try:
+            return value.decode("utf-8", "surrogatepass")
+        except UnicodeDecodeError:  # Damage on disk, which `verify` reports by the hash.
+            return value.decode("utf-8", "replace")
+
+
+_Type = type[sa.types.TypeEngine[Any]]
+Digest = sa.LargeBinary
+
+
+def _key(name: str, kind: _Type = sa.Integer) -> sa.Column[Any]:
+    return sa.Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: _Type = sa.Integer) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
+
+
+def _optional(name: str, kind: _Type = sa.Integer) -> sa.Column[Any]:
+    return sa.Column(name, kind)
+
+
+def _per_conversation(name: str, *columns: sa.Column[Any] | sa.Index) -> sa.Table:
+    return sa.Table(name, metadata, _key("conversation"), *columns, sqlite_with_rowid=False)
+
+
+conversations = sa.Table(
+    "conversations",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    _required("seq"),  # The head. Incrementing it is the conversation's lock.
+)
+
+# Every conversation is its own ancestor, without limit.
+lineage = _per_conversation(
+    "lineage", _key("ancestor"), _required("last_seq"), _required("last_message")
+)
+UNLIMITED = 2**31 - 1
+
+commits = _per_conversation(
+    "commits",
+    _key("seq"),
+    _required("at", sa.BigInteger),  # Every time is in microseconds since 1970, UTC.
+    _required("action", sa.Text),
+    _required("change", sa.Text),
+)
+
+# All that anyone wrote is in this table, once.
+contents = sa.Table("contents", metadata, _key("digest", Digest), _required("body", LosslessText))
+
+settings = _per_conversation(
+    "settings",
+    _key("seq"),
+    _required("budget"),
+    _optional("chosen_budget"),
+    _required("layout", sa.Text),
+    _required("system", Digest),
+    _required("tools", Digest),
+    _required("counter", sa.Text),
+    _required("scale", sa.Double),
+    _required("images", sa.Boolean),
+    _required("wants_thinking", sa.Boolean),
+    _required("keeps_recall", sa.Boolean),
+)
+
+_IS_RESULT = sa.text("call IS NOT NULL")
+messages = _per_conversation(
+    "messages",
+    _key("id"),
+    _required("seq"),
+    _required("role", sa.Text),
+    _optional("name", LosslessText),
+    _required("at", sa.BigInteger),
+    _required("utc_offset"),  # In seconds. "Yesterday" means the speaker's yesterday.
+    _optional("content", Digest),
+    _required("multipart", sa.Boolean),  # If so, `content` lists the digests of the parts.
+    _optional("fields", Digest),
+    _required("size"),  # In characters, so that recall can weigh a message without loading it.
+    _required("importance"),
+    _required("trusted", sa.Boolean),
+    _optional("call"),
+    _required("last_reply"),
+    _optional("bound_to", sa.Text),
+    sa.Index(
+        "messages_by_call",
+        *("conversation", "call", "seq"),
+        sqlite_where=_IS_RESULT,
+        postgresql_where=_IS_RESULT,
+    ),
+)
+
+ratings = _per_conversation(
+    "ratings", _key("message"), _key("seq"), _required("importance"), _required("rater", sa.Text)
+)
+
+pins = _per_conversation("pins", _key("message"), _key("seq"), _required("pinned", sa.Boolean))
+
+# A rewind abandons the messages after `kept`, up to and including `through`.
+rewinds = _per_conversation("rewinds", _key("through"), _key("seq"), _required("kept"))
+
+summaries = _per_conversation(
+    "summaries",
+    _key("id"),
+    _required("seq"),
+    _required("first_message"),
+    _required("last_message"),
+    _required("message_count"),
+    _required("first_day", sa.Date),
+    _required("last_day", sa.Date),
+    _required("quotes", sa.Text),  # Offsets into the originals, so a quote cannot drift.
+    _optional("text", Digest),
+    _optional("author", sa.Text),
+    sa.Index("summaries_by_last_message", "conversation", "last_message"),
+)
+
+covers = _per_conversation(
+    "covers",
+    _key("kind", sa.Text),
+    _key("item"),
+    _key("summary"),
+    _required("seq"),
+    sa.Index("covers_by_summary", "conversation", "summary", "seq"),
+)
+
+notes = _per_conversation(
+    "notes",
+    _key("id"),
+    _required("seq"),
+    _required("kind", sa.Text),
+    _required("message"),
+    _required("parts", Digest),
+    _required("sources", sa.Text),
+)
+
+retirements = _per_conversation(
+    "retirements", _key("kind", sa.Text), _key("item"), _required("seq")
+)
+
+# Not inherited: a branch measures its own window.
+measures = _per_conversation(
+    "measures",
+    _key("kind", sa.Text),
+    _key("item"),
+    _key("seq"),
+    _required("tokens"),
+    _optional("keep"),
+    _required("counter", sa.Text),
+)
+
+receipts = _per_conversation(
+    "receipts",
+    _key("message"),
+    _required("seq"),
+    _required("segments", Digest),
+    _required("checksum", sa.Text),
+    _required("budget"),
+    _required("estimated", sa.Boolean),
+    _required("model", sa.Text),
+    _required("usage", sa.Text),
+)
+
+alternatives = _per_conversation(
+    "alternatives",
+    _key("message"),
+    _key("seq"),
+    _required("without", sa.Text),
+    _required("reply", Digest),
+    _required("model", sa.Text),
+)
+
+# One row a day, locked by whoever spends on that day. Money is in billionths of a dollar.
+days = sa.Table("days", metadata, _key("day", sa.Date), _required("reservations"))
+
+reservations = sa.Table(
+    "reservations",
+    metadata,
+    _key("day", sa.Date),
+    _key("number"),
+    _required("conversation"),
+    _required("purpose", sa.Text),
+    _required("amount", sa.BigInteger),
+    _required("cap", sa.BigInteger),
+    _required("expires", sa.BigInteger),
+    sqlite_with_rowid=False,
+)
+
+settlements = sa.Table(
+    "settlements",
+    metadata,
+    _key("day", sa.Date),
+    _key("number"),
+    _required("amount", sa.BigInteger),
+    sqlite_with_rowid=False,
+)
+
+# Derived: see views.py.
+window_rows = _per_conversation(
+    "window_rows",
+    _key("kind", sa.Text),
+    _key("item"),
+    _optional("tokens"),
+    _optional("keep"),
+    _optional("counter", sa.Text),
+    _required("pinned", sa.Boolean),
+    _required("covered", sa.Boolean),
+    _optional("importance"),
+    _optional("call"),
+)
+
+# Derived: see index.py.
+postings = _per_conversation(
+    "postings", _key("term", sa.Text), _key("block"), _required("entries", sa.Text)
+)

@@ -1,0 +1,97 @@
+"""The daily cap. A paid call reserves its worst case first, and settles at its real cost.
+
+All conversations in a store share the cap, so a reservation locks the day's row. It does that
+after locking its conversation, never before, which keeps the order of locks fixed.
+"""
+
+import math
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from fanfold.store import schema
+from fanfold.store.rules import Rule
+from fanfold.store.sql import to_microseconds, upsert
+
+# A process that dies mid-call must not hold its share of the cap for the rest of the day.
+RESERVATION_LIFE = timedelta(hours=1)
+_PER_DOLLAR = 10**9
+_MOST_DOLLARS = 10**9  # What a 64-bit column holds; also stands in for an infinite cap.
+
+
+class Reservation(NamedTuple):
+    day: date
+    number: int
+
+
+_reserved, _settled = schema.reservations, schema.settlements
+_held = sa.case((_reserved.c.expires > sa.bindparam("now"), _reserved.c.amount), else_=0)
+_total = sa.func.coalesce(sa.func.sum(sa.func.coalesce(_settled.c.amount, _held)), 0)
+_cap = sa.bindparam("cap", type_=sa.BigInteger)
+_SPENT = (
+    sa.select((sa.cast(_total, sa.Double) / _PER_DOLLAR).label("spent"))
+    .select_from(_reserved)
+    .outerjoin(
+        _settled, (_settled.c.day == _reserved.c.day) & (_settled.c.number == _reserved.c.number)
+    )
+    .where(_reserved.c.day == sa.bindparam("on_day"))
+)
+
+DAILY_CAP = Rule(
+    "daily_cap",
+    _SPENT.add_columns((sa.cast(_cap, sa.Double) / _PER_DOLLAR).label("cap")).having(_total > _cap),
+    "this call could bring today's spending to ${spent:.4f}, over the daily cap of ${cap:.4f}: "
+    "raise the cap, or wait until midnight UTC",
+)
+
+
+def reserve(
+    connection: sa.Connection,
+    conversation: int,
+    now: datetime,
+    purpose: str,
+    dollars: float,
+    cap: float,
+) -> Reservation:
+    day, days = now.astimezone(UTC).date(), schema.days
+    number = connection.execute(
+        upsert(connection.dialect.name, days)
+        .values(day=day, reservations=1)
+        .on_conflict_do_update(
+            index_elements=["day"], set_={"reservations": days.c.reservations + 1}
+        )
+        .returning(days.c.reservations)
+    ).scalar_one()
+    connection.execute(
+        _reserved.insert().values(
+            day=day,
+            number=number,
+            conversation=conversation,
+            purpose=purpose,
+            amount=_units(dollars),
+            cap=_units(cap),
+            expires=to_microseconds(now + RESERVATION_LIFE),
+        )
+    )
+    DAILY_CAP.check(connection, on_day=day, now=to_microseconds(now), cap=_units(cap))
+    return Reservation(day, number)
+
+
+def settle(connection: sa.Connection, reservation: Reservation, dollars: float) -> None:
+    """Record the real cost. This is never refused, since the money is already gone."""
+    connection.execute(
+        upsert(connection.dialect.name, _settled)
+        .values(**reservation._asdict(), amount=_units(dollars))
+        .on_conflict_do_nothing()
+    )
+
+
+def spent_today(connection: sa.Connection, now: datetime) -> float:
+    """In dollars, counting calls still under way at their worst case."""
+    today = {"on_day": now.astimezone(UTC).date(), "now": to_microseconds(now)}
+    return float(connection.execute(_SPENT, today).scalar_one())
+
+
+def _units(dollars: float) -> int:
+    return math.ceil(round(min(dollars, _MOST_DOLLARS) * _PER_DOLLAR, 3))

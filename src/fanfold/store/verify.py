@@ -1,0 +1,65 @@
+"""Checks everything derived against its recomputation, and all text against its hash."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from fanfold.errors import Refused
+from fanfold.store import contents, index, rules, schema
+from fanfold.store.log import Log
+from fanfold.store.sql import CONVERSATION
+
+
+def file_problems(connection: sa.Connection) -> Iterator[str]:
+    if connection.dialect.name == "sqlite":
+        for (finding,) in connection.exec_driver_sql("PRAGMA quick_check").all():
+            if finding != "ok":
+                yield f"the file is damaged: {finding}"
+    for digest, body in connection.execute(
+        schema.contents.select().execution_options(yield_per=200)
+    ):
+        if contents.digest_of(body) != digest:
+            yield f"the text with digest {digest.hex()} no longer matches it"
+
+
+def log_problems(log: Log) -> Iterator[str]:
+    kept = set(log.window())
+    recomputed = set(log.recomputed_window())
+    for kind, item in sorted({(row.kind, row.item) for row in kept ^ recomputed}):
+        yield f"the window's row for {kind} {item} differs from its recomputation"
+    for rule in rules.WINDOW_RULES:
+        try:
+            rule.check(log.connection, conversation_id=log.conversation)
+        except Refused as broken:
+            yield f"rule {rule.name} is broken: {broken}"
+    yield from _message_problems(log)
+
+
+def _message_problems(log: Log) -> Iterator[str]:
+    """Reads each message that the conversation itself holds, a block of the index at a time."""
+    messages, postings, lineage = schema.messages, schema.postings, schema.lineage
+    inherited = log.query(
+        sa.select(sa.func.max(lineage.c.last_message)).where(
+            lineage.c.conversation == CONVERSATION, lineage.c.ancestor != CONVERSATION
+        )
+    ).scalar()
+    first, last = (inherited or 0) + 1, log.last(messages)
+
+    # Summed by block, since reading one block's rows would mean a scan of them all each time.
+    indexed: dict[int, int] = {}
+    everything = sa.select(postings.c.term, postings.c.block, postings.c.entries).where(
+        postings.c.conversation == CONVERSATION
+    )
+    for term, block, entries in log.query(everything.execution_options(yield_per=1000)):
+        indexed[block] = indexed.get(block, 0) + hash((term, entries))
+
+    for block in range(first // index.BLOCK, last // index.BLOCK + 1):
+        ids = range(max(first, block * index.BLOCK), min(last + 1, (block + 1) * index.BLOCK))
+        found = log.messages(ids)
+        for missing in sorted(set(ids) - found.keys()):
+            yield f"message {missing} is missing"
+        expected = index.entries_for(found.values()).items()
+        if sum(hash((term, entries)) for (term, _), entries in expected) != indexed.pop(block, 0):
+            yield f"the search index is wrong for messages {ids.start} to {ids.stop - 1}"
+    if indexed:
+        yield "the search index lists messages that are not in the log"
