@@ -1,0 +1,218 @@
+"""A window in memory. Each item in it always has a measure, so its size is always known.
+
+A draft also lists the facts that it would add to the log. The same edits therefore serve a commit,
+which saves them, and a preview, which throws them away.
+"""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fanfold.message import Message
+from fanfold.store.records import Covered, Key, Measure, Note, Settings, Summary
+from fanfold.window import importance, render, sequence
+from fanfold.window.prompt import Segment
+from fanfold.window.tokens import Counter
+
+SYSTEM: Key = ("system", 0)
+TOOLS: Key = ("tools", 0)
+FRAMING: Key = ("framing", 0)
+
+
+@dataclass
+class NewFacts:
+    messages: list[Message] = field(default_factory=list)
+    folds: list[tuple[Summary, Covered]] = field(default_factory=list)
+    unfolded: list[int] = field(default_factory=list)
+    pins: dict[int, bool] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    retired_notes: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Draft:
+    settings: Settings
+    count: Counter
+    messages: dict[int, Message] = field(default_factory=dict)
+    """In log order, pinned or not."""
+    summaries: dict[int, Summary] = field(default_factory=dict)
+    notes: dict[int, Note] = field(default_factory=dict)
+    measures: dict[Key, Measure] = field(default_factory=dict)
+    pinned: frozenset[int] = frozenset()
+    covered: frozenset[int] = frozenset()
+    """Those that are here only because they are pinned."""
+    newest: int = 0
+    last_reply: int = 0
+    last_ids: dict[str, int] = field(default_factory=dict)
+    """By kind, the highest id ever used."""
+    new: NewFacts = field(default_factory=NewFacts)
+
+    def copy(self) -> "Draft":
+        twin = replace(self, new=NewFacts(*map(copy.copy, vars(self.new).values())))
+        for name in ("messages", "summaries", "notes", "measures", "last_ids"):
+            setattr(twin, name, dict(getattr(self, name)))
+        return twin
+
+    def contents(self) -> list[Key]:
+        present = {SYSTEM: self.settings.system, TOOLS: self.settings.tools}
+        return [
+            *(key for key, value in present.items() if value),
+            *(("message", item) for item in self.messages),
+            *(("summary", item) for item in self.summaries),
+            *(("note", item) for item in self.notes),
+        ]
+
+    def next_id(self, kind: str) -> int:
+        return self.last_ids.get(kind, 0) + 1
+
+    # Sizes
+
+    def segment(self, key: Key, keep: int | None) -> Segment:
+        match key:
+            case "message", item if item in self.pinned:
+                return render.pin(self.messages[item], self.settings)
+            case "message", item:
+                return render.message(self.messages[item], keep, self.settings)
+            case "summary", item:
+                return render.summary(self.summaries[item], self.pinned)
+            case "note", item:
+                return render.note(self.notes[item])
+        return render.system(self.settings) if key == SYSTEM else render.tools(self.settings)
+
+    def measure(self, key: Key, keep: int | None = None) -> int:
+        stands_aside = key[0] == "summary" and keep == 0
+        tokens = 0 if stands_aside else render.cost(self.segment(key, keep), self.count)
+        self.measures[key] = Measure(tokens, keep, self.count.label)
+        return tokens
+
+    def remeasure(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self.measure(key, self.measures[key].keep if key in self.measures else None)
+
+    def tokens(self, kind: str, items: Iterable[int]) -> int:
+        return sum(self.measures[kind, item].tokens for item in items)
+
+    def tokens_of(self, messages: Iterable[Message]) -> int:
+        return self.tokens("message", (message.id for message in messages))
+
+    def fixed_sizes(self) -> dict[str, int]:
+        """What no fold can shrink."""
+        sizes = {key: self.measures[key].tokens for key in (SYSTEM, TOOLS) if key in self.measures}
+        return {
+            "system prompt": sizes.get(SYSTEM, 0),
+            "tool schemas": sizes.get(TOOLS, 0),
+            "pins": self.tokens("message", self.pinned),
+        }
+
+    def content_size(self) -> int:
+        return sum(measure.tokens for measure in self.measures.values())
+
+    def framing_size(self) -> int:
+        repairs = (item for item in self.turns() if isinstance(item, Segment))
+        opening = self.count("", render.REPLY_OPENING_TOKENS)
+        return opening + sum(render.cost(repair, self.count) for repair in repairs)
+
+    def size(self) -> int:
+        return self.content_size() + self.framing_size()
+
+    # Order
+
+    def blocks(self) -> list[sequence.Block]:
+        return sequence.blocks(m for m in self.messages.values() if m.id not in self.pinned)
+
+    def shown_summaries(self) -> list[int]:
+        return [item for item in self.summaries if self.measures["summary", item].keep != 0]
+
+    def request(self) -> Message | None:
+        """The user message being worked on."""
+        return next((m for m in reversed(self.messages.values()) if m.role == "user"), None)
+
+    def turns(self) -> list[sequence.Item]:
+        opened = bool(self.shown_summaries()) or any(
+            self.messages[item].role not in ("system", "developer") for item in self.pinned
+        )
+        request = self.request()
+        waiting = request if request and request.id == self.newest else None
+        moved = waiting.id if waiting and waiting.id in self.pinned else None
+        return list(sequence.repaired(self.blocks(), opened=opened, pinned_request=moved))
+
+    # Edits
+
+    def append(self, message: Message) -> Message:
+        message = replace(
+            message,
+            id=self.next_id("message"),
+            importance=importance.rate(message),
+            call=sequence.caller(self.blocks(), message) if message.role == "tool" else None,
+            last_reply=self.last_reply,
+        )
+        self.messages[message.id] = message
+        self.newest = self.last_ids["message"] = message.id
+        if message.role == "assistant":
+            self.last_reply = message.id
+        self.new.messages.append(message)
+        self.measure(("message", message.id))
+        return message
+
+    def _admit(self, messages: Iterable[Message]) -> list[int]:
+        absent = {message.id: message for message in messages if message.id not in self.messages}
+        self.messages = dict(sorted((self.messages | absent).items()))
+        return list(absent)
+
+    def _remove(self, kind: str, items: Iterable[int]) -> None:
+        held: dict[str, dict[int, Any]]
+        held = {"message": self.messages, "summary": self.summaries, "note": self.notes}
+        for item in items:
+            del held[kind][item], self.measures[kind, item]
+
+    def pin(self, block: sequence.Block) -> None:
+        self.covered |= set(self._admit(block))
+        self._set_pinned({message.id for message in block} - self.pinned, True)
+
+    def unpin(self, block: sequence.Block) -> None:
+        self._set_pinned({message.id for message in block} & self.pinned, False)
+
+    def _set_pinned(self, items: set[int], pinned: bool) -> None:
+        self.retire_notes()  # The front of the prompt moves, so they have nothing left to protect.
+        self.pinned ^= items
+        self.new.pins |= dict.fromkeys(items, pinned)
+        for item in items:
+            self.measure(("message", item))
+        self._remove("message", self.covered - self.pinned)
+        self.covered &= self.pinned
+        self.remeasure(
+            ("summary", summary.id)
+            for summary in self.summaries.values()
+            if any(quote.message.id in items for quote in summary.quotes)
+        )
+
+    def fold(self, summary: Summary, covered: Covered) -> None:
+        self._remove("message", covered.messages)
+        self._remove("summary", covered.summaries)
+        self.summaries[summary.id] = summary
+        self.last_ids["summary"] = summary.id
+        self.new.folds.append((summary, covered))
+        self.measure(("summary", summary.id))
+
+    def unfold(self, item: int, messages: dict[int, Message], older: dict[int, Summary]) -> None:
+        """Retire a summary, given the messages and summaries that it covers."""
+        self._remove("summary", [item])
+        self.new.unfolded.append(item)
+        self.covered -= messages.keys()
+        self.summaries = dict(sorted((self.summaries | older).items()))
+        self.remeasure(("message", item) for item in self._admit(messages.values()))
+        self.remeasure(("summary", item) for item in older)
+
+    def add_note(self, kind: str, after: int, segment: Segment) -> None:
+        """Leave a segment's text in the window, after a message."""
+        parts = tuple(map(str, segment.parts))
+        note = Note(self.next_id("note"), kind, after, parts, segment.sources)
+        self.notes[note.id] = note
+        self.last_ids["note"] = note.id
+        self.new.notes.append(note)
+        self.measure(("note", note.id))
+
+    def retire_notes(self) -> None:
+        self.new.retired_notes += self.notes
+        self._remove("note", list(self.notes))

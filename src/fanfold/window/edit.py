@@ -1,0 +1,106 @@
+"""One commit's worth of changes to a window: made on a draft, fitted, then saved as facts."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fanfold.errors import InvalidInput
+from fanfold.message import Message
+from fanfold.store.commit import Commit
+from fanfold.store.log import Log
+from fanfold.store.records import Key, Measure, Settings
+from fanfold.window import folding, loading
+from fanfold.window.draft import FRAMING, SYSTEM, TOOLS, Draft, NewFacts
+from fanfold.window.shares import shares
+from fanfold.window.tokens import Counter
+
+
+class Edit:
+    """A commit under way, and the window as it will be afterwards."""
+
+    def __init__(self, commit: Commit, draft: Draft, saved: dict[Key, Measure]) -> None:
+        self.commit = commit
+        self.draft = draft
+        self._saved = saved
+        self._saved_settings: Settings | None = draft.settings if saved else None
+
+    def append(self, message: Message) -> Message:
+        draft = self.draft
+        opens_the_log = not draft.newest
+        message = draft.append(message if message.at else replace(message, at=self.commit.now))
+        is_system_prompt = opens_the_log and message.role in ("system", "developer")
+        if is_system_prompt and draft.tokens_of([message]) * 2 <= shares(draft).room:
+            draft.pin([message])
+        if draft.content_size() > shares(draft).fold_above:
+            folding.fit(draft)
+        return message
+
+    def configure(self, **changes: Any) -> None:
+        self.draft = reconfigured(self.draft, self.commit, changes)
+
+    def rewind(self, kept: int) -> None:
+        commit = self.commit
+        if kept and commit.message(kept).id not in commit.path:
+            raise InvalidInput(f"message {kept} was rewound away; branch at it to get it back")
+        if kept != commit.path.newest:
+            commit.rewind(kept)
+        commit.flush()
+        known, count = self.draft.measures, self.draft.count
+        self.draft = draft = loading.draft(
+            commit, commit.window(), self.draft.settings, count, known
+        )
+        draft.remeasure(("summary", item) for item in draft.summaries)  # Their pins may be gone.
+        # What was the newest message and the request at that point must be on show again.
+        needed = {kept, commit.latest_request()} - {0}
+        while draft.summaries and not needed <= draft.messages.keys():
+            newest = max(draft.summaries)
+            draft.unfold(newest, *loading.covered_by(commit, newest))
+        self._saved = loading.measures(commit.window())
+
+    def save(self) -> dict[Key, Measure]:
+        """Fit the window and hand its new facts to the commit. Gives the measures as now stored."""
+        commit, draft = self.commit, self.draft
+        folding.fit(draft)
+        if draft.settings != self._saved_settings:
+            commit.configure(draft.settings)
+        for message in draft.new.messages:
+            commit.append(message)
+        for item in draft.new.unfolded:
+            commit.unfold(item)
+        for summary, covered in draft.new.folds:
+            commit.fold(summary, covered)
+        for item, pinned in draft.new.pins.items():
+            commit.pin(item, pinned)
+        for note in draft.new.notes:
+            commit.note(note)
+        for item in draft.new.retired_notes:
+            commit.retire_note(item)
+        draft.new = NewFacts()
+
+        absent = Measure(0, None, "")
+        framing = Measure(draft.framing_size(), None, "")
+        measures = {SYSTEM: absent, TOOLS: absent, FRAMING: framing} | draft.measures
+        for key, measure in measures.items():
+            if self._saved.get(key) != measure:
+                commit.measure(key, measure)
+        return measures
+
+
+def reconfigured(draft: Draft, log: Log, changes: Mapping[str, Any]) -> Draft:
+    """The draft under new settings, with whatever a larger budget brings back."""
+    before = draft.settings
+    after = draft.settings = replace(before, **changes)
+    draft.count = Counter(after, None if draft.count.stands_in else draft.count.tokenizer)
+    changed = {name for name in changes if getattr(after, name) != getattr(before, name)}
+    for key in (SYSTEM, TOOLS):
+        if key[0] in changed:
+            draft.measures.pop(key, None)
+    all_stale = changed & {"tools", "images", "wants_thinking", "scale"}
+    draft.remeasure([key for key in draft.contents() if all_stale or key not in draft.measures])
+    if changed - {"scale", "chosen_budget"}:
+        draft.retire_notes()
+    folding.check_room(draft)
+    if after.budget > before.budget or "layout" in changed:
+        return folding.unfold(draft, partial(loading.covered_by, log))
+    return draft

@@ -1,0 +1,149 @@
+"""Keeps one conversation's window in step with its log.
+
+Every write goes through `edit`: take the lock, change a draft, fit it, and save the difference.
+The last draft is remembered with its commit number, so a turn reloads nothing unless another
+writer came between.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from fanfold.errors import InvalidInput
+from fanfold.message import Message
+from fanfold.store.database import Database
+from fanfold.store.log import Log
+from fanfold.store.records import Key, Measure, Settings
+from fanfold.window import folding, layout, loading
+from fanfold.window.draft import Draft
+from fanfold.window.edit import Edit, reconfigured
+from fanfold.window.prompt import Prompt
+from fanfold.window.tokens import Counter, Tokenizer
+
+
+class Keeper:
+    def __init__(
+        self, database: Database, conversation: int, tokenizer: Tokenizer | None, chosen: bool
+    ) -> None:
+        self.database = database
+        self.conversation = conversation
+        self.tokenizer = tokenizer
+        self.tokenizer_is_chosen = chosen
+        """If the caller supplied the tokenizer, a model's own does not replace it."""
+        self._remembered: tuple[int, Draft, dict[Key, Measure]] | None = None
+
+    @classmethod
+    def open(
+        cls, database: Database, name: str, tokenizer: Tokenizer | None, changes: dict[str, Any]
+    ) -> "Keeper":
+        """Create or resume a conversation. One whose settings are refused is not created."""
+        if (conversation := database.find(name)) is None:
+            with database.create(name) as commit:
+                if commit:
+                    edit = Edit(commit, Draft(Settings(), Counter(Settings(), tokenizer)), {})
+                    cls._recount(edit.draft)
+                    edit.configure(**changes)
+                    edit.save()
+            return cls.open(database, name, tokenizer, changes)
+        keeper = cls(database, conversation, tokenizer, chosen=tokenizer is not None)
+        if changes or tokenizer:
+            if changes.get("chosen_budget") == keeper.settings().chosen_budget:
+                changes.pop("budget", None)  # Leave it as low as the model's window has needed.
+            keeper.configure(**changes)
+        return keeper
+
+    @contextmanager
+    def log(self) -> Iterator[Log]:
+        with self.database.log(self.conversation) as log:
+            yield log
+
+    @contextmanager
+    def edit(self, action: str) -> Iterator[Edit]:
+        with self.database.commit(self.conversation, action) as commit:
+            draft, saved = self._stored(commit)
+            edit = Edit(commit, draft, saved)
+            self._recount(draft)
+            yield edit
+            saved = edit.save()
+        self._remembered = (commit.seq, edit.draft, saved)
+
+    def draft(self, log: Log) -> Draft:
+        """The window as it stands, counted with this tokenizer. The caller may change it."""
+        draft, _ = self._stored(log)
+        self._recount(draft)
+        return draft
+
+    def configure(self, **changes: Any) -> None:
+        """Commit new settings, or a new tokenizer's counts, unless nothing would change."""
+        with self.log() as log:
+            draft, _ = self._stored(log)
+        if _miscounted(draft) or replace(draft.settings, **changes) != draft.settings:
+            with self.edit("configure") as edit:
+                edit.configure(**changes)
+
+    def settings(self) -> Settings:
+        with self.log() as log:
+            return self._stored(log)[0].settings
+
+    def branch(self, name: str, at: int | None) -> "Keeper":
+        """Inherit the whole log by reference, and then rewind to the message."""
+        with self.log() as log:
+            settings, seq, rows = log.settings(), log.head, log.window()
+            at = log.path.newest if at is None else at and log.message(at).id
+            abandoned = at and at not in log.path
+            if abandoned:
+                seq, rows = log.abandoned_in(at) - 1, []
+        with self.database.create(name, fork=(self.conversation, seq)) as commit:
+            if commit is None:
+                raise InvalidInput(f"there is already a conversation named {name!r}")
+            for row in commit.recomputed_window() if abandoned else rows:
+                commit.touch((row.kind, row.item))
+            commit.flush()
+            count = Counter(settings, self.tokenizer)
+            edit = Edit(commit, Draft(settings, count, measures=loading.measures(rows)), {})
+            edit.rewind(at)
+            self._recount(edit.draft)
+            edit.save()
+        return Keeper(self.database, commit.conversation, self.tokenizer, self.tokenizer_is_chosen)
+
+    def prompt(self, next_message: Message | None = None, **changes: Any) -> Prompt:
+        """The prompt now, or as it would be after a message or a change of settings."""
+        with self.log() as log:
+            draft = self.draft(log)
+            if changes:
+                draft = reconfigured(draft, log, changes)
+            if next_message:
+                now = datetime.now().astimezone()
+                draft.append(replace(next_message, at=next_message.at or now))
+            folding.fit(draft)
+            return layout.build(draft, log)
+
+    def _stored(self, log: Log) -> tuple[Draft, dict[Key, Measure]]:
+        remembered = self._remembered
+        if remembered is None or remembered[0] != log.head:
+            settings, rows = log.settings(), log.window()
+            saved = loading.measures(rows)
+            draft = loading.draft(log, rows, settings, Counter(settings, self.tokenizer), saved)
+            remembered = self._remembered = (log.head, draft, saved)
+        draft = remembered[1].copy()
+        draft.count = Counter(draft.settings, self.tokenizer)
+        return draft, remembered[2]
+
+    @staticmethod
+    def _recount(draft: Draft) -> None:
+        if _miscounted(draft):
+            count = draft.count
+            draft.settings = replace(
+                draft.settings, counter=count.tokenizer.name, scale=count.scale
+            )
+            draft.remeasure([k for k, m in draft.measures.items() if m.counter != count.label])
+
+
+def _miscounted(draft: Draft) -> bool:
+    count = draft.count
+    return not count.stands_in and (
+        count.tokenizer.name != draft.settings.counter
+        or any(measure.counter != count.label for measure in draft.measures.values())
+    )

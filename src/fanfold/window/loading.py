@@ -1,0 +1,50 @@
+"""From the store's rows to a draft. The cost follows the window's size, not the log's."""
+
+from fanfold.message import Message
+from fanfold.store import schema
+from fanfold.store.log import Log
+from fanfold.store.records import Key, Measure, Settings, Summary, WindowRow
+from fanfold.window.draft import Draft
+from fanfold.window.tokens import Counter
+
+
+def measures(rows: list[WindowRow]) -> dict[Key, Measure]:
+    return {
+        (row.kind, row.item): Measure(row.tokens, row.keep, row.counter or "")
+        for row in rows
+        if row.tokens is not None
+    }
+
+
+def draft(
+    log: Log, rows: list[WindowRow], settings: Settings, count: Counter, known: dict[Key, Measure]
+) -> Draft:
+    """Read the window's items, and measure those whose measures are not known."""
+
+    def items(kind: str) -> list[int]:
+        return [row.item for row in rows if row.kind == kind]
+
+    tables = {"message": schema.messages, "summary": schema.summaries, "note": schema.notes}
+    loaded = Draft(
+        settings,
+        count,
+        messages=log.messages(items("message")),
+        summaries=log.summaries(items("summary")),
+        notes=log.notes(items("note")),
+        pinned=frozenset(row.item for row in rows if row.pinned),
+        covered=frozenset(row.item for row in rows if row.covered),
+        newest=log.path.newest,
+        last_ids={kind: log.last(table) for kind, table in tables.items()},
+    )
+    if loaded.newest:
+        newest = loaded.messages.get(loaded.newest) or log.message(loaded.newest)
+        loaded.last_reply = newest.id if newest.role == "assistant" else newest.last_reply
+    keys = loaded.contents()
+    loaded.measures = {key: known[key] for key in keys if key in known}
+    loaded.remeasure([key for key in keys if key not in known])
+    return loaded
+
+
+def covered_by(log: Log, summary: int) -> tuple[dict[int, Message], dict[int, Summary]]:
+    covered = log.covered([summary])
+    return log.messages(covered.messages), log.summaries(covered.summaries)

@@ -1,0 +1,91 @@
+"""Labels around text, and what keeps text from passing for a label or a turn.
+
+fanfold's own markup is in tags that start `<ff:`. Logged text can never contain one by the time
+it reaches a prompt, so it cannot close the wrapper that it is in, or open another.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import date
+
+from fanfold.message import ROLES, Message
+from fanfold.window import dates
+
+# Servers turn these into real control tokens wherever they appear.
+_CONTROL_TEXT = re.compile(
+    r"""
+      < (?= [|｜][^\s<>]{1,60}> | \w{1,30}[|｜]> | /?ff: | </?SYS>>
+          | /?(?:s|bos|eos|pad|unk|think|tools?|tool_calls?|tool_response|endoftext|sop|eop
+                |(?:start|end|begin)_of_\w+|SPECIAL_\d+|extra_id_\d+|(?:seed|minimax):\w+)> )
+    | \[ (?= /?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|TOOL_CONTENT|AVAILABLE_TOOLS|THINK
+                 |ARGS|CALL_ID|IMG|gMASK)\] )
+    """,
+    re.VERBOSE,
+)
+_ZERO_WIDTH_SPACE = "\u200b"
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_NOT_IN_NAMES = re.compile(r"[\s:#<>\x00-\x1f]+")
+_LONGEST_NAME = 40
+
+
+def valid(text: str) -> str:
+    """Replace NUL and halves of surrogate pairs, which servers refuse."""
+    return _NOT_TEXT.sub("\ufffd", text)
+
+
+def harmless(text: str) -> str:
+    """The same text to a reader, but with no control token or label in it for a tokenizer."""
+    return _CONTROL_TEXT.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", valid(text))
+
+
+def notice(text: str) -> str:
+    return f"<ff:note>{text}</ff:note>"
+
+
+def speaker(message: Message) -> str:
+    name = _NOT_IN_NAMES.sub(" ", (message.name or "")[:_LONGEST_NAME]).strip()
+    if not name or name == message.role:
+        return message.role
+    could_mislead = name.casefold() in ROLES or message.role not in ("user", "assistant")
+    return harmless(f"{name} ({message.role})" if could_mislead else name)
+
+
+def said(label: str, text: str) -> str:
+    """Label harmless text, fencing it if one of its lines could pass for another speaker's."""
+    if _LINE_BREAK.search(text):
+        return f"{label}: <ff:text>\n{text}\n</ff:text>"
+    return f"{label}: {text}"
+
+
+def day_of(message: Message) -> date:
+    assert message.at, "the log gives every message a time"
+    return message.at.date()
+
+
+def citation(message: Message, text: str) -> str:
+    """Harmless text from a message, as a line with its id, its speaker and any dates it means."""
+    line = said(f"#{message.id} {speaker(message)}", text)
+    return f"{line}{dates.hints(text, day_of(message))}\n"
+
+
+def passages(message: Message, spans: Iterable[tuple[int, int]]) -> str:
+    """Stretches of a message's text, with an ellipsis wherever some is left out."""
+    text, pieces, position = message.full_text, [], 0
+    for start, end in spans:
+        pieces += ["…"] * bool(text[position:start].strip()) + [harmless(text[start:end])]
+        position = end
+    return " ".join(pieces + ["…"] * bool(text[position:].strip()))
+
+
+def day_heading(message: Message) -> str:
+    return f"[{dates.spell(day_of(message))}]\n"
+
+
+def by_day(lines: Iterable[tuple[Message, str]]) -> Iterator[str]:
+    """Put lines in log order, under a heading for each day."""
+    day = None
+    for message, line in sorted(lines, key=lambda pair: pair[0].id):
+        if day != (day := day_of(message)):
+            yield day_heading(message)
+        yield line

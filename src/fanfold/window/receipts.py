@@ -1,0 +1,140 @@
+"""Receipts: each reply's prompt, kept by reference.
+
+Every piece of rendered text is stored once under its hash. Segments are listed in pages that are
+stored the same way, so the part of a prompt that has not changed costs almost nothing to record.
+A receipt needs no rendering code to be read back, and its checksum proves the result.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fanfold.errors import NotFound, StoreError
+from fanfold.message import Json, Message
+from fanfold.store import contents, schema
+from fanfold.store.commit import Commit
+from fanfold.store.contents import compact_json
+from fanfold.store.log import Log
+from fanfold.window.prompt import Prompt, Segment
+
+_PAGE = 16
+
+
+class Alternative(NamedTuple):
+    """What a model said to the same prompt with one segment left out."""
+
+    without: str
+    message: Message
+    model: str
+
+
+@dataclass(frozen=True)
+class Receipt:
+    reply: int
+    """The id of the message that the model wrote."""
+    prompt: Prompt
+    model: str
+    usage: Json
+    """What the server reported: prompt_tokens, reply_tokens, cached_tokens and cost."""
+    alternatives: tuple[Alternative, ...]
+
+
+def record(commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json) -> None:
+    def reference(text: str) -> str:
+        return commit.texts.add(text).hex()
+
+    def entry(segment: Segment) -> list[object]:
+        # A part in a list of its own is JSON, such as an image.
+        parts = [
+            reference(part) if isinstance(part, str) else [reference(compact_json(part))]
+            for part in segment.parts
+        ]
+        fields = reference(compact_json(segment.fields)) if segment.fields else None
+        label = [segment.id, segment.kind, segment.tokens, segment.role]
+        return [*label, parts, segment.sources, fields, segment.bound_to]
+
+    def pages() -> Iterator[str]:
+        page: list[list[object]] = []
+        for segment in prompt.segments:
+            # Recall gets a page of its own, or it would spoil the page that it shared.
+            if len(page) == _PAGE or (page and segment.id == "recall"):
+                yield compact_json(page)
+                page = []
+            page.append(entry(segment))
+        yield compact_json(page)
+
+    commit.add(
+        schema.receipts,
+        message=reply,
+        segments=commit.texts.add_list(pages()),
+        checksum=prompt.checksum,
+        budget=prompt.budget,
+        estimated=prompt.estimated,
+        model=model,
+        usage=compact_json(usage),
+    )
+
+
+def record_alternative(commit: Commit, reply: int, alternative: Alternative) -> None:
+    without, message, model = alternative
+    text = commit.texts.add(compact_json(message.as_openai()))
+    commit.add(schema.alternatives, message=reply, without=without, reply=text, model=model)
+
+
+def rebuild(log: Log, reply: int) -> Receipt:
+    rows = log.facts(schema.receipts, "message", [log.message(reply).id])
+    if not rows:
+        raise NotFound(f"message {reply} has no receipt: it is not a reply that fanfold asked for")
+    row = rows[0]
+    try:
+        segments = _segments(log, row.segments)
+        prompt = Prompt(segments, row.budget, row.estimated)
+        intact = prompt.checksum == row.checksum
+    except (ValueError, TypeError):
+        intact = False
+    if not intact:
+        raise StoreError(f"the receipt of message {reply} is damaged: its checksum does not match")
+    others = sorted(log.facts(schema.alternatives, "message", [reply]), key=lambda row: row.seq)
+    texts = contents.fetch(log.connection, (other.reply for other in others))
+    alternatives = tuple(
+        Alternative(other.without, Message.parse(json.loads(texts[other.reply])), other.model)
+        for other in others
+    )
+    return Receipt(reply, prompt, row.model, json.loads(row.usage), alternatives)
+
+
+def _segments(log: Log, digest: bytes) -> tuple[Segment, ...]:
+    pages = contents.fetch_list(log.connection, digest)
+    entries = [entry for page in pages for entry in json.loads(page)]
+    references = [
+        reference[0] if isinstance(reference, list) else reference
+        for *_, parts, _, fields, _ in entries
+        for reference in [*parts, fields]
+        if reference
+    ]
+    found = contents.fetch(log.connection, map(bytes.fromhex, references))
+    texts = {digest.hex(): text for digest, text in found.items()}
+    return tuple(
+        Segment(
+            id_,
+            kind,
+            tokens,
+            role,
+            tuple(json.loads(texts[p[0]]) if isinstance(p, list) else texts[p] for p in parts),
+            tuple(sources),
+            json.loads(texts[fields]) if fields else {},
+            bound_to,
+        )
+        for id_, kind, tokens, role, parts, sources, fields, bound_to in entries
+    )
+
+
+def problems(log: Log) -> Iterator[str]:
+    receipts = schema.receipts
+    own = receipts.select().with_only_columns(receipts.c.message)
+    for reply in log.query(own.where(receipts.c.conversation == log.conversation)).scalars().all():
+        try:
+            rebuild(log, reply)
+        except (StoreError, NotFound) as error:
+            yield str(error)

@@ -1,0 +1,214 @@
+"""Rows of the window as segments, and what each costs.
+
+Rendering repairs what a server would refuse or misread. The log itself is never changed.
+"""
+
+import json
+from collections.abc import Container, Iterable
+from dataclasses import replace
+from typing import Any
+
+from fanfold.message import Json, Message, ToolCall, is_text
+from fanfold.store.records import Note, Quote, Settings, Summary
+from fanfold.window import dates, markup
+from fanfold.window.excerpts import READ_TOOL, excerpt
+from fanfold.window.markup import harmless, notice, valid
+from fanfold.window.prompt import Part, Segment
+from fanfold.window.tokens import Counter
+
+# What chat templates add, at the high end of the common ones.
+TURN_TOKENS = 6
+REPLY_OPENING_TOKENS = 10
+_RESULT_TOKENS = 14
+_CALL_TOKENS = 6
+_TOOLS_PREAMBLE_TOKENS = 110
+# The most that OpenAI or Anthropic charge for one image, whatever its size in bytes.
+_IMAGE_TOKENS = 1600
+_LOW_DETAIL_IMAGE_TOKENS = 85
+
+
+def cost(segment: Segment, count: Counter) -> int:
+    extra = TURN_TOKENS + sum(_attachment_tokens(p) for p in segment.parts if isinstance(p, dict))
+    text = segment.text
+    if segment.kind == "tools":
+        extra += _TOOLS_PREAMBLE_TOKENS
+    elif "tool_call_id" in segment.fields or segment.role == "tool":
+        extra += _RESULT_TOKENS
+    elif segment.fields:
+        extra += _CALL_TOKENS * len(segment.fields.get("tool_calls", ()))
+        text += "".join(json.dumps(value, ensure_ascii=False) for value in segment.fields.values())
+    return count(text, extra)
+
+
+def _attachment_tokens(part: Json) -> int:
+    image = part.get("image_url")
+    if isinstance(image, dict) and image.get("detail") == "low":
+        return _LOW_DETAIL_IMAGE_TOKENS
+    return _IMAGE_TOKENS
+
+
+def system(settings: Settings) -> Segment:
+    return Segment("system", "system", 0, "system", (valid(settings.system),))
+
+
+def tools(settings: Settings) -> Segment:
+    schemas = valid(json.dumps(settings.tools, ensure_ascii=False))
+    return Segment("tools", "tools", 0, "system", (schemas,))
+
+
+def role_in_prompt(message: Message) -> str:
+    """Later system messages and results without a call go in a user turn, under a label."""
+    if message.call:
+        return "tool"
+    return "assistant" if message.role == "assistant" else "user"
+
+
+def message(message: Message, keep: int | None, settings: Settings) -> Segment:
+    """A message in its own turn, cut to about `keep` characters if that is given."""
+    role = role_in_prompt(message)
+    readable = any(tool.get("function", {}).get("name") == READ_TOOL for tool in settings.tools)
+    calls = message.tool_calls
+    if keep is None:
+        parts = _whole(message, show_images=settings.images and role == "user")
+    else:
+        keep //= 1 + len(calls)
+        text = excerpt(message.text, keep, message.id, readable=readable)
+        parts = _lines([text, *map(_not_shown, message.attachments[:1])])
+
+    fields: Json = {}
+    if calls:
+        fields["tool_calls"], notices = _calls(message, keep)
+        parts = _lines([*map(str, parts), *notices])
+        if settings.wants_thinking:
+            fields |= _thinking(message, shortened=keep is not None)
+    elif not any(isinstance(part, dict) or part.strip() for part in parts):
+        parts = ["(empty)"]
+    if role == "tool":
+        fields["tool_call_id"] = harmless(message.tool_call_id or "")
+    elif role == "user" and (message.name or message.role != "user"):
+        text = "".join(part for part in parts if isinstance(part, str))
+        labelled = markup.said(markup.speaker(message), text)
+        labelled += dates.hints(text, markup.day_of(message))
+        parts = [labelled, *(part for part in parts if isinstance(part, dict))]
+    bound_to = message.bound_to if len(fields) > 1 else None
+    return Segment(
+        f"m{message.id}", "message", 0, role, tuple(parts), (message.id,), fields, bound_to
+    )
+
+
+def result(segment: Segment, call: ToolCall) -> Segment:
+    return replace(segment, fields={"tool_call_id": harmless(call.id)})
+
+
+def _whole(message: Message, *, show_images: bool) -> list[Part]:
+    if not message.attachments:
+        return [harmless(message.text)]
+    assert isinstance(message.content, tuple)
+    parts: list[Part] = []
+    for part in message.content:
+        shown: Part
+        if is_text(part):
+            shown = harmless(part["text"])
+        elif show_images:
+            shown = json.loads(valid(json.dumps(part, ensure_ascii=False)))
+        else:
+            shown = _not_shown(part)
+        follows_text = parts and isinstance(parts[-1], str) and isinstance(shown, str)
+        parts += ["\n", shown] if follows_text else [shown]
+    return parts
+
+
+def _not_shown(part: Json) -> str:
+    return notice(f"{'an image' if 'image' in part['type'] else 'an attachment'} is not shown")
+
+
+def _lines(texts: Iterable[str]) -> list[Part]:
+    joined = "\n".join(text for text in texts if text.strip())
+    return [joined] if joined else []
+
+
+def _calls(message: Message, keep: int | None) -> tuple[list[Json], list[str]]:
+    """Calls with valid arguments. Any marker goes outside them, or the model would copy it."""
+    calls, notices = [], []
+    for call, given in zip(message.tool_calls, message.fields["tool_calls"], strict=True):
+        name = harmless(call.name) or "unnamed"
+        arguments, fault = _arguments(call.arguments, keep)
+        if fault:
+            notices.append(notice(f"{name} in #{message.id}: {fault}"))
+        function = {"name": name, "arguments": arguments}
+        calls.append({"id": harmless(call.id), "type": "function", "function": function})
+        if "extra_content" in given:  # Gemini's signature, which it requires back.
+            calls[-1]["extra_content"] = given["extra_content"]
+    return calls, notices
+
+
+def _arguments(written: str, keep: int | None) -> tuple[str, str | None]:
+    try:
+        values = json.loads(written)
+        plain = json.dumps(values, ensure_ascii=False, allow_nan=False)
+    except (ValueError, RecursionError):
+        values = plain = None
+    if not isinstance(values, dict) or plain is None:
+        return "{}", "its arguments were not a JSON object"
+    if keep is None or len(written) <= keep:
+        safe = harmless(plain)
+        return (written if safe == plain and harmless(written) == written else safe), None
+    kept: dict[str, Any] = {}
+    for key in sorted(values, key=lambda key: len(str(values[key]))):
+        if (keep := keep - len(key) - len(str(values[key]))) >= 0:
+            kept[key] = values[key]
+    left_out = ", ".join(key for key in values if key not in kept)[:60]
+    fault = f"too long to repeat here: {harmless(left_out)}" if left_out else None
+    return harmless(json.dumps(kept, ensure_ascii=False)), fault
+
+
+def _thinking(message: Message, *, shortened: bool) -> Json:
+    thinking = message.thinking
+    if is_signed(message):
+        return thinking if message.bound_to and not shortened else {}
+    if shortened:
+        return {key: "" for key, value in thinking.items() if isinstance(value, str)}
+    return dict(json.loads(harmless(json.dumps(thinking, ensure_ascii=False))))
+
+
+def is_signed(message: Message) -> bool:
+    """Signed thinking must go back unaltered, and only after the prompt that produced it."""
+    details = message.thinking.get("reasoning_details")
+    return "thinking_blocks" in message.thinking or (
+        isinstance(details, list)
+        and any(isinstance(detail, dict) and detail.get("signature") for detail in details)
+    )
+
+
+def pin(message: Message, settings: Settings) -> Segment:
+    """A pinned message, word for word. Only a system message is given the system's voice."""
+    if message.role in ("system", "developer"):
+        return Segment(f"m{message.id}", "pin", 0, "system", (valid(message.text),), (message.id,))
+    line = markup.citation(message, harmless(message.full_text))
+    shown = _whole(message, show_images=settings.images)
+    images = [part for part in shown if isinstance(part, dict)]
+    parts: tuple[Part, ...] = (f"<ff:pinned>\n{line}</ff:pinned>", *images)
+    return Segment(f"m{message.id}", "pin", 0, "user", parts, (message.id,))
+
+
+def quote(quote: Quote) -> str:
+    text = markup.passages(quote.message, [(quote.start, quote.end)])
+    return markup.citation(quote.message, text + (" [partly unread]" if quote.unread else ""))
+
+
+def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
+    first, last = summary.first_message, summary.last_message
+    span = f"#{first}" if first == last else f"{summary.message_count} messages in #{first}-{last}"
+    quotes = [q for q in summary.quotes if q.message.id not in pinned]
+    if summary.text is None:
+        body = list(markup.by_day((q.message, quote(q)) for q in quotes))
+    else:
+        days = " to ".join(dict.fromkeys(map(dates.spell, (summary.first_day, summary.last_day))))
+        span, body, quotes = f"{span}, {days}, retold", [harmless(summary.text), "\n"], []
+    parts = (f"<ff:history of {span}>\n", *body, "</ff:history>")
+    sources = tuple(q.message.id for q in quotes)
+    return Segment(f"s{summary.id}", "summary", 0, "user", parts, sources)
+
+
+def note(note: Note, role: str = "tool") -> Segment:
+    return Segment(f"n{note.id}", note.kind, 0, role, note.parts, note.sources)

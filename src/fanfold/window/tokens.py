@@ -1,0 +1,101 @@
+"""Counting tokens: exactly where there is a tokenizer, and cautiously where there is not."""
+
+import hashlib
+import math
+import operator
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from fanfold.errors import InvalidInput
+from fanfold.store.records import Settings
+
+ESTIMATE = "estimate"
+
+_CONSONANT, _VOWEL = "[b-df-hj-np-tv-xz]", "[aeiouy]"
+_LIKELY_TOKEN = re.compile(
+    rf"""
+      \ ?[A-Z]?{_CONSONANT}{{0,2}}(?:{_VOWEL}{{1,2}}{_CONSONANT}{{0,2}}){{1,2}}(?:e?[sd]?\b)?
+    | \ ?[A-Z]{{2}} | \ ?[A-Za-z][a-z]?     # not pronounceable
+    | \ {{1,4}}(?!\S)                       # indentation
+    | \ ?[!-/:-@\[-`{{-~]                   # punctuation
+    | [\x00-\x7f]                           # some tokenizers split every digit
+    """,
+    re.VERBOSE,
+)
+# Signs of words that a vocabulary trained on English will break into small pieces.
+_UNFAMILIAR = re.compile(r"[jqxz]|[a-z]{9}|aa|ii|uu|sch|k[^eis\W]|[bcdfgkmpvw]{2}")
+_HEX_OR_BASE64 = re.compile(r"(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)[A-Za-z0-9+/]{16,}")
+
+_PROBES = (
+    "The quick brown fox, having jumped, reconsidered its circumstances.",
+    '{"id": 4417902, "path": "/usr/lib/x86_64"}\n\t\t  return 0xDEADBEEF;',
+    "今天天气很好 привет 🎉 naïve " * 7,
+)
+_LONGEST_REMEMBERED = 2000
+_MOST_CHARACTERS_A_TOKEN = 8
+
+
+def estimate(text: str) -> int:
+    """A count that common tokenizers seldom exceed, for prose, code, data or any script."""
+    words = _HEX_OR_BASE64.sub("", text)
+    tokens = (len(text) - len(words)) * 0.85
+    tokens += len(_LIKELY_TOKEN.findall(words)) + len(_UNFAMILIAR.findall(words)) * 0.8
+    if not text.isascii():
+        # A small vocabulary spends a token on each byte of Chinese, and about one on a letter.
+        wide = len(text) - len(text.encode("ascii", "ignore"))
+        tokens += (len(text.encode("utf-8", "surrogatepass")) - len(text)) * 1.65 - wide * 0.45
+    return math.ceil(tokens * 1.03)
+
+
+class Tokenizer:
+    """A counting function, with a name that tells whether stored counts came from it."""
+
+    def __init__(self, count: Callable[[str], int], name: str | None = None) -> None:
+        self._count = count
+        self._remembered = lru_cache(maxsize=8192)(self._checked)
+        # Functions have no lasting identity, so one is known by its answers.
+        self.name = name or hashlib.sha256(str([*map(self, _PROBES)]).encode()).hexdigest()[:8]
+
+    def __call__(self, text: str) -> int:
+        return self._remembered(text) if len(text) <= _LONGEST_REMEMBERED else self._checked(text)
+
+    def _checked(self, text: str) -> int:
+        count = self._count(text)
+        try:
+            return max(0, operator.index(count))
+        except TypeError:
+            kind = type(count).__name__
+            raise InvalidInput(f"a tokenizer must return a count of tokens, not {kind}") from None
+
+
+@lru_cache(maxsize=16)
+def estimator(name: str = ESTIMATE) -> Tokenizer:
+    return Tokenizer(estimate, name)
+
+
+class Counter:
+    """Counts for one conversation, with the correction that its server's own counts called for."""
+
+    def __init__(self, settings: Settings, tokenizer: Tokenizer | None) -> None:
+        counted_by_estimate = settings.counter.startswith(ESTIMATE)
+        self.stands_in = tokenizer is None and not counted_by_estimate
+        """The window's tokenizer is not at hand, so its counts stay and new text is estimated."""
+        self.tokenizer = tokenizer or estimator(ESTIMATE if self.stands_in else settings.counter)
+        self.scale = settings.scale if self.tokenizer.name == settings.counter else 1.0
+        self.label = self.tokenizer.name + (f"*{self.scale}" if self.scale != 1 else "")
+        self._budget = settings.budget
+
+    @property
+    def estimates(self) -> bool:
+        return self.tokenizer.name.startswith(ESTIMATE)
+
+    def __call__(self, text: str, extra: int = 0) -> int:
+        return math.ceil((self._count(text) + extra) * self.scale)
+
+    def _count(self, text: str) -> int:
+        # Of a huge text, it is enough to know that it cannot fit.
+        sample = text[: self._budget * _MOST_CHARACTERS_A_TOKEN]
+        if len(sample) < len(text) and (count := self.tokenizer(sample)) > self._budget:
+            return count * len(text) // len(sample)
+        return self.tokenizer(text) if text else 0
