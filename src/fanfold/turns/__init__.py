@@ -1,0 +1,9 @@
+"""One model call: reserve, prompt, stream, record the reply with its receipt, settle.
+
+No transaction is open while a model is at work.
+"""
+
+from fanfold.turns.paying import DAILY_CAP
+from fanfold.turns.turn import Reply, ask, resend
+
+__all__ = ["DAILY_CAP", "Reply", "ask", "resend"]

@@ -1,0 +1,192 @@
+"""A whole turn. What was asked is logged first, so no failure after that can lose it."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+
+from fanfold.errors import ContextOverflow, InvalidInput, ModelError, Refused
+from fanfold.message import Message
+from fanfold.models import Completion, Delta, Model, Request, Usage
+from fanfold.turns import sizing
+from fanfold.turns.paying import DAILY_CAP, Call, paid_call
+from fanfold.turns.summariser import summarise_new_folds
+from fanfold.window import receipts, render
+from fanfold.window.conversation import Conversation, Said, keeper_of, parse
+from fanfold.window.keeper import Keeper
+from fanfold.window.prompt import Prompt
+
+_ATTEMPTS = 7
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message
+    prompt: Prompt
+    """Exactly what the model was sent."""
+    finish: str
+    """`stop`, `tool_calls`, `length` or `content_filter`."""
+    usage: Usage
+    notices: tuple[str, ...] = ()
+    """Anything that a person should know, such as a lowered budget or a rejected summary."""
+
+    @property
+    def id(self) -> int:
+        return self.message.id
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+
+def ask(
+    chat: Conversation,
+    message: Said | None,
+    model: Model,
+    *,
+    on_delta: Callable[[Delta], object] | None = None,
+    summariser: Model | None = None,
+    daily_cap: float = DAILY_CAP,
+) -> Reply:
+    """Say something, and log the model's reply with its receipt.
+
+    With None for the message, the model answers the log as it stands, as after a tool's result.
+    """
+    _check(model)
+    keeper = keeper_of(chat)
+    notices: list[str] = []
+    _say(keeper, None if message is None else parse(message))
+    sizing.adapt(keeper, model, notices.append)
+    if summariser:
+        summarise_new_folds(keeper, summariser, daily_cap, notices.append)
+
+    attempts_left = _ATTEMPTS
+    while True:
+        prompt = keeper.prompt()
+        try:
+            reply = _answer(keeper, prompt, model, on_delta, daily_cap)
+            break
+        except ContextOverflow as overflow:
+            if not (attempts_left := attempts_left - 1):
+                raise
+            sizing.retreat(keeper, model, prompt, overflow)
+            sizing.adapt(keeper, model, notices.append)
+    return replace(reply, notices=(*notices, *_review(keeper, model, reply)))
+
+
+def resend(
+    chat: Conversation,
+    reply_id: int,
+    model: Model,
+    *,
+    without: str,
+    on_delta: Callable[[Delta], object] | None = None,
+    daily_cap: float = DAILY_CAP,
+) -> Reply:
+    """Send a past reply's prompt again with one segment left out.
+
+    The answer is kept with that reply's receipt, and never enters the window.
+    """
+    _check(model)
+    keeper = keeper_of(chat)
+    prompt = chat.receipt(reply_id).prompt.without(without)
+    with paid_call(keeper, model, "alternative", prompt.tokens, daily_cap) as call:
+        completion = call.run(_request(keeper, prompt), on_delta)
+        with keeper.edit("alternative") as edit:
+            alternative = receipts.Alternative(without, completion.message, model.name)
+            receipts.record_alternative(edit.commit, reply_id, alternative)
+            call.settle(edit.commit)
+    return Reply(completion.message, prompt, completion.finish, completion.usage)
+
+
+def _check(model: Model) -> None:
+    if not isinstance(model, Model):
+        raise InvalidInput(f"{model!r} is not a model: make one with fanfold.models.load(...)")
+
+
+def _say(keeper: Keeper, message: Message | None) -> None:
+    with keeper.log() as log:
+        newest = log.message(log.path.newest) if log.path.newest else None
+    if message is None and newest is None:
+        raise InvalidInput("there is nothing to reply to: the conversation is empty")
+    # Asking again what is still unanswered is a retry, not a second message.
+    if message and not (newest and newest.as_openai() == message.as_openai()):
+        with keeper.edit("append") as edit:
+            edit.append(message)
+
+
+def _request(keeper: Keeper, prompt: Prompt) -> Request:
+    varies = prompt.segments[-1].id == "recall" and not keeper.settings().keeps_recall
+    session = f"{keeper.database.location} {keeper.conversation}".encode(errors="replace")
+    return Request(
+        prompt.messages,
+        prompt.tools,
+        stable=len(prompt.messages) - varies,
+        session=hashlib.sha256(session).hexdigest()[:32],
+    )
+
+
+def _answer(
+    keeper: Keeper,
+    prompt: Prompt,
+    model: Model,
+    on_delta: Callable[[Delta], object] | None,
+    cap: float,
+) -> Reply:
+    request = _request(keeper, prompt)
+    counted = model.count(request) if prompt.tokens > prompt.budget // 3 else None
+    if counted and counted > prompt.budget:
+        raise ContextOverflow(
+            f"{model.name} counts {counted} tokens in a prompt whose budget is {prompt.budget}",
+            prompt_tokens=counted,
+        )
+    with paid_call(keeper, model, "reply", prompt.tokens, cap) as call:
+        try:
+            completion = call.run(request, on_delta)
+        except KeyboardInterrupt:
+            if call.text.strip():  # Someone has read this much, so it was said.
+                partial = Completion(Message("assistant", call.text), "interrupted", Usage())
+                _record(keeper, prompt, model, partial, call)
+            raise
+        if not completion.message.full_text.strip():
+            spent = completion.finish == "length"
+            cause = ": its whole allowance went on thinking, so raise --reply-tokens" * spent
+            raise ModelError(f"{model.name} gave an empty reply{cause}")
+        return _record(keeper, prompt, model, completion, call)
+
+
+def _record(
+    keeper: Keeper, prompt: Prompt, model: Model, completion: Completion, call: Call
+) -> Reply:
+    """The reply, its receipt and its cost go in together."""
+    message, last = completion.message, prompt.segments[-1]
+    if render.is_signed(message):
+        message = replace(message, bound_to=prompt.checksum)
+    with keeper.edit("reply") as edit:
+        shown = [s.sources[0] for s in prompt.segments if s.kind == "message"]
+        if edit.draft.settings.keeps_recall and last.id == "recall" and shown:
+            edit.draft.add_note("recall", shown[-1], last)
+        message = edit.append(message)
+        usage = asdict(completion.usage) | {"finish": completion.finish}
+        receipts.record(edit.commit, message.id, prompt, model.name, usage)
+        call.settle(edit.commit)
+    return Reply(message, prompt, completion.finish, completion.usage)
+
+
+def _review(keeper: Keeper, model: Model, reply: Reply) -> list[str]:
+    """Learn from what the server reported, and say if it looks wrong."""
+    notices = []
+    if reply.finish == "length":
+        notices.append("the reply was cut off at its allowance; --reply-tokens raises that")
+    counted = reply.usage.prompt_tokens
+    if counted and sizing.looks_trimmed(reply.prompt, counted):
+        notices.append(
+            f"{model.name} read only {counted} tokens of a prompt of about {reply.prompt.tokens}, "
+            "so its server may be dropping text silently. Lower --budget, or enlarge its window: "
+            f"{model.profile().window_setting}"
+        )
+    elif counted:
+        try:
+            sizing.correct(keeper, reply.prompt, counted)
+        except Refused as refusal:
+            notices.append(f"by the server's own count, {refusal}")
+    return notices
