@@ -1,0 +1,32 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+from typing import Any
+
+import click
+
+from fanfold.cli import ask, chat, export, import_, list_, prompt, read, search, verify
+from fanfold.errors import FanfoldError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FanfoldError as error:
+            from fanfold.cli.terminal import printable
+
+            raise click.ClickException(printable(str(error))) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fanfold", prog_name="fanfold")
+def main() -> None:
+    """Keep an LLM conversation of any length inside a small context window.
+
+    Options follow the command's name. Each can also come from a FANFOLD_* variable or from a
+    TOML settings file.
+    """
+
+
+for _module in (ask, chat, export, import_, list_, prompt, read, search, verify):
+    main.add_command(_module.command)

@@ -1,0 +1,3 @@
+from fanfold.cli import main
+
+main()

@@ -1,0 +1,29 @@
+import sys
+from dataclasses import asdict
+
+import click
+
+from fanfold.cli.options import Options, shared
+
+
+@click.command("ask")
+@click.argument("name")
+@click.argument("text")
+@click.option("--json", "as_json", is_flag=True, help="Print the reply with its id and usage.")
+@shared("window", "model")
+def command(options: Options, name: str, text: str, as_json: bool) -> None:
+    """Take one turn in a conversation and print the reply.
+
+    A TEXT of - is read from standard input.
+    """
+    from fanfold.cli import opening, talking, terminal
+
+    if text == "-":
+        text = sys.stdin.buffer.read().decode("utf-8-sig", "replace").removesuffix("\n")
+    if not text.strip():
+        raise click.ClickException("there is nothing to ask: TEXT is empty")
+    with talking.talker(options) as talker, opening.created(options, name) as chat:
+        reply = talker.ask(chat, text, show=not as_json)
+    if as_json:
+        said = {"id": reply.id, "text": reply.text, "finish": reply.finish}
+        terminal.write_json(said | {"usage": asdict(reply.usage)})

@@ -1,0 +1,135 @@
+"""The options that commands share. A flag outranks a variable, which outranks the settings file."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+_POSITIVE = click.IntRange(min=1)
+_FRACTION = click.FloatRange(min=0)
+
+Group = Literal["store", "window", "model"]
+
+
+def _option(group: Group, help: str, **details: Any) -> Any:
+    return field(default=None, metadata={"group": group, "details": {"help": help, **details}})
+
+
+@dataclass(frozen=True)
+class Options:
+    db: str | None = _option(
+        "store", "A file or a postgresql:// URL. [default: in your data folder]", metavar="STORE"
+    )
+    budget: int | None = _option(
+        "window", "The most tokens that a prompt may take.", type=_POSITIVE, metavar="TOKENS"
+    )
+    layout: Literal["steady", "fill"] | None = _option(
+        "window",
+        "steady keeps the server's cache warm; fill packs each prompt with recall.",
+        type=click.Choice(["steady", "fill"]),
+    )
+    system: str | None = _option("window", "The system prompt.")
+    model: str | None = _option(
+        "model",
+        "local:REPO_OR_FILE, ollama:NAME, llamacpp:NAME, openai:NAME, openrouter:NAME, "
+        "anthropic:NAME or none. [default: the embedded model]",
+        metavar="SPEC",
+    )
+    base_url: str | None = _option("model", "The model's server, ending in /v1.", metavar="URL")
+    summariser: str | None = _option("model", "A model to write summaries.", metavar="SPEC")
+    summariser_url: str | None = _option(
+        "model", "Its server. [default: --base-url, if of the same kind]", metavar="URL"
+    )
+    daily_cap: float | None = _option(
+        "model", "The most to spend in a day. [default: 5]", type=_FRACTION, metavar="DOLLARS"
+    )
+    reply_tokens: int | None = _option("model", "The reply allowance.", type=_POSITIVE, metavar="N")
+    thinking: bool | None = _option("model", "Let the model think before it answers.", is_flag=True)
+    temperature: float | None = _option("model", "For sampling.", type=_FRACTION, metavar="X")
+    top_p: float | None = _option("model", "For sampling.", type=_FRACTION, metavar="X")
+    seed: int | None = _option("model", "For sampling.", type=int, metavar="N")
+    context_size: int | None = _option(
+        "model",
+        "The embedded model's window, or that of a server that does not tell.",
+        type=_POSITIVE,
+        metavar="N",
+    )
+    threads: int | None = _option("model", "For the embedded model.", type=_POSITIVE, metavar="N")
+    gpu_layers: int | None = _option("model", "For the embedded model.", type=int, metavar="N")
+    keep_recall: bool | None = _option(
+        "model", "Leave recall in the prompt until the next fold.", is_flag=True
+    )
+
+
+def shared(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command every shared option as one first argument. Its help lists these groups.
+
+    It accepts the others too, so that a script can pass one set of flags to every command.
+    """
+
+    def decorate(run: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(run)
+        def command(**values: Any) -> None:
+            run(Options(**{f.name: values.pop(f.name) for f in fields(Options)}), **values)
+
+        decorated: Callable[..., None] = click.option(
+            "--config",
+            envvar="FANFOLD_CONFIG",
+            metavar="FILE",
+            is_eager=True,
+            expose_value=False,
+            callback=_read_settings,
+            help="A TOML file of these options. [default: in your settings folder]",
+        )(command)
+        for option in reversed(fields(Options)):
+            name, details = option.name.replace("_", "-"), option.metadata["details"]
+            decorated = click.option(
+                f"--{name}/--no-{name}" if details.get("is_flag") else f"--{name}",
+                default=None,
+                envvar=f"FANFOLD_{option.name.upper()}",
+                hidden=option.metadata["group"] not in ("store", *groups),
+                **details,
+            )(decorated)
+        return decorated
+
+    return decorate
+
+
+def _read_settings(context: click.Context, parameter: click.Parameter, given: str | None) -> None:
+    import tomllib
+
+    import platformdirs
+
+    # Never from the current folder, where a stranger's file could name a server for your keys.
+    path = (
+        Path(given).expanduser()
+        if given
+        else platformdirs.user_config_path("fanfold") / "config.toml"
+    )
+    if not given and not path.exists():
+        return
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        settings = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise click.ClickException(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise click.ClickException(f"{path} is not valid TOML in UTF-8: {error}") from None
+
+    options = {option.name: option for option in context.command.params}
+    known = [option.name for option in fields(Options)]
+    context.default_map = {}
+    for key, value in settings.items():
+        if (name := key.replace("-", "_")) not in known:
+            raise click.ClickException(f"{path}: {key!r} is not one of {', '.join(known)}")
+        try:
+            if isinstance(value, list | dict) or (isinstance(value, float) and math.isnan(value)):
+                raise click.BadParameter("it must be one plain value")
+            context.default_map[name] = options[name].type.convert(str(value), None, context)
+        except click.BadParameter as error:
+            raise click.ClickException(f"{path}: {key}: {error.message}") from None
