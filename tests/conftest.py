@@ -1,0 +1,54 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+import fanfold
+from servers import postgres_server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.explicit, Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_user_settings(monkeypatch, tmp_path):
+    for name in os.environ:
+        if name.startswith("FANFOLD_") and name != "FANFOLD_CACHE":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_location(request, tmp_path):
+    """Makes empty places for a store, on each database in turn."""
+    if request.param == "sqlite":
+        return lambda: str(tmp_path / f"{uuid.uuid4().hex}.db")
+    return request.getfixturevalue("postgres").new_location
+
+
+@pytest.fixture
+def location(new_location):
+    return new_location()
+
+
+@pytest.fixture
+def store(location):
+    """Whatever a test does, the store must verify afterwards."""
+    with fanfold.open(location) as store:
+        yield store
+        assert store.verify() == []

@@ -1,0 +1,67 @@
+"""Real servers that the tests start, on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+
+def unavailable(reason):
+    """A user's machine may lack a program. CI may not."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self.programs, self.folder, self.port = programs, folder, free_port()
+        self.url = f"postgresql://tester@127.0.0.1:{self.port}/postgres"
+        # PostgreSQL refuses to run as root.
+        self.user = "nobody" if getattr(os, "geteuid", lambda: 1)() == 0 else None
+        if self.user:
+            shutil.chown(folder, self.user)
+
+    def run(self, program, *arguments):
+        command = [self.programs / program, "-D", "data", *arguments]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off"
+        self.run("pg_ctl", "-l", "log", "-o", options, "-w", "start")
+
+    def stop(self):
+        self.run("pg_ctl", "-m", "immediate", "stop")
+
+    def new_location(self):
+        import psycopg
+
+        schema = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {schema}")
+        return f"{self.url}?options=-csearch_path%3D{schema}"
+
+
+@contextmanager
+def postgres_server():
+    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
+    if not found[0]:
+        unavailable("PostgreSQL is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(Path(found[0]).resolve().parent, folder)
+        server.run("initdb", "-U", "tester", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
