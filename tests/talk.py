@@ -5,8 +5,9 @@ import random
 from datetime import UTC, datetime, timedelta
 
 START = datetime(2023, 5, 8, 12, tzinfo=UTC)
-_WORDS = """garden river window engine planet pencil market winter summer basket candle forest bridge
-rocket mirror island castle orange silver thunder carpet ladder button violin harbour""".split()  # noqa: SIM905
+_WORDS = """garden river window engine planet pencil market winter summer basket candle forest
+bridge rocket mirror island castle orange silver thunder carpet ladder button violin harbour
+""".split()  # noqa: SIM905
 
 
 def words(text):

@@ -1,6 +1,6 @@
 import pytest
-from fake_servers import FakeAnthropic, Response, error, events
 
+from fake_servers import FakeAnthropic, Response, error, events
 from fanfold.errors import ContextOverflow, ModelError
 from fanfold.models import Request, load
 from fanfold.models.anthropic_prompt import translate

@@ -2,8 +2,8 @@ import threading
 import time
 
 import pytest
-from fake_servers import HANG_UP, FakeOpenAI, FakeServer, Response, chunk, error, events
 
+from fake_servers import HANG_UP, FakeOpenAI, FakeServer, Response, chunk, error, events
 from fanfold.errors import ContextOverflow, ModelError
 from fanfold.models import Delta, Request, load, transport
 

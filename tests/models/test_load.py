@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 import pytest
-from fake_servers import FakeOllama, FakeOpenAI, FakeServer
 
+from fake_servers import FakeOllama, FakeOpenAI, FakeServer
 from fanfold import models
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError
 from fanfold.models import Request, ScriptedModel, Usage, load

@@ -3,6 +3,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
 from fake_servers import (
     FakeLlamaCpp,
     FakeOllama,
@@ -13,9 +16,6 @@ from fake_servers import (
     error,
     events,
 )
-from hypothesis import given
-from hypothesis import strategies as st
-
 from fanfold.models import Usage
 from fanfold.models.openai_reply import ThinkSplitter
 

@@ -1,4 +1,5 @@
 import pytest
+
 from fake_servers import (
     HANG_UP,
     FakeLlamaCpp,
@@ -10,7 +11,6 @@ from fake_servers import (
     Response,
     error,
 )
-
 from fanfold.errors import ContextOverflow, InvalidInput
 from fanfold.models import Request, prices
 

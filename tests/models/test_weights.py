@@ -6,8 +6,8 @@ import gguf
 import huggingface_hub
 import numpy as np
 import pytest
-from fake_servers import FakeHub, Response
 
+from fake_servers import FakeHub, Response
 from fanfold.errors import InvalidInput, ModelError
 from fanfold.models import hub
 from fanfold.models.weights import DEFAULT_GGUF, DEFAULT_SAFETENSORS, find

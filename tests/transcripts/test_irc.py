@@ -1,4 +1,5 @@
 import pytest
+
 from transcripts.files import load, texts
 
 CLIENTS = {

@@ -3,10 +3,10 @@ from datetime import UTC, timedelta, timezone
 
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-from transcripts.files import jsonl, load, texts, user
 
 from fanfold.message import ROLES, Message
 from fanfold.transcripts import dumps, unseen
+from transcripts.files import jsonl, load, texts, user
 
 # Only low surrogates, since JSON would join one to a high surrogate before it.
 text = st.text(st.characters(codec="utf-8") | st.sampled_from("\0\r\n\x85\u2028\ufeff\udc80"))

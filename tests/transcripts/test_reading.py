@@ -4,10 +4,10 @@ import json
 import tracemalloc
 
 import pytest
-from transcripts.files import jsonl, load, texts, user
 
 from fanfold.errors import InvalidInput
 from fanfold.transcripts import read
+from transcripts.files import jsonl, load, texts, user
 
 WORDS = ["café", "a\u2028b\x85c", "你好" * 500, "last"]
 MESSAGES = [user(word) for word in WORDS]

@@ -32,7 +32,7 @@ _MOST_CONSIDERED = 400
 _LONGEST_SOURCE = 1200
 _QUOTATION = re.compile(r'"([^"]{4,})"|“([^”]{4,})”|「([^」]+)」')
 _CITATION = re.compile(r"#(\d+)")
-_ENDS_A_SENTENCE = re.compile(r"""(?:[.!?。!?।][\s"'”’」)\]*_`]*|#\d+[)\]])$""")
+_ENDS_A_SENTENCE = re.compile(r"""(?:[.!?。\uff01\uff1f।][\s"'”’」)\]*_`]*|#\d+[)\]])$""")
 
 
 def summarise_new_folds(keeper: Keeper, model: Model, cap: float, notify: sizing.Notify) -> None:

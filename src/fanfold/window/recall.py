@@ -81,7 +81,8 @@ def _query(draft: Draft) -> Weights:
     asked = ranking.weights_of(newest.full_text)
     before = draft.messages.get(newest.id - 1)
     # "And when was that?" says little by itself.
-    return ranking.weights_of(before.text, 0.2) | asked if before and len(asked) < 2 else asked
+    context = ranking.weights_of(before.text) if before and len(asked) < 2 else {}
+    return dict.fromkeys(context, min(0.2, 0.6 / (len(context) or 1))) | asked
 
 
 def _candidates(draft: Draft, log: Log, most: int) -> tuple[list[int], Weights]:

@@ -21,7 +21,7 @@ TURN_TOKENS = 6
 REPLY_OPENING_TOKENS = 10
 _RESULT_TOKENS = 14
 _CALL_TOKENS = 6
-_TOOLS_PREAMBLE_TOKENS = 110
+_TOOLS_PREAMBLE_TOKENS = 160
 # The most that OpenAI or Anthropic charge for one image, whatever its size in bytes.
 _IMAGE_TOKENS = 1600
 _LOW_DETAIL_IMAGE_TOKENS = 85

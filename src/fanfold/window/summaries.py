@@ -17,7 +17,7 @@ from fanfold.window.draft import Draft
 _LONGEST_QUOTE = 200
 _SHORTEST_LINE_TOKENS = 12
 _SENTENCES_CONSIDERED = 12
-_SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|[。!?]|$)", re.MULTILINE)
+_SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|[。\uff01\uff1f]|$)", re.MULTILINE)
 
 
 def extract(

@@ -24,7 +24,8 @@ _LIKELY_TOKEN = re.compile(
     re.VERBOSE,
 )
 # Signs of words that a vocabulary trained on English will break into small pieces.
-_UNFAMILIAR = re.compile(r"[jqxz]|[a-z]{9}|aa|ii|uu|sch|k[^eis\W]|[bcdfgkmpvw]{2}")
+_UNFAMILIAR = re.compile(r"[jqxz]|aa|ii|uu|sch|k[^eis\W]|[bcdfgkmpvw]{2}")
+_LONG_WORD = re.compile(r"[A-Za-z]{10,}")
 _HEX_OR_BASE64 = re.compile(r"(?<![A-Za-z0-9+/])(?=[A-Za-z+/]*\d)[A-Za-z0-9+/]{16,}")
 
 _PROBES = (
@@ -39,8 +40,9 @@ _MOST_CHARACTERS_A_TOKEN = 8
 def estimate(text: str) -> int:
     """A count that common tokenizers seldom exceed, for prose, code, data or any script."""
     words = _HEX_OR_BASE64.sub("", text)
-    tokens = (len(text) - len(words)) * 0.85
+    tokens = (len(text) - len(words)) * 0.9
     tokens += len(_LIKELY_TOKEN.findall(words)) + len(_UNFAMILIAR.findall(words)) * 0.8
+    tokens += sum(len(word) - 9 for word in _LONG_WORD.findall(words)) * 0.5
     if not text.isascii():
         # A small vocabulary spends a token on each byte of Chinese, and about one on a letter.
         wide = len(text) - len(text.encode("ascii", "ignore"))

@@ -1,0 +1,156 @@
+import base64
+import os
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+
+import pytest
+import sqlalchemy as sa
+
+import fanfold
+from fanfold.models import ScriptedModel
+from fanfold.store import schema
+from fanfold.window.conversation import keeper_of
+from talk import assert_sound, assistant, calls, chatter, result, user, words
+
+
+def image(size):
+    data = base64.b64encode(os.urandom(size)).decode()
+    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+
+
+def test_messages_come_back_exactly(store):
+    said = [
+        user("zero \0 bytes, half an emoji \ud83d, and \x1b[31mred\r\n", name="A\0nn \udc00"),
+        user([{"type": "text", "text": "look"}, image(100)]),
+        user([]),
+        calls("a", arguments="{broken \ud83d", reasoning_content="hm", refusal=None, name=None),
+        result("a", bytes(range(256)).decode("utf-8", "surrogateescape")),
+        assistant("", vendor={"nested": [1, 2.5, None]}),
+    ]
+    chat = store.conversation("c", budget=8000)
+    chat.extend(said)
+    assert [message.as_openai() for message in store.conversation("c").messages()] == said
+    assert_sound(chat.prompt())
+
+
+def test_a_time_keeps_its_zone(store):
+    chat, when = store.conversation("c"), datetime.fromisoformat("2023-05-08T23:30:00.000123-07:00")
+    chat.append("late", at=when)
+    assert chat.messages()[0].at.isoformat() == when.isoformat()
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ({"role": "robot", "content": "x"}, "role"),
+        ({"role": "user"}, "no content"),
+        (user(42), "content must be"),
+        (user("x", at="soon"), "not a time"),
+        (user("x", extra=object()), "JSON"),
+        (assistant(None, tool_calls=[{"id": "a"}]), "function"),
+        (None, "must be an object"),
+    ],
+)
+def test_a_bad_message_is_named_and_those_before_it_are_kept(tmp_path, bad, cause):
+    with fanfold.open(tmp_path / "a.db") as store:
+        chat = store.conversation("c")
+        with pytest.raises(fanfold.InvalidInput, match=f"message 2: .*{cause}"):
+            chat.extend(iter([user("fine"), bad]))
+        assert [message.text for message in chat.messages()] == ["fine"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "finding"),
+    [
+        (
+            "UPDATE window_rows SET tokens = 1 WHERE kind = 'summary'",
+            "differs from its recomputation",
+        ),
+        ("DELETE FROM window_rows WHERE item = 60", "message 60"),
+        ("DELETE FROM postings WHERE term = 'river'", "search index"),
+        ("DELETE FROM messages WHERE id = 59", "message 59 is missing"),
+        ("UPDATE receipts SET checksum = 'x'", "receipt of message 62"),
+        ("DELETE FROM contents WHERE digest IN (SELECT content FROM messages)", "is missing"),
+    ],
+)
+def test_verify_finds_damage(location, damage, finding):
+    with fanfold.open(location) as store:
+        chat = store.conversation("c", budget=400)
+        chat.extend(chatter(60))
+        fanfold.ask(chat, "Well?", ScriptedModel(["Fine."]))
+        with keeper_of(chat).database.writing() as connection:
+            connection.exec_driver_sql(damage)
+        assert any(finding in problem for problem in store.verify())
+
+
+def test_zero_bytes_in_a_text_are_reported_and_the_rest_goes_on(tmp_path):
+    path = tmp_path / "a.db"
+    with fanfold.open(path) as store:
+        store.conversation("c").extend(["first", "a fragile record", "third"])
+    path.write_bytes(path.read_bytes().replace(b"a fragile record", b"a frag\0\0\0\xff\0\0cord"))
+    with fanfold.open(path) as store:
+        chat = store.conversation("c")
+        chat.append("fourth")
+        assert [chat.message(id_).text for id_ in (1, 3, 4)] == ["first", "third", "fourth"]
+        assert "no longer matches" in store.verify()[0]
+        assert_sound(chat.prompt())
+
+
+def test_disk_use_follows_unique_content(tmp_path):
+    path, picture = tmp_path / "a.db", image(300_000)
+    with fanfold.open(path) as store:
+        chat = store.conversation("c", budget=8000, tokenizer=words)
+        for seed in range(20):
+            chat.extend([user([{"type": "text", "text": f"shot {seed}"}, picture])])
+            chat.extend(chatter(250, seed))
+        text = sum(len(message.text) for message in chat)
+        assert chat.status().folds > 30
+    imported = path.stat().st_size
+    assert imported < 400_000 + 5 * text
+
+    with fanfold.open(path) as store:
+        chat, model = (
+            store.conversation("c", tokenizer=words),
+            ScriptedModel(lambda _: "Yes.", window=20_000),
+        )
+        sent = sum(
+            len(str(fanfold.ask(chat, f"Item {n}?", model).prompt.messages)) for n in range(100)
+        )
+        for number in range(10):
+            chat.branch(f"branch {number}", 4000)
+    assert path.stat().st_size - imported < sent / 5
+
+
+def test_no_query_of_a_turn_scans_the_log(tmp_path):
+    """One bad plan is enough to make a turn's cost grow with history."""
+    path, statements = tmp_path / "a.db", {}
+    with fanfold.open(path) as store:
+        store.conversation("trunk", budget=600).extend(chatter(300))
+        store.conversation("trunk").branch("c", 250)
+
+        @sa.event.listens_for(store._database.engine, "before_cursor_execute")
+        def note(connection, cursor, statement, parameters, context, many):
+            if statement.startswith(("SELECT", "UPDATE", "DELETE")):
+                statements[statement] = parameters[0] if many else parameters
+
+        chat = store.conversation("c")
+        chat.extend([calls("a"), result("a")])
+        chat.pin(302)
+        reply = fanfold.ask(chat, "What of the river?", ScriptedModel(["Quiet."]))
+        chat.receipt(reply.id)
+        chat.set_budget(2000)
+
+    growing = {*schema.metadata.tables} - {"lineage", "window_rows", "rewinds", "conversations"}
+    with closing(sqlite3.connect(path)) as connection:
+        for statement, parameters in statements.items():
+            for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters):
+                verb, table, *_ = [*step.split(), ""]
+                if verb in ("SCAN", "SEARCH") and table.rstrip("_0123456789") in growing:
+                    takes_the_last = "DESC" in statement and "LIMIT" in statement
+                    assert verb == "SEARCH", (step, statement)
+                    assert not step.endswith("(conversation=?)") or takes_the_last, (
+                        step,
+                        statement,
+                    )
+    assert len(statements) > 20

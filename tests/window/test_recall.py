@@ -1,0 +1,124 @@
+from datetime import date
+
+import pytest
+
+import fanfold
+from fanfold.window import dates
+from fanfold.window.conversation import keeper_of
+from talk import assert_sound, assistant, calls, chatter, result, segments, user, words
+
+SAID = [
+    "明天的会议改到三楼举行",
+    "Set x-request-id in load_config before v2.3.1",
+    "Well, Zoë said: apples, pears (and plums)!",
+    "To be or not to be 🎭 in C++",
+]
+
+
+def recalled(chat, request=None):
+    return "".join(segment.text for segment in segments(chat.prompt(request), "recall"))
+
+
+def buried(store, said, **settings):
+    chat = store.conversation("c", **{"budget": 800, "tokenizer": words} | settings)
+    chat.extend(said)
+    for id_ in range(1, len(said) + 1):
+        chat.rate(id_, 0)
+    chat.extend(chatter(120))
+    return chat
+
+
+def test_search_takes_any_text(store):
+    chat = buried(store, SAID)
+    expected = {
+        "会议": 1,
+        "楼": 1,
+        "会议在哪里?": 1,
+        "x-request-id": 2,
+        "load_config": 2,
+        "V2.3.1": 2,
+        "what of apples, pears?": 3,
+        "zoe": 3,
+        '"plum" AND (NEAR* OR': 3,
+        "pears'; --\0\ud83d": 3,
+        "to be or not": 4,
+        "🎭": 4,
+        "++": 4,
+    }
+    assert {query: chat.search(query)[0].id for query in expected} == expected
+    assert [chat.search(query) for query in ("", "   ", "zeppelin", "会楼", "%")] == [[]] * 5
+
+
+def test_a_failed_search_is_not_an_empty_one(location):
+    with fanfold.open(location) as store:
+        chat = store.conversation("c")
+        with keeper_of(chat).database.writing() as connection:
+            connection.exec_driver_sql("DROP TABLE postings")
+        with pytest.raises(fanfold.StoreError, match="postings"):
+            chat.search("anything")
+
+
+def test_recall_is_word_for_word_with_speaker_and_date_in_the_last_turn(store):
+    said = user("I went to a pottery class yesterday.", name="Ann", at="2023-03-01T09:00:00")
+    chat = buried(store, [said, *SAID])
+    last = chat.prompt("When was the pottery class?").messages[-1]["content"]
+    assert last.startswith("When was the pottery class?")
+    assert "Ann: I went to a pottery class yesterday. [yesterday = 28 February 2023]" in last
+    assert SAID[0] in recalled(chat, "会议在哪里?")
+    assert recalled(chat, "Thanks!") == recalled(chat) == ""
+
+
+def test_an_answer_is_recalled_by_the_question_beside_it(store):
+    chat = buried(store, [assistant("What is your dog called?"), user("Biscuit, since you ask.")])
+    assert "Biscuit" in recalled(chat, "Tell me about my dog")
+
+
+def test_a_long_message_is_recalled_as_its_best_passage(store):
+    padding = " ".join(f"Filler sentence {number} says little." for number in range(300))
+    chat = buried(store, [assistant(f"{padding} The spare key hangs behind the boiler. {padding}")])
+    assert "The spare key hangs behind the boiler." in recalled(chat, "Where is the spare key?")
+
+
+def test_in_a_tool_loop_recall_follows_the_work(store):
+    failure = [
+        calls("a", arguments='{"command": "make zlib"}'),
+        result("a", "zlib: missing header"),
+    ]
+    chat = buried(store, failure)
+    chat.extend([user("Carry on."), calls("b", arguments='{"command": "cd zlib"}'), result("b")])
+    assert "zlib: missing header" in chat.prompt().messages[-1]["content"]
+    assert_sound(chat.prompt(), words)
+
+
+@pytest.mark.parametrize("request_", [None, "Tell me about the violin", "zeppelin"])
+def test_fill_is_nearly_full(store, request_):
+    prompt = buried(store, SAID, layout="fill", budget=1500).prompt(request_)
+    assert prompt.tokens >= 1500 * 0.97
+    assert_sound(prompt, words)
+
+
+def test_one_conversation_does_not_skew_another(store):
+    chat = buried(store, SAID)
+    before = chat.search("river apples")
+    store.conversation("other").extend(f"apples {number}" for number in range(300))
+    assert chat.search("river apples") == before
+
+
+@pytest.mark.parametrize(
+    ("phrase", "meaning"),
+    [
+        ("last night", "9 May 2023"),
+        ("day after tomorrow", "12 May 2023"),
+        ("last friday", "5 May 2023"),
+        ("last wed", "3 May 2023"),
+        ("next monday", "15 May 2023"),
+        ("last week", "week of 1 May 2023"),
+        ("last weekend", "weekend of 6 May 2023"),
+        ("next weekend", "weekend of 13 May 2023"),
+        ("six months ago", "November 2022"),
+        ("3 days ago", "7 May 2023"),
+        ("last year", "2022"),
+    ],
+)
+def test_relative_dates_are_worked_out(phrase, meaning):
+    assert dates.hints(f"It was {phrase}.", date(2023, 5, 10)) == f" [{phrase} = {meaning}]"
