@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from fanfold.cli import ask, chat, export, import_, list_, prompt, read, search, verify
+from fanfold.cli import ask, chat, export, import_, list_, prompt, read, search, serve, verify
 from fanfold.errors import FanfoldError
 
 
@@ -28,5 +28,5 @@ def main() -> None:
     """
 
 
-for _module in (ask, chat, export, import_, list_, prompt, read, search, verify):
+for _module in (ask, chat, export, import_, list_, prompt, read, search, serve, verify):
     main.add_command(_module.command)

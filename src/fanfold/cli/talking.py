@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from rich import progress as bars
 
 from fanfold import models, turns
+from fanfold.cli import loading
 from fanfold.cli.options import Options
 from fanfold.cli.terminal import err, say, warn, write
 from fanfold.window.conversation import Conversation
@@ -51,37 +52,9 @@ class Waiting:
 class Talker:
     def __init__(self, options: Options, stack: ExitStack) -> None:
         self._waiting = Waiting()
-        self._cap = turns.DAILY_CAP if options.daily_cap is None else options.daily_cap
-        self.model = stack.enter_context(
-            models.load(
-                options.model,
-                base_url=options.base_url,
-                reply_tokens=options.reply_tokens,
-                thinking=options.thinking,
-                temperature=options.temperature,
-                top_p=options.top_p,
-                seed=options.seed,
-                context_size=options.context_size,
-                threads=options.threads,
-                gpu_layers=options.gpu_layers,
-                keep_recall=options.keep_recall,
-                progress=self._waiting.report,
-            )
-        )
-        self._summariser: models.Model | None = None
-        if options.summariser == self.model.name and not options.summariser_url:
-            self._summariser = self.model
-        elif options.summariser and options.summariser != "none":
-            same_kind = options.summariser.split(":")[0] == self.model.name.split(":")[0]
-            self._summariser = stack.enter_context(
-                models.load(
-                    options.summariser,
-                    base_url=options.summariser_url or (options.base_url if same_kind else None),
-                    threads=options.threads,
-                    gpu_layers=options.gpu_layers,
-                    progress=self._waiting.report,
-                )
-            )
+        self._cap = loading.daily_cap(options)
+        self.model = loading.main_model(options, stack, self._waiting.report)
+        self._summariser = loading.summariser(self.model, options, stack, self._waiting.report)
 
     def wake(self) -> None:
         """Fetch and load the model, or reach its server."""

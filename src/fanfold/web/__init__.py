@@ -1,0 +1,1 @@
+"""The server and its pages. Visitors reach rooms; all else is the operator's."""

@@ -1,0 +1,116 @@
+"""Who may ask for what. A route is the operator's alone unless it is listed as public.
+
+The Host check stops a stranger's name from being pointed at this server, and the Origin check
+stops a stranger's page from posting to it.
+"""
+
+import hmac
+import re
+import secrets
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from typing import Self
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fanfold.errors import InvalidInput
+from fanfold.web.wire import failure
+
+_PUBLIC = re.compile(r"/|/(?:static|rooms|conversations|api/rooms|api/operator)(?:/.*)?", re.S)
+_FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-cache, private",
+}
+
+
+@dataclass(frozen=True)
+class Access:
+    names: tuple[str, ...] = ()
+    """The server's public names. Addresses and `localhost` need no listing."""
+    token: str | None = field(default=None, repr=False)
+    """The operator's. Without one, whoever is on this machine is the operator."""
+
+    @classmethod
+    def of(cls, host: str, names: tuple[str, ...], token: str | None) -> Self:
+        """A server that others can reach always has a token."""
+        if token and not (token.isascii() and token.isprintable()):
+            raise InvalidInput("the operator's token must be printable ASCII, to fit in a header")
+        exposed = bool(names) or not _is_loopback(host)
+        listed = tuple(_hostname(name) for name in (*names, host))
+        return cls(listed, token or (secrets.token_urlsafe(24) if exposed else None))
+
+    def serves(self, host: str) -> bool:
+        name = _hostname(host)
+        if not name or name in ("localhost", *self.names):
+            return bool(name)
+        try:
+            return ip_address(name).is_loopback or self.token is not None
+        except ValueError:
+            return False
+
+    def accepts(self, token: str) -> bool:
+        given = token.encode(errors="replace")
+        return self.token is not None and hmac.compare_digest(given, self.token.encode())
+
+    def is_operator(self, request: HTTPConnection) -> bool:
+        headers = request.headers
+        if self.token is None:  # What a reverse proxy passes on did not start on this machine.
+            return not any(name in headers for name in _FORWARDED)
+        bearer = headers.get("authorization", "").partition(" ")[2]
+        return self.accepts(bearer) or self.accepts(headers.get("x-api-key", ""))
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        refusal = self._refusal(HTTPConnection(scope)) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, send_with_headers)
+
+    def _refusal(self, request: HTTPConnection) -> Response | None:
+        if not self._access.serves(host := request.headers.get("host", "")):
+            return failure(403, "host", f"this server is not {host!r}: --allow-host adds a name")
+        if not _same_origin(request.headers):
+            return failure(403, "origin", "another site's pages may not use this server")
+        if not _PUBLIC.fullmatch(request.scope["path"]) and not self._access.is_operator(request):
+            return failure(401, "operator", "this needs the operator's token, as a Bearer token")
+        return None
+
+
+def _same_origin(headers: Headers) -> bool:
+    origin, host = headers.get("origin"), headers["host"].lower()
+    return origin is None or origin.lower() in (f"http://{host}", f"https://{host}")
+
+
+def _hostname(host: str) -> str:
+    try:
+        return urlsplit(host if "://" in host else f"//{host}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
