@@ -108,7 +108,9 @@ def test_conversations_racing_for_the_cap_cannot_pass_it(store):
     def reserve(chat):
         try:
             with raw_commit(chat) as commit:
-                return commit.reserve("reply", 0.3, cap=1.0)
+                return spending.reserve(
+                    commit.connection, commit.conversation, commit.now, "reply", 0.3, cap=1.0
+                )
         except fanfold.Refused as refusal:
             return refusal.rule
 

@@ -26,7 +26,7 @@ def command(
     with opening.existing(options, name) as chat:
         if reply is None:
             changes = changes_of(options.budget, options.system, options.layout)
-            prompt = keeper_of(chat).prompt(None if ask is None else parse(ask), **changes)
+            prompt = keeper_of(chat).prompt(*([] if ask is None else [parse(ask)]), **changes)
         else:
             prompt = chat.receipt(reply).prompt
     if not as_json:

@@ -85,7 +85,7 @@ class AnthropicModel(RemoteModel):
                     yield Delta(well_formed(text), well_formed(thinking))
         if stop is None:
             raise self._cut_short()
-        message = _message(list(blocks.values()))
+        message = Message.parse(reply_of(list(blocks.values())))
         finish = _FINISHES.get(stop, "tool_calls" if message.tool_calls else "stop")
         yield Completion(message, finish, self._reported(usage))
 
@@ -105,13 +105,14 @@ def _extend(block: Json, delta: Json) -> None:
             block[name] = (block.get(name) or "") + delta[name]
 
 
-def _message(blocks: list[Json]) -> Message:
+def reply_of(blocks: list[Json]) -> Json:
+    """An assistant's blocks as an OpenAI-shaped message."""
     text = well_formed("".join(block["text"] for block in blocks if block["type"] == "text"))
     thinking = [block for block in blocks if block["type"] in ("thinking", "redacted_thinking")]
     calls = [_call(block) for block in blocks if block["type"] == "tool_use"]
     message: Json = {"role": "assistant", "content": text or (None if calls else "")}
     extras = {"tool_calls": calls, "thinking_blocks": thinking}
-    return Message.parse(message | {name: value for name, value in extras.items() if value})
+    return message | {name: value for name, value in extras.items() if value}
 
 
 def _call(block: Json) -> Json:

@@ -37,15 +37,15 @@ class EmbeddedModel(Model):
         self._lock = threading.Lock()
 
     def profile(self) -> Profile:
-        profile = self._started().profile()
+        profile = self.client().profile()
         budget = min(profile.default_budget, _SLOW_BUDGET) if self._slow else profile.default_budget
         return replace(profile, default_budget=budget, window_setting="--context-size")
 
     def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
-        yield from self._started().stream(request)
+        yield from self.client().stream(request)
 
     def count(self, request: Request) -> int | None:
-        return self._started().count(request)
+        return self.client().count(request)
 
     def close(self) -> None:
         with self._lock:
@@ -54,7 +54,8 @@ class EmbeddedModel(Model):
                 self._client.close()  # First, as the runtime waits for its open connections.
             self._client = self._runtime = None
 
-    def _started(self) -> OpenAIModel:
+    def client(self) -> OpenAIModel:
+        """The client of the runtime's own server, which this starts if need be."""
         with self._lock:
             if self._client is None:
                 self._client = self._start()

@@ -30,7 +30,7 @@ class OpenAIModel(RemoteModel):
         messages = [self._outgoing(message) for message in request.messages]
         if kind == "openrouter" and servers.is_claude(self.model):
             for index in cache_points(request):
-                _mark(messages, index)
+                mark_cache(messages, index)
         body = {"model": self.model, "messages": messages, "tools": list(request.tools) or None}
         if thinking is None:
             return body
@@ -123,7 +123,7 @@ class OpenAIModel(RemoteModel):
             )
 
 
-def _mark(messages: list[Json], index: int) -> None:
+def mark_cache(messages: list[Json], index: int) -> None:
     """Put a cache breakpoint on the last text at or before a message."""
     for message in reversed(messages[: index + 1]):
         content = message.get("content") or []

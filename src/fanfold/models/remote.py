@@ -118,7 +118,7 @@ class RemoteModel(Model):
         body = self._prompt(request) | self._options(request) | {"stream": True}
         while True:
             sent, started = self._accepted(body), False
-            items = self.transport.stream(self.chat_path, sent, lambda e: self._parse(e, request))
+            items = self.transport.stream(self.chat_path, sent, lambda e: self.parse(e, request))
             try:
                 for item in items:
                     started = True
@@ -154,7 +154,13 @@ class RemoteModel(Model):
     def close(self) -> None:
         self.transport.close()
 
-    def _parse(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
+    def speaking(self, dialect: type["RemoteModel"]) -> "RemoteModel":
+        """A client of the same server in another wire format, as many serve both."""
+        twin = dialect(self.kind, self.model, self.transport, self.settings)
+        twin._server = self.server
+        return twin
+
+    def parse(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
         try:
             yield from self._read(events, request)
         except (AttributeError, InvalidInput, LookupError, TypeError) as error:

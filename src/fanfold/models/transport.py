@@ -26,7 +26,7 @@ PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0)
 PATIENCE = 3600.0
 """Seconds of silence to bear. A CPU can read a long prompt for many minutes before it answers."""
 
-_CONNECT_TIMEOUT = 10.0
+CONNECT_TIMEOUT = 10.0
 _CONNECT_RETRIES = 2
 _PROBE_TIMEOUT = 10.0
 _ASK_TIMEOUT = 120.0
@@ -50,9 +50,10 @@ class Transport:
         self.host = url.host
         self.url = str(url.copy_with(userinfo=b"", query=None)).rstrip("/")
         """Without credentials, so fit to be shown."""
+        self.is_local = _is_loopback(url.host)
         self._base = url
-        self._headers = {"Content-Type": "application/json", "User-Agent": "fanfold", **headers}
-        self._key = key
+        self.headers = {"Content-Type": "application/json", "User-Agent": "fanfold", **headers}
+        self.key = key
         self._report = report
         self._client: httpx2.Client | None = None
         self._lock = threading.Lock()
@@ -64,7 +65,7 @@ class Transport:
 
         def attempt() -> Generator[T, None, None]:
             with self._open(path, body, PATIENCE) as response:
-                yield from read(self._events(response))
+                yield from read(self.events(response.iter_bytes()))
 
         return self._retrying(attempt, lambda error: error.transient)
 
@@ -129,11 +130,11 @@ class Transport:
 
     @contextmanager
     def _open(self, path: str, body: Json | None, timeout: float) -> Iterator[httpx2.Response]:
-        method, content = ("GET", None) if body is None else ("POST", _encode(body))
-        limits = httpx2.Timeout(timeout, connect=_CONNECT_TIMEOUT)
+        method, content = ("GET", None) if body is None else ("POST", encode(body))
+        limits = httpx2.Timeout(timeout, connect=CONNECT_TIMEOUT)
         try:
             with self._connect().stream(
-                method, self._locate(path), content=content, timeout=limits
+                method, self.locate(path), content=content, timeout=limits
             ) as response:
                 if not response.is_success:
                     raise self._failure(_decode(response.read()), response)
@@ -150,39 +151,40 @@ class Transport:
         with self._lock:
             if self._client is None:
                 # A client that is given a transport ignores the proxy variables.
-                direct = httpx2.HTTPTransport() if _is_loopback(self.host) else None
+                direct = httpx2.HTTPTransport() if self.is_local else None
                 try:
-                    self._client = httpx2.Client(headers=self._headers, transport=direct)
+                    self._client = httpx2.Client(headers=self.headers, transport=direct)
                 except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
                     raise ModelError(f"cannot use the proxy or TLS settings: {error}") from None
             return self._client
 
-    def _locate(self, path: str) -> httpx2.URL:
+    def locate(self, path: str) -> httpx2.URL:
         relative, base = httpx2.URL(path), self._base.path.rstrip("/")
         prefix = base.removesuffix("/v1") if path.startswith("/") else f"{base}/"
         url = self._base.copy_with(path=prefix + relative.path)
         return url.copy_merge_params(relative.params) if relative.query else url
 
-    def _events(self, response: httpx2.Response) -> Iterator[Json]:
-        return map(self._checked, _payloads(_lines(response.iter_bytes())))
+    def events(self, body: Iterable[bytes]) -> Iterator[Json]:
+        """Read a response's body. An error event raises."""
+        return map(self._checked, _payloads(_lines(body)))
 
     def _checked(self, payload: object) -> Json:
         if not isinstance(payload, dict):
-            start = self._masked(str(payload))[:200]
+            start = self.masked(str(payload))[:200]
             raise Failure(f"{self.url} sent something other than a JSON object: {start!r}")
         if payload.get("error") or payload.get("object") == "error":
             raise self._failure(payload)
         return payload
 
     def _failure(self, body: object, response: httpx2.Response | None = None) -> ModelError:
-        body = _decode(self._masked(body if isinstance(body, str) else json.dumps(body)).encode())
+        body = _decode(self.masked(body if isinstance(body, str) else json.dumps(body)).encode())
         if response is None:
             return failure(self.url, body)
         return failure(self.url, body, response.status_code, _retry_after(response.headers))
 
-    def _masked(self, text: str) -> str:
+    def masked(self, text: str) -> str:
         # A short key is a placeholder such as "x", and masking it would garble the message.
-        key = self._key if self._key and len(self._key) >= 6 else None
+        key = self.key if self.key and len(self.key) >= 6 else None
         return well_formed(text.replace(key, "[key]") if key else text)
 
 
@@ -191,7 +193,7 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-def _encode(body: Json) -> bytes:
+def encode(body: Json) -> bytes:
     return well_formed(json.dumps(body, ensure_ascii=False)).encode()
 
 

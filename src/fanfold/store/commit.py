@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from fanfold.message import Message
-from fanfold.store import changes, contents, index, rules, schema, spending, views
+from fanfold.store import changes, contents, index, rules, schema, views
 from fanfold.store.contents import compact_json
 from fanfold.store.log import Log
 from fanfold.store.records import Change, Covered, Key, Measure, Note, Settings, Summary
@@ -138,12 +138,6 @@ class Commit(Log):
     def touch(self, key: Key) -> None:
         """Refresh a row of the window although no fact about it changed."""
         self._touched[key[0]].add(key[1])
-
-    def reserve(self, purpose: str, dollars: float, cap: float) -> spending.Reservation:
-        return spending.reserve(self.connection, self.conversation, self.now, purpose, dollars, cap)
-
-    def settle(self, reservation: spending.Reservation, dollars: float) -> None:
-        spending.settle(self.connection, reservation, dollars)
 
     def flush(self) -> None:
         """Write the facts so far and refresh the views that they touch."""

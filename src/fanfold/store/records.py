@@ -27,6 +27,8 @@ class Settings:
     scale: float = 1.0
     """The correction to that counter, learned from the server's own counts."""
     images: bool = True
+    result_images: bool = False
+    """Images are shown in tool results too, which Chat Completions does not allow."""
     wants_thinking: bool = False
     keeps_recall: bool = False
 

@@ -85,6 +85,7 @@ settings = _per_conversation(
     _required("counter", sa.Text),
     _required("scale", sa.Double),
     _required("images", sa.Boolean),
+    _required("result_images", sa.Boolean),
     _required("wants_thinking", sa.Boolean),
     _required("keeps_recall", sa.Boolean),
 )
@@ -178,6 +179,7 @@ receipts = _per_conversation(
     _key("message"),
     _required("seq"),
     _required("segments", Digest),
+    _optional("relayed", Digest),
     _required("checksum", sa.Text),
     _required("budget"),
     _required("estimated", sa.Boolean),
@@ -192,6 +194,18 @@ alternatives = _per_conversation(
     _required("without", sa.Text),
     _required("reply", Digest),
     _required("model", sa.Text),
+)
+
+# What the proxy knows a client's messages by: see marks.py.
+marks = _per_conversation(
+    "marks",
+    _key("message"),
+    _required("seq"),
+    _required("fingerprint", Digest),
+    _required("chain", Digest),
+    _required("tokens", sa.BigInteger),
+    sa.Index("marks_by_fingerprint", "fingerprint", "conversation", "message"),
+    sa.Index("marks_by_chain", "chain", "conversation", "message"),
 )
 
 # One row a day, locked by whoever spends on that day. Money is in billionths of a dollar.

@@ -1,7 +1,7 @@
 """The daily cap. A paid call reserves its worst case first, and settles at its real cost.
 
-All conversations in a store share the cap, so a reservation locks the day's row. It does that
-after locking its conversation, never before, which keeps the order of locks fixed.
+All conversations in a store share the cap, so a reservation locks the day's row. No transaction
+locks a conversation after that row, which keeps the order of locks fixed.
 """
 
 import math

@@ -33,7 +33,7 @@ class Reply:
                     arguments = block.get("input", block.get("arguments", {}))
                     self.calls.append(tool_call(call_id, name, arguments))
                 case _:
-                    self.parts.append(_part(block))
+                    self.parts.append(part_of(block))
 
     def messages(self) -> list[Message]:
         """The reply, or nothing if it was stopped before it began."""
@@ -48,7 +48,7 @@ class Reply:
 
 
 def said(role: str, content: object, at: datetime | None) -> Message:
-    return Message(role, _simplest(map(_part, as_blocks(content))), at=at)
+    return Message(role, _simplest(map(part_of, as_blocks(content))), at=at)
 
 
 def injected(harness: str, content: object, at: datetime | None) -> Message:
@@ -78,7 +78,7 @@ def as_blocks(content: object) -> list[Any]:
     return content
 
 
-def _part(block: object) -> Json:
+def part_of(block: object) -> Json:
     match block:
         case {"type": "text", "text": str(text)}:
             return {"type": "text", "text": text}

@@ -1,10 +1,12 @@
 """A model call under the daily cap. Every reservation is settled, however the call ends."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from datetime import UTC, datetime
 
 from fanfold.errors import InvalidInput, ModelError
 from fanfold.models import Completion, Delta, Model, Request
+from fanfold.store import spending
 from fanfold.store.commit import Commit
 from fanfold.window.keeper import Keeper
 
@@ -20,14 +22,17 @@ class Call:
         if not cap >= 0:
             raise InvalidInput(f"the daily cap is an amount of dollars, 0 or more, not {cap!r}")
         self._model = model
+        self._database = keeper.database
         self._cost = 0.0
         self._reservation = None
         self._worst = model.worst_case(int(tokens * _PROMPT_MARGIN), model.profile().reply_tokens)
         self.text = ""
         """What has streamed so far."""
         if self._worst:
-            with keeper.edit("reserve") as edit:
-                self._reservation = edit.commit.reserve(purpose, self._worst, cap)
+            with self._database.writing() as connection:
+                self._reservation = spending.reserve(
+                    connection, keeper.conversation, datetime.now(UTC), purpose, self._worst, cap
+                )
 
     def run(
         self, request: Request, on_delta: Callable[[Delta], object] | None = None
@@ -43,14 +48,12 @@ class Call:
                     on_delta(event)
         raise ModelError(f"{self._model.name} stopped before finishing its reply")
 
-    def settle(self, commit: Commit) -> None:
+    def settle(self, commit: Commit | None = None) -> None:
+        """Record the cost, once: in this commit, or else in a transaction of its own."""
         if self._reservation:
-            commit.settle(self._reservation, self._cost)
+            with nullcontext(commit.connection) if commit else self._database.writing() as open_:
+                spending.settle(open_, self._reservation, self._cost)
             self._reservation = None
-
-    @property
-    def unsettled(self) -> bool:
-        return self._reservation is not None
 
 
 @contextmanager
@@ -62,6 +65,4 @@ def paid_call(
     try:
         yield call
     finally:
-        if call.unsettled:
-            with keeper.edit("settle") as edit:
-                call.settle(edit.commit)
+        call.settle()

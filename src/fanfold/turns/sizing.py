@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from fanfold.errors import ContextOverflow
@@ -42,7 +43,7 @@ def tokenizer_of(model: Model) -> Tokenizer:
     return _about(model).tokenizer
 
 
-def adapt(keeper: Keeper, model: Model, notify: Notify) -> None:
+def adapt(keeper: Keeper, model: Model, notify: Notify, **changes: Any) -> None:
     """Recount with this model's tokenizer, and keep the budget within its window."""
     profile, learned, settings = model.profile(), _about(model), keeper.settings()
     if not keeper.tokenizer_is_chosen:
@@ -66,6 +67,7 @@ def adapt(keeper: Keeper, model: Model, notify: Notify) -> None:
         images=profile.images,
         wants_thinking=profile.wants_thinking,
         keeps_recall=profile.keeps_recall,
+        **changes,
     )
 
 

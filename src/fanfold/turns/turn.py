@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError, Refused
@@ -12,6 +13,7 @@ from fanfold.turns.paying import DAILY_CAP, Call, paid_call
 from fanfold.turns.summariser import summarise_new_folds
 from fanfold.window import receipts, render
 from fanfold.window.conversation import Conversation, Said, keeper_of, parse
+from fanfold.window.edit import Edit
 from fanfold.window.keeper import Keeper
 from fanfold.window.prompt import Prompt
 
@@ -38,6 +40,22 @@ class Reply:
         return self.message.text
 
 
+class Hooks:
+    """Where a caller can steer a turn."""
+
+    def prompt(self, keeper: Keeper) -> Prompt:
+        """What to send. Asked again after an overflow."""
+        return keeper.prompt()
+
+    def binding(self, prompt: Prompt) -> str | None:
+        """The checksum that the reply's signed thinking is valid after."""
+        return prompt.checksum
+
+    def recording(self, keeper: Keeper) -> AbstractContextManager[Edit]:
+        """The commit that takes the reply."""
+        return keeper.edit("reply")
+
+
 def ask(
     chat: Conversation,
     message: Said | None,
@@ -46,13 +64,14 @@ def ask(
     on_delta: Callable[[Delta], object] | None = None,
     summariser: Model | None = None,
     daily_cap: float = DAILY_CAP,
+    hooks: Hooks | None = None,
 ) -> Reply:
     """Say something, and log the model's reply with its receipt.
 
     With None for the message, the model answers the log as it stands, as after a tool's result.
     """
     _check(model)
-    keeper = keeper_of(chat)
+    keeper, hooks = keeper_of(chat), hooks or Hooks()
     notices: list[str] = []
     _say(keeper, None if message is None else parse(message))
     sizing.adapt(keeper, model, notices.append)
@@ -61,9 +80,9 @@ def ask(
 
     attempts_left = _ATTEMPTS
     while True:
-        prompt = keeper.prompt()
+        prompt = hooks.prompt(keeper)
         try:
-            reply = _answer(keeper, prompt, model, on_delta, daily_cap)
+            reply = _answer(keeper, prompt, model, on_delta, daily_cap, hooks)
             break
         except ContextOverflow as overflow:
             if not (attempts_left := attempts_left - 1):
@@ -131,6 +150,7 @@ def _answer(
     model: Model,
     on_delta: Callable[[Delta], object] | None,
     cap: float,
+    hooks: Hooks,
 ) -> Reply:
     request = _request(keeper, prompt)
     counted = model.count(request) if prompt.tokens > prompt.budget // 3 else None
@@ -145,23 +165,23 @@ def _answer(
         except KeyboardInterrupt:
             if call.text.strip():  # Someone has read this much, so it was said.
                 partial = Completion(Message("assistant", call.text), "interrupted", Usage())
-                _record(keeper, prompt, model, partial, call)
+                _record(keeper, prompt, model, partial, call, hooks)
             raise
         if not completion.message.full_text.strip():
             spent = completion.finish == "length"
             cause = ": its whole allowance went on thinking, so raise --reply-tokens" * spent
             raise ModelError(f"{model.name} gave an empty reply{cause}")
-        return _record(keeper, prompt, model, completion, call)
+        return _record(keeper, prompt, model, completion, call, hooks)
 
 
 def _record(
-    keeper: Keeper, prompt: Prompt, model: Model, completion: Completion, call: Call
+    keeper: Keeper, prompt: Prompt, model: Model, completion: Completion, call: Call, hooks: Hooks
 ) -> Reply:
     """The reply, its receipt and its cost go in together."""
     message, last = completion.message, prompt.segments[-1]
     if render.is_signed(message):
-        message = replace(message, bound_to=prompt.checksum)
-    with keeper.edit("reply") as edit:
+        message = replace(message, bound_to=hooks.binding(prompt))
+    with hooks.recording(keeper) as edit:
         shown = [s.sources[0] for s in prompt.segments if s.kind == "message"]
         if edit.draft.settings.keeps_recall and last.id == "recall" and shown:
             edit.draft.add_note("recall", shown[-1], last)

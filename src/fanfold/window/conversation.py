@@ -107,7 +107,7 @@ class Conversation:
 
     def prompt(self, message: Said | None = None) -> Prompt:
         """What the model would get now, or if `message` were said next. Writes nothing."""
-        return self._keeper.prompt(None if message is None else parse(message))
+        return self._keeper.prompt() if message is None else self._keeper.prompt(parse(message))
 
     def receipt(self, message_id: int) -> Receipt:
         """The prompt behind a reply, byte for byte."""

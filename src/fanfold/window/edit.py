@@ -96,7 +96,7 @@ def reconfigured(draft: Draft, log: Log, changes: Mapping[str, Any]) -> Draft:
     for key in (SYSTEM, TOOLS):
         if key[0] in changed:
             draft.measures.pop(key, None)
-    all_stale = changed & {"tools", "images", "wants_thinking", "scale"}
+    all_stale = changed & {"tools", "images", "result_images", "wants_thinking", "scale"}
     draft.remeasure([key for key in draft.contents() if all_stale or key not in draft.measures])
     if changed - {"scale", "chosen_budget"}:
         draft.retire_notes()

@@ -108,15 +108,14 @@ class Keeper:
             edit.save()
         return Keeper(self.database, commit.conversation, self.tokenizer, self.tokenizer_is_chosen)
 
-    def prompt(self, next_message: Message | None = None, **changes: Any) -> Prompt:
-        """The prompt now, or as it would be after a message or a change of settings."""
+    def prompt(self, *coming: Message, **changes: Any) -> Prompt:
+        """The prompt now, or as it would be after more messages or a change of settings."""
         with self.log() as log:
             draft = self.draft(log)
             if changes:
                 draft = reconfigured(draft, log, changes)
-            if next_message:
-                now = datetime.now().astimezone()
-                draft.append(replace(next_message, at=next_message.at or now))
+            for message in coming:
+                draft.append(replace(message, at=message.at or datetime.now().astimezone()))
             folding.fit(draft)
             return layout.build(draft, log)
 

@@ -95,6 +95,11 @@ class Store:
             yield f"{where}: could not be checked to the end: {error}"
 
 
+def database_of(store: Store) -> Database:
+    """The way in for fanfold's own upper layers."""
+    return store._database
+
+
 def changes_of(budget: int | None, system: str | None, layout: Layout | None) -> dict[str, Any]:
     """The settings that were given, checked."""
     changes = {} if budget is None else budget_setting(budget)

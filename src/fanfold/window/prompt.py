@@ -51,6 +51,8 @@ class Prompt:
     budget: int
     estimated: bool
     """Whether any of the counts is an estimate, for want of the model's tokenizer."""
+    relayed: tuple[Json, ...] | None = field(default=None, hash=False)
+    """The messages as the proxy sent them, in its client's format."""
 
     @property
     def tokens(self) -> int:
@@ -58,7 +60,9 @@ class Prompt:
 
     @cached_property
     def messages(self) -> list[Json]:
-        """OpenAI-shaped and ready to send."""
+        """OpenAI-shaped and ready to send, unless they were relayed in another format."""
+        if self.relayed is not None:
+            return list(self.relayed)
         return _assemble(self.tools, self.segments)
 
     @cached_property
@@ -91,7 +95,7 @@ class Prompt:
             before.append(Segment("gap", "repair", 0, "tool", ("…",), fields=gone.fields))
         elif (gone.role == "user" and "user" not in neighbours) or neighbours == ["tool", "user"]:
             before.append(Segment("gap", "repair", 0, gone.role, ("…",)))
-        return replace(self, segments=(*before, *after))
+        return replace(self, segments=(*before, *after), relayed=None)
 
 
 def _assemble(tools: list[Json], segments: Iterable[Segment]) -> list[Json]:

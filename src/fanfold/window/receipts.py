@@ -68,12 +68,27 @@ def record(commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json) 
         schema.receipts,
         message=reply,
         segments=commit.texts.add_list(pages()),
+        relayed=None if prompt.relayed is None else _store_relayed(commit, prompt.relayed),
         checksum=prompt.checksum,
         budget=prompt.budget,
         estimated=prompt.estimated,
         model=model,
         usage=compact_json(usage),
     )
+
+
+def _store_relayed(commit: Commit, messages: tuple[Json, ...]) -> bytes:
+    pages = (messages[start : start + _PAGE] for start in range(0, len(messages), _PAGE))
+    return commit.texts.add_list(
+        " ".join(commit.texts.add(compact_json(message)).hex() for message in page)
+        for page in pages
+    )
+
+
+def _relayed(log: Log, digest: bytes) -> tuple[Json, ...]:
+    digests = contents.split_digests(" ".join(contents.fetch_list(log.connection, digest)))
+    texts = contents.fetch(log.connection, digests)
+    return tuple(json.loads(texts[digest]) for digest in digests)
 
 
 def record_alternative(commit: Commit, reply: int, alternative: Alternative) -> None:
@@ -89,7 +104,8 @@ def rebuild(log: Log, reply: int) -> Receipt:
     row = rows[0]
     try:
         segments = _segments(log, row.segments)
-        prompt = Prompt(segments, row.budget, row.estimated)
+        relayed = _relayed(log, row.relayed) if row.relayed else None
+        prompt = Prompt(segments, row.budget, row.estimated, relayed)
         intact = prompt.checksum == row.checksum
     except (ValueError, TypeError):
         intact = False

@@ -69,7 +69,8 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
     readable = any(tool.get("function", {}).get("name") == READ_TOOL for tool in settings.tools)
     calls = message.tool_calls
     if keep is None:
-        parts = _whole(message, show_images=settings.images and role == "user")
+        takes_images = role == "user" or (role == "tool" and settings.result_images)
+        parts = _whole(message, show_images=settings.images and takes_images)
     else:
         keep //= 1 + len(calls)
         text = excerpt(message.text, keep, message.id, readable=readable)

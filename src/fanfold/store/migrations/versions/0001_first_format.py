@@ -62,6 +62,18 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "marks",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("message", sa.Integer, primary_key=True),
+        sa.Column("seq", sa.Integer, nullable=False),
+        sa.Column("fingerprint", sa.LargeBinary, nullable=False),
+        sa.Column("chain", sa.LargeBinary, nullable=False),
+        sa.Column("tokens", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("marks_by_chain", "marks", ["chain", "conversation", "message"])
+    op.create_index("marks_by_fingerprint", "marks", ["fingerprint", "conversation", "message"])
+    op.create_table(
         "measures",
         sa.Column("conversation", sa.Integer, primary_key=True),
         sa.Column("kind", sa.Text, primary_key=True),
@@ -141,6 +153,7 @@ def upgrade() -> None:
         sa.Column("message", sa.Integer, primary_key=True),
         sa.Column("seq", sa.Integer, nullable=False),
         sa.Column("segments", sa.LargeBinary, nullable=False),
+        sa.Column("relayed", sa.LargeBinary),
         sa.Column("checksum", sa.Text, nullable=False),
         sa.Column("budget", sa.Integer, nullable=False),
         sa.Column("estimated", sa.Boolean, nullable=False),
@@ -187,6 +200,7 @@ def upgrade() -> None:
         sa.Column("counter", sa.Text, nullable=False),
         sa.Column("scale", sa.Double, nullable=False),
         sa.Column("images", sa.Boolean, nullable=False),
+        sa.Column("result_images", sa.Boolean, nullable=False),
         sa.Column("wants_thinking", sa.Boolean, nullable=False),
         sa.Column("keeps_recall", sa.Boolean, nullable=False),
         sqlite_with_rowid=False,
