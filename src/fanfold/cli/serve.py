@@ -28,6 +28,7 @@ def command(
 ) -> None:
     """Open a chat room beside the model's live context window."""
     from fanfold.cli import loading, opening, talking, terminal
+    from fanfold.proxy import Proxy, mount
     from fanfold.web import server
     from fanfold.web.app import create_app
     from fanfold.web.guard import Access
@@ -39,10 +40,20 @@ def command(
         report = talking.Waiting().report
         model = None if options.model == "none" else loading.main_model(options, stack, report)
         store = stack.enter_context(Store(opening.location(options)))
-        app = create_app(access, mounts=[])
+        proxy = model and Proxy(
+            store,
+            model,
+            budget=options.budget,
+            layout=options.layout,
+            summariser=loading.summariser(model, options, stack, report),
+            daily_cap=loading.daily_cap(options),
+            token=access.token,
+        )
+        app = create_app(access, mounts=[mount(proxy)])
 
         terminal.say(f"Serving {store!r} with {model.name if model else 'no model'}")
         terminal.write(f"The room is open at {server.url_of(listener)}\n")
+        terminal.write(f"Point any OpenAI client at {server.url_of(listener)}/v1\n")
         if access.token and not token:
             terminal.write(f"The operator's token is {access.token}\n")
         with suppress(KeyboardInterrupt):

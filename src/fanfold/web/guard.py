@@ -68,7 +68,9 @@ class Access:
         if self.token is None:  # What a reverse proxy passes on did not start on this machine.
             return not any(name in headers for name in _FORWARDED)
         bearer = headers.get("authorization", "").partition(" ")[2]
-        return self.accepts(bearer) or self.accepts(headers.get("x-api-key", ""))
+        # The last leaves the other two free for a key that the proxy is to pass upstream.
+        given = (bearer, headers.get("x-api-key", ""), headers.get("x-fanfold-token", ""))
+        return any(map(self.accepts, given))
 
 
 class Guard:

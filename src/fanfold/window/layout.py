@@ -28,7 +28,8 @@ def build(draft: Draft, log: Log) -> Prompt:
             segments.append(recalled)
         opening = draft.count("", render.REPLY_OPENING_TOKENS)
         segments[0] = replace(segments[0], tokens=segments[0].tokens + opening)
-    return Prompt(tuple(segments), draft.settings.budget, draft.count.estimates)
+    abridged = bool(draft.summaries) or any(m.keep is not None for m in draft.measures.values())
+    return Prompt(tuple(segments), draft.settings.budget, draft.count.estimates, abridged)
 
 
 def _role_after(segment: Segment) -> str:

@@ -51,6 +51,8 @@ class Prompt:
     budget: int
     estimated: bool
     """Whether any of the counts is an estimate, for want of the model's tokenizer."""
+    abridged: bool = field(default=False, compare=False)
+    """Whether anything was folded or cut short to make it. A receipt does not keep this."""
     relayed: tuple[Json, ...] | None = field(default=None, hash=False)
     """The messages as the proxy sent them, in its client's format."""
 

@@ -105,7 +105,7 @@ def rebuild(log: Log, reply: int) -> Receipt:
     try:
         segments = _segments(log, row.segments)
         relayed = _relayed(log, row.relayed) if row.relayed else None
-        prompt = Prompt(segments, row.budget, row.estimated, relayed)
+        prompt = Prompt(segments, row.budget, row.estimated, relayed=relayed)
         intact = prompt.checksum == row.checksum
     except (ValueError, TypeError):
         intact = False

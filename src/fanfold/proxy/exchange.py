@@ -1,0 +1,227 @@
+"""One request from start to finish. A turn is taken by `turns.ask`, like any other."""
+
+import json
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from typing import Any
+
+from fanfold import turns
+from fanfold.errors import ContextOverflow, Refused
+from fanfold.models import Model, Request
+from fanfold.proxy import matching
+from fanfold.proxy.delivery import Answer, Delivery
+from fanfold.proxy.history import History
+from fanfold.proxy.matching import Match
+from fanfold.proxy.relay import Relay, WindowLearned
+from fanfold.proxy.seat import Handles, Overtaken, Seat, new_name
+from fanfold.proxy.side import Blank, is_side_call
+from fanfold.proxy.upstream import Caller, Upstream
+from fanfold.store import marks
+from fanfold.store.records import Layout
+from fanfold.turns import sizing
+from fanfold.turns.paying import paid_call
+from fanfold.window.conversation import Conversation, keeper_of
+from fanfold.window.draft import Draft
+from fanfold.window.edit import Edit
+from fanfold.window.keeper import Keeper
+from fanfold.window.library import Store, changes_of, database_of
+from fanfold.window.prompt import Prompt
+
+_ATTEMPTS = 5
+_RETREAT = 0.6
+# Matching this few messages is sharing a greeting, which is no reason to share a log.
+_GREETING = 2
+
+
+class Proxy:
+    """What all requests share. `token` is the operator's, which never goes upstream."""
+
+    def __init__(
+        self,
+        store: Store,
+        model: Model,
+        *,
+        budget: int | None = None,
+        layout: Layout | None = None,
+        summariser: Model | None = None,
+        daily_cap: float = turns.DAILY_CAP,
+        token: str | None = None,
+    ) -> None:
+        self.database = database_of(store)
+        self.upstream = Upstream(model, token)
+        self.budget = budget
+        self.layout = layout
+        self.summariser = summariser
+        self.daily_cap = daily_cap
+        self.handles = Handles()
+
+    def conversation(self, name: str, **changes: Any) -> Conversation:
+        """Create or resume one, under the operator's settings."""
+        if chat := self.handles.get(name):
+            return self.handles.keep(chat)
+        changes = changes_of(self.budget, None, self.layout) | changes
+        tokenizer = sizing.tokenizer_of(self.upstream.model)
+        keeper = Keeper.open(self.database, name, tokenizer, changes)
+        return self.handles.keep(Conversation(name, keeper))
+
+
+class Exchange(turns.Hooks):
+    def __init__(self, proxy: Proxy, history: History, caller: Caller, delivery: Delivery) -> None:
+        self._proxy = proxy
+        self._history = history
+        self._caller = caller
+        self._delivery = delivery
+        self._relay = Relay(proxy.upstream, history, caller, delivery)
+        self._settings: dict[str, Any] = {
+            "system": history.system,
+            "tools": history.schemas,
+            "result_images": history.wire.result_images,
+        }
+        self._binding: str | None = None
+
+    def complete(self) -> None:
+        overtaken = False
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            found = self._match()
+            try:
+                if self._is_aside(found):
+                    return self._side_call(found)
+                return self._turn(replace(found, newest=None) if overtaken else found)
+            except Overtaken:
+                overtaken = True
+            except (WindowLearned, ContextOverflow, Refused) as error:
+                if self._relay.overflow is None:
+                    raise
+                if not (attempts_left and isinstance(error, WindowLearned)):
+                    return self._delivery.start(self._relay.overflow)
+                self._relay = Relay(
+                    self._proxy.upstream, self._history, self._caller, self._delivery
+                )
+        raise Refused("busy", "other requests keep changing this conversation: try again")
+
+    def count(self) -> None:
+        """Count what would be sent. A count of the whole history would make a client compact."""
+        _, prompt = self._preview(self._match(), self._budget())
+        answer = self._relay.counted()
+        if answer.status in (404, 405, 501):
+            counted = json.dumps({"input_tokens": prompt.tokens}).encode()
+            answer = Answer(200, [(b"content-type", b"application/json")], counted)
+        self._delivery.start(answer)
+
+    def _match(self) -> Match:
+        with self._proxy.database.reading() as connection:
+            return matching.match(connection, self._history)
+
+    def _budget(self) -> int:
+        profile = self._relay.profile()
+        wanted = self._proxy.budget or profile.default_budget
+        return (
+            min(wanted, profile.window - profile.reply_tokens) if profile.window_known else wanted
+        )
+
+    def _is_aside(self, found: Match) -> bool:
+        history = self._history
+        if is_side_call(history, self._caller.headers):
+            return True
+        if not history.is_named or found.mark or history.last_reply >= 0:
+            return False
+        # It starts afresh under the name of a chat that is under way, and as someone else.
+        with self._proxy.database.reading() as connection:
+            named = marks.with_chain(connection, history.seed)
+        keepers = (keeper_of(self._proxy.conversation(mark.name)) for mark in named[:1])
+        return any(keeper.settings().system != history.system for keeper in keepers)
+
+    # A turn
+
+    def _turn(self, found: Match) -> None:
+        proxy = self._proxy
+        if found.newest is None and found.known <= _GREETING and not found.trimmed:
+            found = Match()
+        new = self._history.since(found.known)
+        if found.mark is None:
+            chat = proxy.conversation(new_name(), budget=self._budget(), **self._settings)
+        else:
+            chat = proxy.conversation(found.mark.name)
+            if found.newest is None:
+                chat = proxy.handles.keep(chat.branch(new_name(), found.mark.message))
+        sizing.adapt(keeper_of(chat), self._relay, lambda notice: None, **self._settings)
+        self._seat, self._trimmed = Seat(chat, self._history, found), found.trimmed
+        self._seat.catch_up(new)
+        turns.ask(
+            chat,
+            None,
+            self._relay,
+            summariser=proxy.summariser,
+            daily_cap=proxy.daily_cap,
+            hooks=self,
+        )
+
+    def prompt(self, keeper: Keeper) -> Prompt:
+        view, seat = keeper.prompt(), self._seat
+        with keeper.log() as log:
+            draft = keeper.draft(log)
+        if draft.newest != seat.message:
+            raise Overtaken
+        unchanged = not self._trimmed and self._fits(view, draft)
+        self._binding = None if unchanged else view.checksum
+        whole = seat.tokens + sum(s.tokens for s in view.segments if s.kind in ("system", "tools"))
+        site, name, reply = self._caller.base_url, seat.chat.name, draft.next_id("message")
+        self._delivery.labels = {
+            "x-fanfold-conversation": name,
+            "x-fanfold-prompt-tokens": str(view.tokens),
+            "x-fanfold-tokens-saved": str(0 if unchanged else max(0, whole - view.tokens)),
+            "x-fanfold-receipt": f"{site}api/conversations/{name}/replies/{reply}/prompt",
+            "x-fanfold-window": f"{site}conversations/{name}",
+        }
+        return self._relay.load(view, unchanged=unchanged)
+
+    def _fits(self, view: Prompt, draft: Draft) -> bool:
+        """Whether the history can go as it came."""
+        # Thinking that was signed after a rebuilt prompt is void after any other.
+        is_bound = any(message.bound_to for message in draft.messages.values())
+        shown = sum(
+            len(str(m.thinking)) for m in draft.messages.values() if m.tool_calls and m.thinking
+        )
+        unshown = max(0, self._history.thinking_size - shown) // 3
+        has_room = view.tokens + unshown <= view.budget and self._relay.overflow is None
+        return has_room and not (view.abridged or is_bound)
+
+    def binding(self, prompt: Prompt) -> str | None:
+        return self._binding
+
+    def recording(self, keeper: Keeper) -> AbstractContextManager[Edit]:
+        return self._seat.replying()
+
+    # Not a turn
+
+    def _side_call(self, found: Match) -> None:
+        budget = self._budget()
+        for _ in range(_ATTEMPTS):
+            keeper, prompt = self._preview(found, budget)
+            cap = self._proxy.daily_cap
+            with (
+                paid_call(keeper, self._relay, "side call", prompt.tokens, cap) as call,
+                suppress(ContextOverflow),
+            ):
+                call.run(Request(prompt.messages))
+                return
+            budget = int(prompt.tokens * _RETREAT)
+        raise ContextOverflow(
+            f"{self._relay.name} takes no prompt that can be made of this request"
+        )
+
+    def _preview(self, found: Match, budget: int) -> tuple[Keeper, Prompt]:
+        """Load the prompt that this history would get, writing nothing."""
+        history, profile = self._history, self._relay.profile()
+        keeper: Keeper = Blank(
+            self._proxy.database, sizing.tokenizer_of(self._proxy.upstream.model)
+        )
+        if found.mark and found.newest == found.mark.message:
+            keeper = keeper_of(self._proxy.conversation(found.mark.name))
+        else:
+            found = Match()
+        coming = [m for new in history.since(found.known) for m in (*new.asides, new.message)]
+        view = keeper.prompt(*coming, budget=budget, images=profile.images, **self._settings)
+        unchanged = not (found.trimmed or view.abridged or self._relay.overflow)
+        self._delivery.labels = {"x-fanfold-prompt-tokens": str(view.tokens)}
+        return keeper, self._relay.load(view, unchanged=unchanged)

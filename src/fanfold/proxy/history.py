@@ -1,0 +1,198 @@
+"""A client's request, read as a history of fingerprinted messages.
+
+A fingerprint covers what was said and leaves out what clients change between resends: the system
+prompt, cache markers, reasoning, reminders, and how text or arguments are spelled in JSON.
+"""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from fanfold.errors import InvalidInput
+from fanfold.message import THINKING_FIELDS, Json, Message, is_text
+from fanfold.models.remote import number
+from fanfold.proxy.wire import REMINDER, SYSTEM_ROLES, Wire, leading_system
+
+REPLY_CAPS = ("max_tokens", "max_completion_tokens")
+
+_CONVERSATION_HEADERS = (
+    "x-fanfold-conversation",
+    "x-conversation-id",
+    "x-claude-code-session-id",
+    "x-openwebui-chat-id",
+    "x-session-id",
+    "x-session-affinity",
+    "session_id",
+)
+_SUBAGENT_HEADER = "x-claude-code-agent-id"
+_DIGEST_BYTES = 16
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
+
+class Entry(NamedTuple):
+    asides: list[Message]
+    """What a harness injected beside the message, and may take back. It is logged first."""
+    message: Message
+    fingerprint: bytes
+
+
+class History:
+    def __init__(self, wire: Wire, raw: bytes, headers: Mapping[str, str], key: str) -> None:
+        self.wire = wire
+        self.raw = raw
+        self.body = body = _checked(raw)
+        named = next(filter(None, map(headers.get, _CONVERSATION_HEADERS)), "")
+        self.is_named = bool(named)
+        """The client says which of its conversations this is."""
+        scope = _canonical([key, named, headers.get(_SUBAGENT_HEADER)])
+        self.seed = _digest(scope.encode())
+        """Starts every digest, so that nothing matches across keys or named conversations."""
+        self.messages: list[Json] = []
+        """OpenAI-shaped, without the system prompt and the asides."""
+        self.fingerprints: list[bytes] = []
+        self._asides: dict[int, list[Json]] = defaultdict(list)
+
+        self.system = "\n\n".join(Message.parse(message).text for message in wire.system(body))
+        opening = len(leading_system(body["messages"]))
+        for position, message in enumerate(body["messages"][opening:], start=opening):
+            try:
+                for logged in wire.logged(message):
+                    self._add(logged)
+            except InvalidInput as error:
+                raise InvalidInput(f"messages[{position}]: {error}") from None
+            except (AttributeError, LookupError, TypeError, RecursionError) as error:
+                fault = f"{error} is missing" if isinstance(error, KeyError) else error
+                raise InvalidInput(f"messages[{position}] is malformed: {fault}") from None
+        self._asides[max(0, len(self) - 1)] += self._asides.pop(len(self), [])
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    def _add(self, message: Json) -> None:
+        role = message["role"]
+        try:
+            essence = _essence(message)
+        except (AttributeError, LookupError, TypeError):
+            Message.parse(message)  # It names the cause.
+            raise
+        only_reminds = role == "user" and not any(essence) and REMINDER in str(message["content"])
+        if role in SYSTEM_ROLES or only_reminds:
+            self._asides[len(self)].append(message | {"role": "system"})
+        else:
+            self.messages.append(message)
+            self.fingerprints.append(self._sealed(role, essence))
+
+    def fingerprint(self, message: Json) -> bytes:
+        return self._sealed(message["role"], _essence(message))
+
+    def _sealed(self, role: str, essence: list[str]) -> bytes:
+        written = "\0".join([str(role), *essence])
+        return _digest(self.seed + written.encode("utf-8", "surrogatepass"))
+
+    def said(self, index: int) -> Message:
+        try:
+            return Message.parse(self.messages[index])
+        except InvalidInput as error:
+            raise InvalidInput(f"message {index + 1} of the history: {error}") from None
+
+    def since(self, start: int) -> list[Entry]:
+        """The messages from a position on. Only these are worth the time to check in full."""
+        return [
+            Entry([*map(Message.parse, self._asides[index])], self.said(index), fingerprint)
+            for index, fingerprint in enumerate(self.fingerprints[start:], start)
+        ]
+
+    @property
+    def last_reply(self) -> int:
+        """The position of the latest assistant message, or -1."""
+        latest_first = range(len(self) - 1, -1, -1)
+        return next((i for i in latest_first if self.messages[i]["role"] == "assistant"), -1)
+
+    @property
+    def streams(self) -> bool:
+        return bool(self.body.get("stream"))
+
+    @property
+    def reply_cap(self) -> int | None:
+        return max(filter(None, (number(self.body.get(cap)) for cap in REPLY_CAPS)), default=None)
+
+    @property
+    def schemas(self) -> tuple[Json, ...]:
+        """The tools, and whatever else a server writes into the prompt as it does those."""
+        body = self.body
+        formats = (body.get("response_format"), body.get("output_config"))
+        shapes = (
+            f for f in formats if isinstance(f, dict) and f.keys() & {"json_schema", "format"}
+        )
+        return (*(body.get("tools") or ()), *(body.get("functions") or ()), *shapes)
+
+    @property
+    def thinking_size(self) -> int:
+        """The characters of reasoning that the client has sent back."""
+        replies = (message for message in self.messages if message["role"] == "assistant")
+        return sum(len(str(m[name])) for m in replies for name in THINKING_FIELDS if m.get(name))
+
+
+def link(chain: bytes, fingerprint: bytes) -> bytes:
+    """The digest of a history, from that of all but its last message."""
+    return _digest(chain + fingerprint)
+
+
+def chains(start: bytes, fingerprints: Sequence[bytes]) -> list[bytes]:
+    return list(accumulate(fingerprints, link, initial=start))[1:]
+
+
+def without_reminders(text: str) -> str:
+    kept, *opened = text.split(REMINDER)
+    return kept + "".join(piece.split("</system-reminder>", 1)[-1] for piece in opened)
+
+
+def _essence(message: Json) -> list[str]:
+    content, rest = message.get("content") or "", []
+    if not isinstance(content, str):
+        rest = [_canonical(part) for part in content if not is_text(part)]
+        content = "".join(part["text"] for part in content if is_text(part))
+    if message["role"] != "assistant":
+        said = without_reminders(content) if REMINDER in content else content
+        return [said.strip(), message.get("name") or message.get("tool_call_id") or "", *rest]
+    if content.lstrip().startswith("<think>"):
+        content = content.partition("</think>")[2]
+    for call in message.get("tool_calls") or ():
+        function = call["function"]
+        rest += [call.get("id") or "", function["name"], _arguments(function.get("arguments"))]
+    return [content.strip(), *rest]
+
+
+def _arguments(written: object) -> str:
+    try:
+        return _canonical(json.loads(written or "{}") if isinstance(written, str) else written)
+    except ValueError:
+        return str(written)
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
+
+
+def _checked(raw: bytes) -> Json:
+    try:
+        body = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"the request's body is not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise InvalidInput("the request's body must be a JSON object")
+    if not body.get("messages"):
+        raise InvalidInput("messages must be a list of at least one message")
+    for name in ("messages", "tools", "functions"):
+        listed = body.get(name) or []
+        if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
+            raise InvalidInput(f"{name} must be a list of objects")
+    if not all(isinstance(tool.get("function", {}), dict) for tool in body.get("tools") or ()):
+        raise InvalidInput("a tool's function must be an object")
+    for name in REPLY_CAPS:
+        if body.get(name) is not None and type(body[name]) is not int:
+            raise InvalidInput(f"{name} must be a whole number")
+    return body

@@ -1,0 +1,203 @@
+"""The upstream as a model for one request. Its answer reaches the client byte for byte.
+
+The engine reads the same bytes afterwards, so nothing that it makes of them can hold up or spoil
+the stream. The one answer that is kept back is "too long", which a smaller prompt can cure.
+"""
+
+import asyncio
+import re
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import replace
+
+import httpx2
+
+from fanfold.errors import ContextOverflow, ModelError
+from fanfold.message import Json, Message
+from fanfold.models import Completion, Delta, Model, Profile, Request, Usage
+from fanfold.models.failures import Failure, failure
+from fanfold.models.prices import Tokens
+from fanfold.models.remote import number
+from fanfold.models.transport import encode
+from fanfold.proxy.delivery import Answer, Delivery, HungUp, explained
+from fanfold.proxy.history import REPLY_CAPS, History
+from fanfold.proxy.upstream import Caller, Upstream, passed_on
+from fanfold.window.prompt import Prompt
+from fanfold.window.tokens import estimate
+
+_WHOLE_EVENTS = re.compile(rb"(?s).*\n\r?\n")
+_LAST_EVENT = re.compile(rb"(?m)^(?:data: ?\[DONE\]|event: ?message_stop)")
+_HAS_DATA = re.compile(rb"(?m)^(?:data|error):")
+_SECONDS_TO_CLOSE = 0.5
+_LEAST_THINKING = 1024
+
+
+class WindowLearned(Exception):
+    """The server has named a window other than the one that this request was sized for."""
+
+
+class Relay(Model):
+    def __init__(
+        self, upstream: Upstream, history: History, caller: Caller, delivery: Delivery
+    ) -> None:
+        self.name = upstream.model.name
+        self.overflow: Answer | None = None
+        """The server's last "too long", for the client if nothing smaller will do."""
+        self._upstream = upstream
+        self._history = history
+        self._caller = caller
+        self._delivery = delivery
+        self._remote = upstream.remote.speaking(history.wire.dialect)
+        self._content = history.raw
+        self._tokens = 0
+        self._received: list[bytes] = []
+
+        fixed = (len(history.system) + len(str(history.schemas))) // 3
+        profile = upstream.profile(history.reply_cap, fixed)
+        self._profile = replace(
+            profile,
+            tokenizer=None,  # The keeper has the upstream's, which outlasts this request.
+            wants_thinking=profile.wants_thinking or history.thinking_size > 0,
+            keeps_recall=profile.keeps_recall or "thinking" in history.body,
+        )
+
+    def profile(self) -> Profile:
+        return self._profile
+
+    def worst_case(self, prompt_tokens: int, reply_tokens: int) -> float:
+        body, longest = self._history.body, self._history.reply_cap or reply_tokens
+        return self._remote.worst_case(prompt_tokens, longest * (number(body.get("n")) or 1))
+
+    def load(self, prompt: Prompt, *, unchanged: bool) -> Prompt:
+        """Make ready to send a prompt, or the history that it shows. Gives it as sent."""
+        history, wire = self._history, self._history.wire
+        changes: Json = {"model": self._remote.model, **self._lowered_caps(prompt.tokens)}
+        if unchanged:
+            segments = tuple(s for s in prompt.segments if s.kind not in ("repair", "recall"))
+            prompt = replace(prompt, segments=segments)
+        else:
+            turns = [message for message in prompt.messages if message["role"] != "system"]
+            varies = prompt.segments[-1].id == "recall" and not self._profile.keeps_recall
+            request = Request(turns, stable=len(turns) - varies)
+            cached = b'"cache_control"' in history.raw
+            changes["messages"] = wire.rebuilt(history.body, request, cached=cached)
+        body = history.body | changes
+        as_received = unchanged and all(history.body.get(k) == changes[k] for k in changes)
+        self._content = history.raw if as_received else encode(body)
+        self._tokens = prompt.tokens
+        return replace(prompt, relayed=tuple(wire.everything(body)))
+
+    def _lowered_caps(self, prompt_tokens: int) -> Json:
+        """A reply can have only what the prompt leaves of the window."""
+        body, left = self._history.body, self._profile.window - prompt_tokens
+        if not self._profile.window_known or (self._history.reply_cap or 0) <= left:
+            return {}
+        left = max(self._profile.reply_tokens, left - prompt_tokens)  # The size is an estimate.
+        lowered: Json = {name: left for name in REPLY_CAPS if body.get(name)}
+        thinking = body.get("thinking")
+        if isinstance(thinking, dict) and (number(thinking.get("budget_tokens")) or 0) >= left:
+            smaller = thinking | {"budget_tokens": max(_LEAST_THINKING, left // 2)}
+            lowered["thinking"] = smaller if left > _LEAST_THINKING else {"type": "disabled"}
+        return lowered
+
+    def counted(self) -> Answer:
+        """The server's answer to a request to count what was loaded."""
+        path = f"{self._history.wire.path}/count_tokens"
+        return self._delivery.run(self._upstream.fetch(path, self._caller, self._content))
+
+    def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
+        """Send what was loaded. A reply that breaks off comes back empty, with its cost so far."""
+        self._received = []
+        try:
+            if not self._delivery.run(self._call()):
+                raise ModelError(f"{self.name} refused the request")
+        except HungUp:
+            pass
+        try:
+            events = self._remote.transport.events(self._received)
+            *_, completion = self._remote.parse(events, Request(()))
+            assert isinstance(completion, Completion)
+            written = completion.message.full_text + str(completion.message.thinking)
+            tokens = estimate(written) if completion.usage.cost is None else 0
+        except ModelError:
+            completion = Completion(Message("assistant", ""), "interrupted", Usage())
+            # Without a stream, there is no telling how much the server had written.
+            arrived = sum(map(len, self._received)) // 3
+            tokens = self._history.reply_cap or self._profile.reply_tokens
+            tokens = min(tokens, arrived) if self._history.streams else tokens
+        if completion.usage.cost is None:
+            cost = self._remote.server.price.cost(Tokens(self._tokens, tokens))
+            completion = replace(completion, usage=replace(completion.usage, cost=cost))
+        yield completion
+
+    async def _call(self) -> bool:
+        """Pass on the server's answer, and say whether it took the request."""
+        upstream, delivery = self._upstream, self._delivery
+        try:
+            async with upstream.open(self._history.wire.path, self._caller, self._content) as sent:
+                is_json = "json" in sent.headers.get("content-type", "")
+                if sent.is_success and self._history.streams and not is_json:
+                    await self._pass_events(sent)
+                else:
+                    self._begin(await upstream.whole(sent))
+                return sent.is_success
+        except Failure as error:
+            if not delivery.answered:  # It never began, so it costs nothing.
+                raise
+            delivery.start(explained(self._history.wire, error))
+            return True
+
+    async def _pass_events(self, response: httpx2.Response) -> None:
+        """Events go on whole, so that a keep-alive can never land inside one."""
+        delivery, pending = self._delivery, b""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as closing:
+                async for chunk in response.aiter_bytes():
+                    pending += chunk
+                    whole = _WHOLE_EVENTS.match(pending)
+                    if closing.when() or not whole:
+                        continue
+                    if not (delivery.answered or _HAS_DATA.search(whole[0])):
+                        continue  # The first event may yet say that the prompt is too long.
+                    end = whole.end()
+                    if last := _LAST_EVENT.search(whole[0]):
+                        # Reading on to the end lets the connection be used again.
+                        closing.reschedule(asyncio.get_running_loop().time() + _SECONDS_TO_CLOSE)
+                        end = last.start()
+                    self._pass(response, pending[:end])
+                    pending = pending[end:]
+        if not delivery.answered:
+            self._pass(response, pending)
+        else:
+            self._received.append(pending)
+            delivery.end_with(pending)
+
+    def _pass(self, response: httpx2.Response, events: bytes) -> None:
+        if self._delivery.answered:
+            self._received.append(events)
+            self._delivery.write(events)
+        else:
+            self._begin(Answer(response.status_code, passed_on(response.headers), events))
+
+    def _begin(self, answer: Answer) -> None:
+        if overflow := self._overflow_in(answer):
+            self.overflow = answer
+            assumed = self._profile.window if self._profile.window_known else None
+            if overflow.window not in (None, assumed, self._upstream.window):
+                self._upstream.window = overflow.window
+                raise WindowLearned
+            raise overflow
+        self._received.append(answer.body)
+        self._delivery.start(answer)
+
+    def _overflow_in(self, answer: Answer) -> ContextOverflow | None:
+        """Some servers say so under HTTP 200."""
+        transport = self._remote.transport
+        try:
+            if answer.status >= 300:
+                raise failure(transport.url, answer.body.decode(errors="replace"), answer.status)
+            if b"error" in answer.body:
+                next(transport.events([answer.body]), None)
+        except ModelError as error:
+            return error if isinstance(error, ContextOverflow) else None
+        return None

@@ -1,0 +1,101 @@
+"""The routes under /v1. Every failure leaves in the format of the client that asked."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+
+from fanfold.errors import FanfoldError
+from fanfold.message import Json
+from fanfold.proxy.delivery import Answer, Delivery, explained, refusal
+from fanfold.proxy.exchange import Exchange, Proxy
+from fanfold.proxy.history import History
+from fanfold.proxy.upstream import keys_in
+from fanfold.proxy.wire import ANTHROPIC, OPENAI, Wire
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_SERVED = "POST /v1/chat/completions, /v1/messages and /v1/messages/count_tokens; GET /v1/models"
+_METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+# A client that reads these would trim or compact its history to fit them.
+_WINDOW_FIELDS = ("context_length", "context_window", "max_model_len", "max_input_tokens", "meta")
+
+
+def mount(proxy: Proxy | None) -> Mount:
+    """With None, each route says that the server has no model."""
+    if proxy is None:
+        absent = _refusing(503, "no_model", "this server has no model: start it with --model")
+        return Mount("/v1", routes=[Route("/{path:path}", absent, methods=_METHODS)])
+    unknown = _refusing(404, "not_found", f"fanfold serves only {_SERVED}")
+    posts = {
+        "/chat/completions": _forwarding(proxy, OPENAI, Exchange.complete),
+        "/messages": _forwarding(proxy, ANTHROPIC, Exchange.complete),
+        "/messages/count_tokens": _forwarding(proxy, ANTHROPIC, Exchange.count),
+    }
+    routes = [Route(path, endpoint, methods=["POST"]) for path, endpoint in posts.items()]
+    routes += (Route(path, _listing(proxy)) for path in ("/models", "/models/{model:path}"))
+    return Mount("/v1", routes=[*routes, Route("/{path:path}", unknown, methods=_METHODS)])
+
+
+def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> Endpoint:
+    async def forward(request: Request) -> Response:
+        key = " ".join(dict.fromkeys(keys_in(request).values()))
+        try:
+            raw = await request.body()
+            history = await run_in_threadpool(History, wire, raw, request.headers, key)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except FanfoldError as error:
+            return _response(explained(wire, error))
+        return Delivery(
+            wire, history.streams, lambda delivery: act(Exchange(proxy, history, request, delivery))
+        )
+
+    return forward
+
+
+def _listing(proxy: Proxy) -> Endpoint:
+    """Only the operator's model is listed, since every request goes to that one."""
+
+    async def models(request: Request) -> Response:
+        wire = _wire_of(request)
+        try:
+            name = await run_in_threadpool(lambda: proxy.upstream.remote.model)
+            answer = await proxy.upstream.fetch("models", request)
+        except FanfoldError as error:
+            return _response(explained(wire, error))
+        if answer.status in (401, 403):
+            return _response(answer)
+        entry = wire.model(name)
+        with suppress(ValueError, LookupError, TypeError, StopIteration):
+            entry |= next(
+                listed for listed in json.loads(answer.body)["data"] if listed["id"] == name
+            )
+        shown: Json = {key: value for key, value in entry.items() if key not in _WINDOW_FIELDS}
+        if "model" not in request.path_params:
+            ends = {"has_more": False, "first_id": name, "last_id": name}
+            shown = {"data": [shown], **(ends if wire is ANTHROPIC else {"object": "list"})}
+        return Response(json.dumps(shown), media_type="application/json")
+
+    return models
+
+
+def _refusing(status: int, code: str, message: str) -> Endpoint:
+    async def refuse(request: Request) -> Response:
+        return _response(refusal(_wire_of(request), status, code, message))
+
+    return refuse
+
+
+def _wire_of(request: Request) -> Wire:
+    return ANTHROPIC if "anthropic-version" in request.headers else OPENAI
+
+
+def _response(answer: Answer) -> Response:
+    response = Response(answer.body, answer.status)
+    response.raw_headers += answer.headers
+    return response

@@ -1,0 +1,60 @@
+"""Side calls: titles, summaries and probes that a client makes for itself. None is ever logged.
+
+Taking a real turn for one loses nothing, since the client sends it again with its next request.
+"""
+
+import re
+from collections.abc import Mapping
+
+from fanfold.proxy.history import History, without_reminders
+from fanfold.store.database import Database
+from fanfold.store.log import Log
+from fanfold.store.records import Settings
+from fanfold.window.draft import Draft
+from fanfold.window.keeper import Keeper
+from fanfold.window.tokens import Counter, Tokenizer
+
+_TITLE = (
+    r"\b(generate|create|write|suggest|give|provide|produce|make|come up with)\b[^.\n]{0,60}"
+    r"\btitle\b[^.\n]{0,80}\b(conversation|chat|thread|session)\b"
+    r"|\bgive (this|the) (conversation|chat) a\b[^.\n]{0,30}\btitle\b"
+    r"|\b(conversation|chat)\b[^.\n]{0,40}\b(in|as|with) a\b[^.\n]{0,30}\btitle\b"
+)
+_IN_REQUEST = re.compile(
+    rf"""{_TITLE}|\A### Task:|\A\[SUGGESTION MODE"""
+    r"|create a detailed summary of the conversation so far"
+    r"|summarize the most important facts and events in the story so far",
+    re.IGNORECASE,
+)
+_IN_SYSTEM_PROMPT = re.compile(
+    rf"{_TITLE}|\btitle generator\b|\bgenerate\w*\b[^.\n]{{0,40}}\b(titles?|commit messages)\b"
+    r"|summarize this (partial|coding) conversation|context summarization assistant"
+    r"|indicates a new conversation topic",
+    re.IGNORECASE,
+)
+_OPENING = 500
+
+
+def is_side_call(history: History, headers: Mapping[str, str]) -> bool:
+    if not history or headers.get("x-fanfold-task") or history.reply_cap == 1:
+        return True
+    if history.messages[-1]["role"] != "user":
+        return False
+    if _IN_REQUEST.search(
+        without_reminders(history.said(len(history) - 1).text).lstrip()[:_OPENING]
+    ):
+        return True
+    return not history.body.get("tools") and bool(
+        _IN_SYSTEM_PROMPT.search(history.system[:_OPENING])
+    )
+
+
+class Blank(Keeper):
+    """The keeper of no conversation. It can preview a prompt, and a call can be charged to it."""
+
+    def __init__(self, database: Database, tokenizer: Tokenizer) -> None:
+        super().__init__(database, 0, tokenizer, chosen=True)
+        self._settings = Settings(counter=tokenizer.name)
+
+    def draft(self, log: Log) -> Draft:
+        return Draft(self._settings, Counter(self._settings, self.tokenizer))

@@ -1,0 +1,72 @@
+"""Marks: what the proxy knows a client's messages by when they are sent again.
+
+A mark holds only digests, which are salted with the caller's key and hold neither it nor any text.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from fanfold.store import schema
+from fanfold.store.commit import Commit
+from fanfold.store.log import Log
+from fanfold.store.sql import KEYS, by_keys, visible
+
+_marks, _heads = schema.marks, schema.conversations
+# Any number of conversations may open with "hi". Only the newest few are worth a look.
+_MOST_ALIKE = 8
+_AT_ONCE = 8
+
+
+class Mark(NamedTuple):
+    conversation: int
+    name: str
+    message: int
+    chain: bytes
+    """The digest of this message and all before it."""
+    tokens: int
+    """The size of this message and all before it."""
+
+
+_NEWEST = (
+    sa.select(_marks.c.conversation, _heads.c.name, *_marks.c["message", "chain", "tokens"])
+    .join_from(_marks, _heads, _heads.c.id == _marks.c.conversation)
+    .order_by(_marks.c.conversation.desc(), _marks.c.message.desc())
+    .limit(_MOST_ALIKE)
+)
+BY_CHAIN = _NEWEST.where(_marks.c.chain == sa.bindparam("digest"))
+BY_FINGERPRINT = _NEWEST.where(_marks.c.fingerprint == sa.bindparam("digest"))
+KNOWN = sa.select(_marks.c.chain).where(_marks.c.chain.in_(KEYS)).distinct()
+_FINGERPRINTS = visible(_marks, _marks.c.message, _marks.c.fingerprint).where(
+    _marks.c.message.in_(KEYS)
+)
+
+
+def add(commit: Commit, message: int, fingerprint: bytes, chain: bytes, tokens: int) -> None:
+    commit.add(schema.marks, message=message, fingerprint=fingerprint, chain=chain, tokens=tokens)
+
+
+def with_chain(connection: sa.Connection, chain: bytes) -> list[Mark]:
+    return [Mark(*row) for row in connection.execute(BY_CHAIN, {"digest": chain})]
+
+
+def with_fingerprint(connection: sa.Connection, fingerprint: bytes) -> list[Mark]:
+    return [Mark(*row) for row in connection.execute(BY_FINGERPRINT, {"digest": fingerprint})]
+
+
+def known(connection: sa.Connection, chains: Sequence[bytes]) -> int:
+    """How many of these successive chains are stored. It is usually all but the last few."""
+    end, step = len(chains), _AT_ONCE
+    while end:
+        start = max(0, end - step)
+        if found := {row.chain for row in by_keys(connection, KNOWN, chains[start:end])}:
+            return 1 + max(index for index in range(start, end) if chains[index] in found)
+        end, step = start, step * _AT_ONCE
+    return 0
+
+
+def fingerprints(log: Log, messages: Iterable[int]) -> list[bytes]:
+    """In log order, for those of the messages that have a mark."""
+    found = {row[0]: row[1] for row in log.query_keys(_FINGERPRINTS, messages)}
+    return [found[message] for message in sorted(found)]
