@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import re
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 
@@ -144,3 +147,14 @@ def reply_to(client, messages, headers=None, **fields):
 def logs(store):
     """The texts of each conversation."""
     return [[message.text for message in chat] for chat in store.conversations()]
+
+
+@contextmanager
+def served(*options):
+    """The address of `fanfold serve`, run as a user would."""
+    command = [sys.executable, "-m", "fanfold", "serve", "--port", "0", *map(str, options)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield re.search(r"http://[\d.:]+", process.stdout.readline())[0]
+        finally:
+            process.terminate()
