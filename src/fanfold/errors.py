@@ -9,6 +9,8 @@ FanfoldError
         ContextOverflow
 """
 
+from datetime import datetime
+
 
 class FanfoldError(Exception):
     """The base of all fanfold's errors."""
@@ -17,9 +19,11 @@ class FanfoldError(Exception):
 class Refused(FanfoldError):
     """A commit would have broken the rule named by `rule`, so nothing was written."""
 
-    def __init__(self, rule: str, message: str) -> None:
+    def __init__(self, rule: str, message: str, lifts: datetime | None = None) -> None:
         super().__init__(rule, message)
         self.rule = rule
+        self.lifts = lifts
+        """When waiting will have cured it, if it will."""
 
     def __str__(self) -> str:
         return str(self.args[1])

@@ -123,10 +123,17 @@ def _read_settings(context: click.Context, parameter: click.Parameter, given: st
 
     options = {option.name: option for option in context.command.params}
     known = [option.name for option in fields(Options)]
+    served = settings.pop("serve", {})  # A table of the options that only that command has.
+    if context.command.name == "serve":
+        settings |= served if isinstance(served, dict) else {"serve": served}
+        known = [name for name in options if name and name != "config"]
     context.default_map = {}
     for key, value in settings.items():
         if (name := key.replace("-", "_")) not in known:
             raise click.ClickException(f"{path}: {key!r} is not one of {', '.join(known)}")
+        if options[name].multiple:
+            context.default_map[name] = value if isinstance(value, list) else [value]
+            continue
         try:
             if isinstance(value, list | dict) or (isinstance(value, float) and math.isnan(value)):
                 raise click.BadParameter("it must be one plain value")

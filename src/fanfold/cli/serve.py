@@ -1,60 +1,48 @@
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 import click
 
 from fanfold.cli.options import Options, shared
+from fanfold.room.settings import Limits
+
+Command = Callable[..., None]
 
 
-def _option(name: str, help: str, **details: Any) -> Any:
+def _option(name: str, help: str, **details: Any) -> Callable[[Command], Command]:
     variable = "FANFOLD_" + name.removeprefix("--").replace("-", "_").upper()
     return click.option(name, help=help, envvar=variable, show_default=True, **details)
 
 
+def _limits(command: Command) -> Command:
+    for limit in reversed(fields(Limits)):
+        whole, about = limit.type is not float, limit.metadata
+        command = _option(
+            f"--{limit.name.replace('_', '-')}",
+            about["help"],
+            default=limit.default,
+            type=click.INT if whole else click.FLOAT,
+            metavar="N" if whole else "X",
+        )(command)
+    return command
+
+
 @click.command("serve")
 @_option("--host", "The address to listen on.", default="127.0.0.1", metavar="ADDRESS")
-@_option("--port", "0 takes any free one.", default=8000, type=click.IntRange(0, 65535))
+@_option("--port", "0 takes any free one.", default=8000, type=click.INT, metavar="N")
 @_option("--allow-host", "A public name of this server.", multiple=True, metavar="NAME")
 @_option("--trust-proxy", "Believe this proxy's X-Forwarded-For.", metavar="ADDRESS")
 @_option("--token", "The operator's token. [default: made up, once the server is exposed]")
+@_option("--room", "A further public room, beside the lobby.", multiple=True, metavar="NAME")
+@_option("--bot-name", "What the model answers to.", default="bot", metavar="NAME")
+@_option("--judge", "builtin, jev, jev:MODEL, model, any model's SPEC, or none.", default="builtin")
+@_option("--judge-url", "Its server. [default: --base-url, if of the same kind]", metavar="URL")
+@_limits
 @shared("window", "model")
-def command(
-    options: Options,
-    host: str,
-    port: int,
-    allow_host: tuple[str, ...],
-    trust_proxy: str | None,
-    token: str | None,
-) -> None:
+def command(options: Options, **values: Any) -> None:
     """Open a chat room beside the model's live context window."""
-    from fanfold.cli import loading, opening, talking, terminal
-    from fanfold.proxy import Proxy, mount
-    from fanfold.web import server
-    from fanfold.web.app import create_app
-    from fanfold.web.guard import Access
-    from fanfold.window.library import Store
+    from fanfold.cli import serving
 
-    access = Access.of(host, allow_host, token)
-    with ExitStack() as stack:
-        listener = stack.enter_context(server.listen(host, port))
-        report = talking.Waiting().report
-        model = None if options.model == "none" else loading.main_model(options, stack, report)
-        store = stack.enter_context(Store(opening.location(options)))
-        proxy = model and Proxy(
-            store,
-            model,
-            budget=options.budget,
-            layout=options.layout,
-            summariser=loading.summariser(model, options, stack, report),
-            daily_cap=loading.daily_cap(options),
-            token=access.token,
-        )
-        app = create_app(access, mounts=[mount(proxy)])
-
-        terminal.say(f"Serving {store!r} with {model.name if model else 'no model'}")
-        terminal.write(f"The room is open at {server.url_of(listener)}\n")
-        terminal.write(f"Point any OpenAI client at {server.url_of(listener)}/v1\n")
-        if access.token and not token:
-            terminal.write(f"The operator's token is {access.token}\n")
-        with suppress(KeyboardInterrupt):
-            server.server_for(app, trust_proxy).run([listener])
+    limits = Limits(**{limit.name: values.pop(limit.name) for limit in fields(Limits)})
+    serving.serve(options, limits, **values)

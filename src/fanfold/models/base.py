@@ -44,6 +44,8 @@ class Request:
     """How many leading messages the next request will repeat, for cache breakpoints."""
     session: str | None = None
     """An opaque id that keeps a conversation on one provider's cache."""
+    logprobs: bool = False
+    """Ask for the likeliest tokens at each step of the reply."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Completion:
     finish: str
     """`stop`, `tool_calls`, `length` or `content_filter`."""
     usage: Usage
+    logprobs: Sequence[tuple[str, dict[str, float]]] = ()
+    """Each token with the candidates for its place, if asked for and if the server tells."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ _FIXED_SAMPLING = re.compile(r"o\d|gpt-[5-9]")
 _TRIMS_SILENTLY = ("ollama", "lmstudio")
 _REASONING_FIELD = {"llamacpp": "reasoning_content", "ollama": "reasoning", "vllm": "reasoning"}
 _LONGEST_ID = 40
+_CANDIDATES = 10
 
 
 class OpenAIModel(RemoteModel):
@@ -50,6 +51,8 @@ class OpenAIModel(RemoteModel):
         }
         if not (kind == "openai" and _FIXED_SAMPLING.match(self.model)):
             options |= {"temperature": settings.temperature, "top_p": settings.top_p}
+        if request.logprobs:
+            options |= {"logprobs": True, "top_logprobs": _CANDIDATES, "temperature": 0}
         if kind == "openai":
             options["prompt_cache_key"] = request.session
         if kind == "openrouter":
@@ -93,7 +96,7 @@ class OpenAIModel(RemoteModel):
         finish = "length" if reply.finish == "model_length" else reply.finish
         if finish not in ("length", "content_filter"):
             finish = "tool_calls" if message.tool_calls else "stop"
-        yield Completion(message, finish, usage)
+        yield Completion(message, finish, usage, tuple(reply.logprobs))
 
     def _reported(self, reported: Json) -> Usage:
         details = reported.get("prompt_tokens_details") or {}

@@ -18,6 +18,7 @@ class Reply:
         self.finish: str | None = None
         """As the server put it."""
         self.usage: Json = {}
+        self.logprobs: list[tuple[str, dict[str, float]]] = []
         self._splitter = ThinkSplitter()
         self._texts: dict[str, list[str]] = defaultdict(list)
         self._details: list[Json] = []
@@ -31,6 +32,10 @@ class Reply:
             whole = "delta" not in choice and "message" in choice
             delta = choice.get("delta") or choice.get("message") or {}
             self.finish = choice.get("finish_reason") or ("stop" if whole else self.finish)
+            for step in (choice.get("logprobs") or {}).get("content") or ():
+                candidates = [step, *(step.get("top_logprobs") or ())]
+                odds = {c["token"]: c["logprob"] for c in candidates if c["logprob"] is not None}
+                self.logprobs.append((step["token"], odds))
             for call in delta.get("tool_calls") or ():
                 self._add_call(call)
             if thinking := self._add_thinking(delta):

@@ -30,6 +30,8 @@ _OPTIONAL = (
     "temperature",
     "top_p",
     "seed",
+    "logprobs",
+    "top_logprobs",
     "stream_options",
     "reasoning",
     "reasoning_effort",

@@ -47,6 +47,7 @@ class Commit(Log):
         self._appended = range(0)
         self._folded: list[int] = []
         self._unfolded: list[int] = []
+        self._rules: list[tuple[rules.Rule, dict[str, Any]]] = [(r, {}) for r in rules.WINDOW_RULES]
 
     def add(self, table: sa.Table, **values: Any) -> None:
         self._facts[table].append({"conversation": self.conversation, "seq": self.seq, **values})
@@ -139,6 +140,10 @@ class Commit(Log):
         """Refresh a row of the window although no fact about it changed."""
         self._touched[key[0]].add(key[1])
 
+    def require(self, rule: rules.Rule, **parameters: Any) -> None:
+        """Hold this commit to one more rule, which is checked once the views are refreshed."""
+        self._rules.append((rule, parameters))
+
     def flush(self) -> None:
         """Write the facts so far and refresh the views that they touch."""
         self.texts.flush(self.connection)
@@ -156,8 +161,8 @@ class Commit(Log):
 
     def finish(self) -> None:
         self.flush()
-        for rule in rules.WINDOW_RULES:
-            rule.check(self.connection, conversation_id=self.conversation)
+        for rule, parameters in self._rules:
+            rule.check(self.connection, conversation_id=self.conversation, **parameters)
         changes.publish(self.connection, self.conversation, self._net_change())
 
     def _net_change(self) -> Change:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from fanfold.errors import Refused
 from fanfold.store import schema
-from fanfold.store.sql import CONVERSATION, Select
+from fanfold.store.sql import CONVERSATION, Select, from_microseconds
 
 
 @dataclass(frozen=True)
@@ -15,11 +15,13 @@ class Rule:
     name: str
     violations: Select
     explanation: str
-    """Formatted with the columns of the first violation."""
+    """Formatted with the columns of the first violation. One named `lifts` says when it ends."""
 
     def check(self, connection: sa.Connection, **parameters: Any) -> None:
         if row := connection.execute(self.violations, parameters).first():
-            raise Refused(self.name, self.explanation.format(**row._asdict()))
+            columns = row._asdict()
+            lifts = from_microseconds(columns["lifts"]) if "lifts" in columns else None
+            raise Refused(self.name, self.explanation.format(**columns), lifts)
 
 
 _rows, _calls = schema.window_rows, schema.window_rows.alias("calls")

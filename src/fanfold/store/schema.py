@@ -233,6 +233,53 @@ settlements = sa.Table(
     sqlite_with_rowid=False,
 )
 
+# What a room adds to its log: see remarks.py.
+answers = _per_conversation("answers", _key("message"), _required("seq"), _required("asked"))
+
+pinners = _per_conversation(
+    "pinners", _key("message"), _key("seq"), *(_required(n, sa.Text) for n in ("cookie", "address"))
+)
+
+judgments = _per_conversation(
+    "judgments",
+    _key("seq"),
+    _required("number"),  # So that counting them reads one row.
+    _required("message"),
+    _required("addressed", sa.Double),
+    _required("welcome", sa.Double),
+    _required("decision", sa.Text),
+    _required("judge", sa.Text),
+    _required("cost", sa.Double),
+    sa.Index("judgments_by_message", "conversation", "message"),
+)
+
+notices = _per_conversation(
+    "notices",
+    _key("seq"),
+    _optional("message"),
+    _required("cause", sa.Text),
+    _required("refusal", sa.Boolean),  # If so, the cause is a rule.
+    _required("text", LosslessText),
+    _optional("lifts", sa.BigInteger),
+    sa.Index("notices_by_message", "conversation", "message"),
+)
+
+# Not facts but working state, changed in place: see tasks.py, limits.py and keys.py.
+tasks = _per_conversation(
+    "tasks",
+    _key("kind", sa.Text),
+    _key("seq"),
+    _required("message"),
+    _optional("without", sa.Text),
+    _optional("day", sa.Date),
+    _optional("number"),
+    _required("lease", sa.BigInteger),
+)
+
+tanks = sa.Table("tanks", metadata, _key("name", sa.Text), _required("full_at", sa.BigInteger))
+
+keys = sa.Table("keys", metadata, _key("purpose", sa.Text), _required("secret", sa.Text))
+
 # Derived: see views.py.
 window_rows = _per_conversation(
     "window_rows",

@@ -5,7 +5,7 @@ locks a conversation after that row, which keeps the order of locks fixed.
 """
 
 import math
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -40,7 +40,10 @@ _SPENT = (
 
 DAILY_CAP = Rule(
     "daily_cap",
-    _SPENT.add_columns((sa.cast(_cap, sa.Double) / _PER_DOLLAR).label("cap")).having(_total > _cap),
+    _SPENT.add_columns(
+        (sa.cast(_cap, sa.Double) / _PER_DOLLAR).label("cap"),
+        sa.bindparam("midnight", type_=sa.BigInteger).label("lifts"),
+    ).having(_total > _cap),
     "this call could bring today's spending to ${spent:.4f}, over the daily cap of ${cap:.4f}: "
     "raise the cap, or wait until midnight UTC",
 )
@@ -74,7 +77,9 @@ def reserve(
             expires=to_microseconds(now + RESERVATION_LIFE),
         )
     )
-    DAILY_CAP.check(connection, on_day=day, now=to_microseconds(now), cap=_units(cap))
+    midnight = datetime.combine(day + timedelta(days=1), time(), UTC)
+    times = {"now": to_microseconds(now), "midnight": to_microseconds(midnight)}
+    DAILY_CAP.check(connection, on_day=day, cap=_units(cap), **times)
     return Reservation(day, number)
 
 

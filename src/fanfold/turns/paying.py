@@ -8,6 +8,7 @@ from fanfold.errors import InvalidInput, ModelError
 from fanfold.models import Completion, Delta, Model, Request
 from fanfold.store import spending
 from fanfold.store.commit import Commit
+from fanfold.store.spending import Reservation
 from fanfold.window.keeper import Keeper
 
 DAILY_CAP = 5.0
@@ -17,19 +18,34 @@ DAILY_CAP = 5.0
 _PROMPT_MARGIN = 1.25
 
 
+def worst_case(model: Model, tokens: int) -> float:
+    """The most that a reply to a prompt of this size could cost."""
+    return model.worst_case(int(tokens * _PROMPT_MARGIN), model.profile().reply_tokens)
+
+
 class Call:
-    def __init__(self, keeper: Keeper, model: Model, purpose: str, tokens: int, cap: float) -> None:
+    def __init__(
+        self,
+        keeper: Keeper,
+        model: Model,
+        purpose: str,
+        tokens: int,
+        cap: float,
+        earlier: Reservation | None,
+    ) -> None:
         if not cap >= 0:
             raise InvalidInput(f"the daily cap is an amount of dollars, 0 or more, not {cap!r}")
         self._model = model
         self._database = keeper.database
         self._cost = 0.0
         self._reservation = None
-        self._worst = model.worst_case(int(tokens * _PROMPT_MARGIN), model.profile().reply_tokens)
+        self._worst = worst_case(model, tokens)
         self.text = ""
         """What has streamed so far."""
-        if self._worst:
+        if self._worst or earlier:
             with self._database.writing() as connection:
+                if earlier:  # Exchanged in one transaction, so that nobody can take its place.
+                    spending.settle(connection, earlier, 0)
                 self._reservation = spending.reserve(
                     connection, keeper.conversation, datetime.now(UTC), purpose, self._worst, cap
                 )
@@ -58,10 +74,15 @@ class Call:
 
 @contextmanager
 def paid_call(
-    keeper: Keeper, model: Model, purpose: str, tokens: int, cap: float
+    keeper: Keeper,
+    model: Model,
+    purpose: str,
+    tokens: int,
+    cap: float,
+    earlier: Reservation | None = None,
 ) -> Iterator[Call]:
     """Reserve, and afterwards settle unless the caller did so in a commit of its own."""
-    call = Call(keeper, model, purpose, tokens, cap)
+    call = Call(keeper, model, purpose, tokens, cap, earlier)
     try:
         yield call
     finally:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError, Refused
 from fanfold.message import Message
 from fanfold.models import Completion, Delta, Model, Request, Usage
+from fanfold.store.spending import Reservation
 from fanfold.turns import sizing
 from fanfold.turns.paying import DAILY_CAP, Call, paid_call
 from fanfold.turns.summariser import summarise_new_folds
@@ -42,6 +43,9 @@ class Reply:
 
 class Hooks:
     """Where a caller can steer a turn."""
+
+    reservation: Reservation | None = None
+    """What the caller has already set aside for the call."""
 
     def prompt(self, keeper: Keeper) -> Prompt:
         """What to send. Asked again after an overflow."""
@@ -100,6 +104,7 @@ def resend(
     without: str,
     on_delta: Callable[[Delta], object] | None = None,
     daily_cap: float = DAILY_CAP,
+    hooks: Hooks | None = None,
 ) -> Reply:
     """Send a past reply's prompt again with one segment left out.
 
@@ -108,9 +113,10 @@ def resend(
     _check(model)
     keeper = keeper_of(chat)
     prompt = chat.receipt(reply_id).prompt.without(without)
-    with paid_call(keeper, model, "alternative", prompt.tokens, daily_cap) as call:
+    earlier = hooks.reservation if hooks else None
+    with paid_call(keeper, model, "alternative", prompt.tokens, daily_cap, earlier) as call:
         completion = call.run(_request(keeper, prompt), on_delta)
-        with keeper.edit("alternative") as edit:
+        with hooks.recording(keeper) if hooks else keeper.edit("alternative") as edit:
             alternative = receipts.Alternative(without, completion.message, model.name)
             receipts.record_alternative(edit.commit, reply_id, alternative)
             call.settle(edit.commit)
@@ -159,7 +165,7 @@ def _answer(
             f"{model.name} counts {counted} tokens in a prompt whose budget is {prompt.budget}",
             prompt_tokens=counted,
         )
-    with paid_call(keeper, model, "reply", prompt.tokens, cap) as call:
+    with paid_call(keeper, model, "reply", prompt.tokens, cap, hooks.reservation) as call:
         try:
             completion = call.run(request, on_delta)
         except KeyboardInterrupt:

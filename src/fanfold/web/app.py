@@ -1,21 +1,81 @@
 """The application: every route, behind one guard."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.routing import BaseRoute
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
 
-from fanfold.errors import FanfoldError
+from fanfold.errors import FanfoldError, NotFound
+from fanfold.room.host import Host
+from fanfold.web import acting, reading
+from fanfold.web.feed import Feeds, Source
 from fanfold.web.guard import Access, Guard
-from fanfold.web.wire import explain
+from fanfold.web.visits import Visits
+from fanfold.web.wire import Answer, body_of, explain, failure
+from fanfold.window.conversation import keeper_of
+
+_STATIC = Path(__file__).with_name("static")
+_MOST_TOKEN_BYTES = 4096
 
 
-def create_app(access: Access, *, mounts: Sequence[BaseRoute] = ()) -> Starlette:
+def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) -> Starlette:
     """`mounts` are further routes, for the operator only."""
+    store, feeds, visits = host.store, Feeds(), Visits(host.database)
+    host.listeners.append(feeds.nudge)
+
+    def room(name: str) -> Source:
+        found = host.room(name)
+        return Source(found.keeper, found)
+
+    def conversation(name: str) -> Source:
+        if name in host.rooms:
+            return room(name)
+        if name not in store:
+            raise NotFound(f"there is no conversation named {name!r}")
+        return Source(keeper_of(store.conversation(name)))
+
+    def page(request: Request) -> Response:
+        """One page serves every address. It holds nothing private, and asks for what it shows."""
+        return FileResponse(_STATIC / "index.html")
+
+    def rooms(request: Request) -> Response:
+        return Answer({"rooms": list(host.rooms), "operator": access.is_operator(request)})
+
+    def conversations(request: Request) -> Response:
+        listed = [
+            asdict(status) | {"updated": status.updated.isoformat()}
+            for status in (chat.status() for chat in store.conversations())
+        ]
+        return Answer({"conversations": listed})
+
+    async def sign_in(request: Request) -> Response:
+        token = (await body_of(request, _MOST_TOKEN_BYTES)).get("token")
+        if not access.sign_in(request, str(token)):
+            return failure(401, "operator", "that is not the operator's token")
+        return Answer({})
+
     return Starlette(
-        routes=[*mounts],
-        middleware=[Middleware(Guard, access)],
+        routes=[
+            *mounts,
+            *acting.routes("/api/rooms/{name}", host, visits),
+            *reading.routes("/api/rooms/{name}", room, feeds),
+            *reading.routes("/api/conversations/{name:path}", conversation, feeds),
+            Route("/api/rooms", rooms),
+            Route("/api/conversations", conversations),
+            Route("/api/operator", sign_in, methods=["POST"]),
+            Route("/", page),
+            Route("/rooms/{name}", page),
+            Route("/conversations", page),
+            Route("/conversations/{name:path}", page),
+            Mount("/static", StaticFiles(directory=_STATIC)),
+        ],
+        middleware=[*visits.middleware(), Middleware(Guard, access)],
         exception_handlers={FanfoldError: explain, HTTPException: explain},
     )

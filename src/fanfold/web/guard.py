@@ -67,10 +67,23 @@ class Access:
         headers = request.headers
         if self.token is None:  # What a reverse proxy passes on did not start on this machine.
             return not any(name in headers for name in _FORWARDED)
+        if request.session.get("operator") == self._proof(request):
+            return True
         bearer = headers.get("authorization", "").partition(" ")[2]
         # The last leaves the other two free for a key that the proxy is to pass upstream.
         given = (bearer, headers.get("x-api-key", ""), headers.get("x-fanfold-token", ""))
         return any(map(self.accepts, given))
+
+    def sign_in(self, request: HTTPConnection, token: str) -> bool:
+        """Trade the token for a cookie, since a page's event stream cannot send a header."""
+        if accepted := self.accepts(token):
+            request.session["operator"] = self._proof(request)
+        return accepted
+
+    def _proof(self, request: HTTPConnection) -> str:
+        """Void once the token changes."""
+        visitor = request.session["visitor"]
+        return hmac.digest(str(self.token).encode(), visitor.encode(), "sha256").hex()
 
 
 class Guard:

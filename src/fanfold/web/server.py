@@ -8,11 +8,14 @@ from starlette.types import ASGIApp
 from fanfold.errors import InvalidInput
 
 _BACKLOG = 2048
+_LAST_PORT = 65535
 _SECONDS_TO_FINISH = 2
 
 
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    if not 0 <= port <= _LAST_PORT:
+        raise InvalidInput(f"--port must be from 0 to {_LAST_PORT}, not {port}")
     try:
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:

@@ -7,10 +7,9 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from fanfold.errors import InvalidInput, NotFound
+from fanfold.errors import InvalidInput
 from fanfold.message import Message, Time
 from fanfold.store import changes, schema
-from fanfold.store.log import Log
 from fanfold.store.records import Change, Layout
 from fanfold.window import excerpts, folding, receipts, search
 from fanfold.window.excerpts import Page
@@ -19,7 +18,6 @@ from fanfold.window.markup import valid
 from fanfold.window.prompt import Prompt
 from fanfold.window.receipts import Receipt
 from fanfold.window.search import Hit
-from fanfold.window.sequence import Block
 
 Said = Mapping[str, Any] | Message | str
 """An OpenAI-shaped message, a logged one, or just the text of a user's."""
@@ -75,22 +73,18 @@ class Conversation:
     def pin(self, message_id: int) -> None:
         """Keep a message in every prompt, word for word, even if it has been folded."""
         with self._keeper.edit("pin") as edit:
-            edit.draft.pin(_block(edit.commit, message_id))
-            folding.check_room(edit.draft)
+            edit.pin(message_id)
 
     def unpin(self, message_id: int) -> None:
         with self._keeper.edit("unpin") as edit:
-            edit.draft.unpin(_block(edit.commit, message_id))
+            edit.unpin(message_id)
 
     def rate(self, message_id: int, importance: int, *, by: str = "user") -> None:
         """Set a message's importance, from 0 to 4. The least important fold first."""
         if not isinstance(importance, int) or not 0 <= importance <= 4:
             raise InvalidInput(f"importance is a whole number from 0 to 4, not {importance!r}")
         with self._keeper.edit("rate") as edit:
-            message = edit.commit.message(message_id)
-            edit.commit.rate(message.id, importance, valid(by))
-            if message.id in edit.draft.messages:
-                edit.draft.messages[message.id] = replace(message, importance=importance)
+            edit.rate(edit.commit.message(message_id), importance, valid(by))
 
     def set_budget(self, tokens: int) -> None:
         """Lowering the budget folds. Raising it unfolds, newest summary first."""
@@ -222,12 +216,3 @@ def _batches(messages: Iterable[Said]) -> Iterator[list[Message]]:
         raise
     if batch:
         yield batch
-
-
-def _block(log: Log, message_id: int) -> Block:
-    """A message with its call or its results, which are pinned together."""
-    message = log.message(message_id)
-    if message.id not in log.path:
-        raise NotFound(f"message {message_id} was rewound away")
-    head = log.message(message.call) if message.call else message
-    return [head, *log.results(head)]

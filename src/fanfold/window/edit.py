@@ -5,13 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fanfold.errors import InvalidInput
+from fanfold.errors import InvalidInput, NotFound
 from fanfold.message import Message
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.records import Key, Measure, Settings
 from fanfold.window import folding, loading
 from fanfold.window.draft import FRAMING, SYSTEM, TOOLS, Draft, NewFacts
+from fanfold.window.sequence import Block
 from fanfold.window.shares import shares
 from fanfold.window.tokens import Counter
 
@@ -35,6 +36,18 @@ class Edit:
         if draft.content_size() > shares(draft).fold_above:
             folding.fit(draft)
         return message
+
+    def pin(self, message_id: int) -> None:
+        self.draft.pin(_block(self.commit, message_id))
+        folding.check_room(self.draft)
+
+    def unpin(self, message_id: int) -> None:
+        self.draft.unpin(_block(self.commit, message_id))
+
+    def rate(self, message: Message, importance: int, rater: str) -> None:
+        self.commit.rate(message.id, importance, rater)
+        if message.id in self.draft.messages:
+            self.draft.messages[message.id] = replace(message, importance=importance)
 
     def configure(self, **changes: Any) -> None:
         self.draft = reconfigured(self.draft, self.commit, changes)
@@ -104,3 +117,12 @@ def reconfigured(draft: Draft, log: Log, changes: Mapping[str, Any]) -> Draft:
     if after.budget > before.budget or "layout" in changed:
         return folding.unfold(draft, partial(loading.covered_by, log))
     return draft
+
+
+def _block(log: Log, message_id: int) -> Block:
+    """A message with its call or its results, which are pinned together."""
+    message = log.message(message_id)
+    if message.id not in log.path:
+        raise NotFound(f"message {message_id} was rewound away")
+    head = log.message(message.call) if message.call else message
+    return [head, *log.results(head)]

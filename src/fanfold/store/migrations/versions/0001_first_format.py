@@ -19,6 +19,14 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "answers",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("message", sa.Integer, primary_key=True),
+        sa.Column("seq", sa.Integer, nullable=False),
+        sa.Column("asked", sa.Integer, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "commits",
         sa.Column("conversation", sa.Integer, primary_key=True),
         sa.Column("seq", sa.Integer, primary_key=True),
@@ -52,6 +60,25 @@ def upgrade() -> None:
         "days",
         sa.Column("day", sa.Date, primary_key=True),
         sa.Column("reservations", sa.Integer, nullable=False),
+    )
+    op.create_table(
+        "judgments",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("seq", sa.Integer, primary_key=True),
+        sa.Column("number", sa.Integer, nullable=False),
+        sa.Column("message", sa.Integer, nullable=False),
+        sa.Column("addressed", sa.Double, nullable=False),
+        sa.Column("welcome", sa.Double, nullable=False),
+        sa.Column("decision", sa.Text, nullable=False),
+        sa.Column("judge", sa.Text, nullable=False),
+        sa.Column("cost", sa.Double, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("judgments_by_message", "judgments", ["conversation", "message"])
+    op.create_table(
+        "keys",
+        sa.Column("purpose", sa.Text, primary_key=True),
+        sa.Column("secret", sa.Text, nullable=False),
     )
     op.create_table(
         "lineage",
@@ -120,6 +147,27 @@ def upgrade() -> None:
         sa.Column("message", sa.Integer, nullable=False),
         sa.Column("parts", sa.LargeBinary, nullable=False),
         sa.Column("sources", sa.Text, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "notices",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("seq", sa.Integer, primary_key=True),
+        sa.Column("message", sa.Integer),
+        sa.Column("cause", sa.Text, nullable=False),
+        sa.Column("refusal", sa.Boolean, nullable=False),
+        sa.Column("text", sa.LargeBinary, nullable=False),
+        sa.Column("lifts", sa.BigInteger),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("notices_by_message", "notices", ["conversation", "message"])
+    op.create_table(
+        "pinners",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("message", sa.Integer, primary_key=True),
+        sa.Column("seq", sa.Integer, primary_key=True),
+        sa.Column("cookie", sa.Text, nullable=False),
+        sa.Column("address", sa.Text, nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(
@@ -228,6 +276,23 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("summaries_by_last_message", "summaries", ["conversation", "last_message"])
+    op.create_table(
+        "tanks",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("full_at", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "tasks",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("seq", sa.Integer, primary_key=True),
+        sa.Column("message", sa.Integer, nullable=False),
+        sa.Column("without", sa.Text),
+        sa.Column("day", sa.Date),
+        sa.Column("number", sa.Integer),
+        sa.Column("lease", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
     op.create_table(
         "window_rows",
         sa.Column("conversation", sa.Integer, primary_key=True),

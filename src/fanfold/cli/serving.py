@@ -1,0 +1,110 @@
+"""From options to a running server. Whatever can be wrong with them is found before it starts."""
+
+import logging
+from contextlib import ExitStack, suppress
+
+from fanfold.cli import loading, opening, talking, terminal
+from fanfold.cli.options import Options
+from fanfold.errors import InvalidInput
+from fanfold.models import Model, Progress
+from fanfold.models.judges import Judge
+from fanfold.models.judges.builtin import BuiltinJudge
+from fanfold.models.judges.chat import ChatJudge
+from fanfold.models.settings import Report
+from fanfold.proxy import Proxy, mount
+from fanfold.room.attention import Attention
+from fanfold.room.host import LOBBY, Host, check_name
+from fanfold.room.settings import Limits
+from fanfold.room.voice import Voice
+from fanfold.web import server
+from fanfold.web.app import create_app
+from fanfold.web.guard import Access
+from fanfold.window.library import Store
+
+
+def serve(
+    options: Options,
+    limits: Limits,
+    *,
+    host: str,
+    port: int,
+    allow_host: tuple[str, ...],
+    trust_proxy: str | None,
+    token: str | None,
+    room: tuple[str, ...],
+    bot_name: str,
+    judge: str,
+    judge_url: str | None,
+) -> None:
+    logging.basicConfig(format="%(message)s")
+    for name in (*room, bot_name):
+        check_name(name)
+    access = Access.of(host, allow_host, token)
+    voice, waiting = Voice(bot_name, daily_cap=loading.daily_cap(options)), talking.Waiting()
+
+    def report(progress: Progress) -> None:
+        voice.report(progress)
+        if progress.done is None:
+            waiting.stop()
+        waiting.report(progress)
+
+    with ExitStack() as stack:
+        stack.callback(waiting.stop)
+        listener = stack.enter_context(server.listen(host, port))
+        if options.model != "none":
+            voice.model = loading.main_model(options, stack, report)
+        voice.summariser = loading.summariser(voice.model, options, stack, waiting.report)
+        chosen = _judge(judge, judge_url, voice.model, options, stack, waiting.report)
+        store = stack.enter_context(Store(opening.location(options)))
+        for name in (LOBBY, *room):
+            store.conversation(
+                name, budget=options.budget, system=options.system, layout=options.layout
+            )
+        rooms = stack.enter_context(Host(store, Attention(chosen, voice, limits), room))
+        proxy = voice.model and Proxy(
+            store,
+            voice.model,
+            budget=options.budget,
+            layout=options.layout,
+            summariser=voice.summariser,
+            daily_cap=voice.daily_cap,
+            token=access.token,
+        )
+        app = create_app(rooms, access, mounts=[mount(proxy)])
+
+        terminal.write(f"The room is open at {server.url_of(listener)}\n")
+        if proxy:
+            terminal.write(f"Point any OpenAI client at {server.url_of(listener)}/v1\n")
+        if access.token and not token:
+            terminal.write(f"The operator's token is {access.token}\n")
+        with suppress(KeyboardInterrupt):
+            server.server_for(app, trust_proxy).run([listener])
+
+
+def _judge(
+    spec: str,
+    url: str | None,
+    model: Model | None,
+    options: Options,
+    stack: ExitStack,
+    report: Report,
+) -> Judge | None:
+    match spec.split(":", 1):
+        case ["none"]:
+            return None
+        case ["builtin"]:
+            return BuiltinJudge()
+        case ["jev", *version]:
+            from fanfold.models.judges.jev import JevJudge  # Its SDK is slow to import.
+
+            jev = JevJudge(*version, url=url)
+            stack.callback(jev.close)
+            return jev
+        case ["model"] if model:
+            return ChatJudge(model)
+        case [_, _]:
+            return ChatJudge(loading.side_model(spec, url, model, options, stack, report))
+    raise InvalidInput(
+        f"--judge {spec} cannot be used: give builtin, jev, jev:MODEL, none, a model such as "
+        "ollama:NAME, or `model` together with a --model"
+    )

@@ -1,0 +1,84 @@
+"""Who is speaking, and what they are allowed. Nobody may take a name that reads as the model's."""
+
+import re
+import unicodedata
+from datetime import timedelta
+from typing import NamedTuple
+
+from fanfold.errors import InvalidInput
+from fanfold.message import ROLES
+from fanfold.room.settings import Limits
+from fanfold.store import limits as rules
+from fanfold.store import schema
+from fanfold.store.commit import Commit
+from fanfold.store.limits import Tank, draw
+
+PACE = "posting_rate"
+LONGEST_NAME = 40
+# Cyrillic, Greek, small capitals and digits that pass for Latin letters.
+_LOOKALIKES = str.maketrans(
+    "авеікмнорстухѕјьαβεικνορτυχᴀʙᴄᴅᴇᴏꜱᴛ01i",
+    "abelkmhopctyxsjbabelkvoptuxabcdeostoll",
+)
+_BLANK_LETTERS = "\u115f\u1160"  # Hangul fillers, which draw as nothing.
+_REORDERING = ("LRE", "RLE", "LRO", "RLO", "LRI", "RLI", "FSI")
+
+
+class Visitor(NamedTuple):
+    """A cookie is easily dropped, so every allowance is kept for the address as well."""
+
+    cookie: str
+    address: str
+
+    def keep_pace(self, commit: Commit, limits: Limits, doing: str) -> None:
+        refill = timedelta(seconds=1 / limits.post_rate)
+        tank = Tank(PACE, limits.post_burst, refill, f"this address is {doing} too fast")
+        draw(commit, tank, f"{doing} {self.address}")
+
+    def spend_mention(self, commit: Commit, limits: Limits) -> None:
+        size, refill = limits.mentions, timedelta(seconds=limits.mention_seconds)
+        own = Tank("mention_tank", size, refill, f"you have used all {size} of your mentions")
+        draw(commit, own, self.cookie)
+        many = limits.visitors_per_address
+        explanation = f"the visitors at your address have used all {size * many} of their mentions"
+        draw(commit, Tank("address_tank", size * many, refill / many, explanation), self.address)
+
+    def hold_pin(self, commit: Commit, limits: Limits, message: int) -> None:
+        commit.add(schema.pinners, message=message, **self._asdict())
+        commit.require(rules.VISITOR_PINS, holder=self.cookie, most=limits.pins)
+        shared = limits.pins * limits.visitors_per_address
+        commit.require(rules.ADDRESS_PINS, holder=self.address, most=shared)
+
+
+def checked_name(name: object, bot: str) -> str:
+    if not isinstance(name, str) or not 0 < len(name := " ".join(name.split())) <= LONGEST_NAME:
+        raise InvalidInput(f"a name must be text of 1 to {LONGEST_NAME} characters")
+    if any(
+        unicodedata.category(letter) in ("Cc", "Cs")
+        or unicodedata.bidirectional(letter) in _REORDERING
+        for letter in name
+    ):
+        raise InvalidInput("a name cannot hold control characters")
+    if _skeleton(name) in {_skeleton(taken) for taken in (bot, *ROLES) if taken != "user"}:
+        raise InvalidInput(f"{name!r} could be taken for the model or the system: choose another")
+    return name
+
+
+def checked_text(text: object, limits: Limits) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise InvalidInput("a message needs some text")
+    if len(text) > limits.message_size:
+        raise InvalidInput(
+            f"a message may have {limits.message_size:,} characters, and this has {len(text):,}"
+        )
+    return text
+
+
+def mentions(text: str, bot: str) -> bool:
+    return re.search(rf"(?<![a-z\d_@])@{re.escape(bot)}(?!-?[a-z\d_])", text, re.I) is not None
+
+
+def _skeleton(name: str) -> str:
+    """What a name looks like, without case, accents, punctuation or the choice of alphabet."""
+    plain = unicodedata.normalize("NFKD", name).casefold().translate(_LOOKALIKES)
+    return "".join(c for c in plain if c.isalnum() and c not in _BLANK_LETTERS)

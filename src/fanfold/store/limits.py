@@ -1,0 +1,138 @@
+"""A room's limits, as rules. Each is checked under a lock, so no two requests get the last place.
+
+Tanks are shared between conversations, so a draw locks the tank's row. Locks are always taken in
+one order: the conversation, the address's pace, the visitor's mentions, the address's mentions,
+the room's own tank, and then the day.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+
+import sqlalchemy as sa
+
+from fanfold.store import schema
+from fanfold.store.commit import Commit
+from fanfold.store.rules import Rule
+from fanfold.store.sql import CONVERSATION, Select, to_microseconds, upsert
+
+_MICROSECOND = timedelta(microseconds=1)
+_NOW = sa.bindparam("now", type_=sa.BigInteger)
+_SPAN = sa.bindparam("span", type_=sa.BigInteger)
+_MOST = sa.bindparam("most", type_=sa.Integer)
+_MESSAGE = sa.bindparam("of_message", type_=sa.Integer)
+_tanks, _tasks, _messages = schema.tanks, schema.tasks, schema.messages
+
+
+@dataclass(frozen=True)
+class Tank:
+    """An allowance that refills with time. All that is stored is when it will be full again."""
+
+    rule: str
+    size: int
+    refill: timedelta
+    """The time that it takes to regain one."""
+    explanation: str
+
+
+_OVERDRAWN = sa.select((_tanks.c.full_at - _SPAN).label("lifts")).where(
+    _tanks.c.name == sa.bindparam("tank"), _tanks.c.full_at > _NOW + _SPAN
+)
+
+
+@cache
+def _draw(dialect: str) -> sa.Executable:
+    from_when = sa.case((_tanks.c.full_at > _NOW, _tanks.c.full_at), else_=_NOW)
+    return (
+        upsert(dialect, _tanks)
+        .values(name=sa.bindparam("tank"), full_at=_NOW + _SPAN)
+        .on_conflict_do_update(index_elements=["name"], set_={"full_at": from_when + _SPAN})
+    )
+
+
+def draw(commit: Commit, tank: Tank, holder: str) -> None:
+    connection, step = commit.connection, tank.refill // _MICROSECOND
+    which = {"tank": f"{tank.rule} {holder}", "now": to_microseconds(commit.now)}
+    connection.execute(_draw(connection.dialect.name), which | {"span": step})
+    Rule(tank.rule, _OVERDRAWN, tank.explanation).check(connection, span=step * tank.size, **which)
+
+
+_JUST_SPOKE = Rule(
+    "cooldown",
+    sa.select((_messages.c.at + _SPAN).label("lifts")).where(
+        _messages.c.conversation == CONVERSATION,
+        _messages.c.id == _MESSAGE,
+        _messages.c.at + _SPAN > _NOW,
+    ),
+    "the model has only just spoken, and pauses before it speaks unasked",
+)
+_ABOUT_TO_SPEAK = Rule(
+    "cooldown",
+    sa.select(_tasks.c.message).where(
+        _tasks.c.conversation == CONVERSATION, _tasks.c.kind == "reply"
+    ),
+    "the model is still answering #{message}, and pauses after that before it speaks unasked",
+)
+
+
+def keep_cooldown(commit: Commit, last_reply: int, cooldown: timedelta) -> None:
+    own = {"conversation_id": commit.conversation}
+    times = {"now": to_microseconds(commit.now), "span": cooldown // _MICROSECOND}
+    if cooldown:
+        _JUST_SPOKE.check(commit.connection, of_message=last_reply, **own, **times)
+        _ABOUT_TO_SPEAK.check(commit.connection, **own)
+
+
+def _pins_by(holder: str) -> Select:
+    rows, pinners, pins = schema.window_rows, schema.pinners, schema.pins
+    latest = (
+        sa.select(sa.func.max(pins.c.seq))
+        .where(pins.c.conversation == CONVERSATION, pins.c.message == rows.c.item)
+        .correlate(rows)
+        .scalar_subquery()
+    )
+    theirs = sa.exists().where(
+        pinners.c.conversation == CONVERSATION,
+        pinners.c.message == rows.c.item,
+        pinners.c.seq == latest,
+        pinners.c[holder] == sa.bindparam("holder"),
+    )
+    return (
+        sa.select(_MOST.label("most"), sa.func.count())
+        .where(rows.c.conversation == CONVERSATION, rows.c.pinned, theirs)
+        .having(sa.func.count() > _MOST)
+    )
+
+
+VISITOR_PINS = Rule(
+    "visitor_pins", _pins_by("cookie"), "a visitor may hold {most} pins: unpin one of yours first"
+)
+ADDRESS_PINS = Rule(
+    "address_pins",
+    _pins_by("address"),
+    "the visitors at one address may hold {most} pins between them: unpin one first",
+)
+
+# Those under way count too. One that fails is deleted, which gives its place back.
+_tried = sa.union_all(
+    *(
+        sa.select(table.c.without).where(
+            table.c.conversation == CONVERSATION,
+            table.c.message == _MESSAGE,
+            table.c.without.is_not(None),
+        )
+        for table in (schema.alternatives, _tasks)
+    )
+).subquery()
+ALTERNATIVE_ONCE = Rule(
+    "alternative_once",
+    sa.select(_tried.c.without).group_by(_tried.c.without).having(sa.func.count() > 1),
+    "this reply has already been tried without {without}",
+)
+ALTERNATIVES = Rule(
+    "alternatives",
+    sa.select(_MOST.label("most"), sa.func.count())
+    .select_from(_tried)
+    .having(sa.func.count() > _MOST),
+    "a reply may have {most} alternatives, and this one has them all",
+)

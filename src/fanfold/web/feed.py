@@ -1,0 +1,167 @@
+"""Live events. However many follow a conversation, each change is read and encoded once.
+
+A `commit` event's id is its number in the store, so a follower who returns, to any process, misses
+and repeats nothing. `window` and `status` have no id: each replaces the last.
+"""
+
+import asyncio
+import json
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import partial
+
+from sse_starlette import ServerSentEvent
+
+from fanfold.errors import FanfoldError
+from fanfold.message import Json
+from fanfold.room.room import Room
+from fanfold.room.voice import despite_outage
+from fanfold.web import panel, transcript
+from fanfold.window.keeper import Keeper
+
+_COMMITS_AT_ONCE = 100
+_COMMITS_REMEMBERED = 256
+# A write to a socket costs the same for one event or for ten, so a crowd is served in batches.
+_PAUSE, _PAUSE_PER_FOLLOWER = 0.01, 0.0001
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A conversation that a page shows."""
+
+    keeper: Keeper
+    room: Room | None = None
+
+    @property
+    def bot(self) -> str:
+        return self.room.voice.name if self.room else "assistant"
+
+    def window(self, *, with_text: bool = True) -> Json:
+        return despite_outage(self.keeper, partial(panel.window, self.keeper, with_text=with_text))
+
+    def head(self) -> int:
+        with self.keeper.log() as log:
+            return log.head
+
+    def commits(self, after: int) -> list[tuple[int, bytes]]:
+        with self.keeper.log() as log:
+            found = transcript.events(log, self.bot, after, _COMMITS_AT_ONCE)
+        return [(event["seq"], _encoded("commit", event, event["seq"])) for event in found]
+
+    def status(self) -> Json:
+        """What only this process knows."""
+        if not (room := self.room):
+            return {}
+        voice, limits = room.voice, room.limits
+        return {
+            "bot": voice.name,
+            "model": voice.model and panel.model_name(voice.model.name),
+            "state": voice.state,
+            "downloaded": voice.downloaded,
+            "budget_range": room.budget_range,
+            "message_size": limits.message_size,
+            "thresholds": {"addressed": limits.addressed, "welcome": limits.welcome},
+            "writing": dict(room.writing),
+        }
+
+
+class Feed:
+    def __init__(self, source: Source) -> None:
+        self.followers = 0
+        self.stale = asyncio.Event()
+        self._source = source
+        self._head = 0
+        self._recent: deque[tuple[int, bytes]] = deque(maxlen=_COMMITS_REMEMBERED)
+        self._latest: dict[str, bytes] = {}
+        self._published = asyncio.Event()
+
+    async def pump(self) -> None:
+        while True:
+            self.stale.clear()
+            started = time.monotonic()
+            try:
+                await self._refresh()
+            except FanfoldError as error:
+                _log.error("cannot read the store for its followers: %s", error)
+                await asyncio.sleep(1)
+            pause = _PAUSE + _PAUSE_PER_FOLLOWER * self.followers
+            await asyncio.sleep(pause - (time.monotonic() - started))
+            await self.stale.wait()
+
+    async def _refresh(self) -> None:
+        head, commits, latest = await asyncio.to_thread(self._read)
+        latest["status"] = _encoded("status", self._source.status())
+        if commits or latest.items() - self._latest.items():
+            self._head = head
+            self._recent += commits
+            self._latest |= latest
+            published, self._published = self._published, asyncio.Event()
+            published.set()
+        if len(commits) == _COMMITS_AT_ONCE:
+            self.stale.set()
+
+    def _read(self) -> tuple[int, list[tuple[int, bytes]], dict[str, bytes]]:
+        source = self._source
+        if (head := source.head()) == self._head:
+            return head, [], {}
+        commits = source.commits(self._head) if self._head else []
+        window = _encoded("window", source.window(with_text=False))
+        return commits[-1][0] if commits else head, commits, {"window": window}
+
+    async def follow(self, after: int) -> AsyncIterator[bytes]:
+        shown: dict[str, bytes] = {}
+        while True:
+            published = self._published
+            if after < self._head and not (self._recent and self._recent[0][0] <= after + 1):
+                missed = await asyncio.to_thread(self._source.commits, after)
+                yield b"".join(event for _, event in missed)
+                after = missed[-1][0]
+                continue
+            count = max(0, self._head - after)  # Commits are numbered without gaps.
+            events = [self._recent[index][1] for index in range(-count, 0)]
+            events += (event for name, event in self._latest.items() if shown.get(name) != event)
+            after, shown = after + count, dict(self._latest)
+            if events:
+                yield b"".join(events)
+            await published.wait()
+
+
+class Feeds:
+    """A feed for each conversation, for as long as anyone follows it."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[int, bool], tuple[Feed, asyncio.Task[None]]] = {}
+
+    def nudge(self) -> None:
+        """Something may have changed. Any thread may call this."""
+        for feed, pump in list(self._open.values()):
+            pump.get_loop().call_soon_threadsafe(feed.stale.set)
+
+    async def follow(self, source: Source, after: int, *, resumed: bool) -> AsyncIterator[bytes]:
+        key = (source.keeper.conversation, source.room is None)
+        if key not in self._open:
+            feed = Feed(source)
+            self._open[key] = feed, asyncio.create_task(feed.pump())
+        feed, pump = self._open[key]
+        feed.followers += 1
+        try:
+            if not resumed:  # A place to come back to, even if nothing is said meanwhile.
+                yield _encoded("start", {}, after)
+            async for events in feed.follow(after):
+                yield events
+        finally:
+            feed.followers -= 1
+            if not feed.followers:
+                del self._open[key]
+                pump.cancel()
+
+
+def _encoded(name: str, data: Json, seq: int | None = None) -> bytes:
+    text = json.dumps(data, separators=(",", ":"))
+    return ServerSentEvent(
+        text, event=name, id=None if seq is None else str(seq), sep="\n"
+    ).encode()
