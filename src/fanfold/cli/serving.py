@@ -52,7 +52,10 @@ def serve(
         stack.callback(waiting.stop)
         listener = stack.enter_context(server.listen(host, port))
         if options.model != "none":
-            voice.model = loading.main_model(options, stack, report)
+            loaded = ExitStack()
+            voice.model = loading.main_model(options, loaded, report)
+            # Closing it in the middle of a download would wait for the download.
+            stack.callback(lambda: voice.profile and loaded.close())
         voice.summariser = loading.summariser(voice.model, options, stack, waiting.report)
         chosen = _judge(judge, judge_url, voice.model, options, stack, waiting.report)
         store = stack.enter_context(Store(opening.location(options)))
@@ -97,7 +100,7 @@ def _judge(
         case ["jev", *version]:
             from fanfold.models.judges.jev import JevJudge  # Its SDK is slow to import.
 
-            jev = JevJudge(*version, url=url)
+            jev = JevJudge("".join(version), url)
             stack.callback(jev.close)
             return jev
         case ["model"] if model:

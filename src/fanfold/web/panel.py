@@ -54,6 +54,7 @@ def receipt(log: Log, reply: int) -> Json:
     prompt, since = found.prompt, _since(log, found.prompt)
     return {
         "reply": reply,
+        "text": log.message(reply).full_text,
         "model": model_name(found.model),
         "budget": prompt.budget,
         "tokens": prompt.tokens,

@@ -1,0 +1,43 @@
+// A prompt's segments: what to call each, and their exact text.
+
+import { counted, figure, html } from "./ui.js";
+
+const TITLES = {
+  system: "System prompt",
+  tools: "Tools",
+  summary: "Summary",
+  recall: "Recall",
+  directive: "Standing instruction",
+  state: "State",
+  repair: "Added by fanfold",
+};
+
+const numbered = (ids) => ids.map((id) => `#${id}`).join(" ");
+
+/** The colour family: a message takes its speaker's role. */
+export const toneOf = ({ kind, role }) => (kind === "message" ? role : kind);
+
+/** A short title and a line of detail. */
+export function describe({ id, kind, sources, covers }, known) {
+  if (kind === "message" || kind === "pin") {
+    const message = known.get(sources[0]);
+    const title = `${kind === "pin" ? "Pinned " : ""}${numbered(sources)} ${message?.name ?? ""}`;
+    return [title, message?.text.slice(0, 400) ?? ""];
+  }
+  if (kind === "summary") return [TITLES.summary, covers ? `of ${counted(covers, "message")}` : ""];
+  if (id === "request") return ["The request, said again", numbered(sources)];
+  return [TITLES[kind] ?? kind, sources.length ? `from ${numbered(sources)}` : ""];
+}
+
+export function Exact({ segment, known, children }) {
+  const fields = Object.keys(segment.fields).length ? JSON.stringify(segment.fields, null, 1) : "";
+  return html`<section class="exact" data-tone=${toneOf(segment)} data-segment=${segment.id}>
+    <header>
+      <b><bdi>${describe(segment, known)[0]}</bdi></b>
+      <span>${segment.role} · ${figure(segment.tokens)} tokens</span>
+      ${segment.since && html`<span class="place">since ${segment.since}</span>`} ${children}
+    </header>
+    <pre>${segment.text}</pre>
+    ${fields && html`<pre>${fields}</pre>`}
+  </section>`;
+}

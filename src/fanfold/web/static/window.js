@@ -1,0 +1,124 @@
+// The model's window. The sheet is the budget, and each block is exactly its share of it.
+
+import { decisionOf } from "./message.js";
+import { Exact, describe, toneOf } from "./segments.js";
+import { Notice, classes, figure, html, useAnswer, useEffect, useRef, useState } from "./ui.js";
+
+const NOTCHES = 100;
+const SETTLE_MS = 200; // Arrow keys release the slider at every step.
+const JUDGMENTS_KEPT = 4;
+
+const sum = (segments) => segments.reduce((total, { tokens }) => total + tokens, 0);
+
+function Block({ segment, height, live, open }) {
+  const [title, detail] = describe(segment, live.known);
+  const leaving = segment.kind === "message" && live.window.next_to_go.includes(segment.sources[0]);
+  return html`<button class=${classes("block", leaving && "leaving")} style=${{ height }}
+    data-tone=${toneOf(segment)} data-segment=${segment.id} onClick=${() => open(segment)}
+    tabindex=${segment.kind === "message" ? -1 : 0}
+    title="${title} ${detail.slice(0, 80)} · ${figure(segment.tokens)} tokens">
+    <span class="label">
+      <b><bdi>${title}</bdi></b><span class="detail">${detail}</span>
+      ${leaving && html`<i>next to go</i>`}<small>${figure(segment.tokens)}</small>
+    </span>
+  </button>`;
+}
+
+function Stack({ live, budget, open }) {
+  const { segments, tokens, unchanged, fold_at } = live.window;
+  const share = (count) => `${(count / budget) * 100}%`;
+  const same = sum(segments.slice(0, unchanged ?? 0));
+  const foldLine = budget === live.window.budget && fold_at < budget && fold_at > tokens;
+  return html`<div class="paper">
+      <div class="stack">
+        ${segments.map(
+          (segment) => html`<${Block} key=${segment.id} height=${share(segment.tokens)} ...${{ segment, live, open }} />`,
+        )}
+        <div class="free"><span>${figure(Math.max(0, budget - tokens))} tokens free</span></div>
+        ${foldLine && html`<div class="fold-line" style=${{ top: share(fold_at) }}><span>folds here, keeping room for recall</span></div>`}
+        ${tokens > budget && html`<p class="over">${figure(tokens - budget)} tokens over. Let go to fold.</p>`}
+      </div>
+      <div class="unchanged" style=${{ height: share(Math.min(same, budget)) }} />
+    </div>
+    <p class=${classes("legend", unchanged !== null && "keyed")}>
+      ${unchanged === null
+        ? "Each block is as tall as its share of the budget"
+        : `The first ${figure(same)} tokens are unchanged since the last call`}
+    </p>`;
+}
+
+function ExactPrompt({ live }) {
+  const { answer, error } = useAnswer(`${live.api}/window`, live.window.commit);
+  return html`<div class="prompt" tabindex="0" role="region" aria-label="The exact next prompt">
+    ${error && html`<${Notice} notice=${error} />`}
+    ${answer?.segments.map((segment) => html`<${Exact} key=${segment.id} segment=${segment} known=${live.known} />`)}
+  </div>`;
+}
+
+/** The scale is logarithmic, since a model may allow a thousand times the least. */
+function Budget({ budget, range: [least, most], preview, release }) {
+  const span = Math.log(most / least) || 1;
+  const notch = (Math.log(budget / least) / span) * NOTCHES;
+  const tokensAt = ({ target }) =>
+    target.valueAsNumber === NOTCHES
+      ? most
+      : Math.min(most, Math.round(least * Math.exp((target.value / NOTCHES) * span)));
+  return html`<div class="budget">
+    <label for="budget">Budget</label>
+    <input id="budget" type="range" min="0" max=${NOTCHES} value=${Math.round(notch)}
+      style=${{ "--filled": `${notch}%` }} aria-valuetext="${budget} tokens"
+      onInput=${(event) => preview(tokensAt(event))} onChange=${(event) => release(tokensAt(event))} />
+    <input key=${budget} type="number" aria-label="Budget in tokens" min=${least} max=${most} defaultValue=${budget}
+      onChange=${({ target }) => target.valueAsNumber > 0 && release(Math.round(target.value))} />
+  </div>`;
+}
+
+function Attention({ live, reveal }) {
+  const judged = live.messages.filter(({ judgment }) => judgment).slice(-JUDGMENTS_KEPT);
+  const entry = ({ id, name, text, judgment }) =>
+    html`<li key=${id} data-decision=${judgment.decision}>
+      <button onClick=${() => reveal(id)} title="${name}: ${text.slice(0, 200)}\n${decisionOf(judgment)}">
+        <span class="odds"><b>${judgment.addressed.toFixed(2)}</b>${decisionOf(judgment).split(/[:,]/)[0]}</span>
+        <span class="meter"><i style=${{ width: `${judgment.addressed * 100}%` }} /></span>
+        <span class="words">${text.slice(0, 60)}</span>
+      </button>
+    </li>`;
+  return html`<section class="attention" aria-label="Attention">
+    <h2>Attention <small>Was it meant for ${live.status.bot}?</small></h2>
+    <ol>${judged.map(entry)}</ol>
+  </section>`;
+}
+
+export function WindowPanel({ live, setBudget, openSummary, reveal }) {
+  const [exact, setExact] = useState(false);
+  const [dragged, setDragged] = useState(null);
+  const timer = useRef();
+  const { window, status } = live;
+  // The dragged budget stays on show until the window has caught up with it, or it is refused.
+  useEffect(() => {
+    if (dragged === window?.budget) setDragged(null);
+  }, [dragged, window?.budget]);
+  if (!window) return html`<aside class="window" />`;
+
+  function release(tokens) {
+    setDragged(tokens);
+    clearTimeout(timer.current);
+    timer.current = setTimeout(() => setBudget(tokens).then((ok) => ok || setDragged(null)), SETTLE_MS);
+  }
+
+  function open({ id, kind, sources }) {
+    if (kind === "summary") openSummary(+id.slice(1));
+    else if (!["message", "pin"].includes(kind) || !reveal(sources[0])) setExact(true);
+  }
+
+  const budget = dragged ?? window.budget;
+  return html`<aside class="window" aria-label="The model's window">
+    <header>
+      <h2>What the model sees</h2>
+      <button class="quiet" aria-pressed=${exact} onClick=${() => setExact(!exact)}>Exact prompt</button>
+    </header>
+    ${exact ? html`<${ExactPrompt} live=${live} />` : html`<${Stack} ...${{ live, budget, open }} />`}
+    ${status.budget_range && html`<${Budget} budget=${budget} range=${status.budget_range} preview=${setDragged} release=${release} />`}
+    ${status.bot && window.counts.judged > 0 && html`<${Attention} live=${live} reveal=${reveal} />`}
+  </aside>`;
+}
