@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+import uuid
 from contextlib import contextmanager
 
 import httpx2
@@ -84,7 +85,12 @@ class Upstream(FakeOpenAI):
 
 def _anthropic_answer(dialect, message, size, streams):
     start, *rest = dialect.stream(message, size)
-    start["message"] |= {"id": "m", "type": "message", "role": "assistant", "model": "test"}
+    start["message"] |= {
+        "id": uuid.uuid4().hex,
+        "type": "message",
+        "role": "assistant",
+        "model": "test",
+    }
     start["message"]["content"] = blocks = []
     if streams:
         return events([start, *rest])
@@ -100,7 +106,7 @@ def _anthropic_fault(body):
     if json.dumps(body).count('"cache_control"') > 4:
         return "A maximum of 4 blocks with cache_control may be provided"
     waiting = set()
-    for turn, message in enumerate(m for m in body["messages"] if m["role"] != "system"):
+    for turn, message in enumerate(body["messages"]):
         blocks = blocks_of(message)
         if {b["tool_use_id"] for b in blocks if b["type"] == "tool_result"} != waiting:
             return "each tool_use must be followed by its tool_result"

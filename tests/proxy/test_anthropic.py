@@ -10,7 +10,7 @@ MARKER = {"cache_control": {"type": "ephemeral"}}
 SYSTEM = [{"type": "text", "text": "Attribution."}, {"type": "text", "text": "Be brief.", **MARKER}]
 TOOLS = [{"name": "bash", "input_schema": {"type": "object"}, **MARKER}]
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
-LONG = [{"role": m["role"], "content": m["content"]} for m in chatter(200)]
+LONG = [{"role": m["role"], "content": m["content"]} for m in chatter(300)]
 
 
 @pytest.fixture
@@ -62,15 +62,27 @@ def test_a_tool_loop_outgrows_the_window_with_its_thinking_intact(
     ]
 
 
-def test_a_result_keeps_its_image_its_failure_and_its_reminder(claude, upstream):
+def test_a_result_keeps_its_image_its_failure_and_its_reminder(sqlite, connect, upstream):
+    upstream.window = None
+    client = connect(sqlite, spec="anthropic:test", budget=6000)
     call = {"type": "tool_use", "id": "a", "name": "bash", "input": {}}
     outcome = {"type": "tool_result", "tool_use_id": "a", "content": [IMAGE], "is_error": True}
     reminder = {"type": "text", "text": "<system-reminder>Careful.</system-reminder>"}
-    history = [*LONG, user("Look."), assistant([call]), user([outcome, reminder])]
-    assert claude.messages.count_tokens(model="test", messages=history[:-2]).input_tokens < 3000
-    claude.beta.messages.create(model="test", max_tokens=100, messages=history, betas=["new"])
+    briefing = {"role": "system", "content": "You are in /home."}
+    history = [
+        LONG[0],
+        briefing,
+        *LONG[1:],
+        user("Look."),
+        assistant([call]),
+        user([outcome, reminder]),
+    ]
+    client.post("/v1/messages", json={"model": "test", "max_tokens": 100, "messages": history})
+    assert "<ff:history" in upstream.last
     (sent,) = upstream.requests[-1]["messages"][-1]["content"]
     assert sent["is_error"]
+    assert IMAGE in sent["content"]
+    assert upstream.requests[-1]["messages"][1] == briefing
     assert "Careful." in str(sent)
 
 

@@ -206,3 +206,15 @@ def test_half_an_emoji_and_a_nul_survive(store, connect, upstream):
     for _ in range(2):
         assert client.post("/v1/chat/completions", content=json.dumps(body)).status_code == 200
     assert logs(store) == [["a\0b \ud83d", "reply 2"]]
+
+
+def test_the_operators_pins_reach_the_model(sqlite, connect, upstream):
+    client, rule = connect(sqlite, budget=500), {"role": "system", "content": "Never say moist."}
+    history = [user("My pin is 4417."), assistant("OK."), rule, *chatter(80), user("Hi")]
+    history += [reply_to(client, history), user("Bye")]
+    (chat,) = sqlite.conversations()
+    chat.pin(1)
+    chat.pin(3)
+    reply_to(client, history)
+    assert "4417" in upstream.requests[-1]["messages"][0]["content"]
+    assert "moist" in upstream.requests[-1]["messages"][0]["content"]

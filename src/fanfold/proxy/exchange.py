@@ -77,7 +77,6 @@ class Exchange(turns.Hooks):
             "tools": history.schemas,
             "result_images": history.wire.result_images,
         }
-        self._binding: str | None = None
 
     def complete(self) -> None:
         overtaken = False
@@ -162,8 +161,7 @@ class Exchange(turns.Hooks):
             draft = keeper.draft(log)
         if draft.newest != seat.message:
             raise Overtaken
-        unchanged = not self._trimmed and self._fits(view, draft)
-        self._binding = None if unchanged else view.checksum
+        self._unchanged = unchanged = not self._trimmed and self._fits(view, draft)
         whole = seat.tokens + sum(s.tokens for s in view.segments if s.kind in ("system", "tools"))
         site, name, reply = self._caller.base_url, seat.chat.name, draft.next_id("message")
         self._delivery.labels = {
@@ -187,7 +185,7 @@ class Exchange(turns.Hooks):
         return has_room and not (view.abridged or is_bound)
 
     def binding(self, prompt: Prompt) -> str | None:
-        return self._binding
+        return None if self._unchanged else replace(prompt, relayed=None).checksum
 
     def recording(self, keeper: Keeper) -> AbstractContextManager[Edit]:
         return self._seat.replying()

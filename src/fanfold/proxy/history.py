@@ -14,7 +14,7 @@ from typing import NamedTuple
 from fanfold.errors import InvalidInput
 from fanfold.message import THINKING_FIELDS, Json, Message, is_text
 from fanfold.models.remote import number
-from fanfold.proxy.wire import REMINDER, SYSTEM_ROLES, Wire, leading_system
+from fanfold.proxy.wire import REMINDER, SYSTEM_ROLES, Wire
 
 REPLY_CAPS = ("max_tokens", "max_completion_tokens")
 
@@ -55,9 +55,11 @@ class History:
         self.fingerprints: list[bytes] = []
         self._asides: dict[int, list[Json]] = defaultdict(list)
 
-        self.system = "\n\n".join(Message.parse(message).text for message in wire.system(body))
-        opening = len(leading_system(body["messages"]))
-        for position, message in enumerate(body["messages"][opening:], start=opening):
+        system = {id(message): message for message in wire.system(body)}
+        self.system = "\n\n".join(Message.parse(message).text for message in system.values())
+        for position, message in enumerate(body["messages"]):
+            if id(message) in system:
+                continue
             try:
                 for logged in wire.logged(message):
                     self._add(logged)

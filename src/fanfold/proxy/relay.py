@@ -22,7 +22,7 @@ from fanfold.models.transport import encode
 from fanfold.proxy.delivery import Answer, Delivery, HungUp, explained
 from fanfold.proxy.history import REPLY_CAPS, History
 from fanfold.proxy.upstream import Caller, Upstream, passed_on
-from fanfold.window.prompt import Prompt
+from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.tokens import estimate
 
 _WHOLE_EVENTS = re.compile(rb"(?s).*\n\r?\n")
@@ -76,6 +76,7 @@ class Relay(Model):
             segments = tuple(s for s in prompt.segments if s.kind not in ("repair", "recall"))
             prompt = replace(prompt, segments=segments)
         else:
+            prompt = replace(prompt, segments=tuple(map(_below_the_system_prompt, prompt.segments)))
             turns = [message for message in prompt.messages if message["role"] != "system"]
             varies = prompt.segments[-1].id == "recall" and not self._profile.keeps_recall
             request = Request(turns, stable=len(turns) - varies)
@@ -201,3 +202,9 @@ class Relay(Model):
         except ModelError as error:
             return error if isinstance(error, ContextOverflow) else None
         return None
+
+
+def _below_the_system_prompt(segment: Segment) -> Segment:
+    """The system prompt goes as the client wrote it, so a pin cannot join it."""
+    joins = segment.role == "system" and segment.kind not in ("system", "tools")
+    return replace(segment, role="user") if joins else segment

@@ -72,7 +72,7 @@ class OpenAI(Wire):
     result_images = False
 
     def system(self, body: Json) -> list[Json]:
-        return leading_system(body["messages"])
+        return list(takewhile(lambda m: m.get("role") in SYSTEM_ROLES, body["messages"]))
 
     def logged(self, message: Json) -> Iterator[Json]:
         content = message.get("content")
@@ -110,8 +110,7 @@ class Anthropic(Wire):
     result_images = True
 
     def system(self, body: Json) -> list[Json]:
-        given = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-        return given + leading_system(body["messages"])
+        return _system_field(body) + _briefing(body)
 
     def logged(self, message: Json) -> Iterator[Json]:
         role, content = message.get("role"), message.get("content")
@@ -137,10 +136,10 @@ class Anthropic(Wire):
         for block in _blocks(messages):
             if block["type"] == "tool_result" and block["tool_use_id"] in failed:
                 block["is_error"] = True
-        return [*leading_system(body["messages"]), *messages]
+        return [*messages[:1], *_briefing(body), *messages[1:]]
 
     def everything(self, body: Json) -> list[Json]:
-        return [*self.system(body), *body["messages"][len(leading_system(body["messages"])) :]]
+        return [*_system_field(body), *body["messages"]]
 
     def model(self, name: str) -> Json:
         return {
@@ -161,8 +160,14 @@ class Anthropic(Wire):
 OPENAI, ANTHROPIC = OpenAI(), Anthropic()
 
 
-def leading_system(messages: list[Json]) -> list[Json]:
-    return list(takewhile(lambda message: message.get("role") in SYSTEM_ROLES, messages))
+def _system_field(body: Json) -> list[Json]:
+    return [{"role": "system", "content": body["system"]}] if body.get("system") else []
+
+
+def _briefing(body: Json) -> list[Json]:
+    """System entries before the first reply, where Claude Code describes its environment."""
+    opening = takewhile(lambda message: message.get("role") != "assistant", body["messages"])
+    return [message for message in opening if message.get("role") == "system"]
 
 
 def _blocks(messages: list[Json]) -> Iterator[Json]:

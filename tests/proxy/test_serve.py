@@ -1,0 +1,130 @@
+"""The command itself, and the official SDKs against the real embedded model."""
+
+import json
+from itertools import chain
+
+import anthropic
+import httpx2
+import openai
+import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
+
+import fanfold
+from fanfold.errors import ModelError
+from fanfold.models.weights import find
+from proxied import complete, served
+from servers import unavailable
+from talk import assistant, chatter, result, user
+
+REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
+PAST = [{"role": m["role"], "content": m["content"]} for m in chatter(60)]
+ASK = user("What is the weather in Oslo?")
+
+
+def test_a_server_with_a_token_asks_for_it_and_links_to_its_receipts(tmp_path, upstream):
+    options = ("--model", "openai:test", "--base-url", upstream.url, "--token", "the-token")
+    with (
+        served("--db", tmp_path / "a.db", "--budget", 500, *options) as url,
+        httpx2.Client(base_url=url, trust_env=False) as client,
+    ):
+        assert complete(client, [user("Hi")], {"Authorization": "Bearer sk-a"}).status_code == 401
+        assert upstream.requests == []
+        client.headers["X-Fanfold-Token"] = "the-token"
+        response = complete(client, [*PAST, user("Hi")], {"Authorization": "Bearer sk-a"})
+        assert upstream.calls[-1].headers["Authorization"] == "Bearer sk-a"
+        receipt = client.get(response.headers["x-fanfold-receipt"]).json()
+        assert receipt["messages"] == upstream.requests[0]["messages"]
+        assert client.get(response.headers["x-fanfold-window"]).status_code == 200
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory):
+    try:
+        find(REPO, lambda progress: None)
+    except ModelError as error:
+        unavailable(f"the model cannot be downloaded: {error}")
+    path = tmp_path_factory.mktemp("proxy") / "embedded.db"
+    options = ("--model", f"local:{REPO}", "--context-size", 2048, "--budget", 1000)
+    with served("--db", path, *options) as url, fanfold.open(path) as store:
+        yield url, store
+
+
+def shown_how(round_trip):
+    """A model this small calls a tool only by copying what it has seen."""
+    return [*PAST, ASK, *chain.from_iterable(map(round_trip, "abc"))]
+
+
+def assert_one_log_of_the_loop(store, history):
+    chat = store.conversations()[-1]
+    *_, call, outcome, answer = logged = chat.messages(abandoned=True)
+    assert len(logged) == len(history) + 1
+    assert (json.loads(call.tool_calls[0].arguments), outcome.text) == ({"city": "Oslo"}, "Snow.")
+    receipt = chat.receipt(answer.id)
+    assert "<ff:history" in str(receipt.prompt.messages)
+    assert receipt.usage["prompt_tokens"] <= 1000
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize("streams", [True, False])
+def test_the_openai_sdk_takes_a_tool_round_trip(embedded, streams):
+    url, store = embedded
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
+    function = {"name": "weather", "arguments": '{"city": "Oslo"}'}
+    history = shown_how(
+        lambda id_: [
+            assistant(None, tool_calls=[{"id": id_, "type": "function", "function": function}]),
+            result(id_, "Busy. Call again."),
+        ]
+    )
+
+    def ask(**asked):
+        asked |= {"model": "any", "messages": history, "tools": tools, "temperature": 0}
+        with openai.OpenAI(base_url=f"{url}/v1", api_key=f"openai-{streams}") as client:
+            if not streams:
+                return client.chat.completions.create(**asked).choices[0].message
+            state = ChatCompletionStreamState()
+            for chunk in client.chat.completions.create(
+                **asked, stream=True, stream_options={"include_usage": True}
+            ):
+                state.handle_chunk(chunk)
+            return state.current_completion_snapshot.choices[0].message
+
+    call = ask(tool_choice="required", parallel_tool_calls=False, max_tokens=60)
+    outcome = {"role": "tool", "tool_call_id": call.tool_calls[0].id, "content": "Snow."}
+    history += [call.to_dict(), outcome]
+    assert ask(tool_choice="none", max_tokens=8).content
+    assert_one_log_of_the_loop(store, history)
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize("streams", [True, False])
+def test_the_anthropic_sdk_takes_a_tool_round_trip(embedded, streams):
+    url, store = embedded
+    use = {"type": "tool_use", "name": "weather", "input": {"city": "Oslo"}}
+    history = shown_how(
+        lambda id_: [
+            assistant([use | {"id": id_}]),
+            user([{"type": "tool_result", "tool_use_id": id_, "content": "Busy. Call again."}]),
+        ]
+    )
+    asked = {
+        "model": "any",
+        "messages": history,
+        "tools": [{"name": "weather", "input_schema": CITY}],
+    }
+
+    def ask(**options):
+        options["extra_body"] = {"temperature": 0}
+        if not streams:
+            return client.messages.create(**asked, **options)
+        with client.messages.stream(**asked, **options) as stream:
+            return stream.get_final_message()
+
+    with anthropic.Anthropic(base_url=url, api_key=f"anthropic-{streams}") as client:
+        assert 100 < client.messages.count_tokens(**asked).input_tokens <= 1000
+        call = ask(tool_choice={"type": "any"}, max_tokens=60)
+        outcome = {"type": "tool_result", "tool_use_id": call.content[-1].id, "content": "Snow."}
+        history += [assistant([block.to_dict() for block in call.content]), user([outcome])]
+        assert ask(tool_choice={"type": "none"}, max_tokens=8).content[0].text
+    assert_one_log_of_the_loop(store, history)
