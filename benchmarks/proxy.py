@@ -85,8 +85,8 @@ def overhead(label, proxy_url, upstream_url, length):
         history.append(assistant(REPLY))
     size, worst = len(json.dumps(history)) // 1000, statistics.quantiles(firsts, n=20)[-1]
     print(
-        f"| {label} | {length:,} | {size:,} kB | {statistics.median(firsts):.1f} ms | {worst:.1f} ms "
-        f"| {statistics.median(lasts):.1f} ms | {opening / 1000:.2f} s |"
+        f"| {label} | {length:,} | {size:,} kB | {statistics.median(firsts):.1f} ms "
+        f"| {worst:.1f} ms | {statistics.median(lasts):.1f} ms | {opening / 1000:.2f} s |"
     )
 
 

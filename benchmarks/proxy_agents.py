@@ -1,10 +1,10 @@
 """Real agents, each doing ten windows' worth of work, with the proxy and without it.
 
-    python benchmarks/proxy_agents.py pi=PROGRAM mini=PROGRAM claude=PROGRAM opencode=PROGRAM aider=PROGRAM
+    python benchmarks/proxy_agents.py NAME=PROGRAM...
 
-Name the ones that you have installed. The model is a script that has the agent read one file after
-another, and refuses any request that its window cannot hold. Each agent gets an empty home folder,
-a made-up key, and the settings that docs/clients.md gives, with its own network use turned off.
+The names are pi, mini, claude, opencode and aider. The model is a script that has the agent read
+one file after another, and refuses any request that its window cannot hold. Each agent gets an
+empty home folder and the settings in docs/clients.md, with its own network use turned off.
 """
 
 import json
@@ -76,9 +76,9 @@ def opencode(url, home):
 
 def aider(url, home):
     write(home / ".aider.model.metadata.json", {"openai/test": {"litellm_provider": "openai"}})
-    arguments = f"""--model openai/test --openai-api-base {url}/v1 --max-chat-history-tokens 100000000
-        --no-git --no-check-update --no-analytics --no-show-release-notes --no-show-model-warnings
-        --no-pretty --no-fancy-input"""
+    arguments = f"""--model openai/test --openai-api-base {url}/v1
+        --max-chat-history-tokens 100000000 --no-git --no-check-update --no-analytics
+        --no-show-release-notes --no-show-model-warnings --no-pretty --no-fancy-input"""
     return arguments.split(), {}
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from fake_servers import Response, error, events
+from fanfold.models import load
 from proxied import Upstream, complete, logs, reply_to, size_of
 from talk import assistant, calls, chatter, result, user
 
@@ -144,6 +145,10 @@ def test_the_right_key_goes_upstream_and_none_is_kept(
     assert "the-token" not in str(headers)
     kept = b"".join(path.read_bytes() for path in tmp_path.glob("proxy.db*")) + caplog.text.encode()
     assert not any(key in kept for key in (b"sk-callers", b"sk-operators", b"the-token"))
+
+
+def test_the_operator_needs_no_key_when_clients_bring_theirs():
+    assert load("anthropic:claude-haiku-5-5", key_required=False).transport.key is None
 
 
 def test_an_error_never_shows_the_operators_key(sqlite, connect, upstream):

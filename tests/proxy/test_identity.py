@@ -221,7 +221,7 @@ def test_side_calls_are_answered_within_the_window_and_never_logged(
 
 def test_racing_chats_on_two_servers_never_cross(store, location, connect, upstream):
     """They share a key and an opening, and their first requests are in flight together."""
-    together = threading.Barrier(8)
+    together = threading.Barrier(12)
 
     def echo(body):
         if len(body["messages"]) == 1:
@@ -235,8 +235,8 @@ def test_racing_chats_on_two_servers_never_cross(store, location, connect, upstr
         return history
 
     upstream.default = echo
-    with fanfold.open(location) as twin, ThreadPoolExecutor(8) as pool:
+    with fanfold.open(location) as twin, ThreadPoolExecutor(12) as pool:
         clients = [connect(store), connect(twin)]
-        histories = list(pool.map(chat, range(8)))
+        histories = list(pool.map(chat, range(12)))
     assert max(str(body).count("I am guest") for body in upstream.requests) == 2
-    assert all(logs(store).count(texts(history)) == 1 for history in histories)
+    assert sorted(logs(store)) == sorted(map(texts, histories))

@@ -11,7 +11,9 @@ def daily_cap(options: Options) -> float:
     return turns.DAILY_CAP if options.daily_cap is None else options.daily_cap
 
 
-def main_model(options: Options, stack: ExitStack, report: Report) -> models.Model:
+def main_model(
+    options: Options, stack: ExitStack, report: Report, *, key_required: bool = True
+) -> models.Model:
     model = models.load(
         options.model,
         base_url=options.base_url,
@@ -24,6 +26,7 @@ def main_model(options: Options, stack: ExitStack, report: Report) -> models.Mod
         threads=options.threads,
         gpu_layers=options.gpu_layers,
         keep_recall=options.keep_recall,
+        key_required=key_required,
         progress=report,
     )
     return stack.enter_context(model)

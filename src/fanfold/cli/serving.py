@@ -53,7 +53,8 @@ def serve(
         listener = stack.enter_context(server.listen(host, port))
         if options.model != "none":
             loaded = ExitStack()
-            voice.model = loading.main_model(options, loaded, report)
+            # The proxy's clients may bring keys of their own.
+            voice.model = loading.main_model(options, loaded, report, key_required=False)
             # Closing it in the middle of a download would wait for the download.
             stack.callback(lambda: voice.profile and loaded.close())
         voice.summariser = loading.summariser(voice.model, options, stack, waiting.report)

@@ -41,11 +41,13 @@ def load(
     gpu_layers: int | None = None,
     keep_recall: bool | None = None,
     progress: Report | None = None,
+    key_required: bool = True,
 ) -> Model:
     """The model that `spec` names, or the embedded one. Nothing is fetched until it is used.
 
     A spec is `local:REPO_OR_FILE`, `ollama:NAME`, `llamacpp:NAME`, `openai:NAME` (any compatible
     server), `openrouter:NAME` or `anthropic:NAME`. `progress` hears of downloads and retries.
+    Without `key_required`, a vendor's model loads with no key, for callers who bring their own.
     """
     settings = Settings(
         base_url=base_url,
@@ -68,7 +70,7 @@ def load(
         forms = ", ".join(f"{service}:NAME" for service in _SERVICES)
         raise InvalidInput(f"{spec!r} is not a model: use local:REPO_OR_FILE, {forms} or none")
     if kind != "local":
-        return _remote(kind, name, settings)
+        return _remote(kind, name, settings, key_required)
     if base_url:
         raise InvalidInput("--base-url needs a --model on that server, such as openai:NAME")
     from fanfold.models.embedded import EmbeddedModel
@@ -76,13 +78,13 @@ def load(
     return EmbeddedModel(name or None, settings)
 
 
-def _remote(kind: str, name: str, settings: Settings) -> Model:
+def _remote(kind: str, name: str, settings: Settings, key_required: bool) -> Model:
     from fanfold.models.anthropic import AnthropicModel
     from fanfold.models.openai import OpenAIModel
     from fanfold.models.transport import Transport
 
     url = settings.base_url or _url_from_environment(kind) or _SERVICES[kind].url
-    key = _key(kind, _host(url), settings.api_key)
+    key = _key(kind, _host(url), settings.api_key, key_required)
     if kind == "anthropic":
         headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
     else:
@@ -100,7 +102,7 @@ def _url_from_environment(kind: str) -> str | None:
     return url or None
 
 
-def _key(kind: str, host: str, given: str | None) -> str | None:
+def _key(kind: str, host: str, given: str | None, required: bool) -> str | None:
     vendor, paired = _VENDORS.get(host), _url_from_environment(kind)
     variable = _SERVICES[kind].key_variable
     if paired is None or _host(paired) != host:
@@ -110,7 +112,7 @@ def _key(kind: str, host: str, given: str | None) -> str | None:
         elif paired:
             variable = ""
     key = (given or os.environ.get(variable, "")).strip()
-    if vendor and not key:
+    if vendor and required and not key:
         raise ModelError(f"{host} needs an API key: set {variable}")
     if not (key.isascii() and key.isprintable()):
         raise InvalidInput("the API key holds characters that cannot be sent in a header")

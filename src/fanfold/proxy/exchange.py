@@ -3,28 +3,28 @@
 import json
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fanfold import turns
 from fanfold.errors import ContextOverflow, Refused
-from fanfold.models import Model, Request
+from fanfold.models import Request
 from fanfold.proxy import matching
 from fanfold.proxy.delivery import Answer, Delivery
 from fanfold.proxy.history import History
 from fanfold.proxy.matching import Match
 from fanfold.proxy.relay import Relay, WindowLearned
-from fanfold.proxy.seat import Handles, Overtaken, Seat, new_name
+from fanfold.proxy.seat import Overtaken, Seat, new_name
 from fanfold.proxy.side import Blank, is_side_call
-from fanfold.proxy.upstream import Caller, Upstream
+from fanfold.proxy.state import Proxy
+from fanfold.proxy.upstream import Caller
 from fanfold.store import marks
-from fanfold.store.records import Layout
 from fanfold.turns import sizing
 from fanfold.turns.paying import paid_call
-from fanfold.window.conversation import Conversation, keeper_of
+from fanfold.window.conversation import keeper_of
 from fanfold.window.draft import Draft
 from fanfold.window.edit import Edit
 from fanfold.window.keeper import Keeper
-from fanfold.window.library import Store, changes_of, database_of
 from fanfold.window.prompt import Prompt
 
 _ATTEMPTS = 5
@@ -33,45 +33,14 @@ _RETREAT = 0.6
 _GREETING = 2
 
 
-class Proxy:
-    """What all requests share. `token` is the operator's, which never goes upstream."""
-
-    def __init__(
-        self,
-        store: Store,
-        model: Model,
-        *,
-        budget: int | None = None,
-        layout: Layout | None = None,
-        summariser: Model | None = None,
-        daily_cap: float = turns.DAILY_CAP,
-        token: str | None = None,
-    ) -> None:
-        self.database = database_of(store)
-        self.upstream = Upstream(model, token)
-        self.budget = budget
-        self.layout = layout
-        self.summariser = summariser
-        self.daily_cap = daily_cap
-        self.handles = Handles()
-
-    def conversation(self, name: str, **changes: Any) -> Conversation:
-        """Create or resume one, under the operator's settings."""
-        if chat := self.handles.get(name):
-            return self.handles.keep(chat)
-        changes = changes_of(self.budget, None, self.layout) | changes
-        tokenizer = sizing.tokenizer_of(self.upstream.model)
-        keeper = Keeper.open(self.database, name, tokenizer, changes)
-        return self.handles.keep(Conversation(name, keeper))
-
-
 class Exchange(turns.Hooks):
     def __init__(self, proxy: Proxy, history: History, caller: Caller, delivery: Delivery) -> None:
         self._proxy = proxy
         self._history = history
         self._caller = caller
         self._delivery = delivery
-        self._relay = Relay(proxy.upstream, history, caller, delivery)
+        self._new_relay = partial(Relay, proxy.upstream, history, caller, delivery)
+        self._relay = self._new_relay()
         self._settings: dict[str, Any] = {
             "system": history.system,
             "tools": history.schemas,
@@ -79,24 +48,23 @@ class Exchange(turns.Hooks):
         }
 
     def complete(self) -> None:
-        overtaken = False
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            found = self._match()
+        for _ in range(_ATTEMPTS):
             try:
-                if self._is_aside(found):
-                    return self._side_call(found)
-                return self._turn(replace(found, newest=None) if overtaken else found)
-            except Overtaken:
-                overtaken = True
-            except (WindowLearned, ContextOverflow, Refused) as error:
-                if self._relay.overflow is None:
+                return self._attempt()
+            except WindowLearned:
+                self._relay = self._new_relay()
+            except (ContextOverflow, Refused) as error:
+                if self._relay.overflow is None or getattr(error, "rule", None) == "daily_cap":
                     raise
-                if not (attempts_left and isinstance(error, WindowLearned)):
-                    return self._delivery.start(self._relay.overflow)
-                self._relay = Relay(
-                    self._proxy.upstream, self._history, self._caller, self._delivery
-                )
-        raise Refused("busy", "other requests keep changing this conversation: try again")
+                return self._delivery.start(self._relay.overflow)
+        raise ContextOverflow(f"{self._relay.name} names a different window each time")
+
+    def _attempt(self) -> None:
+        while not self._is_side_call(found := self._match()):
+            # Each lost race is one that another request has won, so this ends.
+            with suppress(Overtaken):
+                return self._turn(found)
+        return self._side_call(found)
 
     def count(self) -> None:
         """Count what would be sent. A count of the whole history would make a client compact."""
@@ -114,11 +82,10 @@ class Exchange(turns.Hooks):
     def _budget(self) -> int:
         profile = self._relay.profile()
         wanted = self._proxy.budget or profile.default_budget
-        return (
-            min(wanted, profile.window - profile.reply_tokens) if profile.window_known else wanted
-        )
+        room = profile.window - profile.reply_tokens if profile.window_known else wanted
+        return min(wanted, room)
 
-    def _is_aside(self, found: Match) -> bool:
+    def _is_side_call(self, found: Match) -> bool:
         history = self._history
         if is_side_call(history, self._caller.headers):
             return True
@@ -142,7 +109,7 @@ class Exchange(turns.Hooks):
         else:
             chat = proxy.conversation(found.mark.name)
             if found.newest is None:
-                chat = proxy.handles.keep(chat.branch(new_name(), found.mark.message))
+                chat = proxy.conversation(chat.branch(new_name(), found.mark.message).name)
         sizing.adapt(keeper_of(chat), self._relay, lambda notice: None, **self._settings)
         self._seat, self._trimmed = Seat(chat, self._history, found), found.trimmed
         self._seat.catch_up(new)
@@ -177,10 +144,9 @@ class Exchange(turns.Hooks):
         """Whether the history can go as it came."""
         # Thinking that was signed after a rebuilt prompt is void after any other.
         is_bound = any(message.bound_to for message in draft.messages.values())
-        shown = sum(
-            len(str(m.thinking)) for m in draft.messages.values() if m.tool_calls and m.thinking
-        )
-        unshown = max(0, self._history.thinking_size - shown) // 3
+        # The view keeps only the thinking behind tool calls, and the history has it all.
+        kept = (m.thinking for m in draft.messages.values() if m.tool_calls)
+        unshown = max(0, self._history.thinking_size - sum(len(str(t)) for t in kept if t)) // 3
         has_room = view.tokens + unshown <= view.budget and self._relay.overflow is None
         return has_room and not (view.abridged or is_bound)
 
@@ -204,20 +170,15 @@ class Exchange(turns.Hooks):
                 call.run(Request(prompt.messages))
                 return
             budget = int(prompt.tokens * _RETREAT)
-        raise ContextOverflow(
-            f"{self._relay.name} takes no prompt that can be made of this request"
-        )
+        raise ContextOverflow(f"no prompt was small enough for {self._relay.name}")
 
     def _preview(self, found: Match, budget: int) -> tuple[Keeper, Prompt]:
         """Load the prompt that this history would get, writing nothing."""
         history, profile = self._history, self._relay.profile()
-        keeper: Keeper = Blank(
-            self._proxy.database, sizing.tokenizer_of(self._proxy.upstream.model)
-        )
         if found.mark and found.newest == found.mark.message:
             keeper = keeper_of(self._proxy.conversation(found.mark.name))
         else:
-            found = Match()
+            keeper, found = Blank(self._proxy.database, self._proxy.tokenizer), Match()
         coming = [m for new in history.since(found.known) for m in (*new.asides, new.message)]
         view = keeper.prompt(*coming, budget=budget, images=profile.images, **self._settings)
         unchanged = not (found.trimmed or view.abridged or self._relay.overflow)

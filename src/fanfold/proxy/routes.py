@@ -12,8 +12,9 @@ from starlette.routing import Mount, Route
 from fanfold.errors import FanfoldError
 from fanfold.message import Json
 from fanfold.proxy.delivery import Answer, Delivery, explained, refusal
-from fanfold.proxy.exchange import Exchange, Proxy
+from fanfold.proxy.exchange import Exchange
 from fanfold.proxy.history import History
+from fanfold.proxy.state import Proxy
 from fanfold.proxy.upstream import keys_in
 from fanfold.proxy.wire import ANTHROPIC, OPENAI, Wire
 

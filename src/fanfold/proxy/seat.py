@@ -5,8 +5,6 @@ it, so that requests that race, in any number of processes, never see each other
 """
 
 import secrets
-import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,33 +16,12 @@ from fanfold.window import render
 from fanfold.window.conversation import Conversation, keeper_of
 from fanfold.window.edit import Edit
 
-_HANDLES = 256
 # A long history goes in by steps, so that other writers get their turn.
 _AT_ONCE = 200
 
 
 class Overtaken(Exception):
     """Another request has changed the conversation since this one looked."""
-
-
-class Handles:
-    """The conversations in recent use, whose keepers remember their windows."""
-
-    def __init__(self) -> None:
-        self._kept: OrderedDict[str, Conversation] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, name: str) -> Conversation | None:
-        with self._lock:
-            return self._kept.get(name)
-
-    def keep(self, chat: Conversation) -> Conversation:
-        with self._lock:
-            self._kept[chat.name] = chat
-            self._kept.move_to_end(chat.name)
-            if len(self._kept) > _HANDLES:
-                self._kept.popitem(last=False)
-        return chat
 
 
 def new_name() -> str:

@@ -21,7 +21,8 @@ _TITLE = (
     r"|\b(conversation|chat)\b[^.\n]{0,40}\b(in|as|with) a\b[^.\n]{0,30}\btitle\b"
 )
 _IN_REQUEST = re.compile(
-    rf"""{_TITLE}|\A### Task:|\A\[SUGGESTION MODE"""
+    rf"{_TITLE}|\A### Task:|\A\[SUGGESTION MODE"
+    r"|\A(please )?(generate|create|write|suggest) a\b[^.\n]{0,30}\btitle(\.|\Z)"
     r"|create a detailed summary of the conversation so far"
     r"|summarize the most important facts and events in the story so far",
     re.IGNORECASE,
@@ -40,12 +41,11 @@ def is_side_call(history: History, headers: Mapping[str, str]) -> bool:
         return True
     if history.messages[-1]["role"] != "user":
         return False
-    if _IN_REQUEST.search(
-        without_reminders(history.said(len(history) - 1).text).lstrip()[:_OPENING]
-    ):
-        return True
-    return not history.body.get("tools") and bool(
-        _IN_SYSTEM_PROMPT.search(history.system[:_OPENING])
+    asked = without_reminders(history.said(len(history) - 1).text).strip()
+    stands_alone = history.last_reply < 0 and not history.body.get("tools")
+    return bool(
+        _IN_REQUEST.search(asked[:_OPENING])
+        or (stands_alone and _IN_SYSTEM_PROMPT.search(history.system[:_OPENING]))
     )
 
 

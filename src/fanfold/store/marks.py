@@ -11,10 +11,11 @@ import sqlalchemy as sa
 from fanfold.store import schema
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
-from fanfold.store.sql import KEYS, by_keys, visible
+from fanfold.store.sql import KEYS, Select, by_keys, visible
 
 _marks, _heads = schema.marks, schema.conversations
-# Any number of conversations may open with "hi". Only the newest few are worth a look.
+# Any number of conversations may open with "hi". Only some are worth a look.
+_MOST_WEIGHED = 200
 _MOST_ALIKE = 8
 _AT_ONCE = 8
 
@@ -29,15 +30,27 @@ class Mark(NamedTuple):
     """The size of this message and all before it."""
 
 
-_NEWEST = (
-    sa.select(_marks.c.conversation, _heads.c.name, *_marks.c["message", "chain", "tokens"])
-    .join_from(_marks, _heads, _heads.c.id == _marks.c.conversation)
-    .order_by(_marks.c.conversation.desc(), _marks.c.message.desc())
-    .limit(_MOST_ALIKE)
-)
-BY_CHAIN = _NEWEST.where(_marks.c.chain == sa.bindparam("digest"))
-BY_FINGERPRINT = _NEWEST.where(_marks.c.fingerprint == sa.bindparam("digest"))
-KNOWN = sa.select(_marks.c.chain).where(_marks.c.chain.in_(KEYS)).distinct()
+def _alike(column: sa.Column[bytes]) -> Select:
+    """Of the newest marks with a digest, those nearest to the end of their conversations."""
+    newest = (
+        _marks.select()
+        .where(column == sa.bindparam("digest"))
+        .order_by(_marks.c.conversation.desc(), _marks.c.message.desc())
+        .limit(_MOST_WEIGHED)
+        .subquery()
+    )
+    last = sa.select(sa.func.max(_marks.c.message))
+    last = last.where(_marks.c.conversation == newest.c.conversation)
+    return (
+        sa.select(newest.c.conversation, _heads.c.name, *newest.c["message", "chain", "tokens"])
+        .join_from(newest, _heads, _heads.c.id == newest.c.conversation)
+        .order_by(last.scalar_subquery() - newest.c.message, newest.c.conversation.desc())
+        .limit(_MOST_ALIKE)
+    )
+
+
+_BY_CHAIN, _BY_FINGERPRINT = _alike(_marks.c.chain), _alike(_marks.c.fingerprint)
+_KNOWN = sa.select(_marks.c.chain).where(_marks.c.chain.in_(KEYS)).distinct()
 _FINGERPRINTS = visible(_marks, _marks.c.message, _marks.c.fingerprint).where(
     _marks.c.message.in_(KEYS)
 )
@@ -48,11 +61,11 @@ def add(commit: Commit, message: int, fingerprint: bytes, chain: bytes, tokens: 
 
 
 def with_chain(connection: sa.Connection, chain: bytes) -> list[Mark]:
-    return [Mark(*row) for row in connection.execute(BY_CHAIN, {"digest": chain})]
+    return [Mark(*row) for row in connection.execute(_BY_CHAIN, {"digest": chain})]
 
 
 def with_fingerprint(connection: sa.Connection, fingerprint: bytes) -> list[Mark]:
-    return [Mark(*row) for row in connection.execute(BY_FINGERPRINT, {"digest": fingerprint})]
+    return [Mark(*row) for row in connection.execute(_BY_FINGERPRINT, {"digest": fingerprint})]
 
 
 def known(connection: sa.Connection, chains: Sequence[bytes]) -> int:
@@ -60,7 +73,7 @@ def known(connection: sa.Connection, chains: Sequence[bytes]) -> int:
     end, step = len(chains), _AT_ONCE
     while end:
         start = max(0, end - step)
-        if found := {row.chain for row in by_keys(connection, KNOWN, chains[start:end])}:
+        if found := {row.chain for row in by_keys(connection, _KNOWN, chains[start:end])}:
             return 1 + max(index for index in range(start, end) if chains[index] in found)
         end, step = start, step * _AT_ONCE
     return 0
