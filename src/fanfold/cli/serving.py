@@ -65,15 +65,17 @@ def serve(
                 name, budget=options.budget, system=options.system, layout=options.layout
             )
         rooms = stack.enter_context(Host(store, Attention(chosen, voice, limits), room))
-        proxy = voice.model and Proxy(
-            store,
-            voice.model,
-            budget=options.budget,
-            layout=options.layout,
-            summariser=voice.summariser,
-            daily_cap=voice.daily_cap,
-            token=access.token,
-        )
+        proxy = None
+        if voice.model:
+            proxy = Proxy(
+                store,
+                voice.model,
+                budget=options.budget,
+                layout=options.layout,
+                summariser=voice.summariser,
+                daily_cap=voice.daily_cap,
+                token=access.token,
+            )
         app = create_app(rooms, access, mounts=[mount(proxy)])
 
         terminal.write(f"The room is open at {server.url_of(listener)}\n")

@@ -104,6 +104,11 @@ class Delivery(Response):
         """Held until the reply is logged, so that the client's next request finds it there."""
         self._ending += events
 
+    async def flush(self) -> None:
+        """Wait for what was written to go, which a busy thread would otherwise hold up."""
+        await asyncio.sleep(0)
+        await self._queue.join()
+
     def _put(self, item: Answer | bytes | None) -> None:
         with suppress(RuntimeError):  # The server has stopped.
             self._loop.call_soon_threadsafe(self._queue.put_nowait, item)
@@ -162,12 +167,14 @@ class Delivery(Response):
     async def _next(self, started: bool) -> Answer | bytes | None:
         try:
             async with asyncio.timeout(STREAM_SILENCE if self._streams else BODY_SILENCE):
-                return await self._queue.get()
+                item = await self._queue.get()
         except TimeoutError:
             kind = b"text/event-stream" if self._streams else b"application/json"
             filler = self._wire.keep_alive if self._streams else b" "
             headers = [(b"content-type", kind), (b"x-accel-buffering", b"no")]
             return filler if started else Answer(200, headers, filler)
+        self._queue.task_done()
+        return item
 
     def _late(self, answer: Answer) -> bytes:
         """An answer whose status can no longer be sent."""

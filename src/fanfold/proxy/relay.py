@@ -141,7 +141,8 @@ class Relay(Model):
                     await self._pass_events(sent)
                 else:
                     self._begin(await upstream.whole(sent))
-                return sent.is_success
+            await delivery.flush()
+            return sent.is_success
         except Failure as error:
             if not delivery.answered:  # It never began, so it costs nothing.
                 raise
