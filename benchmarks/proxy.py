@@ -99,7 +99,9 @@ def timing(db):
     )
     print("|---|--:|--:|--:|--:|--:|--:|")
     for label, budget, lengths in (
-        ("folded to 8,192", 8192, (250, 1000, 4000, 16_000)),
+        ("folded to 2,048", 2048, (250, 1000, 4000, 16_000)),
+        ("folded to 4,096", 4096, (1000,)),
+        ("folded to 8,192", 8192, (1000,)),
         ("unchanged", 1_000_000, (250, 1000, 4000)),
     ):
         options = ("--model", "openai:test", "--base-url", f"{url}/v1", "--budget", budget)

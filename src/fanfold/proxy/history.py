@@ -58,11 +58,15 @@ class History:
         system = {id(message): message for message in wire.system(body)}
         self.system = "\n\n".join(Message.parse(message).text for message in system.values())
         for position, message in enumerate(body["messages"]):
-            if id(message) in system:
-                continue
             try:
-                for logged in wire.logged(message):
-                    self._add(logged)
+                if _is_plain(message):  # Nearly all are, and they are read on every request.
+                    self.messages.append(message)
+                    self.fingerprints.append(
+                        self._sealed(message["role"], [message["content"].strip()])
+                    )
+                elif id(message) not in system:
+                    for logged in wire.logged(message):
+                        self._add(logged)
             except InvalidInput as error:
                 raise InvalidInput(f"messages[{position}]: {error}") from None
             except (AttributeError, LookupError, TypeError, RecursionError) as error:
@@ -91,7 +95,7 @@ class History:
         return self._sealed(message["role"], _essence(message))
 
     def _sealed(self, role: str, essence: list[str]) -> bytes:
-        written = "\0".join([str(role), *essence])
+        written = "\0".join([role, *essence])
         return _digest(self.seed + written.encode("utf-8", "surrogatepass"))
 
     def said(self, index: int) -> Message:
@@ -152,6 +156,12 @@ def without_reminders(text: str) -> str:
     return kept + "".join(piece.split("</system-reminder>", 1)[-1] for piece in opened)
 
 
+def _is_plain(message: Json) -> bool:
+    content = message.get("content")
+    is_speech = len(message) == 2 and message.get("role") in ("user", "assistant")
+    return is_speech and type(content) is str and "<" not in content
+
+
 def _essence(message: Json) -> list[str]:
     content, rest = message.get("content") or "", []
     if not isinstance(content, str):
@@ -159,7 +169,7 @@ def _essence(message: Json) -> list[str]:
         content = "".join(part["text"] for part in content if is_text(part))
     if message["role"] != "assistant":
         said = without_reminders(content) if REMINDER in content else content
-        return [said.strip(), message.get("name") or message.get("tool_call_id") or "", *rest]
+        return [said.strip(), *filter(None, map(message.get, ("name", "tool_call_id"))), *rest]
     if content.lstrip().startswith("<think>"):
         content = content.partition("</think>")[2]
     for call in message.get("tool_calls") or ():

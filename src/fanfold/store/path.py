@@ -14,9 +14,10 @@ class Path:
             if start <= kept:
                 self._runs.append(range(start, kept + 1))
             start = max(start, through + 1)
+        self._ends = [run[-1] for run in self._runs]
 
     def _run_at(self, message: int) -> int:
-        return bisect_left(self._runs, message, key=lambda run: run[-1])
+        return bisect_left(self._ends, message)
 
     def __contains__(self, message: int) -> bool:
         index = self._run_at(message)
