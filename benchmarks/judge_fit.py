@@ -14,8 +14,10 @@ from fanfold.models.judges import builtin
 from fanfold.models.judges.features import features
 from judge_logs import examples
 
-HIDDEN, EPOCHS, BATCH, RATE, DECAY = 24, 20, 256, 3e-3, 1e-4
+HIDDEN, EPOCHS, BATCH, RATE, DECAY = 32, 20, 256, 3e-3, 1e-4
 NEGATIVES_KEPT = 0.25  # They outnumber the rest by twenty to one. Those kept weigh more.
+# A model in a room is spoken to more than a bystander on IRC is, so its prior odds are doubled.
+PRIOR = 2
 CREDIT = (
     "Fitted by benchmarks/judge_fit.py to the Ubuntu IRC training logs annotated by "
     "Kummerfeld et al. (ACL 2019), CC BY 4.0."
@@ -45,7 +47,7 @@ def fit(inputs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
     }
     mean = {name: np.zeros_like(value) for name, value in weights.items()}
     square = {name: np.ones_like(value) * 1e-4 for name, value in weights.items()}
-    emphasis = np.where(labels, 1, 1 / NEGATIVES_KEPT)
+    emphasis = np.where(labels, PRIOR, 1 / NEGATIVES_KEPT)
     for epoch in range(EPOCHS):
         rate = RATE * (1 - epoch / EPOCHS)
         for batch in np.array_split(rng.permutation(len(labels)), len(labels) // BATCH):

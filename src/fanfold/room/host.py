@@ -26,7 +26,7 @@ from fanfold.window.conversation import keeper_of
 from fanfold.window.library import Store
 
 LOBBY = "lobby"
-FIRST_BUDGET = 600  # Small, so that a newcomer soon sees a fold.
+FIRST_BUDGET = 500  # Small, so that a newcomer soon sees a fold.
 LEASE = timedelta(seconds=9)
 
 _SYSTEM = " in a group chat. Answer the last message, briefly and in your own voice."

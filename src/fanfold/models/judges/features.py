@@ -98,10 +98,13 @@ def features(scene: Scene) -> list[float]:
     since_own = {line.speaker for line in back[:own_at]}
     since_bot = {line.speaker for line in back[:bot_at]} - {author}
     latest_target = targets[bot_at] if bots else None
-    groups = (bots, own, rest, to_author, from_rivals, to_bot, to_rivals)
+    unaimed = where([bot], [None, author])
+    groups = (bots, own, rest, to_author, from_rivals, to_bot, to_rivals, where([author], [None]))
+    own_target = targets[own_at] if own else None
+    askers = [distance for distance in rest if "?" in back[distance].text]
     return [
-        *(value for group in (*groups, where(others, [bot])) for value in nearness(group)),
-        *map(freshness, (bots, own, rest, to_author)),
+        *(value for group in (*groups, unaimed, where(others, [bot])) for value in nearness(group)),
+        *map(freshness, (bots, own, rest, to_author, to_bot, from_rivals)),
         *map(shared_topics, (bots[:1], bots[:5], own[:3], rest[:3])),
         min(to_author, default=LINES) < min(from_rivals, default=LINES),
         min(to_bot, default=LINES) < min(to_rivals, default=LINES),
@@ -115,6 +118,16 @@ def features(scene: Scene) -> list[float]:
         # How often each has spoken straight after the other.
         math.log1p(sum(distance + 1 in own for distance in bots)),
         math.log1p(sum(distance + 1 in bots for distance in own)),
+        # Where the author's last line went, and what has come back since.
+        own_target == bot,
+        own_target in others,
+        own_at + 1 in bots,
+        own_at - 1 in bots,
+        math.log1p(sum(distance < own_at for distance in bots)),
+        math.log1p(len(since_own)),
+        min(unaimed, default=LINES) < min(own_at, *from_rivals, LINES),
+        min(askers, default=LINES) < bot_at,
+        shared_topics(bots[:3]) > shared_topics(rest[:8]),
         latest_target == author,
         latest_target in others,
         names(last, bot),
@@ -123,4 +136,5 @@ def features(scene: Scene) -> list[float]:
         any(names(last, other) for other in others),
         *_manner(last.text),
         *_manner(back[bot_at].text if bots else ""),
+        *_manner(back[own_at].text if own else ""),
     ]

@@ -11,7 +11,7 @@ export function Header({ room, title, children }) {
     <a class="brand" href="/"><img src="/static/icon.svg" alt="" />fanfold</a>
     <nav aria-label="Rooms">
       ${rooms.map((name) => link(pathOf("rooms", name), name, name === room))}
-      ${operator && link("/conversations", "All conversations", !room && !title)}
+      ${operator && link("/conversations", "conversations", !room && !title)}
       ${title && link(location.pathname, title, true)}
     </nav>
     ${children}

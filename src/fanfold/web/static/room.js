@@ -5,7 +5,7 @@ import { Alternative, Message, Speaker, placeOf } from "./message.js";
 import { Notice, ask, classes, html, useLayoutEffect, useRef, useState } from "./ui.js";
 
 const MOST_KEPT = 300;
-const NEAR_END = 80;
+const NEAR_END = 12;
 const NAMES = ["Heron", "Wren", "Otter", "Juniper", "Alder", "Lark", "Marten", "Sorrel", "Pika"];
 
 /** Alternatives to this reply that are still being written. */
@@ -47,13 +47,18 @@ export function Transcript({ live, setPinned, openReceipt }) {
   const { messages, window, status } = live;
   const scroller = useRef();
   const following = useRef(true);
+  const lastTop = useRef(0);
+  const keepUp = () => following.current && scroller.current.scrollTo(0, scroller.current.scrollHeight);
+  useLayoutEffect(() => new ResizeObserver(keepUp).observe(scroller.current), []);
   useLayoutEffect(() => {
-    if (!following.current) return;
-    scroller.current.scrollTop = scroller.current.scrollHeight;
-    if (messages.length > MOST_KEPT) live.forgetBefore(messages.at(-MOST_KEPT / 2).id);
+    keepUp();
+    if (following.current && messages.length > MOST_KEPT) live.forgetBefore(messages.at(-MOST_KEPT / 2).id);
   });
-  const scrolled = ({ target }) => {
-    following.current = target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_END;
+  // Only scrolling up lets go of the end. A phone's keyboard moves the end, but not the reader.
+  const scrolled = ({ target: { scrollHeight, scrollTop, clientHeight } }) => {
+    const atEnd = scrollHeight - scrollTop - clientHeight < NEAR_END;
+    following.current = atEnd || (following.current && scrollTop >= lastTop.current);
+    lastTop.current = scrollTop;
   };
   const owed = (window?.owed ?? []).filter(
     ({ message, without }) => !without && !messages.some(({ asked }) => asked === message),

@@ -19,13 +19,13 @@ function Block({ segment, height, live, open }) {
     title="${title} ${detail.slice(0, 80)} · ${figure(segment.tokens)} tokens">
     <span class="label">
       <b><bdi>${title}</bdi></b><span class="detail">${detail}</span>
-      ${leaving && html`<i>next to go</i>`}<small>${figure(segment.tokens)}</small>
+      <small>${figure(segment.tokens)}</small>
     </span>
   </button>`;
 }
 
 function Stack({ live, budget, open }) {
-  const { segments, tokens, unchanged, fold_at } = live.window;
+  const { segments, tokens, unchanged, fold_at, next_to_go } = live.window;
   const share = (count) => `${(count / budget) * 100}%`;
   const same = sum(segments.slice(0, unchanged ?? 0));
   const foldLine = budget === live.window.budget && fold_at < budget && fold_at > tokens;
@@ -40,10 +40,11 @@ function Stack({ live, budget, open }) {
       </div>
       <div class="unchanged" style=${{ height: share(Math.min(same, budget)) }} />
     </div>
-    <p class=${classes("legend", unchanged !== null && "keyed")}>
+    <p class="legend">
       ${unchanged === null
-        ? "Each block is as tall as its share of the budget"
-        : `The first ${figure(same)} tokens are unchanged since the last call`}
+        ? html`<span>Each block is as tall as its share of the budget</span>`
+        : html`<span class="same">${figure(same)} tokens unchanged since the last call</span>`}
+      ${next_to_go.length > 0 && html`<span class="leaving">next to go</span>`}
     </p>`;
 }
 
