@@ -70,8 +70,8 @@ def test_a_reply_streams_to_everyone_and_the_stack_is_its_prompt(serve, visit):
 def test_dragging_the_budget_folds_the_least_important_and_unfolds_them(serve, visit):
     site = serve(HeldModel())
     ann, ben, script = visit(site.url), visit(site.url), site.guest()
-    script.tell("hi", "The door code is 4417.", *FILLER[:17])
-    expect(block(ann, "m19")).to_be_visible()
+    script.tell("hi", "The door code is 4417.", *FILLER[:16], *["ok"] * 4)
+    expect(block(ann, "m22")).to_be_visible()
     expect(message(ann, 1).get_by_role("img", name="Importance 0 of 4")).to_be_visible()
     expect(message(ann, 2).locator(".dots .on")).to_have_count(4)
 
@@ -95,7 +95,7 @@ def test_dragging_the_budget_folds_the_least_important_and_unfolds_them(serve, v
 
     ann.get_by_role("slider").press("End")
     expect(ben.locator("[data-place='in a summary']")).to_have_count(0)
-    expect(ben.locator(".block")).to_have_count(20)
+    expect(ben.locator(".block")).to_have_count(23)
 
 
 def test_pinning_saves_a_message_that_was_next_to_go(serve, visit):
@@ -247,7 +247,7 @@ def test_a_phone_shows_one_side_at_a_time(serve, visit):
     say(page, "w" * 300)
     expect(message(page, 1)).to_be_in_viewport(ratio=1)
     expect(block(page, "m1")).to_be_hidden()
-    page.get_by_role("button", name="What the model sees").click()
+    page.get_by_role("button", name="Window", exact=True).click()
     expect(page.get_by_role("slider")).to_be_in_viewport()
     block(page, "m1").click()
     expect(message(page, 1)).to_be_visible()

@@ -1,6 +1,7 @@
 """From options to a running server. Whatever can be wrong with them is found before it starts."""
 
 import logging
+import signal
 from contextlib import ExitStack, suppress
 
 from fanfold.cli import loading, opening, talking, terminal
@@ -83,6 +84,7 @@ def serve(
             terminal.write(f"Point any OpenAI client at {server.url_of(listener)}/v1\n")
         if access.token and not token:
             terminal.write(f"The operator's token is {access.token}\n")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Either way, tidy up.
         with suppress(KeyboardInterrupt):
             server.server_for(app, trust_proxy).run([listener])
 

@@ -64,14 +64,14 @@ _JUST_SPOKE = Rule(
         _messages.c.id == _MESSAGE,
         _messages.c.at + _SPAN > _NOW,
     ),
-    "the model has only just spoken, and pauses before it speaks unasked",
+    "the model has only just spoken, so for now it answers only mentions",
 )
 _ABOUT_TO_SPEAK = Rule(
     "cooldown",
     sa.select(_tasks.c.message).where(
         _tasks.c.conversation == CONVERSATION, _tasks.c.kind == "reply"
     ),
-    "the model is still answering #{message}, and pauses after that before it speaks unasked",
+    "the model is still answering #{message}, so for now it answers only mentions",
 )
 
 

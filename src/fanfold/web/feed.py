@@ -85,8 +85,9 @@ class Feed:
             started = time.monotonic()
             try:
                 await self._refresh()
-            except FanfoldError as error:
-                _log.error("cannot read the store for its followers: %s", error)
+            except Exception as error:  # Whatever it was, followers must resume once it has passed.
+                bug = not isinstance(error, FanfoldError)
+                _log.error("cannot read the store for its followers: %s", error, exc_info=bug)
                 await asyncio.sleep(1)
             pause = _PAUSE + _PAUSE_PER_FOLLOWER * self.followers
             await asyncio.sleep(pause - (time.monotonic() - started))

@@ -10,7 +10,7 @@ from fanfold.store import changes, remarks, schema
 from fanfold.store.log import Log
 from fanfold.store.records import Change
 from fanfold.store.remarks import Notice
-from fanfold.window import receipts
+from fanfold.window import receipts, render
 
 PAGE = 100
 _LONGEST_TEXT = 100_000  # Only a tool's output or a paste, outside any room, is longer.
@@ -86,6 +86,7 @@ def summary(log: Log, bot: str, item: int) -> Json:
         unopened = covered.summaries
     return {
         "count": found[item].message_count,
+        "text": render.summary(found[item], {row.item for row in log.window() if row.pinned}).text,
         "messages": messages(log, bot, ids),
         "more": unopened,
     }

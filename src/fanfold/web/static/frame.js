@@ -6,7 +6,8 @@ export const pathOf = (kind, name) => `/${kind}/${encodeURIComponent(name)}`;
 
 export function Header({ room, title, children }) {
   const { answer: { rooms = [], operator } = {} } = useAnswer("/api/rooms");
-  const link = (href, label, here) => html`<a href=${href} aria-current=${here ? "page" : null}>${label}</a>`;
+  const link = (href, label, here) =>
+    html`<a href=${href} aria-current=${here ? "page" : null}>${label}</a>`;
   return html`<header class="top">
     <a class="brand" href="/"><img src="/static/icon.svg" alt="" />fanfold</a>
     <nav aria-label="Rooms">
@@ -42,7 +43,9 @@ export function Failure({ error }) {
 
 export function Conversations() {
   const { answer, error } = useAnswer("/api/conversations");
-  const latestFirst = answer?.conversations.toSorted((a, b) => new Date(b.updated) - new Date(a.updated));
+  const latestFirst = answer?.conversations.toSorted(
+    (a, b) => new Date(b.updated) - new Date(a.updated),
+  );
   const row = ({ name, messages, folds, tokens, budget, updated }) =>
     html`<tr key=${name}>
       <th><a href=${pathOf("conversations", name)}>${name}</a></th>
@@ -52,14 +55,21 @@ export function Conversations() {
       <td>${new Date(updated).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}</td>
     </tr>`;
   const headings = ["Name", "Messages", "Folds", "Tokens", "Last change"];
-  return html`<${Header} />
-    ${error && html`<${Failure} error=${error} />`}
-    ${answer &&
-    html`<main class="plain">
-      <h1>All conversations</h1>
-      <table>
-        <thead><tr>${headings.map((heading) => html`<th>${heading}</th>`)}</tr></thead>
-        <tbody>${latestFirst.map(row)}</tbody>
-      </table>
-    </main>`}`;
+  return html`<${Header} /> ${error && html`<${Failure} error=${error} />`}
+    ${
+      answer &&
+      html`<main class="plain">
+        <h1>All conversations</h1>
+        <table>
+          <thead>
+            <tr>
+              ${headings.map((heading) => html`<th>${heading}</th>`)}
+            </tr>
+          </thead>
+          <tbody>
+            ${latestFirst.map(row)}
+          </tbody>
+        </table>
+      </main>`
+    }`;
 }

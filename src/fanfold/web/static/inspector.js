@@ -17,24 +17,43 @@ function Line({ commit }) {
     ...unfolded.map((id) => `unfold s${id}`),
     notice && `${notice.refusal ? "refused" : "note"}: ${notice.rule}`,
   ];
-  return html`<tr class=${classes(notice?.refusal && "refused", folded.length && "folded")} title=${notice?.message}>
+  return html`<tr
+    class=${classes(notice?.refusal && "refused", folded.length && "folded")}
+    title=${notice?.message}
+  >
     <td>${commit.seq}</td>
     <td>${clock(commit.at, "medium")}</td>
     <td>${commit.action}</td>
     <td class="in">${rows("+", commit.in)}</td>
     <td class="out">${rows("−", commit.out)}</td>
-    <td>${figure(commit.tokens_before)} → ${figure(commit.tokens_after)} of ${figure(commit.budget)}</td>
+    <td>
+      ${figure(commit.tokens_before)} → ${figure(commit.tokens_after)} of ${figure(commit.budget)}
+    </td>
     <td class="outcome">${outcome.filter(Boolean).join(", ")}</td>
   </tr>`;
 }
 
 export function Inspector({ live }) {
   useEffect(() => void live.loadCommits(), []);
-  const headings = ["Commit", "Time", "Action", "Rows in", "Rows out", "Tokens", "Folds and refusals"];
+  const headings = [
+    "Commit",
+    "Time",
+    "Action",
+    "Rows in",
+    "Rows out",
+    "Tokens",
+    "Folds and refusals",
+  ];
   return html`<section class="inspector" aria-label="Inspector" tabindex="0">
     <table>
-      <thead><tr>${headings.map((heading) => html`<th>${heading}</th>`)}</tr></thead>
-      <tbody>${live.commits.toReversed().map((commit) => html`<${Line} key=${commit.seq} commit=${commit} />`)}</tbody>
+      <thead>
+        <tr>
+          ${headings.map((heading) => html`<th>${heading}</th>`)}
+        </tr>
+      </thead>
+      <tbody>
+        ${live.commits.toReversed().map((commit) => html`<${Line} key=${commit.seq} commit=${commit} />`)}
+      </tbody>
     </table>
   </section>`;
 }

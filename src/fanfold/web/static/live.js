@@ -38,7 +38,8 @@ const CHANGES = {
   commit(state, commit) {
     const kept = [...state.known].filter(([id]) => id <= (commit.rewound_to ?? Infinity));
     const known = learn(kept, commit.messages);
-    const amend = (id, values) => known.has(+id) && known.set(+id, { ...known.get(+id), ...values });
+    const amend = (id, values) =>
+      known.has(+id) && known.set(+id, { ...known.get(+id), ...values });
     for (const [id, importance] of Object.entries(commit.importance)) amend(id, { importance });
     for (const [id, marks] of Object.entries(commit.marks)) amend(id, marks);
     const older = state.commits.filter(({ seq }) => seq < commit.seq).slice(-PAGE);
@@ -100,7 +101,10 @@ export function useLive(api) {
 
   // The window may hold messages from long before the transcript's first page.
   const { window, known, first } = state;
-  const missing = window?.shown.filter((id) => id < first && !known.has(id)).slice(-PAGE).join();
+  const missing = window?.shown
+    .filter((id) => id < first && !known.has(id))
+    .slice(-PAGE)
+    .join();
   useEffect(() => {
     if (missing) load("found", `/messages?ids=${missing}`);
   }, [missing]);

@@ -12,11 +12,15 @@ import { WindowPanel } from "./window.js";
 const COMPLAINT_MS = 8000;
 
 function Counts({ window: { counts, tokens, budget, estimated } }) {
-  const count = (name, label) => html`<li data-count=${name}><b>${figure(counts[name])}</b> ${label}</li>`;
+  const count = (name, label) =>
+    html`<li data-count=${name}><b>${figure(counts[name])}</b> ${label}</li>`;
   return html`<ul class="counts">
     ${count("messages", plural(counts.messages, "message"))}
     ${count("folds", plural(counts.folds, "fold"))} ${count("judged", "judged")}
-    <li data-count="tokens" title=${estimated ? "Estimated, for want of the model's tokenizer" : null}>
+    <li
+      data-count="tokens"
+      title=${estimated ? "Estimated, for want of the model's tokenizer" : null}
+    >
       <b>${estimated && "≈ "}${figure(tokens)}</b> of ${figure(budget)} tokens
     </li>
   </ul>`;
@@ -44,7 +48,8 @@ function useInspector() {
   const toggle = () => setOpen((was) => !was);
   useEffect(() => {
     addEventListener("keydown", (event) => {
-      const typing = event.target.matches("textarea, input:not([type=range])") && event.target.value;
+      const typing =
+        event.target.matches("textarea, input:not([type=range])") && event.target.value;
       if (event.key === "Escape") setOpen(false);
       if (event.key !== "\\" || typing) return;
       event.preventDefault();
@@ -96,15 +101,25 @@ function Conversation({ kind, name }) {
     return true;
   }
 
-  const tab = (value, label) => html`<button aria-pressed=${side === value} onClick=${() => setSide(value)}>${label}</button>`;
-  const alert = live.online ? complaint : { rule: "offline", message: "the connection is lost; trying again" };
+  const tab = (value, label) =>
+    html`<button aria-pressed=${side === value} onClick=${() => setSide(value)}>${label}</button>`;
+  const alert = live.online
+    ? complaint
+    : { rule: "offline", message: "the connection is lost; trying again" };
   const header = html`<${Header} room=${isRoom && name} title=${!isRoom && name}>
-    ${live.window && html`<${Counts} window=${live.window} />
-      <button class="quiet inspect" aria-pressed=${inspecting} onClick=${toggleInspector}>Inspector <kbd>\\</kbd></button>`}
+    ${
+      live.window &&
+      html`<${Counts} window=${live.window} />
+        <button class="quiet inspect" aria-pressed=${inspecting} onClick=${toggleInspector}>
+          Inspector <kbd>\\</kbd>
+        </button>`
+    }
   <//>`;
   if (live.error) return html`${header}<${Failure} error=${live.error} />`;
   return html`${header}
-    <div class="sides">${tab("room", isRoom ? "Room" : "Log")}${tab("window", "What the model sees")}</div>
+    <div class="sides">
+      ${tab("room", isRoom ? "Room" : "Log")}${tab("window", "Window")}
+    </div>
     <main data-side=${side}>
       <section class="room" aria-label=${name}>
         <${Transcript} ...${{ live, setPinned, openReceipt }} />
@@ -113,7 +128,9 @@ function Conversation({ kind, name }) {
       <${WindowPanel} ...${{ live, setBudget, openSummary, reveal }} />
     </main>
     ${inspecting && html`<${Inspector} live=${live} />`}
-    <div class="toast" role="alert">${alert && !summary && html`<${Notice} notice=${alert} />`}</div>
+    <div class="toast" role="alert">
+      ${alert && !summary && html`<${Notice} notice=${alert} />`}
+    </div>
     ${summary && html`<${SummarySheet} id=${summary} close=${() => openSummary(null)} ...${{ live, complaint, setPinned, openReceipt }} />`}
     ${reply && html`<${ReceiptSheet} key=${reply} id=${reply} live=${live} close=${closeReceipt} />`}`;
 }
@@ -122,4 +139,7 @@ const [, first, ...rest] = location.pathname.split("/");
 const kind = first || "rooms";
 const name = first ? decodeURIComponent(rest.join("/")) : "lobby";
 document.title = `${name || "All conversations"} · fanfold`;
-render(name ? html`<${Conversation} kind=${kind} name=${name} />` : html`<${Conversations} />`, document.body);
+render(
+  name ? html`<${Conversation} kind=${kind} name=${name} />` : html`<${Conversations} />`,
+  document.body,
+);

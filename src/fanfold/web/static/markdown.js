@@ -5,13 +5,22 @@ import { lexer } from "./vendor/marked.js";
 import { h } from "./vendor/preact.js";
 import { html, useMemo } from "./ui.js";
 
-const WRAPPERS = { paragraph: "p", blockquote: "blockquote", strong: "strong", em: "em", del: "del" };
+const WRAPPERS = {
+  paragraph: "p",
+  blockquote: "blockquote",
+  strong: "strong",
+  em: "em",
+  del: "del",
+};
 const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
 const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', "#39": "'", nbsp: "\u00a0" };
 
-const decoded = (text) => text.replace(/&(#?\w+);/g, (whole, name) => ENTITIES[name] ?? whole);
+const decoded = (text) => text.replace(/&(#?\w{2,4});/g, (whole, name) => ENTITIES[name] ?? whole);
 const inside = (token) => token.tokens?.map(element) ?? decoded(token.text);
-const row = (cells, tag) => html`<tr>${cells.map((cell) => h(tag, null, inside(cell)))}</tr>`;
+const row = (cells, tag) =>
+  html`<tr>
+    ${cells.map((cell) => h(tag, null, inside(cell)))}
+  </tr>`;
 
 function element(token) {
   if (token.type in WRAPPERS) return h(WRAPPERS[token.type], null, inside(token));
@@ -27,12 +36,22 @@ function element(token) {
       return html`<code>${token.text}</code>`;
     case "list": {
       const items = token.items.map((item) => html`<li>${inside(item)}</li>`);
-      return token.ordered ? html`<ol start=${token.start}>${items}</ol>` : html`<ul>${items}</ul>`;
+      return token.ordered
+        ? html`<ol start=${token.start}>
+            ${items}
+          </ol>`
+        : html`<ul>
+            ${items}
+          </ul>`;
     }
     case "table":
       return html`<table>
-        <thead>${row(token.header, "th")}</thead>
-        <tbody>${token.rows.map((cells) => row(cells, "td"))}</tbody>
+        <thead>
+          ${row(token.header, "th")}
+        </thead>
+        <tbody>
+          ${token.rows.map((cells) => row(cells, "td"))}
+        </tbody>
       </table>`;
     case "link":
     case "image":

@@ -13,8 +13,6 @@ const DECISIONS = {
   daily_cap: "Held back: the daily cap",
 };
 
-export const decisionOf = ({ decision }) => DECISIONS[decision] ?? decision;
-
 /** A steady colour for each name, from those that do not look like the model's green. */
 function hueOf(name) {
   const hash = [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 9973, 0);
@@ -23,8 +21,8 @@ function hueOf(name) {
 
 export function Speaker({ message }) {
   return message.role === "assistant"
-    ? html`<b class="speaker model"><bdi>${message.name}</bdi><span class="badge">model</span></b>`
-    : html`<b class="speaker" style=${{ "--hue": hueOf(message.name) }}><bdi>${message.name}</bdi></b>`;
+    ? html`<bdi class="speaker model">${message.name}<span class="badge">model</span></bdi>`
+    : html`<bdi class="speaker" style=${{ "--hue": hueOf(message.name) }}>${message.name}</bdi>`;
 }
 
 function Dots({ importance }) {
@@ -34,24 +32,35 @@ function Dots({ importance }) {
   </span>`;
 }
 
-function Judged({ judgment, bot, thresholds }) {
+function Judged({ judgment, bot = "model", thresholds }) {
   const id = useId();
-  const odds = (name, label) => html`<span>
-    ${label} <b>${judgment[name].toFixed(2)}</b>
-    ${thresholds && html`<small>needs ${thresholds[name].toFixed(2)}</small>`}
-  </span>`;
-  return html`<span class="judged" data-decision=${judgment.decision} tabindex="0" aria-describedby=${id}>
+  const odds = (name, label) =>
+    html`<span>
+      ${label} <b>${judgment[name].toFixed(2)}</b>
+      ${thresholds && html`<small>needs ${thresholds[name].toFixed(2)}</small>`}
+    </span>`;
+  return html`<span
+    class="judged"
+    data-decision=${judgment.decision}
+    tabindex="0"
+    aria-describedby=${id}
+  >
     → ${bot} ${judgment.addressed.toFixed(2)}
     <span class="tip" role="tooltip" id=${id}>
       ${odds("addressed", `Meant for ${bot}`)} ${odds("welcome", "Reply welcome")}
-      <em>${decisionOf(judgment)}</em>
+      <em>${DECISIONS[judgment.decision]}</em>
     </span>
   </span>`;
 }
 
 function PinButton({ message, pinned, setPinned }) {
   const label = `${pinned ? "Unpin" : "Pin"} message ${message.id}`;
-  return html`<button class="pin" aria-label=${label} title=${label} onClick=${() => setPinned(message.id, !pinned)}>
+  return html`<button
+    class="pin"
+    aria-label=${label}
+    title=${label}
+    onClick=${() => setPinned(message.id, !pinned)}
+  >
     <svg viewBox="0 0 16 16" aria-hidden="true"><path d="M5.5 2h5v4.5l2 3h-9l2-3zM8 9.5V14" /></svg>
   </button>`;
 }
@@ -63,7 +72,7 @@ export function Alternative({ without, text, pending }) {
   </aside>`;
 }
 
-export function nameOfSegment(id) {
+function nameOfSegment(id) {
   const [, kind, number] = id.match(/^([ms])(\d+)$/) ?? [];
   if (kind) return kind === "m" ? `#${number}` : `summary ${number}`;
   return { system: "the system prompt", request: "the repeated request" }[id] ?? id;
@@ -74,16 +83,20 @@ export function Message({ message, place, status = {}, setPinned, openReceipt, c
   const { id, role, judgment, notice } = message;
   const isReply = role === "assistant";
   const text = message.text + (message.cut ? " […]" : "");
-  return html`<article class=${classes("message", isReply && "reply")} data-message=${id} data-place=${place}>
+  return html`<article
+    class=${classes("message", isReply && "reply")}
+    data-message=${id}
+    data-place=${place}
+  >
     <header>
       <${Speaker} message=${message} />
       <span class="when">#${id} · <time datetime=${message.at}>${clock(message.at)}</time></span>
       ${message.asked && message.asked !== id - 1 && html`<span class="when">to #${message.asked}</span>`}
       ${place && html`<span class="place">${place}</span>`}
       <span class="marks">
-        ${judgment && html`<${Judged} judgment=${judgment} bot=${status.bot ?? "model"} thresholds=${status.thresholds} />`}
+        ${judgment && html`<${Judged} judgment=${judgment} ...${status} />`}
         <${Dots} importance=${message.importance} />
-        ${setPinned && html`<${PinButton} message=${message} pinned=${place === "pinned"} setPinned=${setPinned} />`}
+        ${setPinned && html`<${PinButton} pinned=${place === "pinned"} ...${{ message, setPinned }} />`}
       </span>
     </header>
     ${isReply ? html`<${Markdown} text=${text} />` : html`<p class="said" dir="auto">${text}</p>`}

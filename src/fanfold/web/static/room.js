@@ -48,11 +48,13 @@ export function Transcript({ live, setPinned, openReceipt }) {
   const scroller = useRef();
   const following = useRef(true);
   const lastTop = useRef(0);
-  const keepUp = () => following.current && scroller.current.scrollTo(0, scroller.current.scrollHeight);
+  const keepUp = () =>
+    following.current && scroller.current.scrollTo(0, scroller.current.scrollHeight);
   useLayoutEffect(() => new ResizeObserver(keepUp).observe(scroller.current), []);
   useLayoutEffect(() => {
     keepUp();
-    if (following.current && messages.length > MOST_KEPT) live.forgetBefore(messages.at(-MOST_KEPT / 2).id);
+    if (following.current && messages.length > MOST_KEPT)
+      live.forgetBefore(messages.at(-MOST_KEPT / 2).id);
   });
   // Only scrolling up lets go of the end. A phone's keyboard moves the end, but not the reader.
   const scrolled = ({ target: { scrollHeight, scrollTop, clientHeight } }) => {
@@ -63,12 +65,23 @@ export function Transcript({ live, setPinned, openReceipt }) {
   const owed = (window?.owed ?? []).filter(
     ({ message, without }) => !without && !messages.some(({ asked }) => asked === message),
   );
-  return html`<div class="transcript" ref=${scroller} onScroll=${scrolled} tabindex="0" role="log" aria-label="Messages">
+  return html`<div
+    class="transcript"
+    ref=${scroller}
+    onScroll=${scrolled}
+    tabindex="0"
+    role="log"
+    aria-label="Messages"
+  >
     ${live.more && html`<button class="quiet earlier" onClick=${live.loadEarlier}>Earlier messages</button>`}
     ${status.bot && !messages.length && html`<${Welcome} bot=${status.bot} />`}
     ${messages.map(
       (message) =>
-        html`<${Message} key=${message.id} place=${placeOf(message.id, window)} ...${{ message, status, setPinned, openReceipt }}>
+        html`<${Message}
+          key=${message.id}
+          place=${placeOf(message.id, window)}
+          ...${{ message, status, setPinned, openReceipt }}
+        >
           ${pendingAlternatives(live, message.id)}
         <//>`,
     )}
@@ -108,17 +121,30 @@ export function Composer({ live, complain }) {
       });
   }
 
-  const keyed = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && send(event);
+  const keyed = (event) =>
+    event.key === "Enter" && !event.shiftKey && !event.isComposing && send(event);
   const renamed = ({ target }) => setName((localStorage.name = target.value));
   return html`<form class="composer" onSubmit=${send}>
-    <textarea aria-label="Message" rows="1" dir="auto" enterkeyhint="send" value=${text}
+    <textarea
+      aria-label="Message"
+      rows="1"
+      dir="auto"
+      autofocus
+      enterkeyhint="send"
+      value=${text}
       placeholder="Say something, or ask @${bot}"
-      onInput=${({ target }) => setText(target.value)} onKeyDown=${keyed} />
+      onInput=${({ target }) => setText(target.value)}
+      onKeyDown=${keyed}
+    />
     <footer>
-      <label>as <input aria-label="Your name" maxlength="40" value=${name} onInput=${renamed} /></label>
-      ${text.length > most * 0.9
-        ? html`<span class="model-state unreachable">${text.length} of ${most} characters</span>`
-        : html`<${ModelState} status=${live.status} />`}
+      <label>
+        as <input aria-label="Your name" maxlength="40" value=${name} onInput=${renamed} />
+      </label>
+      ${
+        text.length > most * 0.9
+          ? html`<span class="model-state unreachable">${text.length} of ${most} characters</span>`
+          : html`<${ModelState} status=${live.status} />`
+      }
       <button class="primary" disabled=${!text.trim()}>Send</button>
     </footer>
   </form>`;

@@ -4,14 +4,29 @@ import { Markdown } from "./markdown.js";
 import { Alternative, Message } from "./message.js";
 import { pendingAlternatives } from "./room.js";
 import { Exact } from "./segments.js";
-import { Notice, ask, counted, figure, html, useAnswer, useLayoutEffect, useRef, useState } from "./ui.js";
+import {
+  Notice,
+  ask,
+  counted,
+  figure,
+  html,
+  useAnswer,
+  useLayoutEffect,
+  useRef,
+  useState,
+} from "./ui.js";
 
 function Sheet({ title, about, close, error, children }) {
   const dialog = useRef();
   useLayoutEffect(() => dialog.current.showModal(), []);
   const dismiss = () => dialog.current.close();
-  return html`<dialog class="sheet" ref=${dialog} aria-label=${title} onClose=${close}
-    onClick=${({ target }) => target === dialog.current && dismiss()}>
+  return html`<dialog
+    class="sheet"
+    ref=${dialog}
+    aria-label=${title}
+    onClose=${close}
+    onClick=${({ target }) => target === dialog.current && dismiss()}
+  >
     <header>
       <h2>${title}</h2>
       <button class="quiet" onClick=${dismiss}>Close</button>
@@ -26,12 +41,23 @@ function Covered({ summary, live, ...actions }) {
   const [opened, setOpened] = useState(false);
   const place = (id) => (live.window.pinned.includes(id) ? "pinned" : undefined);
   return html`
-    ${opened
-      ? summary.more.map((id) => html`<${Older} key=${id} ...${{ id, live, ...actions }} />`)
-      : summary.more.length > 0 &&
-        html`<button class="quiet earlier" onClick=${() => setOpened(true)}>Earlier messages</button>`}
+    ${
+      opened
+        ? summary.more.map((id) => html`<${Older} key=${id} ...${{ id, live, ...actions }} />`)
+        : summary.more.length > 0 &&
+          html`<button class="quiet earlier" onClick=${() => setOpened(true)}>
+            Earlier messages
+          </button>`
+    }
     ${summary.messages.map(
-      (message) => html`<${Message} key=${message.id} message=${message} place=${place(message.id)} status=${live.status} ...${actions} />`,
+      (message) =>
+        html`<${Message}
+          key=${message.id}
+          message=${message}
+          place=${place(message.id)}
+          status=${live.status}
+          ...${actions}
+        />`,
     )}
   `;
 }
@@ -43,9 +69,22 @@ function Older({ id, ...rest }) {
 
 export function SummarySheet({ id, close, complaint, ...rest }) {
   const { answer, error } = useAnswer(`${rest.live.api}/summaries/${id}`);
-  const about = answer && `It stands for ${counted(answer.count, "message")}, all still in the log.`;
-  return html`<${Sheet} title="Summary ${id}" about=${about} close=${close} error=${error ?? complaint}>
-    ${answer && html`<${Covered} summary=${answer} ...${rest} />`}
+  const about =
+    answer && `It stands for ${counted(answer.count, "message")}, all still in the log.`;
+  return html`<${Sheet}
+    title="Summary ${id}"
+    about=${about}
+    close=${close}
+    error=${error ?? complaint}
+  >
+    ${
+      answer &&
+      html`<section class="exact instead" data-tone="summary">
+          <header><b>What the model reads instead</b></header>
+          <pre>${answer.text}</pre>
+        </section>
+        <${Covered} summary=${answer} ...${rest} />`
+    }
   <//>`;
 }
 
@@ -66,20 +105,33 @@ export function ReceiptSheet({ id, live, close }) {
 
   const owed = live.window?.owed.filter(({ message }) => message === id) ?? [];
   const tried = [...(answer?.alternatives ?? []), ...owed].map((other) => other.without);
-  const about =
-    answer &&
-    html`The prompt behind reply #${id}, as it was sent to ${answer.model}: ${figure(answer.tokens)} of ${figure(answer.budget)} tokens.${" "}
-      <a href="?reply=${id}">Link to this</a>`;
+  const about = answer && [
+    `The prompt behind reply #${id}, as it was sent to ${answer.model}: `,
+    `${figure(answer.tokens)} of ${figure(answer.budget)} tokens. `,
+    html`<a href="?reply=${id}">Link to this</a>`,
+  ];
   return html`<${Sheet} title="What it saw" about=${about} close=${close} error=${error ?? refusal}>
     ${answer?.segments.map(
       (segment) =>
         html`<${Exact} key=${segment.id} segment=${segment} known=${live.known}>
-          ${live.status.bot &&
-          html`<button class="quiet" disabled=${tried.includes(segment.id)} onClick=${() => without(segment.id)}>Without this</button>`}
+          ${
+            live.status.bot &&
+            html`<button
+              class="quiet"
+              disabled=${tried.includes(segment.id)}
+              onClick=${() => without(segment.id)}
+            >
+              Without this
+            </button>`
+          }
         <//>`,
     )}
     <section class="answers" ref=${answers}>
-      ${answer && html`<h3>What it said</h3><${Markdown} text=${answer.text} />`}
+      ${
+        answer &&
+        html`<h3>What it said</h3>
+          <${Markdown} text=${answer.text} />`
+      }
       ${answer?.alternatives.map((other) => html`<${Alternative} key=${other.without} ...${other} />`)}
       ${pendingAlternatives(live, id)}
     </section>
