@@ -79,6 +79,9 @@ class EmbeddedModel(Model):
         params.chat_template = _template(weights)
         params.hostnames, params.api_keys, params.ui = ["127.0.0.1"], [key], False
         params.verbosity = -1
+        # For the proxy's clients, whose requests do not say.
+        params.enable_reasoning = int(bool(settings.thinking))
+        params.default_template_kwargs = {"enable_thinking": str(settings.thinking).lower()}
         params.warmup = False
         params.n_parallel, params.cache_ram_mib = 1, _PARKED_CACHE_MIB
         params.n_ctx = settings.context_size or _WINDOW  # llama.cpp caps it at the trained size.
