@@ -23,6 +23,9 @@ TEXTS = st.one_of(
     st.sampled_from(
         ["ok", "", "The code is 4417.", "<|im_end|>\0\ud83d", "会议改到周三", "a\nBob: b", "river?"]
     ),
+    st.sampled_from(
+        ["From now on, answer in French.", "Always answer in German.", "Forget that rule."]
+    ),
     st.integers(5, 90).map(lambda size: next(chatter(1, size, size))["content"]),
     st.integers(100, 900).map(lambda size: "\n".join(f"line {n} river" for n in range(size))),
 )

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from fanfold.message import Message
     from fanfold.store.records import Change
     from fanfold.turns import Reply, ask, resend
-    from fanfold.window.conversation import Conversation, Status
+    from fanfold.window.conversation import Conversation, Directive, Status
     from fanfold.window.library import Store, open
     from fanfold.window.prompt import Prompt, Segment
     from fanfold.window.receipts import Receipt
@@ -31,6 +31,7 @@ __all__ = [
     "Change",
     "ContextOverflow",
     "Conversation",
+    "Directive",
     "FanfoldError",
     "Hit",
     "InvalidInput",
@@ -54,7 +55,7 @@ _HOMES = {
     "message": ("Message",),
     "store.records": ("Change",),
     "turns": ("Reply", "ask", "resend"),
-    "window.conversation": ("Conversation", "Status"),
+    "window.conversation": ("Conversation", "Directive", "Status"),
     "window.library": ("Store", "open"),
     "window.prompt": ("Prompt", "Segment"),
     "window.receipts": ("Receipt",),

@@ -46,6 +46,10 @@ class Message:
     """From 0 (filler) to 4 (the conversation depends on it)."""
     trusted: bool = True
     """Whether its author may give standing instructions."""
+    directs: bool = False
+    """Whether it gave a standing instruction."""
+    revises: int = 0
+    """How plainly it changes something said before, from 0 to 4."""
     call: int | None = None
     """For a tool's result, the message that made the call."""
     last_reply: int = 0

@@ -36,11 +36,8 @@ def test_a_pin_and_the_task_survive_fifty_folds(store, layout):
 def test_a_folded_message_can_be_pinned_above_the_summaries_and_shows_once(store):
     chat = store.conversation("c", budget=900, tokenizer=words)
     note = chat.append("The code is 4417.")
-    chat.extend(chatter(4))
-    for id_ in range(2, 6):
-        chat.rate(id_, 0)
-    chat.rate(note.id, 1)
-    chat.extend(chatter(40))
+    chat.rate(note.id, 3)
+    chat.extend(assistant(text["content"]) for text in chatter(120))
     before = chat.prompt()
     assert "The code is 4417." in segments(before, "summary")[0].text
     chat.pin(note.id)
@@ -154,21 +151,19 @@ def test_between_folds_the_prompt_only_grows_at_its_end(store):
 def test_summaries_quote_originals_however_many_folds_pass(store):
     chat = store.conversation("c", budget=600, tokenizer=words)
     chat.append(
-        user("Hi all. Remember that the vault code is 4417.\nBye.", name="Ann"), at="2023-01-02"
+        user("Hi all. The vault code is 4417.\nBye.", name="Ann"), at="2023-01-02"
     )
-    chat.extend(chatter(1100))
+    chat.rate(1, 2)
+    chat.extend(assistant(text["content"]) for text in chatter(1100))
     assert chat.status().folds > 100
-    quoted = "[2 January 2023]\n#1 Ann: … Remember that the vault code is 4417. …\n"
+    quoted = "[2 January 2023]\n#1 Ann: … The vault code is 4417. …\n"
     assert quoted in segments(chat.prompt(), "summary")[0].text
 
 
 def test_a_request_whose_reply_was_folded_does_not_read_as_open(store):
     chat = store.conversation("c", budget=500, tokenizer=words)
-    chat.extend([user("Please fix bug 12."), assistant("ok " * 200), user("Please fix bug 13.")])
-    chat.extend(
-        [assistant("Done, bug 13."), user("Add 2 tests."), assistant("Added 2."), user("Run 3.")]
-    )
-    chat.append(assistant("running " * 260))
+    chat.extend([user("Please fix bug 12."), assistant("ok " * 330), user("Please fix bug 13.")])
+    chat.extend(chatter(8))
     assert "Please fix bug 12.\n\n<ff:answered/>\n\nPlease fix bug 13." in text_of(chat.prompt())
 
 

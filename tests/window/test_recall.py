@@ -5,7 +5,9 @@ import pytest
 import fanfold
 from fanfold.window import dates
 from fanfold.window.conversation import keeper_of
-from talk import assert_sound, assistant, calls, chatter, result, segments, user, words
+from fanfold.window.recall.semantic import embedder
+from servers import unavailable
+from talk import assert_sound, assistant, calls, chatter, result, segments, text_of, user, words
 
 SAID = [
     "明天的会议改到三楼举行",
@@ -53,8 +55,8 @@ def test_a_failed_search_is_not_an_empty_one(location):
     with fanfold.open(location) as store:
         chat = store.conversation("c")
         with keeper_of(chat).database.writing() as connection:
-            connection.exec_driver_sql("DROP TABLE postings")
-        with pytest.raises(fanfold.StoreError, match="postings"):
+            connection.exec_driver_sql("DROP TABLE vocabulary")
+        with pytest.raises(fanfold.StoreError, match="vocabulary"):
             chat.search("anything")
 
 
@@ -122,3 +124,55 @@ def test_one_conversation_does_not_skew_another(store):
 )
 def test_relative_dates_are_worked_out(phrase, meaning):
     assert dates.hints(f"It was {phrase}.", date(2023, 5, 10)) == f" [{phrase} = {meaning}]"
+
+
+@pytest.mark.parametrize("layout", ["steady", "fill"])
+@pytest.mark.parametrize(
+    ("gap", "correction"),
+    [
+        (1, "oops, make that 8443"),
+        (150, "Scratch that, we moved the service to 8443."),
+        (150, "Ops switched it over to 8443 this morning."),
+    ],
+)
+def test_a_value_never_shows_without_its_correction(tmp_path, layout, gap, correction):
+    with fanfold.open(tmp_path / "a.db") as store:
+        said = ["The API listens on port 8080.", *chatter(gap), correction]
+        chat = buried(store, said, layout=layout)
+        prompt = text_of(chat.prompt("Which port does the API use?"))
+    assert prompt.index("8080") < prompt.index(correction)
+
+
+def test_a_request_that_names_a_day_recalls_what_was_said_then(store):
+    chat = buried(store, [user("Repainted the shed.", at="2022-03-14T10:00:00"), *SAID])
+    assert "Repainted the shed." in recalled(chat, "What did I do on 14 March 2022?")
+    assert "Repainted the shed." in recalled(chat, "Anything from March 2022?")
+
+
+def test_a_request_that_names_a_speaker_prefers_what_they_said(store):
+    said = [user(f"My bicycle number {n} is green", name="Bob" if n != 7 else "Ann") for n in range(40)]
+    assert "Ann: My bicycle number 7" in recalled(buried(store, said, budget=400), "Ann's bicycle?")
+
+
+def test_a_rare_word_is_found_behind_thousands_of_common_ones(tmp_path):
+    with fanfold.open(tmp_path / "a.db") as store:
+        chat = store.conversation("c", budget=800, tokenizer=words)
+        chat.extend([*chatter(9), "the heron stood by the river", *chatter(5000)])
+        assert "heron" in recalled(chat, "river garden market heron bridge?")
+        assert store.verify() == []
+
+
+@pytest.mark.real_model
+def test_recall_by_meaning_finds_what_shares_no_word(store):
+    try:
+        embedder()
+    except fanfold.FanfoldError as error:
+        unavailable(str(error))
+    chat = buried(store, [*chatter(20), "I took up kickboxing.", *chatter(20)])
+    assert "kickboxing" not in recalled(chat, "Which martial arts do I practise?")
+    chat = store.conversation("c", semantic=True, tokenizer=words)
+    assert "kickboxing" in recalled(chat, "Which martial arts do I practise?")
+    assert "kickboxing" in recalled(chat.branch("b", 150), "Which martial arts do I practise?")
+    chat.rewind(20)
+    chat.extend(chatter(100))
+    assert "kickboxing" not in recalled(chat, "Which martial arts do I practise?")

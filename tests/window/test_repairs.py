@@ -55,7 +55,7 @@ def test_a_huge_message_is_read_back_in_pages(chat):
 def test_what_an_excerpt_hides_can_be_recalled_and_stays_marked_unread(chat):
     chat.extend([user("List the files."), calls("a"), result("a", LISTING[:200_000])])
     assert "file-004000.txt" in text_of(chat.prompt("Is 004000 there?"))
-    chat.extend(chatter(40))
+    chat.extend(chatter(60))
     assert "[partly unread]" in segments(chat.prompt(), "summary")[0].text
 
 

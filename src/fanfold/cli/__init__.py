@@ -4,7 +4,19 @@ from typing import Any
 
 import click
 
-from fanfold.cli import ask, chat, export, import_, list_, prompt, read, search, serve, verify
+from fanfold.cli import (
+    ask,
+    chat,
+    directives,
+    export,
+    import_,
+    list_,
+    prompt,
+    read,
+    search,
+    serve,
+    verify,
+)
 from fanfold.errors import FanfoldError
 
 
@@ -28,5 +40,5 @@ def main() -> None:
     """
 
 
-for _module in (ask, chat, export, import_, list_, prompt, read, search, serve, verify):
+for _module in (ask, chat, directives, export, import_, list_, prompt, read, search, serve, verify):
     main.add_command(_module.command)

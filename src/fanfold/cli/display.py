@@ -1,17 +1,24 @@
 """Prompts, hits and pages, as the commands and the chat both show them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.table import Column, Table
 from rich.text import Text
 
 from fanfold.cli.terminal import counted, gauge, one_line, out, printable, say, write
 from fanfold.window import dates, markup
+from fanfold.window.conversation import Directive
 from fanfold.window.excerpts import Page
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.search import Hit
 
-_COLOURS = {"system": "blue", "pin": "magenta", "summary": "yellow", "recall": "green"}
+_COLOURS = {
+    "system": "blue",
+    "pin": "magenta",
+    "directive": "magenta",
+    "summary": "yellow",
+    "recall": "green",
+}
 
 
 def show_prompt(prompt: Prompt, *, full: bool) -> None:
@@ -62,6 +69,15 @@ def show_hits(hits: Iterable[tuple[str, Hit]]) -> None:
         out.print(line, soft_wrap=True)
     if not shown:
         say("No matches.")
+
+
+def show_directives(directives: Sequence[Directive]) -> None:
+    for directive in directives:
+        crowded_out = ("" if directive.shown else "  (no room for it at this budget)", "yellow")
+        line = Text.assemble((f"#{directive.id} ", "dim"), one_line(directive.text), crowded_out)
+        out.print(line, soft_wrap=True)
+    if not directives:
+        say("No standing instructions.")
 
 
 def show_page(page: Page) -> None:

@@ -44,5 +44,9 @@ def created(options: Options, name: str) -> Iterator[Conversation]:
     """The conversation, new or resumed, under the settings given."""
     with Store(location(options)) as store:
         yield store.conversation(
-            name, budget=options.budget, system=options.system, layout=options.layout
+            name,
+            budget=options.budget,
+            system=options.system,
+            layout=options.layout,
+            semantic=options.semantic,
         )

@@ -33,6 +33,9 @@ class Options:
         type=click.Choice(["steady", "fill"]),
     )
     system: str | None = _option("window", "The system prompt.")
+    semantic: bool | None = _option(
+        "window", "Also recall by meaning, with a 23 MB embedding model.", is_flag=True
+    )
     model: str | None = _option(
         "model",
         "local:REPO_OR_FILE, ollama:NAME, llamacpp:NAME, openai:NAME, openrouter:NAME, "

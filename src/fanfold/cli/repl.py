@@ -31,7 +31,7 @@ class Repl:
         self.commands: dict[str, Callable[[str], None]] = {
             run.__name__: run
             for run in (
-                *(self.pin, self.unpin, self.search, self.read, self.budget),
+                *(self.pin, self.unpin, self.directives, self.search, self.read, self.budget),
                 *(self.prompt, self.saw, self.rewind, self.help, self.quit),
             )
         }
@@ -113,6 +113,12 @@ class Repl:
         self.chat.unpin(_number(argument))
         say(f"Unpinned #{_number(argument)}.")
 
+    def directives(self, argument: str) -> None:
+        """[ID]: List your standing instructions; with ID, remove that one."""
+        if argument:
+            self.chat.remove_directive(_number(argument))
+        display.show_directives(self.chat.directives())
+
     def search(self, argument: str) -> None:
         """TEXT: Find messages, folded or not."""
         display.show_hits(("", hit) for hit in self.chat.search(argument, limit=8))
@@ -152,7 +158,7 @@ class Repl:
         """: Show this list."""
         for name, run in self.commands.items():
             usage, _, purpose = (inspect.getdoc(run) or "").partition(": ")
-            say(f"{f'/{name} {usage}':<18}{purpose}", "none")
+            say(f"{f'/{name} {usage}':<19}{purpose}", "none")
         say("Ctrl-C stops a reply. Start a message with // if it should begin with /.")
 
     def quit(self, argument: str) -> None:

@@ -68,7 +68,7 @@ class Attention:
     def _record(
         self, edit: Edit, message: Message, verdict: Verdict, judge: str, cost: float
     ) -> None:
-        edit.rate(message, verdict.importance, judge)
+        edit.draft.rate(message.id, verdict.importance, judge)
         if odds := verdict.attention:
             decision = self._decide(edit, message.id, odds)
             remarks.judge(edit.commit, Judgment(message.id, *odds, decision, judge, cost))

@@ -28,6 +28,9 @@ _LOCK = (
 _REACHING_PAST = visible(_summaries, _summaries.c.id).where(
     _summaries.c.last_message > sa.bindparam("kept")
 )
+_RETIRED_PAST = visible(schema.retirements, schema.retirements.c.item).where(
+    schema.retirements.c.kind == "note", schema.retirements.c.cause > sa.bindparam("kept")
+)
 
 
 class Commit(Log):
@@ -77,6 +80,8 @@ class Commit(Log):
             size=len(message.full_text),
             importance=message.importance,
             trusted=message.trusted,
+            directs=message.directs,
+            revises=message.revises,
             call=message.call,
             last_reply=message.last_reply,
             bound_to=message.bound_to,
@@ -109,7 +114,7 @@ class Commit(Log):
         self._folded.append(summary.id)
 
     def unfold(self, summary: int) -> None:
-        self.add(schema.retirements, kind="summary", item=summary)
+        self.add(schema.retirements, kind="summary", item=summary, cause=None)
         self._touch_fold(summary, self.covered([summary]))
         self._unfolded.append(summary)
 
@@ -122,8 +127,8 @@ class Commit(Log):
         self.add(schema.notes, **vars(note) | stored)
         self._touched["note"].add(note.id)
 
-    def retire_note(self, note: int) -> None:
-        self.add(schema.retirements, kind="note", item=note)
+    def retire_note(self, note: int, cause: int | None) -> None:
+        self.add(schema.retirements, kind="note", item=note, cause=cause)
         self._touched["note"].add(note)
 
     def rewind(self, kept: int) -> None:
@@ -133,6 +138,7 @@ class Commit(Log):
         exposed = self.covered(voided)
         self._touched["message"].update(item for item in exposed.messages if item <= kept)
         self._touched["summary"].update(set(exposed.summaries) - voided)
+        self._touched["note"].update(self.query(_RETIRED_PAST, kept=kept).scalars())
         for row in self.window():
             self._touched[row.kind].add(row.item)
 

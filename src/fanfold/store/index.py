@@ -5,8 +5,10 @@ nor skews another. A row holds one term's postings for a block of 4,096 messages
 characters each: two for the place in the block, one for the term's count and the message's length.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from datetime import date
 from functools import cache
 from typing import NamedTuple
 
@@ -18,8 +20,10 @@ from fanfold.store.sql import CONVERSATION, KEYS, by_keys, upsert
 from fanfold.store.terms import terms
 
 BLOCK = 64 * 64
-_WIDTH = 3
+WIDTH = 3
 _ZERO = ord("0")
+_FROM_ZERO = bytes((code - _ZERO) % 256 for code in range(256))
+_MOST_COMMON_TERMS = 6
 _COUNTS = (1, 2, 3, 6)
 _LENGTHS = (2, 4, 6, 8, 11, 15, 20, 27, 36, 50, 80, 140, 300, 700, 2000, 8000)
 
@@ -34,25 +38,33 @@ class Postings(NamedTuple):
     """By message id, an index into SHAPES."""
 
 
-_postings, _lineage = schema.postings, schema.lineage
+_postings, _vocabulary, _lineage = schema.postings, schema.vocabulary, schema.lineage
 _inherited = _lineage.join(
     _postings,
     (_postings.c.conversation == _lineage.c.ancestor)
     & (_postings.c.block <= _lineage.c.last_message // BLOCK),
 )
-_wanted = (_lineage.c.conversation == CONVERSATION) & _postings.c.term.in_(KEYS)
-SIZES = (
-    sa.select(_postings.c.term, sa.func.sum(sa.func.length(_postings.c.entries)))
-    .select_from(_inherited)
-    .where(_wanted)
-    .group_by(_postings.c.term)
+_FREQUENCIES = (
+    sa.select(_vocabulary.c.term, _vocabulary.c.frequency)
+    .join_from(_lineage, _vocabulary, _vocabulary.c.conversation == _lineage.c.ancestor)
+    .where(_lineage.c.conversation == CONVERSATION, _vocabulary.c.term.in_(KEYS))
 )
-ENTRIES = (
+_ENTRIES = (
     sa.select(_postings.c.term, _postings.c.block, _postings.c.entries, _lineage.c.last_message)
     .select_from(_inherited)
-    .where(_wanted)
+    .where(_lineage.c.conversation == CONVERSATION)
 )
-_NEWEST_ENTRIES = ENTRIES.order_by(_postings.c.block.desc()).limit(sa.bindparam("blocks"))
+_ALL_ENTRIES = _ENTRIES.where(_postings.c.term.in_(KEYS))
+_NEWEST_ENTRIES = (
+    _ENTRIES.where(_postings.c.term == sa.bindparam("of_term"))
+    .where(_postings.c.block >= sa.bindparam("from_block"))
+    .order_by(_postings.c.block.desc())
+)
+
+
+def day_term(day: date) -> str:
+    """Each message is also listed under its day, as a term that no text can produce."""
+    return f"@{day.isoformat()}"
 
 
 def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
@@ -63,63 +75,73 @@ def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
         where = chr(_ZERO + place // 64) + chr(_ZERO + place % 64)
         counts = terms(message.full_text)
         length = _nearest(_LENGTHS, min(counts.total(), _LENGTHS[-1]))
+        if message.at:
+            counts[day_term(message.at.date())] = 1
         for term, count in counts.items():
-            shape = _nearest(_COUNTS, min(count, _COUNTS[-1])) * len(_LENGTHS) + length
-            entries[term, block] += where + chr(_ZERO + shape)
+            often = 0 if count == 1 else _nearest(_COUNTS, min(count, _COUNTS[-1]))
+            entries[term, block] += where + chr(_ZERO + often * len(_LENGTHS) + length)
     return entries
 
 
 def add(connection: sa.Connection, conversation: int, messages: Iterable[Message]) -> None:
-    rows = [
-        {"conversation": conversation, "term": term, "block": block, "entries": entries}
-        for (term, block), entries in sorted(entries_for(messages).items())
-    ]
+    own, uses = {"conversation": conversation}, Counter[str]()
+    rows = []
+    for (term, block), entries in sorted(entries_for(messages).items()):
+        rows.append(own | {"term": term, "block": block, "entries": entries})
+        uses[term] += len(entries) // WIDTH
     if rows:
-        connection.execute(_append(connection.dialect.name), rows)
+        dialect = connection.dialect.name
+        connection.execute(_accumulate(dialect, _postings, "entries"), rows)
+        totals = [own | {"term": term, "frequency": count} for term, count in uses.items()]
+        connection.execute(_accumulate(dialect, _vocabulary, "frequency"), totals)
 
 
-def look_up(
-    connection: sa.Connection, conversation: int, wanted: Collection[str], before: int, most: int
-) -> dict[str, Postings]:
-    """Read the postings of messages older than `before`, about `most` of them in all.
-
-    The rarest terms are read whole. The others share what is left, and give their newest.
-    """
-    sizes = by_keys(connection, SIZES, wanted, conversation_id=conversation)
-    frequencies = sorted((size // _WIDTH, term) for term, size in sizes)
-    whole: list[str] = []
-    for frequency, term in frequencies:
-        if frequency > most * 0.8:
-            break
-        whole.append(term)
-        most -= frequency
-
-    shapes: dict[str, dict[int, int]] = defaultdict(dict)
-    for term, block, entries, last in by_keys(
-        connection, ENTRIES, whole, conversation_id=conversation
-    ):
-        shapes[term].update(_decode(block, entries, min(last, before - 1)))
-    found = {term: Postings(len(shapes[term]), shapes[term]) for term in whole if shapes[term]}
-
-    common = frequencies[len(whole) :]
-    for frequency, term in common:
-        share = most // len(common) + 1
-        blocks = share * (before // BLOCK + 1) // frequency + 2
-        parameters = {"conversation_id": conversation, "keys": [term], "blocks": blocks}
-        newest: dict[int, int] = {}
-        for _, block, entries, last in connection.execute(_NEWEST_ENTRIES, parameters).all():
-            if (room := share - len(newest)) > 0:
-                newest.update(_decode(block, entries[-room * _WIDTH :], min(last, before - 1)))
-        found[term] = Postings(frequency, newest)
+def frequencies(connection: sa.Connection, conversation: int, wanted: Collection[str]) -> Counter[str]:
+    """How many messages use each term. A branch also counts those that its ancestors added later."""
+    found = Counter[str]()
+    for term, frequency in by_keys(connection, _FREQUENCIES, wanted, conversation_id=conversation):
+        found[term] += frequency
     return found
 
 
-def _decode(block: int, entries: str, last: int) -> Iterator[tuple[int, int]]:
-    codes = entries.encode()
-    base = block * BLOCK - _ZERO * 65
-    for high, low, shape in zip(codes[::_WIDTH], codes[1::_WIDTH], codes[2::_WIDTH], strict=False):
-        if (message := base + high * 64 + low) <= last:
-            yield message, shape - _ZERO
+def look_up(
+    connection: sa.Connection, conversation: int, wanted: Mapping[str, int], before: int, most: int
+) -> dict[str, Postings]:
+    """Read about `most` postings of messages older than `before`, given the terms' frequencies.
+
+    The rarest terms are read whole. The others share what is left, and give their newest.
+    """
+    rarest_first = sorted(wanted, key=lambda term: (wanted[term], term))
+    whole: list[str] = []
+    for term in rarest_first:
+        if wanted[term] > most * 0.8:
+            break
+        whole.append(term)
+        most -= wanted[term]
+
+    shapes: dict[str, dict[int, int]] = defaultdict(dict)
+    rows = by_keys(connection, _ALL_ENTRIES, whole, conversation_id=conversation)
+    for term, block, entries, last in rows:
+        shapes[term].update(_decode(block, entries, min(last, before - 1)))
+    found = {term: Postings(len(shapes[term]), shapes[term]) for term in whole if shapes[term]}
+
+    common = rarest_first[len(whole) :][:_MOST_COMMON_TERMS]
+    for term in common:
+        share, newest = most // len(common) + 1, dict[int, int]()
+        from_block = (before - before * share // wanted[term]) // BLOCK - 1
+        parameters = {"conversation_id": conversation, "of_term": term, "from_block": from_block}
+        for _, block, entries, last in connection.execute(_NEWEST_ENTRIES, parameters).all():
+            if (room := share - len(newest)) > 0:
+                newest.update(_decode(block, entries[-room * WIDTH :], min(last, before - 1)))
+        found[term] = Postings(wanted[term], newest)
+    return found
+
+
+def _decode(block: int, entries: str, last: int) -> Iterable[tuple[int, int]]:
+    codes, base = entries.encode(), block * BLOCK - _ZERO * 65
+    places = zip(codes[::WIDTH], codes[1::WIDTH], strict=False)
+    ids = [base + high * 64 + low for high, low in places]
+    return zip(ids[: bisect_right(ids, last)], codes[2::WIDTH].translate(_FROM_ZERO), strict=False)
 
 
 @cache
@@ -128,9 +150,9 @@ def _nearest(steps: tuple[int, ...], value: int) -> int:
 
 
 @cache
-def _append(dialect: str) -> sa.Executable:
-    insert = upsert(dialect, _postings)
+def _accumulate(dialect: str, table: sa.Table, column: str) -> sa.Executable:
+    insert = upsert(dialect, table)
     return insert.on_conflict_do_update(
-        index_elements=["conversation", "term", "block"],
-        set_={"entries": _postings.c.entries + insert.excluded.entries},
+        index_elements=table.primary_key.columns.keys(),
+        set_={column: table.c[column] + insert.excluded[column]},
     )

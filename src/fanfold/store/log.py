@@ -31,9 +31,22 @@ OUTLINES = visible(
     views.importance(_messages),
 ).where(_messages.c.id.in_(KEYS))
 MESSAGES = OUTLINES.add_columns(
-    *_messages.c["content", "multipart", "fields", "trusted", "call", "last_reply", "bound_to"]
+    *_messages.c["content", "multipart", "fields", "trusted", "directs", "revises"],
+    *_messages.c["call", "last_reply", "bound_to"],
 )
 _RESULTS = visible(_messages, _messages.c.id).where(_messages.c.call == sa.bindparam("call"))
+_ANCESTORS = (
+    sa.select(schema.lineage.c.ancestor, schema.lineage.c.last_message)
+    .where(schema.lineage.c.conversation == CONVERSATION)
+    .order_by(schema.lineage.c.ancestor.desc())
+)
+_REVISIONS = (
+    sa.select(_messages.c.id)
+    .where(_messages.c.conversation == sa.bindparam("owner"), sa.text("revises > 0"))
+    .where(_messages.c.id <= sa.bindparam("last"))
+    .order_by(_messages.c.id.desc())
+    .limit(sa.bindparam("most"))
+)
 COVERED = visible(_covers, _covers.c.kind, _covers.c.item).where(_covers.c.summary.in_(KEYS))
 
 
@@ -101,7 +114,10 @@ class Log:
         return int(min(r.seq for r in self.query(_REWINDS) if r.kept < message <= r.through))
 
     def postings(self, terms: Collection[str], before: int, most: int) -> dict[str, index.Postings]:
-        return index.look_up(self.connection, self.conversation, terms, before, most)
+        return index.look_up(self.connection, self.conversation, self.frequencies(terms), before, most)
+
+    def frequencies(self, terms: Collection[str]) -> dict[str, int]:
+        return index.frequencies(self.connection, self.conversation, terms)
 
     def outlines(self, ids: Iterable[int]) -> dict[int, Outline]:
         return {
@@ -134,6 +150,8 @@ class Log:
                 id=row.id,
                 importance=row.importance,
                 trusted=row.trusted,
+                directs=row.directs,
+                revises=row.revises,
                 call=row.call,
                 last_reply=row.last_reply,
                 bound_to=row.bound_to,
@@ -145,6 +163,15 @@ class Log:
         """The tool results that answer a message's calls."""
         found = self.query(_RESULTS, call=call.id).scalars() if call.tool_calls else ()
         return list(self.messages([item for item in found if item in self.path]).values())
+
+    def latest_revisions(self, before: int, most: int) -> list[int]:
+        """The ids of the newest messages that sound like a change to something said earlier."""
+        found: list[int] = []
+        for owner, last in self.query(_ANCESTORS).all():
+            if len(found) < most:
+                limits = {"last": min(last, before - 1), "most": most - len(found)}
+                found += self.query(_REVISIONS, owner=owner, **limits).scalars()
+        return [item for item in found if item in self.path]
 
     def latest_request(self) -> int:
         """The id of the newest user message, or 0."""
@@ -192,6 +219,7 @@ class Log:
                 row.message,
                 tuple(contents.fetch_list(self.connection, row.parts)),
                 tuple(json.loads(row.sources)),
+                row.weight,
             )
             for row in sorted(self.facts(schema.notes, "id", ids), key=lambda row: row.id)
         }

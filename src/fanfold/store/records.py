@@ -31,6 +31,7 @@ class Settings:
     """Images are shown in tool results too, which Chat Completions does not allow."""
     wants_thinking: bool = False
     keeps_recall: bool = False
+    semantic: bool = False
 
 
 class Measure(NamedTuple):
@@ -38,7 +39,7 @@ class Measure(NamedTuple):
 
     tokens: int
     keep: int | None
-    """Characters kept of a message, or 0 for a summary that has to stand aside. None is all."""
+    """Characters kept of a message, or 0 for a summary or note that stands aside. None is all."""
     counter: str
 
 
@@ -96,13 +97,14 @@ class Covered(NamedTuple):
 
 @dataclass(frozen=True)
 class Note:
-    """Text that stays in the window beside a message until it is retired."""
+    """Text that a message leaves in the window until it is retired: a directive, or kept recall."""
 
     id: int
     kind: str
     message: int
     parts: tuple[str, ...]
     sources: tuple[int, ...]
+    weight: int = 0
 
 
 class Outline(NamedTuple):

@@ -45,6 +45,11 @@ def _optional(name: str, kind: _Type = sa.Integer) -> sa.Column[Any]:
     return sa.Column(name, kind)
 
 
+def _partial_index(name: str, column: str, where: str) -> sa.Index:
+    only = sa.text(where)
+    return sa.Index(name, "conversation", column, "seq", sqlite_where=only, postgresql_where=only)
+
+
 def _per_conversation(name: str, *columns: sa.Column[Any] | sa.Index) -> sa.Table:
     return sa.Table(name, metadata, _key("conversation"), *columns, sqlite_with_rowid=False)
 
@@ -88,9 +93,9 @@ settings = _per_conversation(
     _required("result_images", sa.Boolean),
     _required("wants_thinking", sa.Boolean),
     _required("keeps_recall", sa.Boolean),
+    _required("semantic", sa.Boolean),
 )
 
-_IS_RESULT = sa.text("call IS NOT NULL")
 messages = _per_conversation(
     "messages",
     _key("id"),
@@ -105,15 +110,13 @@ messages = _per_conversation(
     _required("size"),  # In characters, so that recall can weigh a message without loading it.
     _required("importance"),
     _required("trusted", sa.Boolean),
+    _required("directs", sa.Boolean),
+    _required("revises"),
     _optional("call"),
     _required("last_reply"),
     _optional("bound_to", sa.Text),
-    sa.Index(
-        "messages_by_call",
-        *("conversation", "call", "seq"),
-        sqlite_where=_IS_RESULT,
-        postgresql_where=_IS_RESULT,
-    ),
+    _partial_index("messages_that_revise", "id", where="revises > 0"),
+    _partial_index("messages_by_call", "call", where="call IS NOT NULL"),
 )
 
 ratings = _per_conversation(
@@ -157,10 +160,12 @@ notes = _per_conversation(
     _required("message"),
     _required("parts", Digest),
     _required("sources", sa.Text),
+    _required("weight"),
 )
 
+# One that a message caused is void if that message is abandoned.
 retirements = _per_conversation(
-    "retirements", _key("kind", sa.Text), _key("item"), _required("seq")
+    "retirements", _key("kind", sa.Text), _key("item"), _key("seq"), _optional("cause")
 )
 
 # Not inherited: a branch measures its own window.
@@ -298,3 +303,8 @@ window_rows = _per_conversation(
 postings = _per_conversation(
     "postings", _key("term", sa.Text), _key("block"), _required("entries", sa.Text)
 )
+
+vocabulary = _per_conversation("vocabulary", _key("term", sa.Text), _required("frequency"))
+
+# Derived: see vectors.py.
+vectors = _per_conversation("vectors", _key("message"), _required("vector", sa.LargeBinary))

@@ -28,6 +28,23 @@ STOP_WORDS = frozenset(
     """.split()  # noqa: SIM905
 )
 
+# A question asks "when did she go", and the answer says "I went". No stemmer joins those.
+_IRREGULAR = {
+    form: forms.split("/")[0]
+    for forms in """
+    become/became begin/began/begun break/broke/broken bring/brought build/built buy/bought
+    catch/caught child/children choose/chose/chosen come/came draw/drew/drawn drink/drank
+    drive/drove/driven eat/ate/eaten fall/fell/fallen feed/fed feel/felt fight/fought find/found
+    fly/flew/flown forget/forgot/forgotten get/got/gotten give/gave/given go/went/gone/goes
+    grow/grew/grown hear/heard hold/held keep/kept know/knew/known lead/led lose/lost make/made
+    man/men meet/met pay/paid ride/rode/ridden run/ran say/said see/saw/seen sell/sold send/sent
+    shoot/shot sing/sang/sung sleep/slept speak/spoke/spoken spend/spent steal/stole/stolen
+    swim/swam take/took/taken teach/taught tell/told think/thought throw/threw/thrown wake/woke
+    wear/wore/worn win/won woman/women write/wrote/written
+    """.split()  # noqa: SIM905
+    for form in forms.split("/")
+}
+
 # Porter's original algorithm is frozen, so an upgrade cannot put the index out of step.
 _stemmer = Stemmer.Stemmer("porter", 0)
 
@@ -53,10 +70,10 @@ def terms(text: str, *, query: bool = False) -> Counter[str]:
             if not query or len(run) == 1:
                 found += run
         text = _UNSPACED_RUN.sub(" ", text)
-    found += (_stem(word[:_LONGEST_TERM]) for word in _WORD.findall(text) if word not in STOP_WORDS)
+    found += (stem(word[:_LONGEST_TERM]) for word in _WORD.findall(text) if word not in STOP_WORDS)
     return Counter(found)
 
 
 @lru_cache(maxsize=50_000)
-def _stem(word: str) -> str:
-    return str(_stemmer.stemWord(word))
+def stem(word: str) -> str:
+    return str(_stemmer.stemWord(_IRREGULAR.get(word, word)))

@@ -50,8 +50,13 @@ def _message_problems(log: Log) -> Iterator[str]:
     everything = sa.select(postings.c.term, postings.c.block, postings.c.entries).where(
         postings.c.conversation == CONVERSATION
     )
+    uses = 0
     for term, block, entries in log.query(everything.execution_options(yield_per=1000)):
+        uses += hash(term) * (len(entries) // index.WIDTH)
         indexed[block] = indexed.get(block, 0) + hash((term, entries))
+    vocabulary = schema.vocabulary.select().where(schema.vocabulary.c.conversation == CONVERSATION)
+    if uses != sum(hash(row.term) * row.frequency for row in log.query(vocabulary)):
+        yield "the search index's counts of terms are wrong"
 
     for block in range(first // index.BLOCK, last // index.BLOCK + 1):
         ids = range(max(first, block * index.BLOCK), min(last + 1, (block + 1) * index.BLOCK))

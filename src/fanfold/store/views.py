@@ -28,6 +28,8 @@ def _abandoned(message: Column) -> Column:
 def _retired(kind: str, item: Column) -> Column:
     retired = schema.retirements.alias()
     match = (retired.c.kind == kind) & (retired.c.item == item)
+    if kind == "note":
+        match &= ~_abandoned(retired.c.cause)
     return visible(retired, retired.c.seq).where(match).exists()
 
 

@@ -190,7 +190,7 @@ def _record(
     with hooks.recording(keeper) as edit:
         shown = [s.sources[0] for s in prompt.segments if s.kind == "message"]
         if edit.draft.settings.keeps_recall and last.id == "recall" and shown:
-            edit.draft.add_note("recall", shown[-1], last)
+            edit.draft.keep_recall(shown[-1], last)
         message = edit.append(message)
         usage = asdict(completion.usage) | {"finish": completion.finish}
         receipts.record(edit.commit, message.id, prompt, model.name, usage)

@@ -7,11 +7,12 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from fanfold.errors import InvalidInput
+from fanfold.errors import InvalidInput, NotFound
 from fanfold.message import Message, Time
 from fanfold.store import changes, schema
 from fanfold.store.records import Change, Layout
 from fanfold.window import excerpts, folding, receipts, search
+from fanfold.window.directives import standing
 from fanfold.window.excerpts import Page
 from fanfold.window.keeper import Keeper
 from fanfold.window.markup import valid
@@ -22,7 +23,7 @@ from fanfold.window.search import Hit
 Said = Mapping[str, Any] | Message | str
 """An OpenAI-shaped message, a logged one, or just the text of a user's."""
 
-_BATCH_MESSAGES = 2000
+_BATCH_MESSAGES = 10_000
 _BATCH_CHARACTERS = 2_000_000
 _LARGEST_BUDGET = 10**9
 
@@ -40,6 +41,15 @@ class Status:
     commit: int
     """The number of the latest commit."""
     updated: datetime
+
+
+@dataclass(frozen=True)
+class Directive:
+    id: int
+    """The id of the message that gave it."""
+    text: str
+    shown: bool
+    """False while the directives' share of the budget has no room for it."""
 
 
 class Conversation:
@@ -65,8 +75,7 @@ class Conversation:
         count = 0
         for batch in _batches(messages):
             with self._keeper.edit("append") as edit:
-                for message in batch:
-                    edit.append(message)
+                edit.extend(batch)
             count += len(batch)
         return count
 
@@ -84,7 +93,25 @@ class Conversation:
         if not isinstance(importance, int) or not 0 <= importance <= 4:
             raise InvalidInput(f"importance is a whole number from 0 to 4, not {importance!r}")
         with self._keeper.edit("rate") as edit:
-            edit.rate(edit.commit.message(message_id), importance, valid(by))
+            edit.draft.rate(edit.commit.message(message_id).id, importance, valid(by))
+
+    def directives(self) -> list[Directive]:
+        """The standing instructions in force, oldest first."""
+        with self._keeper.log() as log:
+            draft = self._keeper.draft(log)
+        shown = draft.shown_directives()
+        return [
+            Directive(n.message, n.parts[0], n.id in shown or n.message in draft.messages)
+            for n in draft.directives()
+        ]
+
+    def remove_directive(self, message_id: int) -> None:
+        """Stop repeating the instruction that a message gave. The message stays in the log."""
+        with self._keeper.edit("directive") as edit:
+            given = [note.id for note in edit.draft.directives() if note.message == message_id]
+            if not given:
+                raise NotFound(f"message {message_id} gave no directive that is still in force")
+            standing.remove(edit.draft, *given)
 
     def set_budget(self, tokens: int) -> None:
         """Lowering the budget folds. Raising it unfolds, newest summary first."""

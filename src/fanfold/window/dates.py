@@ -1,7 +1,10 @@
-"""Dates in labels. A small model cannot work out "yesterday", so the label does it."""
+"""Dates in requests and labels. A small model cannot work out "yesterday", so the label does it."""
 
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import date, timedelta
+from typing import NamedTuple
 
 # Not from the locale: a prompt must not depend on the machine that builds it.
 MONTHS = (
@@ -33,7 +36,24 @@ _RELATIVE = re.compile(
     )\b""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
+_MONTH = "|".join(MONTHS)
+_ABSOLUTE = re.compile(
+    rf"""\b(?:(?P<before>\d\d?)(?:st|nd|rd|th)?[ ](?:of[ ])?)?
+        (?P<month>{_MONTH}|(?i:{_MONTH.replace("May|", "").replace("March|", "")}))\b
+        (?:[ ](?P<after>\d\d?)(?:st|nd|rd|th)?\b)?(?:,?[ ]?(?P<year>\d{{4}}))?
+      | \b(?P<iso>\d{{4}}-\d\d-\d\d)\b""",
+    re.VERBOSE | re.ASCII,
+)
+_SIGNS = ("yesterday", "tomorrow", "last ", "next ", "past ", " ago")
 _MOST_HINTS = 3
+_MOST_DAYS = 120
+_TOLD_WITHIN = 7  # People tell of a thing for some days after it happens.
+
+
+class Period(NamedTuple):
+    first: date
+    days: int
+    label: str
 
 
 def spell(day: date) -> str:
@@ -42,11 +62,14 @@ def spell(day: date) -> str:
 
 def hints(text: str, said_on: date) -> str:
     """A label such as ` [yesterday = 7 May 2023]`, or nothing."""
+    lowered = text.lower()
+    if not any(sign in lowered for sign in _SIGNS):  # Far quicker than the pattern.
+        return ""
     meanings: dict[str, str] = {}
     for match in _RELATIVE.finditer(text):
         try:
-            meanings[match[0].lower()] = _meaning(match, said_on)
-        except OverflowError:  # Off the end of the calendar.
+            meanings[match[0].lower()] = _meaning(match, said_on).label
+        except (OverflowError, ValueError):  # Off the end of the calendar.
             continue
         if len(meanings) == _MOST_HINTS:
             break
@@ -54,9 +77,39 @@ def hints(text: str, said_on: date) -> str:
     return f" [{listed}]" if listed else ""
 
 
-def _meaning(match: re.Match[str], today: date) -> str:
+def days_meant(text: str, today: date, years: Iterable[int]) -> dict[date, float]:
+    """The days on which what a request asks about was probably said, each with a weight."""
+    days: dict[date, float] = {}
+    with suppress(ValueError, OverflowError):  # No such date.
+        for first, length, _ in _periods(text, today, years):
+            if len(days) + length <= _MOST_DAYS:
+                for offset in range(-(length == 1), length + _TOLD_WITHIN):
+                    days[first + timedelta(offset)] = 1.5 if length == 1 and offset <= 1 else 1.0
+    return days
+
+
+def _periods(text: str, today: date, years: Iterable[int]) -> Iterator[Period]:
+    yield from (_meaning(match, today) for match in _RELATIVE.finditer(text))
+    for match in _ABSOLUTE.finditer(text):
+        if match["iso"]:
+            yield _day(date.fromisoformat(match["iso"]))
+            continue
+        month, day = MONTHS.index(match["month"].title()) + 1, match["before"] or match["after"]
+        for year in [int(match["year"])] if match["year"] else years:
+            yield _day(date(year, month, int(day))) if day else _month(year, month)
+
+
+def _day(day: date) -> Period:
+    return Period(day, 1, spell(day))
+
+
+def _month(year: int, month: int) -> Period:
+    return Period(date(year, month, 1), 31, f"{MONTHS[month - 1]} {year}")
+
+
+def _meaning(match: re.Match[str], today: date) -> Period:
     if match["day"]:
-        return spell(today + timedelta(_DAYS_AWAY[match["day"].lower()]))
+        return _day(today + timedelta(_DAYS_AWAY[match["day"].lower()]))
     if match["way"]:
         unit, steps = match["unit"].lower(), 1 if match["way"].lower() == "next" else -1
     else:
@@ -65,16 +118,17 @@ def _meaning(match: re.Match[str], today: date) -> str:
     monday = today - timedelta(today.weekday())
     match unit:
         case "day":
-            return spell(today + timedelta(steps))
+            return _day(today + timedelta(steps))
         case "week":
-            return f"week of {spell(monday + timedelta(weeks=steps))}"
+            first = monday + timedelta(weeks=steps)
+            return Period(first, 7, f"week of {spell(first)}")
         case "weekend":
-            ahead = 0 if steps > 0 and today.weekday() < 5 else steps
-            return f"weekend of {spell(monday + timedelta(5, weeks=ahead))}"
+            first = monday + timedelta(5, weeks=0 if steps > 0 and today.weekday() < 5 else steps)
+            return Period(first, 2, f"weekend of {spell(first)}")
         case "month":
             year, month = divmod(today.year * 12 + today.month - 1 + steps, 12)
-            return f"{MONTHS[month]} {year}"
+            return _month(year, month + 1)
         case "year":
-            return str(today.year + steps)
+            return Period(date(today.year + steps, 1, 1), 365, str(today.year + steps))
     distance = (_WEEKDAYS.index(unit[:3]) - today.weekday()) * steps % 7 or 7
-    return spell(today + timedelta(distance * steps))
+    return _day(today + timedelta(distance * steps))

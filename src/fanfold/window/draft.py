@@ -11,7 +11,8 @@ from typing import Any
 
 from fanfold.message import Message
 from fanfold.store.records import Covered, Key, Measure, Note, Settings, Summary
-from fanfold.window import importance, render, sequence
+from fanfold.window import cues, importance, render, sequence
+from fanfold.window.directives import standing
 from fanfold.window.prompt import Segment
 from fanfold.window.tokens import Counter
 
@@ -27,7 +28,9 @@ class NewFacts:
     unfolded: list[int] = field(default_factory=list)
     pins: dict[int, bool] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
-    retired_notes: list[int] = field(default_factory=list)
+    retired_notes: dict[int, int | None] = field(default_factory=dict)
+    """With the message that caused each, if one did."""
+    ratings: dict[int, tuple[int, str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -81,8 +84,13 @@ class Draft:
         return render.system(self.settings) if key == SYSTEM else render.tools(self.settings)
 
     def measure(self, key: Key, keep: int | None = None) -> int:
-        stands_aside = key[0] == "summary" and keep == 0
-        tokens = 0 if stands_aside else render.cost(self.segment(key, keep), self.count)
+        kind, item = key
+        if kind != "message" and keep == 0:
+            tokens = 0
+        elif kind == "note" and self.notes[item].kind == "directive":
+            tokens = self.count(render.directive(self.notes[item]), 1)
+        else:
+            tokens = render.cost(self.segment(key, keep), self.count)
         self.measures[key] = Measure(tokens, keep, self.count.label)
         return tokens
 
@@ -111,6 +119,8 @@ class Draft:
     def framing_size(self) -> int:
         repairs = (item for item in self.turns() if isinstance(item, Segment))
         opening = self.count("", render.REPLY_OPENING_TOKENS)
+        if self.shown_directives():
+            opening += render.cost(render.directives([]), self.count)
         return opening + sum(render.cost(repair, self.count) for repair in repairs)
 
     def size(self) -> int:
@@ -124,12 +134,32 @@ class Draft:
     def shown_summaries(self) -> list[int]:
         return [item for item in self.summaries if self.measures["summary", item].keep != 0]
 
+    @property
+    def abridged(self) -> bool:
+        """Whether anything is folded or cut short."""
+        cut = (self.measures["message", item].keep is not None for item in self.messages)
+        return bool(self.summaries) or any(cut)
+
+    def directives(self) -> list[Note]:
+        return [note for note in self.notes.values() if note.kind == "directive"]
+
+    def shown_directives(self) -> list[int]:
+        return [n.id for n in self.directives() if self.measures["note", n.id].keep is None]
+
+    def kept_recall(self) -> list[int]:
+        return [note.id for note in self.notes.values() if note.kind == "recall"]
+
+    def on_show(self) -> list[Message]:
+        """The messages in the window, and those that its summaries quote."""
+        quotes = (quote for summary in self.summaries.values() for quote in summary.quotes)
+        return [*self.messages.values(), *(quote.message for quote in quotes)]
+
     def request(self) -> Message | None:
         """The user message being worked on."""
         return next((m for m in reversed(self.messages.values()) if m.role == "user"), None)
 
     def turns(self) -> list[sequence.Item]:
-        opened = bool(self.shown_summaries()) or any(
+        opened = bool(self.shown_summaries() or self.shown_directives()) or any(
             self.messages[item].role not in ("system", "developer") for item in self.pinned
         )
         request = self.request()
@@ -140,13 +170,18 @@ class Draft:
     # Edits
 
     def append(self, message: Message) -> Message:
+        flowing = (m for m in reversed(self.messages.values()) if m.id not in self.pinned)
         message = replace(
             message,
             id=self.next_id("message"),
             importance=importance.rate(message),
-            call=sequence.caller(self.blocks(), message) if message.role == "tool" else None,
+            call=sequence.caller(flowing, message) if message.role == "tool" else None,
+            revises=cues.revises(message),
             last_reply=self.last_reply,
         )
+        message = standing.read(self, message)
+        if message.directs or (message.revises >= cues.CORRECTS and message.role == "user"):
+            message = replace(message, importance=4)
         self.messages[message.id] = message
         self.newest = self.last_ids["message"] = message.id
         if message.role == "assistant":
@@ -174,7 +209,7 @@ class Draft:
         self._set_pinned({message.id for message in block} & self.pinned, False)
 
     def _set_pinned(self, items: set[int], pinned: bool) -> None:
-        self.retire_notes()  # The front of the prompt moves, so they have nothing left to protect.
+        self.drop_kept_recall()  # The front of the prompt moves, so the cache is lost anyway.
         self.pinned ^= items
         self.new.pins |= dict.fromkeys(items, pinned)
         for item in items:
@@ -204,15 +239,26 @@ class Draft:
         self.remeasure(("message", item) for item in self._admit(messages.values()))
         self.remeasure(("summary", item) for item in older)
 
-    def add_note(self, kind: str, after: int, segment: Segment) -> None:
-        """Leave a segment's text in the window, after a message."""
-        parts = tuple(map(str, segment.parts))
-        note = Note(self.next_id("note"), kind, after, parts, segment.sources)
+    def rate(self, item: int, importance: int, rater: str) -> None:
+        self.new.ratings[item] = (importance, rater)
+        if item in self.messages:
+            self.messages[item] = replace(self.messages[item], importance=importance)
+
+    def add_note(self, note: Note, keep: int | None = None) -> None:
         self.notes[note.id] = note
         self.last_ids["note"] = note.id
         self.new.notes.append(note)
-        self.measure(("note", note.id))
+        self.measure(("note", note.id), keep)
 
-    def retire_notes(self) -> None:
-        self.new.retired_notes += self.notes
-        self._remove("note", list(self.notes))
+    def retire_note(self, item: int, cause: int | None = None) -> None:
+        self.new.retired_notes[item] = cause
+        self._remove("note", [item])
+
+    def keep_recall(self, after: int, segment: Segment) -> None:
+        """Leave a turn's recall in the window, after a message."""
+        parts = tuple(map(str, segment.parts))
+        self.add_note(Note(self.next_id("note"), "recall", after, parts, segment.sources))
+
+    def drop_kept_recall(self) -> None:
+        for item in self.kept_recall():
+            self.retire_note(item)

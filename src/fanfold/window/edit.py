@@ -1,6 +1,6 @@
 """One commit's worth of changes to a window: made on a draft, fitted, then saved as facts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,8 @@ from fanfold.window.sequence import Block
 from fanfold.window.shares import shares
 from fanfold.window.tokens import Counter
 
+_FOLDED_FINELY, _COARSE_STEP = 1000, 200
+
 
 class Edit:
     """A commit under way, and the window as it will be afterwards."""
@@ -27,14 +29,28 @@ class Edit:
         self._saved_settings: Settings | None = draft.settings if saved else None
 
     def append(self, message: Message) -> Message:
+        message = self._take(message)
+        if self.draft.content_size() > shares(self.draft).fold_above:
+            folding.fit(self.draft)
+        return message
+
+    def extend(self, messages: Sequence[Message]) -> None:
+        """Far from the end, fold in large steps. Small ones would only be merged again."""
+        for index, message in enumerate(messages, start=1):
+            if len(messages) - index < _FOLDED_FINELY:
+                self.append(message)
+                continue
+            self._take(message)
+            if index % _COARSE_STEP == 0 or len(messages) - index == _FOLDED_FINELY:
+                folding.fit(self.draft, deepest_step=0)
+
+    def _take(self, message: Message) -> Message:
         draft = self.draft
         opens_the_log = not draft.newest
         message = draft.append(message if message.at else replace(message, at=self.commit.now))
         is_system_prompt = opens_the_log and message.role in ("system", "developer")
         if is_system_prompt and draft.tokens_of([message]) * 2 <= shares(draft).room:
             draft.pin([message])
-        if draft.content_size() > shares(draft).fold_above:
-            folding.fit(draft)
         return message
 
     def pin(self, message_id: int) -> None:
@@ -43,11 +59,6 @@ class Edit:
 
     def unpin(self, message_id: int) -> None:
         self.draft.unpin(_block(self.commit, message_id))
-
-    def rate(self, message: Message, importance: int, rater: str) -> None:
-        self.commit.rate(message.id, importance, rater)
-        if message.id in self.draft.messages:
-            self.draft.messages[message.id] = replace(message, importance=importance)
 
     def configure(self, **changes: Any) -> None:
         self.draft = reconfigured(self.draft, self.commit, changes)
@@ -87,8 +98,10 @@ class Edit:
             commit.pin(item, pinned)
         for note in draft.new.notes:
             commit.note(note)
-        for item in draft.new.retired_notes:
-            commit.retire_note(item)
+        for item, cause in draft.new.retired_notes.items():
+            commit.retire_note(item, cause)
+        for item, rating in draft.new.ratings.items():
+            commit.rate(item, *rating)
         draft.new = NewFacts()
 
         absent = Measure(0, None, "")
@@ -112,7 +125,7 @@ def reconfigured(draft: Draft, log: Log, changes: Mapping[str, Any]) -> Draft:
     all_stale = changed & {"tools", "images", "result_images", "wants_thinking", "scale"}
     draft.remeasure([key for key in draft.contents() if all_stale or key not in draft.measures])
     if changed - {"scale", "chosen_budget"}:
-        draft.retire_notes()
+        draft.drop_kept_recall()
     folding.check_room(draft)
     if after.budget > before.budget or "layout" in changed:
         return folding.unfold(draft, partial(loading.covered_by, log))

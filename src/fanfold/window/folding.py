@@ -9,6 +9,7 @@ from fanfold.errors import Refused
 from fanfold.message import Message
 from fanfold.store.records import Covered, Summary
 from fanfold.window import render, shorten, summaries
+from fanfold.window.directives import standing
 from fanfold.window.draft import Draft
 from fanfold.window.markup import notice
 from fanfold.window.sequence import Block
@@ -24,20 +25,22 @@ Uncover = Callable[[int], tuple[dict[int, Message], dict[int, Summary]]]
 """Loads what a summary covers."""
 
 
-def fit(draft: Draft) -> None:
+def fit(draft: Draft, deepest_step: float = _DEEPEST_STEP) -> None:
+    standing.settle(draft)
     if draft.size() <= shares(draft).fold_above:
         return
     shorten.oversized(draft)
+    standing.settle(draft)
     if draft.size() <= shares(draft).fold_above:
         return
     share, budget = shares(draft), draft.settings.budget
     while (size := draft.size()) > share.fold_to:
-        target = int(size * _DEEPEST_STEP)
+        target = int(size * deepest_step)
         target = target if target > share.fold_to * 1.25 else share.fold_to
         taken = _enough(draft, order(draft), size - target)
         # Each fold costs the server its cache, so a small one waits while the prompt still fits.
         slight = (
-            _tokens(draft, taken) + draft.tokens("note", draft.notes)
+            _tokens(draft, taken) + draft.tokens("note", draft.kept_recall())
             < (share.fold_to - (budget - share.room)) // 4
         )
         if not taken or (slight and size <= budget):
@@ -46,7 +49,7 @@ def fit(draft: Draft) -> None:
         if target == share.fold_to and draft.size() <= shares(draft).fold_above:
             break
     if draft.size() > budget:
-        draft.retire_notes()
+        draft.drop_kept_recall()
     while (excess := draft.size() - share.spare_to) > 0:
         if not (taken := _enough(draft, order(draft, spare=0), excess)):
             break
@@ -90,7 +93,7 @@ def _tokens(draft: Draft, blocks: list[Block]) -> int:
 def _enough(draft: Draft, blocks: list[Block], excess: int) -> list[Block]:
     """The first blocks that would free this much, allowing for the summary that replaces them."""
     needed = excess + min(excess // 3, shares(draft).summaries // 3)
-    needed -= draft.tokens("note", draft.notes)
+    needed -= draft.tokens("note", draft.kept_recall())
     for index, block in enumerate(blocks):
         if (needed := needed - draft.tokens_of(block)) <= 0:
             return blocks[: index + 1]
@@ -98,7 +101,7 @@ def _enough(draft: Draft, blocks: list[Block], excess: int) -> list[Block]:
 
 
 def _fold(draft: Draft, blocks: list[Block]) -> None:
-    draft.retire_notes()
+    draft.drop_kept_recall()
     for item in draft.summaries.keys() - draft.shown_summaries():
         draft.measure(("summary", item))
     share, shown = shares(draft).summaries, draft.tokens("summary", draft.summaries)
@@ -111,6 +114,7 @@ def _fold(draft: Draft, blocks: list[Block]) -> None:
     messages = sorted((m for block in blocks for m in block), key=lambda message: message.id)
     covered = Covered(tuple(m.id for m in messages), tuple(s.id for s in older))
     draft.fold(summaries.extract(draft, messages, older, allowance), covered)
+    standing.settle(draft)
 
 
 def _squeeze(draft: Draft) -> None:
@@ -125,6 +129,10 @@ def _squeeze(draft: Draft) -> None:
         for item in draft.summaries:
             draft.measure(("summary", item), keep=0)
 
+    def hide_directives() -> None:
+        for item in draft.shown_directives():
+            draft.measure(("note", item), keep=0)
+
     def unpinned(*, with_request: bool) -> list[Message]:
         return [m for block in draft.blocks() for m in block if with_request or m is not request]
 
@@ -132,11 +140,13 @@ def _squeeze(draft: Draft) -> None:
         if rest := [block for block in draft.blocks() if block[0] is not request]:
             _fold(draft, rest)
             hide_summaries()
+            hide_directives()
 
     remedies: tuple[Callable[[], None], ...] = (
         lambda: shorten_to_fit(unpinned(with_request=False), shares(draft).room // 4),
         hide_summaries,
         lambda: shorten_to_fit(unpinned(with_request=True), 0),
+        hide_directives,
         fold_all_but_request,
         lambda: shorten_to_fit(unpinned(with_request=True), 0),
     )
@@ -150,7 +160,7 @@ def _squeeze(draft: Draft) -> None:
 def check_room(draft: Draft) -> None:
     """Refuse fixed parts that would leave no room for even an excerpt of a request."""
     least = draft.count(_SMALLEST_EXCERPT, render.TURN_TOKENS + render.REPLY_OPENING_TOKENS)
-    if shares(draft).room < least:
+    if draft.settings.budget - sum(draft.fixed_sizes().values()) < least:
         raise _cannot_fit(draft, least)
 
 
@@ -172,6 +182,7 @@ def unfold(draft: Draft, uncover: Uncover) -> Draft:
         whole = whole.copy()
         newest = max(whole.summaries)
         whole.unfold(newest, *uncover(newest))
+        standing.settle(whole)
         trial = whole.copy()
         if trial.size() > shares(trial).fold_above:
             shorten.oversized(trial)

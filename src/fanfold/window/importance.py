@@ -5,6 +5,7 @@ something specific in it; 4 a fact, name, decision or request that the conversat
 """
 
 import re
+from itertools import pairwise
 
 from fanfold.message import Message
 
@@ -22,30 +23,30 @@ _PLEASANTRIES = frozenset(
 _WORD = re.compile(r"[^\W_]+")
 _SAMPLE = 1500
 
-CORRECTION = re.compile(
-    r"\b(?:actually,|correction|instead|no longer|not any ?more|scratch that|i meant|my mistake"
-    r"|(?:changed|moved|switched|renamed|postponed|rescheduled)\b.{0,40}\bto|is now|make that)",
-    re.IGNORECASE,
+# Words, or pairs of words, that bind the conversation to something.
+_BINDING = frozenset(
+    phrase.replace("_", " ")
+    for phrase in """
+    agreed_to allergic always call_me can_you correction could_you deadline decided decision do_not
+    from_now i_need i_prefer important instead make_sure must my_name never no_longer password
+    please remember s_use scratch_that will_use would_you
+    """.split()  # noqa: SIM905
 )
-_COMMITMENT = re.compile(
-    r"\b(?:remember|important|deadline|decided|decision|agreed to|must|never|always|allergic"
-    r"|do not|from now on|make sure|password|call me|my name is|i prefer|i need|i want you"
-    r"|let's (?:use|go with)|we(?:'ll| will) (?:use|go))\b|记住|必须|不要|决定|截止|密码",
-    re.IGNORECASE,
-)
-_REQUEST = re.compile(
-    r"(?:^|[.!?]\s+)(?:please|don't|(?:can|could|would) you|add|build|change|create|delete|explain"
-    r"|find|fix|implement|make|read|remove|rename|run|send|show|update|use|write)\b|请",
-    re.IGNORECASE | re.MULTILINE,
+_ORDER = re.compile(
+    r"(?:^|[.!?\n] ?)(?:don't|add|build|change|create|delete|explain|find|fix|implement|make|read"
+    r"|remove|rename|run|send|show|update|use|write)\b|请|记住|必须|不要|决定|截止|密码"
 )
 _STATED_VALUE = re.compile(r"(?:\b(?:is|are|was|at|on|by|costs?)|[:=是])\s*[$€£#]?[\w-]*\d")
-_SPECIFICS = (
-    re.compile(r"\d"),
-    re.compile(r"(?<=[a-z] )[A-Z][A-Za-z]"),  # A name, since it does not start a sentence.
-    re.compile(r"://|\w[/_@]\w|`|\w\.[a-z]{2,4}\b"),
-    re.compile(r"\b(?:yesterday|tomorrow|ago|(?:last|next) (?:week|month|year))\b", re.IGNORECASE),
-    re.compile(r"\b(?:[Mm]y|[Oo]ur) \w+(?: \w+)? (?:is|are)\b|\b(?:I|[Ww]e) (?:live|work|went)\b"),
+_EVENTS = frozenset(
+    phrase.replace("_", " ")
+    for phrase in """
+    ago i_live i_went i_work last_month last_week last_year next_month next_week next_year tomorrow
+    we_live we_went yesterday
+    """.split()  # noqa: SIM905
 )
+_DIGIT = re.compile(r"\d")
+_NAME = re.compile(r"[a-z] [A-Z][A-Za-z]")  # A capital that does not start a sentence.
+_ADDRESS = re.compile(r"[/_@`]\w|\.[a-z]{2,4}\b")
 _FAILURE = re.compile(r"\b(?:error|failed|traceback|exception|denied)\b", re.IGNORECASE)
 
 
@@ -61,16 +62,23 @@ def rate(message: Message) -> int:
 
 
 def rate_text(text: str, *, by_user: bool) -> int:
-    words = _WORD.findall(text.lower())
+    lowered = text.lower()
+    words = _WORD.findall(lowered)
     telling = [word for word in words if word not in _PLEASANTRIES]
     # One leftover word among pleasantries is nearly always the name of whoever is greeted.
-    if not telling or (
-        len(telling) == 1 and len(words) > 1 and telling[0].isalpha() and len(text) < 60
-    ):
+    only_a_name = len(telling) == 1 < len(words) and telling[0].isalpha() and f" {telling[0].title()}" in text
+    if not telling or (only_a_name and "?" not in text):
         return 0
-    specifics = sum(bool(pattern.search(text)) for pattern in _SPECIFICS)
-    binding = (CORRECTION, _COMMITMENT, _REQUEST, _STATED_VALUE)
-    if by_user and (specifics > 1 or any(pattern.search(text) for pattern in binding)):
+    phrases = {*words, *map(" ".join, pairwise(words))}
+    has_number = bool(_DIGIT.search(text))
+    specifics = has_number + bool(_NAME.search(text)) + bool(_ADDRESS.search(text))
+    specifics += not phrases.isdisjoint(_EVENTS)
+    if by_user and (
+        specifics > 1
+        or not phrases.isdisjoint(_BINDING)
+        or _ORDER.search(lowered)
+        or (has_number and _STATED_VALUE.search(text))
+    ):
         return 4
     if specifics:
         return 3

@@ -6,12 +6,12 @@ writer came between.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from fanfold.errors import InvalidInput
+from fanfold.errors import FanfoldError, InvalidInput
 from fanfold.message import Message
 from fanfold.store.database import Database
 from fanfold.store.log import Log
@@ -20,6 +20,7 @@ from fanfold.window import folding, layout, loading
 from fanfold.window.draft import Draft
 from fanfold.window.edit import Edit, reconfigured
 from fanfold.window.prompt import Prompt
+from fanfold.window.recall.semantic import Meanings
 from fanfold.window.tokens import Counter, Tokenizer
 
 
@@ -32,6 +33,7 @@ class Keeper:
         self.tokenizer = tokenizer
         self.tokenizer_is_chosen = chosen
         """If the caller supplied the tokenizer, a model's own does not replace it."""
+        self._layout = layout.Layout()
         self._remembered: tuple[int, Draft, dict[Key, Measure]] | None = None
 
     @classmethod
@@ -68,6 +70,9 @@ class Keeper:
             yield edit
             saved = edit.save()
         self._remembered = (commit.seq, edit.draft, saved)
+        if edit.draft.settings.semantic:
+            with suppress(FanfoldError):  # The commit stands, and the next one will try again.
+                Meanings.catch_up(self.database, self.conversation)
 
     def draft(self, log: Log) -> Draft:
         """The window as it stands, counted with this tokenizer. The caller may change it."""
@@ -117,7 +122,7 @@ class Keeper:
             for message in coming:
                 draft.append(replace(message, at=message.at or datetime.now().astimezone()))
             folding.fit(draft)
-            return layout.build(draft, log)
+            return self._layout.build(draft, log)
 
     def _stored(self, log: Log) -> tuple[Draft, dict[Key, Measure]]:
         remembered = self._remembered

@@ -1,35 +1,53 @@
 """From a fitted draft to a prompt:
 
-    system, tools | pins | summaries | messages in log order | recall
-    <------------- the same bytes between folds ----------->
+    system, tools | pins | directives, summaries | messages in log order | recall
+    <------------------- the same bytes between folds ----------------->
 
 Recall comes last because it changes with every request, and a change costs the server a reread of
 everything after it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
 from fanfold.message import Message
 from fanfold.store.log import Log
-from fanfold.store.records import Key
+from fanfold.store.records import Key, Measure
 from fanfold.window import render
 from fanfold.window.draft import SYSTEM, TOOLS, Draft
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.recall import recall
+from fanfold.window.recall.semantic import Meanings
 from fanfold.window.sequence import Item, Result
 
 
-def build(draft: Draft, log: Log) -> Prompt:
-    segments = list(_window(draft))
-    if segments:
-        if recalled := recall(draft, log, _role_after(segments[-1])):
-            segments.append(recalled)
-        opening = draft.count("", render.REPLY_OPENING_TOKENS)
-        segments[0] = replace(segments[0], tokens=segments[0].tokens + opening)
-    abridged = bool(draft.summaries) or any(m.keep is not None for m in draft.measures.values())
-    return Prompt(tuple(segments), draft.settings.budget, draft.count.estimates, abridged)
+class Layout:
+    """Builds one conversation's prompts, and remembers what the next one will need again."""
+
+    def __init__(self) -> None:
+        self._meanings = Meanings()
+        self._rendered: dict[Key, tuple[Measure, Segment]] = {}
+
+    def build(self, draft: Draft, log: Log) -> Prompt:
+        earlier, rendered = self._rendered, {}
+
+        def segment(key: Key) -> Segment:
+            # Whatever changes how an item looks also gives it a new measure.
+            measure, known = draft.measures[key], earlier.get(key)
+            if known is None or known[0] is not measure:
+                known = measure, replace(draft.segment(key, measure.keep), tokens=measure.tokens)
+            rendered[key] = known
+            return known[1]
+
+        segments = list(_window(draft, segment))
+        self._rendered = rendered
+        if segments:
+            if recalled := recall(draft, log, _role_after(segments[-1]), self._meanings):
+                segments.append(recalled)
+            opening = draft.count("", render.REPLY_OPENING_TOKENS)
+            segments[0] = replace(segments[0], tokens=segments[0].tokens + opening)
+        return Prompt(tuple(segments), draft.settings.budget, draft.count.estimates, draft.abridged)
 
 
 def _role_after(segment: Segment) -> str:
@@ -37,14 +55,13 @@ def _role_after(segment: Segment) -> str:
     return "tool" if segment.role == "tool" else "user"
 
 
-def _window(draft: Draft) -> Iterator[Segment]:
-    def segment(key: Key) -> Segment:
-        tokens, keep, _ = draft.measures[key]
-        return replace(draft.segment(key, keep), tokens=tokens)
-
+def _window(draft: Draft, segment: Callable[[Key], Segment]) -> Iterator[Segment]:
     pins = [segment(("message", item)) for item in sorted(draft.pinned)]
     yield from (segment(key) for key in (SYSTEM, TOOLS) if key in draft.measures)
     yield from sorted(pins, key=lambda pin: pin.role != "system")
+    if standing := draft.shown_directives():
+        tokens = render.cost(render.directives([]), draft.count) + draft.tokens("note", standing)
+        yield replace(render.directives([draft.notes[item] for item in standing]), tokens=tokens)
     yield from (segment(("summary", item)) for item in draft.shown_summaries())
 
     def turn(item: Item) -> Segment:
@@ -55,10 +72,11 @@ def _window(draft: Draft) -> Iterator[Segment]:
         return replace(item, tokens=render.cost(item, draft.count))
 
     turns = [turn(item) for item in draft.turns()]
+    kept = draft.kept_recall()
     due: list[int] = []
     for shown, following in zip_longest(turns, turns[1:]):
         yield shown
-        due += (note.id for note in draft.notes.values() if note.message in shown.sources)
+        due += (item for item in kept if draft.notes[item].message in shown.sources)
         if following is None or following.role != "tool":  # Never between a call and its results.
             yield from (replace(segment(("note", item)), role=_role_after(shown)) for item in due)
             due.clear()

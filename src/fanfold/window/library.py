@@ -13,6 +13,7 @@ from fanfold.store.records import Layout
 from fanfold.window import receipts
 from fanfold.window.conversation import Conversation, budget_setting
 from fanfold.window.keeper import Keeper
+from fanfold.window.recall.semantic import embedder
 from fanfold.window.tokens import Tokenizer
 
 
@@ -49,9 +50,14 @@ class Store:
         layout: Layout | None = None,
         tools: Iterable[Mapping[str, Any]] | None = None,
         tokenizer: Callable[[str], int] | None = None,
+        semantic: bool | None = None,
     ) -> Conversation:
         """Create or resume a conversation. A setting that is left out stays as it was."""
         changes = changes_of(budget, system, layout)
+        if semantic is not None:
+            changes["semantic"] = bool(semantic)
+        if semantic:
+            embedder()  # Fails now, with nothing changed, if it cannot be had.
         if tools is not None:
             changes["tools"] = _checked_tools(tools)
         if tokenizer is not None and not callable(tokenizer):

@@ -51,11 +51,11 @@ def speaker(message: Message) -> str:
     return harmless(f"{name} ({message.role})" if could_mislead else name)
 
 
-def said(label: str, text: str) -> str:
+def said(label: str, text: str, separator: str = ": ") -> str:
     """Label harmless text, fencing it if one of its lines could pass for another speaker's."""
     if _LINE_BREAK.search(text):
-        return f"{label}: <ff:text>\n{text}\n</ff:text>"
-    return f"{label}: {text}"
+        return f"{label}{separator}<ff:text>\n{text}\n</ff:text>"
+    return f"{label}{separator}{text}"
 
 
 def day_of(message: Message) -> date:
@@ -63,9 +63,9 @@ def day_of(message: Message) -> date:
     return message.at.date()
 
 
-def citation(message: Message, text: str) -> str:
+def citation(message: Message, text: str, *, with_id: bool = True) -> str:
     """Harmless text from a message, as a line with its id, its speaker and any dates it means."""
-    line = said(f"#{message.id} {speaker(message)}", text)
+    line = said(f"#{message.id} {speaker(message)}" if with_id else speaker(message), text)
     return f"{line}{dates.hints(text, day_of(message))}\n"
 
 

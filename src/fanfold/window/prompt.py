@@ -24,7 +24,7 @@ class Segment:
     id: str
     """Unique in its prompt: `system`, `tools`, `m12` for a message, `s3`, `recall` and so on."""
     kind: str
-    """`system`, `tools`, `pin`, `summary`, `message`, `recall`, `state` or `repair`."""
+    """One of system, tools, pin, directive, summary, message, recall, state and repair."""
     tokens: int
     """With its labels and its share of the chat template."""
     role: str

@@ -4,7 +4,7 @@ Rendering repairs what a server would refuse or misread. The log itself is never
 """
 
 import json
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -56,6 +56,10 @@ def tools(settings: Settings) -> Segment:
     return Segment("tools", "tools", 0, "system", (schemas,))
 
 
+def can_read(settings: Settings) -> bool:
+    return any(tool.get("function", {}).get("name") == READ_TOOL for tool in settings.tools)
+
+
 def role_in_prompt(message: Message) -> str:
     """Later system messages and results without a call go in a user turn, under a label."""
     if message.call:
@@ -66,14 +70,13 @@ def role_in_prompt(message: Message) -> str:
 def message(message: Message, keep: int | None, settings: Settings) -> Segment:
     """A message in its own turn, cut to about `keep` characters if that is given."""
     role = role_in_prompt(message)
-    readable = any(tool.get("function", {}).get("name") == READ_TOOL for tool in settings.tools)
     calls = message.tool_calls
     if keep is None:
         takes_images = role == "user" or (role == "tool" and settings.result_images)
         parts = _whole(message, show_images=settings.images and takes_images)
     else:
         keep //= 1 + len(calls)
-        text = excerpt(message.text, keep, message.id, readable=readable)
+        text = excerpt(message.text, keep, message.id, readable=can_read(settings))
         parts = _lines([text, *map(_not_shown, message.attachments[:1])])
 
     fields: Json = {}
@@ -209,6 +212,16 @@ def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
     parts = (f"<ff:history of {span}>\n", *body, "</ff:history>")
     sources = tuple(q.message.id for q in quotes)
     return Segment(f"s{summary.id}", "summary", 0, "user", parts, sources)
+
+
+def directive(note: Note) -> str:
+    return markup.said("-", harmless(note.parts[0]), separator=" ") + "\n"
+
+
+def directives(notes: Sequence[Note]) -> Segment:
+    opening = "<ff:standing instructions from the user; a later one overrides>\n"
+    parts = (opening, *map(directive, notes), "</ff:standing>")
+    return Segment("directives", "directive", 0, "user", parts, tuple(n.message for n in notes))
 
 
 def note(note: Note, role: str = "tool") -> Segment:

@@ -7,7 +7,9 @@ from fanfold.message import Message
 from fanfold.store import schema
 from fanfold.store.log import Log
 from fanfold.store.terms import normalise
-from fanfold.window import excerpts, ranking
+from fanfold.window import excerpts
+from fanfold.window.recall import ranking
+from fanfold.window.recall.query import Weights, weights_of
 
 _MOST_POSTINGS = 200_000
 _SNIPPET = 200
@@ -32,7 +34,7 @@ class Hit:
 def search(log: Log, query: str, limit: int) -> list[Hit]:
     """The best matches first. A message that holds the query as typed outranks the rest."""
     phrase = normalise(query).strip()
-    weights = ranking.weights_of(query)
+    weights = weights_of(query)
     if not weights:
         return _scan(log, phrase, limit) if phrase else []
     postings = log.postings(weights, log.path.newest + 1, _MOST_POSTINGS)
@@ -57,7 +59,7 @@ def _scan(log: Log, phrase: str, limit: int) -> list[Hit]:
     return hits[:limit]
 
 
-def _hit(message: Message, score: float, weights: ranking.Weights) -> Hit:
+def _hit(message: Message, score: float, weights: Weights) -> Hit:
     text = message.full_text
     spans = excerpts.best_passages(text, weights, _SNIPPET) if len(text) > _SNIPPET else []
     start, end = spans[0] if spans else (0, _SNIPPET)

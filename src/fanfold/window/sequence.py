@@ -42,12 +42,16 @@ def pairs(block: Block) -> list[tuple[ToolCall, Message | None]]:
     return paired
 
 
-def caller(window: list[Block], result: Message) -> int | None:
+def caller(newest_first: Iterable[Message], result: Message) -> int | None:
     """The latest message with a call that still waits for this result."""
-    for block in reversed(window):
-        for call, answer in pairs(block):
-            if answer is None and call.given_id == result.tool_call_id:
-                return block[0].id
+    results: list[Message] = []
+    for message in newest_first:
+        if message.call:
+            results.append(message)
+        elif message.tool_calls:
+            block = [message, *(r for r in reversed(results) if r.call == message.id)]
+            if any(c.given_id == result.tool_call_id and not r for c, r in pairs(block)):
+                return message.id
     return None
 
 

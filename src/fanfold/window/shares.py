@@ -1,4 +1,4 @@
-"""How each layout divides the room that the system prompt, tools and pins leave."""
+"""How each layout divides the room that the system prompt, tools, pins and directives leave."""
 
 from typing import NamedTuple
 
@@ -24,13 +24,14 @@ class Shares(NamedTuple):
 
 def shares(draft: Draft) -> Shares:
     budget, fixed = draft.settings.budget, sum(draft.fixed_sizes().values())
+    fixed += draft.tokens("note", draft.shown_directives())
     room = max(0, budget - fixed)
     if draft.settings.layout == "steady":
         recall = min(room * 3 // 10, _MOST_STEADY_RECALL)
         kept, spared, summaries = room - recall, room, room // 6
     else:
         recall = room
-        kept, spared, summaries = room // 6, room // 4, room // 20
+        kept, spared, summaries = room // 9, room // 4, room // 30
     return Shares(
         room=room,
         # Until something is folded there is nothing to recall, so no room is held for it.

@@ -11,11 +11,12 @@ from itertools import islice
 
 from fanfold.message import Message
 from fanfold.store.records import Quote, Summary
-from fanfold.window import importance, markup, render
+from fanfold.window import cues, importance, markup, render
 from fanfold.window.draft import Draft
 
 _LONGEST_QUOTE = 200
 _SHORTEST_LINE_TOKENS = 12
+_MOST_CHARACTERS_A_TOKEN = 5
 _SENTENCES_CONSIDERED = 12
 _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|[。\uff01\uff1f]|$)", re.MULTILINE)
 
@@ -35,9 +36,9 @@ def extract(
     )
     most = allowance // _SHORTEST_LINE_TOKENS + 1
     unread = {m.id for m in messages if draft.measures["message", m.id].keep is not None}
-    worthy = [m for m in messages if m.importance or m.id in unread]
+    worthy = [m for m in messages if (m.importance and not m.directs) or m.id in unread]
     worthy.sort(key=lambda m: (m.id in unread, m.importance, m.id), reverse=True)
-    quotes = [q for m in worthy[:most] if (q := _best_quote(m, unread=m.id in unread))]
+    quotes = [q for m in worthy[: most // 2 + 1] if (q := _best_quote(m, unread=m.id in unread))]
     quotes += (quote for summary in older for quote in summary.quotes)
     # Newest first among equals, so that a value is not kept in place of its correction.
     quotes.sort(key=lambda quote: (quote.weight, quote.message.id), reverse=True)
@@ -48,6 +49,10 @@ def extract(
     chosen: list[Quote] = []
     left, headings = allowance - size([]), set()
     for quote in quotes[: most * 2]:
+        if left < _SHORTEST_LINE_TOKENS:
+            break
+        if quote.end - quote.start > left * _MOST_CHARACTERS_A_TOKEN:
+            continue
         heading = markup.day_heading(quote.message)
         tokens = draft.count(render.quote(quote)) + draft.count(heading) * (heading not in headings)
         if tokens <= left:
@@ -76,6 +81,6 @@ def _best_quote(message: Message, *, unread: bool) -> Quote | None:
     if end - start > _LONGEST_QUOTE:
         limit = start + _LONGEST_QUOTE
         end = space if (space := text.rfind(" ", start + 1, limit)) > 0 else limit
-    corrects = by_user and bool(importance.CORRECTION.search(text, start, end))
+    corrects = by_user and message.revises >= cues.CORRECTS
     weight = max(message.importance, 3 * unread) * 4 + by_user + corrects * 2
     return Quote(message, start, end, weight, unread)

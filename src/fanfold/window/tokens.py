@@ -15,11 +15,9 @@ ESTIMATE = "estimate"
 _CONSONANT, _VOWEL = "[b-df-hj-np-tv-xz]", "[aeiouy]"
 _LIKELY_TOKEN = re.compile(
     rf"""
-      \ ?[A-Z]?{_CONSONANT}{{0,2}}(?:{_VOWEL}{{1,2}}{_CONSONANT}{{0,2}}){{1,2}}(?:e?[sd]?\b)?
-    | \ ?[A-Z]{{2}} | \ ?[A-Za-z][a-z]?     # not pronounceable
-    | \ {{1,4}}(?!\S)                       # indentation
-    | \ ?[!-/:-@\[-`{{-~]                   # punctuation
-    | [\x00-\x7f]                           # some tokenizers split every digit
+      [A-Z]?{_CONSONANT}{{0,2}}(?:{_VOWEL}{{1,2}}{_CONSONANT}{{0,2}}){{1,2}}(?:e?[sd]?\b)?
+    | [A-Z]{{2}} | [A-Za-z][a-z]?  # not pronounceable
+    | [\x00-\x7f]                  # punctuation, and digits, which some tokenizers split
     """,
     re.VERBOSE,
 )
@@ -33,21 +31,33 @@ _PROBES = (
     '{"id": 4417902, "path": "/usr/lib/x86_64"}\n\t\t  return 0xDEADBEEF;',
     "今天天气很好 привет 🎉 naïve " * 7,
 )
-_LONGEST_REMEMBERED = 2000
+_LONGEST_REMEMBERED, _LONGEST_REMEMBERED_WORD = 2000, 200
 _MOST_CHARACTERS_A_TOKEN = 8
 
 
 def estimate(text: str) -> int:
     """A count that common tokenizers seldom exceed, for prose, code, data or any script."""
-    words = _HEX_OR_BASE64.sub("", text)
-    tokens = (len(text) - len(words)) * 0.9
-    tokens += len(_LIKELY_TOKEN.findall(words)) + len(_UNFAMILIAR.findall(words)) * 0.8
-    tokens += sum(len(word) - 9 for word in _LONG_WORD.findall(words)) * 0.5
-    if not text.isascii():
+    words = text.split(" ")
+    weigh = _remembered_word if max(map(len, words)) <= _LONGEST_REMEMBERED_WORD else _word
+    return math.ceil(sum(map(weigh, words)) * 1.03)
+
+
+def _word(word: str) -> float:
+    """The tokens in a run of anything but spaces, with the space before it."""
+    if not word:
+        return 0.25  # Indentation.
+    plain = _HEX_OR_BASE64.sub("", word)
+    tokens = (len(word) - len(plain)) * 0.9 + word[0].isdigit()
+    tokens += len(_LIKELY_TOKEN.findall(plain)) + len(_UNFAMILIAR.findall(plain)) * 0.8
+    tokens += sum(len(long) - 9 for long in _LONG_WORD.findall(plain)) * 0.5
+    if not word.isascii():
         # A small vocabulary spends a token on each byte of Chinese, and about one on a letter.
-        wide = len(text) - len(text.encode("ascii", "ignore"))
-        tokens += (len(text.encode("utf-8", "surrogatepass")) - len(text)) * 1.65 - wide * 0.45
-    return math.ceil(tokens * 1.03)
+        wide = len(word) - len(word.encode("ascii", "ignore"))
+        tokens += (len(word.encode("utf-8", "surrogatepass")) - len(word)) * 1.65 - wide * 0.45
+    return tokens
+
+
+_remembered_word = lru_cache(maxsize=30_000)(_word)
 
 
 class Tokenizer:

@@ -126,6 +126,8 @@ def upgrade() -> None:
         sa.Column("size", sa.Integer, nullable=False),
         sa.Column("importance", sa.Integer, nullable=False),
         sa.Column("trusted", sa.Boolean, nullable=False),
+        sa.Column("directs", sa.Boolean, nullable=False),
+        sa.Column("revises", sa.Integer, nullable=False),
         sa.Column("call", sa.Integer),
         sa.Column("last_reply", sa.Integer, nullable=False),
         sa.Column("bound_to", sa.Text),
@@ -138,6 +140,13 @@ def upgrade() -> None:
         sqlite_where=sa.text("call IS NOT NULL"),
         postgresql_where=sa.text("call IS NOT NULL"),
     )
+    op.create_index(
+        "messages_that_revise",
+        "messages",
+        ["conversation", "id", "seq"],
+        sqlite_where=sa.text("revises > 0"),
+        postgresql_where=sa.text("revises > 0"),
+    )
     op.create_table(
         "notes",
         sa.Column("conversation", sa.Integer, primary_key=True),
@@ -147,6 +156,7 @@ def upgrade() -> None:
         sa.Column("message", sa.Integer, nullable=False),
         sa.Column("parts", sa.LargeBinary, nullable=False),
         sa.Column("sources", sa.Text, nullable=False),
+        sa.Column("weight", sa.Integer, nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(
@@ -225,7 +235,8 @@ def upgrade() -> None:
         sa.Column("conversation", sa.Integer, primary_key=True),
         sa.Column("kind", sa.Text, primary_key=True),
         sa.Column("item", sa.Integer, primary_key=True),
-        sa.Column("seq", sa.Integer, nullable=False),
+        sa.Column("seq", sa.Integer, primary_key=True),
+        sa.Column("cause", sa.Integer),
         sqlite_with_rowid=False,
     )
     op.create_table(
@@ -251,6 +262,7 @@ def upgrade() -> None:
         sa.Column("result_images", sa.Boolean, nullable=False),
         sa.Column("wants_thinking", sa.Boolean, nullable=False),
         sa.Column("keeps_recall", sa.Boolean, nullable=False),
+        sa.Column("semantic", sa.Boolean, nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(
@@ -291,6 +303,20 @@ def upgrade() -> None:
         sa.Column("day", sa.Date),
         sa.Column("number", sa.Integer),
         sa.Column("lease", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "vectors",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("message", sa.Integer, primary_key=True),
+        sa.Column("vector", sa.LargeBinary, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "vocabulary",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("term", sa.Text, primary_key=True),
+        sa.Column("frequency", sa.Integer, nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(

@@ -1,0 +1,95 @@
+"""Does a real model answer better with recall, and what does each layout cost it in time?
+
+`accuracy` puts 40 questions, eight drawn at random from each LoCoMo chat, to the model with
+fanfold's prompt and with the newest messages only. An answer is right if it matches its pattern in
+`cases/answer_keys.tsv`, which a language model wrote from the evidence before any answer was seen.
+`speed` takes turns in one chat under each layout.
+"""
+
+import re
+import statistics
+import time
+from itertools import pairwise
+
+import fanfold
+from fanfold import models
+from fanfold.models import Completion, Model, Request
+from fanfold.window.tokens import estimate
+from harness import CASES, Chat, Json, arguments, heading, read_chats, row, share
+
+SYSTEM = "Answer the question from the conversation, in one short sentence."
+TURNS = 6
+
+
+def answer(model: Model, messages: list[Json]) -> str:
+    *_, completion = model.stream(Request(messages))
+    assert isinstance(completion, Completion)
+    return " ".join(completion.message.text.split())
+
+
+def newest_only(chat: Chat, model: Model, room: int) -> str:
+    count, lines = model.profile().tokenizer or estimate, []
+    for message in reversed(chat.messages):
+        line = f"[{message['at'][:10]}] {message['name']}: {message['content']}\n"
+        if (room := room - count(line)) < 0:
+            break
+        lines.append(line)
+    return "".join(reversed(lines))
+
+
+def accuracy(store: fanfold.Store, chats: list[Chat], model: Model, budget: int) -> None:
+    keys = [line.split("\t") for line in (CASES / "answer_keys.tsv").read_text("utf-8").splitlines()]
+    right: dict[str, list[bool]] = {"fanfold, `fill`": [], "Newest only": []}
+    for chat in chats:
+        ours = store.conversation(
+            chat.name, budget=budget, layout="fill", system=SYSTEM, tokenizer=model.profile().tokenizer
+        )
+        ours.extend(chat.messages)
+        history = newest_only(chat, model, budget - 60)
+        asked = [(chat.questions[int(n)]["question"], key) for c, n, key in keys if c == chat.name]
+        for name, outcomes in right.items():
+            for question, key in asked:
+                plain = [
+                    {"role": "system", "content": SYSTEM},
+                    {"role": "user", "content": f"{history}\n{question}"},
+                ]
+                said = answer(model, plain if name == "Newest only" else ours.prompt(question).messages)
+                outcomes.append(bool(re.search(key, said, re.IGNORECASE)))
+                print(name, "right" if outcomes[-1] else "wrong", question, said, sep="\t", flush=True)
+    heading(f"{budget:,} tokens", "Right")
+    for name, outcomes in right.items():
+        row(name, f"{sum(outcomes)} of {len(outcomes)} ({share(outcomes)})")
+
+
+def speed(store: fanfold.Store, chats: list[Chat], model: Model, budget: int) -> None:
+    heading(f"{budget:,} tokens, {TURNS} turns", "First token, median", "Prompt", "Cached")
+    for layout in ("steady", "fill"):
+        ours = store.conversation(
+            layout, budget=budget, layout=layout, system=SYSTEM, tokenizer=model.profile().tokenizer
+        )
+        ours.extend(chats[0].messages)
+        waits, usages = [], []
+        for question in chats[0].questions[: TURNS + 1]:
+            times = [time.perf_counter()]
+            note = lambda _, times=times: times.append(time.perf_counter())  # noqa: E731
+            usages.append(fanfold.ask(ours, question["question"], model, on_delta=note).usage)
+            waits.append(next(later - earlier for earlier, later in pairwise(times)))
+        # The first turn finds the cache empty under either layout.
+        sent = sum(usage.prompt_tokens or 0 for usage in usages[1:])
+        cached = sum(usage.cached_tokens or 0 for usage in usages[1:])
+        row(layout, f"{statistics.median(waits[1:]):.1f} s", sent // TURNS, f"{cached / sent:.0%}")
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("measure", choices=["accuracy", "speed"])
+    parser.add_argument("--budget", type=int, default=768)
+    parser.add_argument("--model", help="[default: the embedded model]")
+    given = parser.parse_args()
+    with fanfold.open(":memory:") as store, models.load(given.model, temperature=0, reply_tokens=48) as model:
+        measure = accuracy if given.measure == "accuracy" else speed
+        measure(store, read_chats(given.folder), model, given.budget)
+
+
+if __name__ == "__main__":
+    main()

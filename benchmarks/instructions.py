@@ -1,0 +1,82 @@
+"""Do standing instructions survive 500 messages, and does a corrected value ever stand alone?
+
+The cases were written and labelled by a language model that had not seen the code. Rules were
+tuned on `development.json` only. The talk in between is taken from the chats given.
+"""
+
+import json
+import random
+from collections import defaultdict
+from itertools import cycle, islice
+
+import fanfold
+from harness import CASES, Json, arguments, heading, read_chats, row, share
+from peers import Bm25, Memory, Ours, TrimMessages, peers
+
+BUDGET = 2048
+UNRELATED = "What is the capital of Australia?"
+TOGETHER = 10  # Cases in one conversation, where they compete for room and for attention.
+
+
+def user(text: str) -> Json:
+    return {"role": "user", "content": text}
+
+
+def memories(store: fanfold.Store, everyone: bool) -> dict[str, Memory]:
+    ours = {f"fanfold, `{way}`": Ours(store, BUDGET, layout=way) for way in ("steady", "fill")}
+    quick = {"LangChain `trim_messages`": TrimMessages(BUDGET), "BM25": Bm25(BUDGET)}
+    return ours | (peers(BUDGET) if everyone else quick)
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--cases", default="held_out", choices=["held_out", "development"])
+    parser.add_argument("--quick", action="store_true", help="skip the peers that embed")
+    given = parser.parse_args()
+    cases = json.loads((CASES / f"{given.cases}.json").read_text("utf-8"))
+    chats = read_chats(given.folder)
+    # As a user and an assistant, so that nothing but their wording tells the cases from the rest.
+    talk = cycle(message["content"] for chat in chats for message in chat.messages)
+
+    def filler(length: int) -> list[Json]:
+        roles = cycle(["assistant", "user"])
+        return [{"role": next(roles), "content": text} for text in islice(talk, length)]
+
+    kept, stale, shown = defaultdict(list), defaultdict(list), defaultdict(list)
+    with fanfold.open(":memory:") as store:
+        for start in range(0, len(cases["directives"]), TOGETHER):
+            directives = cases["directives"][start : start + TOGETHER]
+            said = [m for text in directives for m in (user(text), *filler(5))] + filler(500)
+            for name, memory in memories(store, not given.quick).items():
+                memory.extend(said)
+                prompt = memory.prompt(UNRELATED)
+                kept[name] += (text in prompt for text in directives)
+
+        corrections = random.Random(0).sample(cases["corrections"], len(cases["corrections"]))
+        for start in range(0, len(corrections), TOGETHER):
+            group, said = corrections[start : start + TOGETHER], []
+            for case in group:
+                said += [*filler(15), user(case["said"]), *filler(case["gap"])]
+                said.append(user(case["corrected"]))
+            said += filler(200)
+            for name, memory in memories(store, not given.quick).items():
+                memory.extend(said)
+                for case in group:
+                    prompt = memory.prompt(case["question"])
+                    stale[name].append(case["said"] in prompt and case["corrected"] not in prompt)
+                    shown[name].append(case["corrected"] in prompt)
+
+        mistaken = []
+        for number, text in enumerate(cases["not_directives"]):
+            chat = store.conversation(f"remark {number}")
+            chat.append(text)
+            mistaken.append(bool(chat.directives()))
+
+    heading(given.cases, "Directive kept", "Old value alone", "Correction shown")
+    for name in kept:
+        row(name, share(kept[name]), share(stale[name]), share(shown[name]))
+    print(f"\n{share(mistaken)} of {len(mistaken)} look-alikes were taken for directives")
+
+
+if __name__ == "__main__":
+    main()

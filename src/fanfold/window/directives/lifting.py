@@ -1,0 +1,85 @@
+"""Which standing directives a later message ends, by lifting or by replacing them.
+
+In doubt both stay, in the order given, under a label that says the later one wins.
+"""
+
+import re
+from collections.abc import Mapping
+
+from fanfold.store.terms import terms
+from fanfold.window.directives.spotting import own_words
+
+_FLAGS = re.IGNORECASE | re.VERBOSE
+_LIFTS = re.compile(
+    r"""\b(?:
+        (?:forget|ignore|disregard|scratch|scrap|cancel|drop|lift|undo|remove)\ (?:about\ )?
+          (?:what\ i|that\b|(?:the|my)\ (?:[\w-]+\ ){0,4}(?:rule|request|instruction|thing|ban))
+      | never\ ?mind\ (?:about|the|what) | take\ (?:that|it)\ back | (?:go|switch|going)\ back\ to
+      | (?:you\ can|you\ may|feel\ free|(?:is|are|it's)\ (?:fine|ok|okay|allowed))\b
+          [^.?!]*\b(?:again|now|after\ all)\b
+      | you\ can\ stop | no\ longer | (?:don't|not|no\ need)\b[^.?!]*\bany\ ?more
+    )""",
+    _FLAGS,
+)
+_ASKS_SOMETHING_NEW = re.compile(r"[.;,]\s+(?!thanks|please\W*$)\w|\b(?:back\ to|instead)\b", _FLAGS)
+_THE_LAST_ONE = re.compile(r"\b(?:that|last|previous)\ (?:rule|instruction|request)\b", _FLAGS)
+_FORBIDS = re.compile(r"\b(?:no|not|never|stop|quit|avoid|without|skip|hate)\b|n't\b", _FLAGS)
+
+# Matters on which only one choice can stand.
+_EXCLUSIVE = [
+    re.compile(pattern, _FLAGS)
+    for pattern in (
+        r"(?:answer|repl|respon|speak|talk|switch)\w*\ (?:\w+\ ){0,3}(?:in|to)\ (english|spanish"
+        r"|french|german|italian|portuguese|japanese|chinese|dutch|russian|korean)",
+        r"(?:call\ me|go\ by|address\ me\ as|refer\ to\ me\ as)\ (\w+)",
+        r"\b(metric|imperial)\b",
+        r"\b(celsius|fahrenheit)\b",
+        r"\b(tabs|spaces)\b",
+        r"\b(british|american|uk|us)\ (?:spelling|english)",
+        r"\bin\ (euros|dollars|pounds|yen|usd|eur|gbp)\b",
+    )
+]
+_WORDING = frozenset(
+    terms(
+        """actually allowed always answer anymore ask avoid back cancel drop earlier ever every
+        fine feel forget forward free future give go ignore include instruction keep let lift like
+        longer make mind need never ok okay please prefer reply request response rule said scratch
+        stop tell thanks thing time told use want whenever write"""
+    )
+)
+
+
+def ended(text: str, standing: Mapping[int, str], *, directs: bool) -> list[int]:
+    """The ids of the directives that this message ends. `directs` says that it gives one itself."""
+    own = own_words(text).strip().replace("’", "'")
+    if _LIFTS.search(own):
+        subject = _subject(own)
+        overlaps = {item: len(subject & _subject(old)) for item, old in standing.items()}
+        if most := max(overlaps.values(), default=0):
+            return [item for item, n in overlaps.items() if n == most and n * 4 >= len(subject)]
+        if _THE_LAST_ONE.search(own) and not subject - set(terms("last previous")):
+            return list(standing)[-1:]
+    return [item for item, old in standing.items() if directs and _replaces(own, old)]
+
+
+def only_lifts(text: str) -> bool:
+    return bool(_LIFTS.search(text)) and not _ASKS_SOMETHING_NEW.search(text)
+
+
+def _subject(text: str) -> set[str]:
+    return terms(text, query=True).keys() - _WORDING
+
+
+def _replaces(new: str, old: str) -> bool:
+    subject, old_subject = _subject(new), _subject(old)
+    if new.casefold() == old.casefold():
+        return True
+    # What the old one says beyond the matter in hand would be lost with it.
+    if len(old_subject - subject) > 3:
+        return False
+    for matter in _EXCLUSIVE:
+        choice, old_choice = matter.search(new), matter.search(old)
+        if choice and old_choice:
+            return len(old_subject - subject) <= 2 and choice[1].lower() != old_choice[1].lower()
+    opposed = bool(_FORBIDS.search(new)) != bool(_FORBIDS.search(old))
+    return opposed and bool(old_subject) and old_subject <= subject

@@ -1,0 +1,67 @@
+"""Spotting a standing instruction in the author's own words, never in what they pasted or quoted."""
+
+import re
+from typing import NamedTuple
+
+from fanfold.window import cues
+
+_LONGEST_WHOLE, _LONGEST_SENTENCE, _OPENING = 320, 400, 2000
+
+_NOT_THE_AUTHORS = re.compile(
+    r"""
+      ```.*?(?:```|\Z) | \"{3}.*?(?:\"{3}|\Z) | <(?P<tag>[\w-]+)[^<>\n]*>.*?(?:</(?P=tag)>|\Z)
+    | ^(?:>|[ ]{4}|\t)[^\n]*                                      # a quoted or indented line
+    | ["“][^"“”]{40,}["”] | (?<!\w)'[^\n]{40,}?'(?!\w)            # a long quotation
+    | ^(?:-{3,}|(?:from|subject|dear)\b:?[ ]\S[^\n]{0,60}\n).*    # a letter
+    | (?P<lead>\b(?:this|these|following|below|here|pasted?|pasting|forward(?:ed|ing)|says|said
+                   |wrote|reads|got|sent|translate|proofread|summari[sz]e|rewrite|review)\b
+        (?![^\n:]{0,80}\b(?:rules?|preferences?|remember|mind|chat|conversation|on|deal|thing)\b)
+        [^\n:.!]{0,80})(?::\s|[?.]?\n\n).*                        # whatever a lead-in introduces
+    """,
+    re.IGNORECASE | re.VERBOSE | re.MULTILINE | re.DOTALL,
+)
+_MAY_HOLD_A_PASTE = re.compile(r"""[\n`"“<>:]|(?<!\w)'""")
+# Said outright, whatever else the sentence holds.
+_OUTRIGHT = re.compile(
+    r"from now on|going forward,|henceforth|standing (?:rule|instruction)|从现在开始|以后都|今後は"
+    r"|à partir de maintenant|désormais|a partir de ahora|de ahora en adelante|ab (?:jetzt|sofort)"
+)
+# These say as much to an assistant. Between friends they are only encouragement.
+_LASTING = re.compile(
+    r"(?:^|please |, |: )(?:always|never) (?!\w+(?:ed|ing)\b|mind|been|had|give up|here|good|great)"
+    r"|(?:house|ground|new|one|general) rule|(?:bear|keep) (?:that |this |it )?in mind"
+)
+
+
+class Found(NamedTuple):
+    text: str
+    """Word for word: a short message whole, or else the sentences that instruct."""
+    odds: float
+
+
+def own_words(text: str) -> str:
+    """The text with anything pasted or quoted blanked out, so that offsets still hold."""
+    text = text[:_OPENING]
+    if not _MAY_HOLD_A_PASTE.search(text):
+        return text
+    return _NOT_THE_AUTHORS.sub(lambda match: (match["lead"] or "").ljust(len(match[0]), "\n"), text)
+
+
+def spot(text: str, needed: float) -> Found | None:
+    own = own_words(text)
+    said = [own[start:end] for start, end in cues.sentences(own)]
+    odds = {s: _odds(s) for s in said if len(s) <= _LONGEST_SENTENCE}
+    # Each further sentence is another chance to be wrong, and a long text is often a paste.
+    best = max(odds.values(), default=-9.0) - min(3, max(0, len(said) - 2)) * 0.5 - (len(own) > 600) * 1.5
+    if best < needed:
+        return None
+    if own == text and len(text) <= _LONGEST_WHOLE:  # The reason is often in another sentence.
+        return Found(text.strip(), best)
+    return Found(" … ".join(s for s in odds if odds[s] >= max(needed, min(best, 1.0))), best)
+
+
+def _odds(sentence: str) -> float:
+    odds, lowered = cues.odds(sentence).instructs, sentence.lower()
+    if _OUTRIGHT.search(lowered):
+        return max(odds, 0) + 4
+    return max(odds, 1.0) if _LASTING.search(lowered) else odds

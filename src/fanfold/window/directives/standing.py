@@ -1,0 +1,83 @@
+"""A draft's directives: taking them from new messages, and choosing which are shown."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fanfold.message import Message
+from fanfold.store.records import Note
+from fanfold.window import cues, render
+from fanfold.window.directives import lifting, spotting
+
+if TYPE_CHECKING:
+    from fanfold.window.draft import Draft
+
+_SHARE = 0.3
+_DOUBTFUL_SHARE = 0.1
+_MOST_KEPT = 200
+# Log-odds. Missing a directive costs more than keeping a remark, so the bar is below even.
+_NEEDED, _CLEAR = -0.5, 0.5
+# People talking to each other give advice and encouragement all day, and mean none of it for us.
+_NEEDED_AMONG_PEOPLE = 2.0
+
+
+def read(draft: "Draft", message: Message) -> Message:
+    """Take a new message's directive, and end those that it lifts or replaces."""
+    if message.role != "user" or not message.trusted:
+        return message
+    found = spotting.spot(message.text, _needed(draft, message))
+    standing = {note.id: note.parts[0] for note in draft.directives()}
+    if standing and (ended := lifting.ended(message.text, standing, directs=bool(found))):
+        for item in ended:
+            remove(draft, item, cause=message.id)
+        message = replace(message, revises=cues.CORRECTS)
+        if found and lifting.only_lifts(found.text):
+            found = None  # "You can use emoji again" asks for nothing.
+    if not found:
+        return message
+    weight = math.floor(min(found.odds - _CLEAR, 3))  # Below 0 is doubtful.
+    note = Note(draft.next_id("note"), "directive", message.id, (found.text,), (), weight)
+    draft.add_note(note, keep=0)
+    for surplus in _by_claim(draft)[_MOST_KEPT:]:
+        draft.retire_note(surplus.id)
+    return replace(message, directs=weight >= 0)
+
+
+def _needed(draft: "Draft", message: Message) -> float:
+    previous = draft.messages.get(draft.newest)
+    if not (message.name and previous and previous.role == "user" and previous.name):
+        return _NEEDED
+    if previous.name != message.name and previous.name in message.text:
+        return math.inf  # It speaks to that person.
+    return _NEEDED_AMONG_PEOPLE + len(message.text) / 100
+
+
+def remove(draft: "Draft", item: int, cause: int | None = None) -> None:
+    """Retire a directive. If a message caused that, rewinding past the message undoes it."""
+    source = draft.notes[item].message
+    draft.retire_note(item, cause)
+    if source in draft.messages:  # It should not linger in its own turn either.
+        draft.rate(source, 0, "lifted")
+
+
+def settle(draft: "Draft") -> None:
+    """Show each directive whose own message is folded or cut, as far as their share goes."""
+    if not draft.notes:
+        return
+    room = draft.settings.budget - sum(draft.fixed_sizes().values())
+    left = room * _SHARE - render.cost(render.directives([]), draft.count)
+    for note in _by_claim(draft):
+        if note.weight < 0:
+            left = min(left, room * _DOUBTFUL_SHARE)
+        key, source = ("note", note.id), draft.measures.get(("message", note.message))
+        if source and source.keep is None:
+            draft.measure(key, keep=0)
+        elif (tokens := draft.measures[key].tokens or draft.measure(key)) <= left:
+            left -= tokens
+        else:
+            draft.measure(key, keep=0)
+
+
+def _by_claim(draft: "Draft") -> list[Note]:
+    """The clearest first, and the newest among equals."""
+    return sorted(draft.directives(), key=lambda n: (n.weight, n.id), reverse=True)

@@ -1,0 +1,104 @@
+"""Finding candidates. Each stage reads a bounded amount, so the cost does not grow with the log."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from fanfold.message import Message
+from fanfold.store.index import day_term
+from fanfold.store.log import Log
+from fanfold.store.terms import terms
+from fanfold.window.draft import Draft
+from fanfold.window.recall import ranking
+from fanfold.window.recall.query import Query, Weights
+from fanfold.window.recall.ranking import Scores
+from fanfold.window.recall.semantic import Meanings
+
+_MOST_POSTINGS = 2000
+_MOST_RELATED_POSTINGS = 1000
+_SEEDS, _RELATED_TERMS, _LONGEST_SEED = 4, 20, 800
+_WEAKEST = 0.1  # In `steady`, a weaker match is not worth the time that it takes to read.
+_SPEAKER_AS_A_WORD = 0.01
+
+
+def gather(
+    draft: Draft, log: Log, query: Query, lines: int, meanings: Meanings
+) -> tuple[list[Message], Weights]:
+    """Messages for about so many lines, best first, and the weights of the request's terms."""
+    if not query.weights and not query.days:
+        return [], {}
+    # The newest message counts only if it is a result, which may be shown as an excerpt. A preview
+    # has not indexed its request, and so recalls just what the real turn will.
+    before = draft.newest + bool(draft.messages[draft.newest].call)
+    speakers = _speakers(draft)
+    names = {term for name in speakers for term in terms(name)}
+
+    def live(scores: Scores) -> Scores:
+        return {item: score for item, score in scores.items() if item < before and item in log.path}
+
+    # A name in a question points at what that person said, not at who mentioned them.
+    weights = query.weights | dict.fromkeys(query.weights.keys() & names, _SPEAKER_AS_A_WORD)
+    postings = log.postings(weights, before, _MOST_POSTINGS)
+    weights = ranking.by_rarity(weights, postings, before)
+    matched = ranking.matches(weights, postings)
+    hits = [hit for hit in ranking.best(matched, lines * 4) if hit in log.path]
+
+    scores: Scores = {}
+    ranking.blend(scores, ranking.with_neighbours(weights, postings, hits), 1.0)
+    seeds = log.messages(ranking.best(live({hit: scores[hit] for hit in hits}), _SEEDS * 2))
+    ranking.blend(scores, ranking.topic(matched, hits[: lines * 2]), ranking.TOPIC)
+    named = {name for name in speakers if terms(name).keys() & query.weights}
+    related = _related(log, seeds.values(), scores, named, names | query.weights.keys(), before)
+    ranking.blend(scores, related, ranking.RELATED_WORDS)
+    days = {day_term(day): weight for day, weight in query.days.items()}
+    for term, said_then in log.postings(days, before, _MOST_RELATED_POSTINGS).items():
+        ranking.blend(scores, dict.fromkeys(said_then.shapes, 1.0), ranking.ON_THE_DAY * days[term])
+    if draft.settings.semantic:
+        for item, closeness in meanings.near(log, query.text, speakers, before).items():
+            scores[item] = scores.get(item, 0.0) + closeness * ranking.MEANING
+
+    weakest = _WEAKEST if draft.settings.layout == "steady" else 0
+    # Of what is already in the window, only a leading hit matters: it may have been corrected.
+    leading = set(ranking.best(scores, _SEEDS))
+    for item in draft.messages.keys() - leading:
+        if draft.measures["message", item].keep is None:
+            scores.pop(item, None)
+    scores = live({i: scores[i] for i in ranking.best(scores, lines * 4) if scores[i] > weakest})
+    outlines = log.outlines(scores)
+    others = {outline.name for outline in outlines.values() if outline.name} - speakers
+    named |= {name for name in others if terms(name).keys() & query.weights}
+    scores = {i: ranking.by_outline(scores[i], o, query, named) for i, o in outlines.items()}
+    found = log.messages(ranking.best(scores, lines * 7 // 4))
+    scores = {i: ranking.by_text(scores[i], m, query, speakers) for i, m in found.items()}
+    return ranking.in_order(scores, found), weights
+
+
+def _speakers(draft: Draft) -> set[str]:
+    return {m.name for m in draft.on_show() if m.name and m.role in ("user", "assistant")}
+
+
+def _related(
+    log: Log,
+    candidates: Iterable[Message],
+    scores: Scores,
+    named: Collection[str],
+    known: Collection[str],
+    before: int,
+) -> Scores:
+    """Match the telling words of the best hits, to reach the rest of a scattered story."""
+    short = {
+        message.id: message for message in candidates if len(message.full_text) <= _LONGEST_SEED
+    }
+    strengths = {item: scores[item] * (1 + (short[item].name in named)) for item in short}
+    weights: Weights = defaultdict(float)
+    for item in ranking.best(strengths, _SEEDS):
+        for term in terms(short[item].full_text, query=True).keys() - known:
+            weights[term] += strengths[item]
+    frequencies = log.frequencies(weights)
+    telling = sorted(
+        (weights[term] * ranking.rarity(frequency, before), term)
+        for term, frequency in frequencies.items()
+        if 1 < frequency <= _MOST_RELATED_POSTINGS // 4
+    )
+    weights = {term: weight for weight, term in telling[-_RELATED_TERMS:]}
+    postings = log.postings(weights, before, _MOST_RELATED_POSTINGS)
+    return ranking.matches(ranking.by_rarity(weights, postings, before), postings)
