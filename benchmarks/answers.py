@@ -38,11 +38,17 @@ def newest_only(chat: Chat, model: Model, room: int) -> str:
 
 
 def accuracy(store: fanfold.Store, chats: list[Chat], model: Model, budget: int) -> None:
-    keys = [line.split("\t") for line in (CASES / "answer_keys.tsv").read_text("utf-8").splitlines()]
+    keys = [
+        line.split("\t") for line in (CASES / "answer_keys.tsv").read_text("utf-8").splitlines()
+    ]
     right: dict[str, list[bool]] = {"fanfold, `fill`": [], "Newest only": []}
     for chat in chats:
         ours = store.conversation(
-            chat.name, budget=budget, layout="fill", system=SYSTEM, tokenizer=model.profile().tokenizer
+            chat.name,
+            budget=budget,
+            layout="fill",
+            system=SYSTEM,
+            tokenizer=model.profile().tokenizer,
         )
         ours.extend(chat.messages)
         history = newest_only(chat, model, budget - 60)
@@ -53,9 +59,13 @@ def accuracy(store: fanfold.Store, chats: list[Chat], model: Model, budget: int)
                     {"role": "system", "content": SYSTEM},
                     {"role": "user", "content": f"{history}\n{question}"},
                 ]
-                said = answer(model, plain if name == "Newest only" else ours.prompt(question).messages)
+                said = answer(
+                    model, plain if name == "Newest only" else ours.prompt(question).messages
+                )
                 outcomes.append(bool(re.search(key, said, re.IGNORECASE)))
-                print(name, "right" if outcomes[-1] else "wrong", question, said, sep="\t", flush=True)
+                print(
+                    name, "right" if outcomes[-1] else "wrong", question, said, sep="\t", flush=True
+                )
     heading(f"{budget:,} tokens", "Right")
     for name, outcomes in right.items():
         row(name, f"{sum(outcomes)} of {len(outcomes)} ({share(outcomes)})")
@@ -86,7 +96,10 @@ def main() -> None:
     parser.add_argument("--budget", type=int, default=768)
     parser.add_argument("--model", help="[default: the embedded model]")
     given = parser.parse_args()
-    with fanfold.open(":memory:") as store, models.load(given.model, temperature=0, reply_tokens=48) as model:
+    with (
+        fanfold.open(":memory:") as store,
+        models.load(given.model, temperature=0, reply_tokens=48) as model,
+    ):
         measure = accuracy if given.measure == "accuracy" else speed
         measure(store, read_chats(given.folder), model, given.budget)
 

@@ -18,7 +18,8 @@ from harness import remembered_count as count
 
 def as_text(messages: list[Json]) -> str:
     return "".join(
-        f"<{m['role']}>{m['content'] or ''}{json.dumps(m.get('tool_calls') or '')}" for m in messages
+        f"<{m['role']}>{m['content'] or ''}{json.dumps(m.get('tool_calls') or '')}"
+        for m in messages
     )
 
 

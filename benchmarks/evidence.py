@@ -22,7 +22,9 @@ def main() -> None:
     fullness: dict[str, list[float]] = defaultdict(list)
     with fanfold.open(given.db) as store:
         for chat in read_chats(given.folder):
-            memories: dict[str, Memory] = {"fanfold": Ours(store, given.budget, layout=given.layout)}
+            memories: dict[str, Memory] = {
+                "fanfold": Ours(store, given.budget, layout=given.layout)
+            }
             if not given.alone:
                 memories["fanfold, `semantic`"] = Ours(
                     store, given.budget, layout=given.layout, semantic=True
@@ -35,7 +37,9 @@ def main() -> None:
                     found[name].append((present, len(question["evidence"])))
                 fullness[name] += getattr(memory, "fullness", [])
 
-    heading(f"{given.budget:,} tokens, {given.layout}", "Evidence", "One message", "Several", "Full")
+    heading(
+        f"{given.budget:,} tokens, {given.layout}", "Evidence", "One message", "Several", "Full"
+    )
     for name, outcomes in found.items():
         row(
             name,

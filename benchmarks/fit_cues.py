@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from fanfold.window import cues
 
 _RAREST_FEATURE = 2
-_SMALLEST_WEIGHT = 0.04
+_SMALLEST_WEIGHT = 0.07
 
 
 def main() -> None:
@@ -31,13 +31,15 @@ def main() -> None:
     uses = Counter(feature for features in found for feature in features)
     vectorizer = DictVectorizer()
     matrix = vectorizer.fit_transform(
-        {feature: cues.strength(features) for feature in features if uses[feature] >= _RAREST_FEATURE}
+        {
+            feature: cues.strength(features)
+            for feature in features
+            if uses[feature] >= _RAREST_FEATURE
+        }
         for features in found
     )
     fits = [
-        LogisticRegression(C=1, max_iter=1000).fit(
-            matrix, [label == wanted for label, _ in lines]
-        )
+        LogisticRegression(C=1, max_iter=1000).fit(matrix, [label == wanted for label, _ in lines])
         for wanted in "DC"
     ]
     rows = [("", *(fit.intercept_[0] for fit in fits))]

@@ -48,7 +48,10 @@ def read_chats(folder: Path) -> list[Chat]:
     if not names:
         raise SystemExit(f"{folder} holds no NAME.messages.jsonl")
     return [
-        Chat(name, *(read_lines(folder / f"{name}.{part}.jsonl") for part in ("messages", "questions")))
+        Chat(
+            name,
+            *(read_lines(folder / f"{name}.{part}.jsonl") for part in ("messages", "questions")),
+        )
         for name in names
     ]
 

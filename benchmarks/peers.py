@@ -1,4 +1,4 @@
-"""Ways of keeping a conversation within a budget, behind one interface so that all are measured alike.
+"""Ways of keeping a conversation within a budget, behind one interface.
 
 Each peer sees a message as one line with its speaker, and may spend the whole budget on such lines.
 """
@@ -133,7 +133,7 @@ class LlamaIndex:
 
 
 class Summarising:
-    """When the window is full, a model rewrites the last summary and the older half as a new one."""
+    """When the window fills, a model rewrites the last summary and the older half as a new one."""
 
     def __init__(self, budget: int, model: Model) -> None:
         self.budget, self.model = budget, model

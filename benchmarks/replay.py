@@ -1,4 +1,4 @@
-"""Replay transcripts message by message, checking every prompt for overflow and broken tool pairs."""
+"""Replay transcripts message by message, checking each prompt for overflow and orphans."""
 
 import argparse
 import json
@@ -29,7 +29,11 @@ def recounted(messages: list[Json]) -> int:
     total = 3
     for message in messages:
         total += 4 + (count(message["content"]) if isinstance(message["content"], str) else 1600)
-        total += count(json.dumps(message["tool_calls"], ensure_ascii=False)) if "tool_calls" in message else 0
+        total += (
+            count(json.dumps(message["tool_calls"], ensure_ascii=False))
+            if "tool_calls" in message
+            else 0
+        )
     return total
 
 
@@ -51,7 +55,15 @@ def main() -> None:
                     sizes.append(max(prompt.tokens, recounted(prompt.messages)))
                     orphaned += orphans(prompt.messages)
                 overflows = sum(size > budget for size in sizes)
-                row(path.name, budget, len(sizes), max(sizes), overflows, orphaned, len(store.verify()))
+                row(
+                    path.name,
+                    budget,
+                    len(sizes),
+                    max(sizes),
+                    overflows,
+                    orphaned,
+                    len(store.verify()),
+                )
 
 
 if __name__ == "__main__":

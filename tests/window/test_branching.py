@@ -28,11 +28,14 @@ def test_what_is_rewound_leaves_prompt_summary_and_recall_but_not_the_log(chat):
     assert chat.message(101).text == "The gate code is 2222."
 
 
-def test_a_rewind_restores_the_prompt_of_that_moment(chat):
-    before = chat.prompt()
+def test_a_rewind_shows_that_moment_again_and_reuses_the_summaries_before_it(chat):
+    before = chat.status()
     chat.extend(chatter(80, seed=3))
     chat.rewind(200)
-    assert chat.prompt() == before
+    (*_, rewind) = chat.changes()
+    assert shown(chat)[-4:] == [197, 198, 199, 200]
+    assert rewind.folded == ()
+    assert rewind.tokens_after <= before.tokens
 
 
 def test_a_branch_and_its_trunk_do_not_hear_each_other(chat):

@@ -97,7 +97,9 @@ def test_a_directive_can_be_removed_and_its_message_stays(chat):
 
 def test_directives_keep_to_their_share_and_return_with_the_budget(store):
     chat = store.conversation("c", budget=600, layout="fill", tokenizer=words)
-    chat.extend(f"From now on, always write code{n} as token{n} in your answers." for n in range(40))
+    chat.extend(
+        f"From now on, always write code{n} as token{n} in your answers." for n in range(40)
+    )
     chat.extend(chatter(400))
     assert segments(chat.prompt(), "directive")[0].tokens <= 600 * 0.3 + 10
     shown = [directive.shown for directive in chat.directives()]

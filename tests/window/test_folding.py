@@ -36,8 +36,11 @@ def test_a_pin_and_the_task_survive_fifty_folds(store, layout):
 def test_a_folded_message_can_be_pinned_above_the_summaries_and_shows_once(store):
     chat = store.conversation("c", budget=900, tokenizer=words)
     note = chat.append("The code is 4417.")
-    chat.rate(note.id, 3)
-    chat.extend(assistant(text["content"]) for text in chatter(120))
+    chat.rate(note.id, 2)
+    chat.extend(chatter(42))
+    for id_ in range(2, 44):
+        chat.rate(id_, 0 if id_ < 10 else 3)
+    chat.extend(["ok"] * 10)
     before = chat.prompt()
     assert "The code is 4417." in segments(before, "summary")[0].text
     chat.pin(note.id)
@@ -150,11 +153,11 @@ def test_between_folds_the_prompt_only_grows_at_its_end(store):
 
 def test_summaries_quote_originals_however_many_folds_pass(store):
     chat = store.conversation("c", budget=600, tokenizer=words)
-    chat.append(
-        user("Hi all. The vault code is 4417.\nBye.", name="Ann"), at="2023-01-02"
-    )
-    chat.rate(1, 2)
-    chat.extend(assistant(text["content"]) for text in chatter(1100))
+    chat.append(user("Hi all. The vault code is 4417.\nBye.", name="Ann"), at="2023-01-02")
+    chat.extend([*chatter(4), "Show it. " * 250])  # So large that all before it must fold.
+    chat.rate(6, 0)
+    chat.extend(chatter(1000))
+    chat.extend(chatter(200))
     assert chat.status().folds > 100
     quoted = "[2 January 2023]\n#1 Ann: … The vault code is 4417. …\n"
     assert quoted in segments(chat.prompt(), "summary")[0].text

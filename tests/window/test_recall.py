@@ -150,7 +150,9 @@ def test_a_request_that_names_a_day_recalls_what_was_said_then(store):
 
 
 def test_a_request_that_names_a_speaker_prefers_what_they_said(store):
-    said = [user(f"My bicycle number {n} is green", name="Bob" if n != 7 else "Ann") for n in range(40)]
+    said = [
+        user(f"My bicycle number {n} is green", name="Bob" if n != 7 else "Ann") for n in range(40)
+    ]
     assert "Ann: My bicycle number 7" in recalled(buried(store, said, budget=400), "Ann's bicycle?")
 
 

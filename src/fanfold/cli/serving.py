@@ -57,7 +57,7 @@ def serve(
             # The proxy's clients may bring keys of their own.
             voice.model = loading.main_model(options, loaded, report, key_required=False)
             # Closing it in the middle of a download would wait for the download.
-            stack.callback(lambda: voice.profile and loaded.close())
+            stack.callback(lambda: loaded.close() if voice.profile else None)
         voice.summariser = loading.summariser(voice.model, options, stack, waiting.report)
         chosen = _judge(judge, judge_url, voice.model, options, stack, waiting.report)
         store = stack.enter_context(Store(opening.location(options)))

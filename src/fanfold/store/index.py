@@ -96,8 +96,10 @@ def add(connection: sa.Connection, conversation: int, messages: Iterable[Message
         connection.execute(_accumulate(dialect, _vocabulary, "frequency"), totals)
 
 
-def frequencies(connection: sa.Connection, conversation: int, wanted: Collection[str]) -> Counter[str]:
-    """How many messages use each term. A branch also counts those that its ancestors added later."""
+def frequencies(
+    connection: sa.Connection, conversation: int, wanted: Collection[str]
+) -> Counter[str]:
+    """How many messages use each term. A branch also counts what its ancestors added later."""
     found = Counter[str]()
     for term, frequency in by_keys(connection, _FREQUENCIES, wanted, conversation_id=conversation):
         found[term] += frequency

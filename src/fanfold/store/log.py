@@ -114,7 +114,9 @@ class Log:
         return int(min(r.seq for r in self.query(_REWINDS) if r.kept < message <= r.through))
 
     def postings(self, terms: Collection[str], before: int, most: int) -> dict[str, index.Postings]:
-        return index.look_up(self.connection, self.conversation, self.frequencies(terms), before, most)
+        return index.look_up(
+            self.connection, self.conversation, self.frequencies(terms), before, most
+        )
 
     def frequencies(self, terms: Collection[str]) -> dict[str, int]:
         return index.frequencies(self.connection, self.conversation, terms)

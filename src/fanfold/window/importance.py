@@ -66,7 +66,9 @@ def rate_text(text: str, *, by_user: bool) -> int:
     words = _WORD.findall(lowered)
     telling = [word for word in words if word not in _PLEASANTRIES]
     # One leftover word among pleasantries is nearly always the name of whoever is greeted.
-    only_a_name = len(telling) == 1 < len(words) and telling[0].isalpha() and f" {telling[0].title()}" in text
+    only_a_name = (
+        len(telling) == 1 < len(words) and telling[0].isalpha() and f" {telling[0].title()}" in text
+    )
     if not telling or (only_a_name and "?" not in text):
         return 0
     phrases = {*words, *map(" ".join, pairwise(words))}

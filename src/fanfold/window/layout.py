@@ -18,6 +18,7 @@ from fanfold.window import render
 from fanfold.window.draft import SYSTEM, TOOLS, Draft
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.recall import recall
+from fanfold.window.recall.corrections import Revisions
 from fanfold.window.recall.semantic import Meanings
 from fanfold.window.sequence import Item, Result
 
@@ -27,6 +28,7 @@ class Layout:
 
     def __init__(self) -> None:
         self._meanings = Meanings()
+        self._revisions = Revisions()
         self._rendered: dict[Key, tuple[Measure, Segment]] = {}
 
     def build(self, draft: Draft, log: Log) -> Prompt:
@@ -43,7 +45,8 @@ class Layout:
         segments = list(_window(draft, segment))
         self._rendered = rendered
         if segments:
-            if recalled := recall(draft, log, _role_after(segments[-1]), self._meanings):
+            role = _role_after(segments[-1])
+            if recalled := recall(draft, log, role, self._meanings, self._revisions):
                 segments.append(recalled)
             opening = draft.count("", render.REPLY_OPENING_TOKENS)
             segments[0] = replace(segments[0], tokens=segments[0].tokens + opening)

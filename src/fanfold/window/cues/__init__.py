@@ -21,6 +21,10 @@ CORRECTS = 3
 _LEVELS = (-3.5, -1.5, 0.0, 1.5)  # Log-odds.
 _SAMPLE, _BRIEF = 600, 120
 _VALUE = re.compile(r"\d|[a-z] [A-Z][a-z]")
+_ANNOUNCED = re.compile(
+    r"change of plan|scratch that|correction[:,]|i meant\b|my mistake|i misspoke"
+    r"|更正|改成|改到|改为|说错"
+)
 _TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+)?|\d[\d.,:]*\d|\d|[,;:?!\"$€£%]")
 _SENTENCE = re.compile(r"\S.*?(?:[.!?]+(?=\s|$)|$)", re.MULTILINE)
 _BEFORE_A_CLAUSE = frozenset(["^", ",", ";", ":", "so", "and", "but", "please", "pls", "just"])
@@ -87,6 +91,9 @@ def revises(message: Message) -> int:
     # A long reply tells of many changes, but it announces a real correction at its start.
     text = message.text[: _SAMPLE if message.role == "user" else _SAMPLE // 5]
     best = max((odds(text[start:end]).revises for start, end in sentences(text)), default=-9)
-    level = bisect(_LEVELS, best)
+    if _ANNOUNCED.search(text.lower()):
+        return len(_LEVELS)
+    # Each further sentence is another chance to be wrong, and a model seldom corrects the user.
+    level = bisect(_LEVELS, best - max(0, len(text) - 80) / 70 - (message.role != "user") * 1.5)
     # Most talk reaches the lowest level, so there it takes a brief message with a value in it.
     return level if level > 1 or (len(text) < _BRIEF and _VALUE.search(text)) else 0

@@ -21,7 +21,9 @@ _LIFTS = re.compile(
     )""",
     _FLAGS,
 )
-_ASKS_SOMETHING_NEW = re.compile(r"[.;,]\s+(?!thanks|please\W*$)\w|\b(?:back\ to|instead)\b", _FLAGS)
+_ASKS_SOMETHING_NEW = re.compile(
+    r"[.;,]\s+(?!thanks|please\W*$)\w|\b(?:back\ to|instead)\b", _FLAGS
+)
 _THE_LAST_ONE = re.compile(r"\b(?:that|last|previous)\ (?:rule|instruction|request)\b", _FLAGS)
 _FORBIDS = re.compile(r"\b(?:no|not|never|stop|quit|avoid|without|skip|hate)\b|n't\b", _FLAGS)
 

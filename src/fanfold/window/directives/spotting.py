@@ -1,4 +1,4 @@
-"""Spotting a standing instruction in the author's own words, never in what they pasted or quoted."""
+"""Spotting a standing instruction in the author's own words, never in what they pasted."""
 
 import re
 from typing import NamedTuple
@@ -30,6 +30,7 @@ _OUTRIGHT = re.compile(
 _LASTING = re.compile(
     r"(?:^|please |, |: )(?:always|never) (?!\w+(?:ed|ing)\b|mind|been|had|give up|here|good|great)"
     r"|(?:house|ground|new|one|general) rule|(?:bear|keep) (?:that |this |it )?in mind"
+    r"|\bi(?:'m| am) (?:a )?(?:allergic|vegan|vegetarian|diabetic)|\bi(?:'d)? (?:prefer|rather)\b"
 )
 
 
@@ -44,7 +45,9 @@ def own_words(text: str) -> str:
     text = text[:_OPENING]
     if not _MAY_HOLD_A_PASTE.search(text):
         return text
-    return _NOT_THE_AUTHORS.sub(lambda match: (match["lead"] or "").ljust(len(match[0]), "\n"), text)
+    return _NOT_THE_AUTHORS.sub(
+        lambda match: (match["lead"] or "").ljust(len(match[0]), "\n"), text
+    )
 
 
 def spot(text: str, needed: float) -> Found | None:
@@ -52,7 +55,11 @@ def spot(text: str, needed: float) -> Found | None:
     said = [own[start:end] for start, end in cues.sentences(own)]
     odds = {s: _odds(s) for s in said if len(s) <= _LONGEST_SENTENCE}
     # Each further sentence is another chance to be wrong, and a long text is often a paste.
-    best = max(odds.values(), default=-9.0) - min(3, max(0, len(said) - 2)) * 0.5 - (len(own) > 600) * 1.5
+    best = (
+        max(odds.values(), default=-9.0)
+        - min(3, max(0, len(said) - 2)) * 0.5
+        - (len(own) > 600) * 1.5
+    )
     if best < needed:
         return None
     if own == text and len(text) <= _LONGEST_WHOLE:  # The reason is often in another sentence.

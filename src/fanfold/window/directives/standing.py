@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 _SHARE = 0.3
 _DOUBTFUL_SHARE = 0.1
-_MOST_KEPT = 200
+_MOST_KEPT = 100
+_MOST_CHARACTERS_A_TOKEN = 6
 # Log-odds. Missing a directive costs more than keeping a remark, so the bar is below even.
 _NEEDED, _CLEAR = -0.5, 0.5
 # People talking to each other give advice and encouragement all day, and mean none of it for us.
@@ -70,11 +71,13 @@ def settle(draft: "Draft") -> None:
         if note.weight < 0:
             left = min(left, room * _DOUBTFUL_SHARE)
         key, source = ("note", note.id), draft.measures.get(("message", note.message))
-        if source and source.keep is None:
-            draft.measure(key, keep=0)
-        elif (tokens := draft.measures[key].tokens or draft.measure(key)) <= left:
-            left -= tokens
-        else:
+        said_in_place = source is not None and source.keep is None
+        if not said_in_place and len(note.parts[0]) < left * _MOST_CHARACTERS_A_TOKEN:
+            tokens = draft.measures[key].tokens or draft.measure(key)
+            if tokens <= left:
+                left -= tokens
+                continue
+        if draft.measures[key].keep is None:
             draft.measure(key, keep=0)
 
 

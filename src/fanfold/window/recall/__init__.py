@@ -20,7 +20,9 @@ _TOOL_STEP_SHARE = 8
 _LEAST_TOOL_STEP = 300
 
 
-def recall(draft: Draft, log: Log, role: str, meanings: Meanings) -> Segment | None:
+def recall(
+    draft: Draft, log: Log, role: str, meanings: Meanings, revisions: corrections.Revisions
+) -> Segment | None:
     """What to add to the last turn, in the room that the window leaves."""
     if not draft.abridged:
         return None
@@ -32,7 +34,7 @@ def recall(draft: Draft, log: Log, role: str, meanings: Meanings) -> Segment | N
     query = query_of(draft)
     ranked, weights = gathering.gather(draft, log, query, room // _LINE_TOKENS + 8, meanings)
     packer = Packer(draft, weights, room, role)
-    latest = corrections.Candidates(log, ranked, draft.newest)
+    latest = corrections.Candidates(revisions.latest(log, draft.newest), ranked)
     leading = [(m, latest.of(m, rank)) for rank, m in enumerate(ranked[: corrections.LEADING])]
     for message, changes in leading:
         packer.add(message, changes[:1])

@@ -6,8 +6,9 @@ missing one gives a wrong answer, so the leading hits get the benefit of the dou
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from fanfold.message import Message
 from fanfold.store.log import Log
@@ -16,7 +17,7 @@ from fanfold.window import dates
 from fanfold.window.draft import Draft
 
 LEADING = 4
-_LATEST = 48
+_LATEST = 64
 _SOON_AFTER = 4
 _MOST_FOR_THE_BEST = 12
 _POSSIBLE, _PROBABLE = 0.6, 3.5
@@ -44,6 +45,16 @@ _EVERYDAY = frozenset(
 )
 
 
+class _Remark(NamedTuple):
+    message: Message
+    words: frozenset[str]
+    kinds: frozenset[str]
+
+
+def _remark(message: Message) -> _Remark:
+    return _Remark(message, *_traits(message.text[:_SAMPLE]))
+
+
 @lru_cache(maxsize=2048)
 def _traits(sample: str) -> tuple[frozenset[str], frozenset[str]]:
     """A text's telling terms, and the kinds of value in it."""
@@ -51,42 +62,55 @@ def _traits(sample: str) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(terms(sample, query=True).keys() - _EVERYDAY), frozenset(kinds)
 
 
-def _tie(later: Message, earlier: Message) -> float:
+def _tie(later: _Remark, earlier: _Remark) -> float:
     """How likely it is that one message changes the other: 1 is possible, 4 is probable."""
-    words, kinds = _traits(later.text[:_SAMPLE])
-    earlier_words, earlier_kinds = _traits(earlier.text[:_SAMPLE])
+    (new, words, kinds), (old, old_words, old_kinds) = later, earlier
     # A short message that shares one word is mostly about that word.
-    tie = min(3.0, len(words & earlier_words) * min(1.5, 12 / (len(words) or 1)))
-    tie += min(2.0, len(kinds & earlier_kinds)) - bool(earlier_kinds and not kinds)
-    tie += 2 * (later.id - earlier.id <= _SOON_AFTER) + later.revises * 0.7
-    tie -= (len(later.text[:_SAMPLE]) + len(earlier.text[:_SAMPLE])) / 150
-    return tie if later.speaker == earlier.speaker else tie - 1.5
+    tie = min(3.0, len(words & old_words) * min(1.5, 12 / (len(words) or 1)))
+    tie += min(2.0, len(kinds & old_kinds)) - bool(old_kinds and not kinds)
+    tie += 2 * (new.id - old.id <= _SOON_AFTER) + new.revises * 0.7
+    tie -= (min(len(new.text), _SAMPLE) + min(len(old.text), _SAMPLE)) / 150
+    return tie if new.speaker == old.speaker else tie - 1.5
+
+
+class Revisions:
+    """The latest messages that sound like a change, remembered from one turn to the next."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, _Remark] = {}
+
+    def latest(self, log: Log, before: int) -> dict[int, _Remark]:
+        ids, known = log.latest_revisions(before, _LATEST), self._known
+        fresh = log.messages(item for item in ids if item not in known)
+        self._known = latest = {item: known.get(item) or _remark(fresh[item]) for item in ids}
+        return latest
 
 
 class Candidates:
-    """The latest messages that sound like a change, and whatever else recall came upon."""
+    """The latest revisions, and whatever else recall came upon."""
 
-    def __init__(self, log: Log, found: Sequence[Message], before: int) -> None:
-        self._revisions = log.messages(log.latest_revisions(before, _LATEST))
-        self._revisions |= {message.id: message for message in found if message.revises}
-        self._anything = self._revisions | {message.id: message for message in found}
+    def __init__(self, latest: dict[int, _Remark], found: Sequence[Message]) -> None:
+        self._anything = latest | {message.id: _remark(message) for message in found}
+        self._revisions = [r for r in self._anything.values() if r.message.revises > 1]
 
     def of(self, message: Message, rank: int = LEADING) -> list[Message]:
         """What may have changed a message, likeliest first. `rank` is its place among the hits."""
         if message.role not in ("user", "assistant") or message.tool_calls:
             return []
-        leads = rank < LEADING
-        needed = _POSSIBLE + rank * 0.6 if leads else _PROBABLE
-        ties = [
-            (tie, later.id)
-            for later in (self._anything if leads else self._revisions).values()
-            if later.id > message.id and (leads or later.revises > 1)
-            if (tie := _tie(later, message)) >= needed
-        ]
-        most = _MOST_FOR_THE_BEST // (rank + 1) if leads else 1
-        return [self._anything[item] for _, item in sorted(ties, reverse=True)[:most]]
+        earlier, soon = self._anything.get(message.id) or _remark(message), message.id + _SOON_AFTER
+        pool: Iterable[_Remark]
+        if rank < LEADING:
+            pool, needed = self._anything.values(), _POSSIBLE + rank * 0.6
+        else:
+            pool = [r for r in self._revisions if r.words & earlier.words or r.message.id <= soon]
+            needed = _PROBABLE
+        ties = [(_tie(r, earlier), r.message.id) for r in pool if r.message.id > message.id]
+        most = _MOST_FOR_THE_BEST // (rank + 1) if rank < LEADING else 1
+        likeliest = sorted(ties, reverse=True)[:most]
+        return [self._anything[item].message for tie, item in likeliest if tie >= needed]
 
     def of_the_window(self, draft: Draft) -> list[Message]:
         """Corrections that were folded while what they correct was not."""
-        last = max(self._revisions.keys() - draft.messages.keys(), default=0)
+        folded = {remark.message.id for remark in self._revisions} - draft.messages.keys()
+        last = max(folded, default=0)
         return [later for m in draft.on_show() if m.id < last for later in self.of(m)]

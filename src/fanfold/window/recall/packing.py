@@ -89,7 +89,11 @@ class Packer:
     def _line(self, message: Message, left: int) -> str | None:
         text, gap, count = message.full_text, self._gaps.get(message.id), self._draft.count
         # Counting is slow, so a text is not counted if its words alone outnumber the tokens left.
-        if gap is None and len(text) <= left * _MOST_CHARACTERS_A_TOKEN and len(text.split()) < left:
+        if (
+            gap is None
+            and len(text) <= left * _MOST_CHARACTERS_A_TOKEN
+            and len(text.split()) < left
+        ):
             line = markup.citation(message, markup.harmless(text), with_id=self._cites)
             if count(line) <= left:
                 return line
