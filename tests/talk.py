@@ -36,7 +36,7 @@ def chatter(count, seed=0, length=14):
     """Alternating messages about nothing, an hour apart."""
     rng = random.Random(seed)
     for index in range(count):
-        text = f"the {' '.join(rng.choices(_WORDS, k=length))} seemed quiet"
+        text = f"the {' '.join(rng.choices(_WORDS, k=length))} is quiet"
         say = assistant if index % 2 else user
         yield say(text, at=(START + timedelta(hours=index)).isoformat())
 

@@ -157,7 +157,10 @@ def test_thinking_is_logged_and_sent_back_only_where_required(store, wanted):
 
 
 def test_signed_thinking_goes_back_unaltered_until_history_is_edited(chat):
-    chat.set_budget(2500)
+    chat.rate(1, 0)
+    chat.set_budget(10_000)
+    chat.extend(chatter(200))
+    chat.set_budget(4000)  # Just folded, so that the next fold is far off.
     script = [calls("a", thinking_blocks=SIGNED), "Done."]
     model = ScriptedModel(script, wants_thinking=True, keeps_recall=True)
     first = fanfold.ask(chat, "Try the locker.", model).prompt

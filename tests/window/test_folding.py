@@ -36,11 +36,8 @@ def test_a_pin_and_the_task_survive_fifty_folds(store, layout):
 def test_a_folded_message_can_be_pinned_above_the_summaries_and_shows_once(store):
     chat = store.conversation("c", budget=900, tokenizer=words)
     note = chat.append("The code is 4417.")
-    chat.rate(note.id, 2)
-    chat.extend(chatter(42))
-    for id_ in range(2, 44):
-        chat.rate(id_, 0 if id_ < 10 else 3)
-    chat.extend(["ok"] * 10)
+    chat.extend([*chatter(4), "word " * 850])  # So large that all before it must fold.
+    chat.extend(chatter(6))
     before = chat.prompt()
     assert "The code is 4417." in segments(before, "summary")[0].text
     chat.pin(note.id)

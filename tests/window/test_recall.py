@@ -171,6 +171,7 @@ def test_recall_by_meaning_finds_what_shares_no_word(store):
     except fanfold.FanfoldError as error:
         unavailable(str(error))
     chat = buried(store, [*chatter(20), "I took up kickboxing.", *chatter(20)])
+    chat.rate(21, 2)
     assert "kickboxing" not in recalled(chat, "Which martial arts do I practise?")
     chat = store.conversation("c", semantic=True, tokenizer=words)
     assert "kickboxing" in recalled(chat, "Which martial arts do I practise?")

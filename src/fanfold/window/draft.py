@@ -180,7 +180,7 @@ class Draft:
             last_reply=self.last_reply,
         )
         message = standing.read(self, message)
-        if message.directs or (message.revises >= cues.CORRECTS and message.role == "user"):
+        if message.directs or (message.revises > cues.CORRECTS and message.role == "user"):
             message = replace(message, importance=4)
         self.messages[message.id] = message
         self.newest = self.last_ids["message"] = message.id

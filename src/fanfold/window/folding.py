@@ -105,7 +105,8 @@ def _fold(draft: Draft, blocks: list[Block]) -> None:
     for item in draft.summaries.keys() - draft.shown_summaries():
         draft.measure(("summary", item))
     share, shown = shares(draft).summaries, draft.tokens("summary", draft.summaries)
-    allowance = min(_tokens(draft, blocks) // 3, share * 3 // 5)
+    # Even a small fold gets room for a quote: what is left out now, no later merge brings back.
+    allowance = min(max(_tokens(draft, blocks) // 3, share // 2), share * 3 // 5)
     older: list[Summary] = []
     if shown + max(allowance, share // 4) > share or len(draft.summaries) >= _MOST_SUMMARIES:
         # A small share has no room for several labels, so there one summary has it all.
