@@ -98,7 +98,7 @@ def opening(client: httpx2.Client, room: str) -> float:
 
 
 def history(db: str) -> None:
-    sizes = {"empty": 0, "young": 100, "long": LONG}
+    sizes = {"empty": 0, "young": 100, "grown": LONG // 10, "long": LONG}
     with fanfold.open(db) as store:
         for room, size in sizes.items():
             said = ({"role": "user", "name": "Ann", "content": talk(n)} for n in range(size))

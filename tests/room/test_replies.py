@@ -29,11 +29,7 @@ def test_the_model_is_sent_the_window_that_the_page_showed(serve):
 
 
 def test_each_reply_answers_its_own_mention_though_others_spoke_since(serve, store):
-    def answer(request):
-        said = request.messages[-1]["content"].partition("<ff:recalled")[0]
-        return f"To {said.split()[-1]}"
-
-    model = HeldModel(answer)
+    model = HeldModel(lambda request: f"To {request.messages[-1]['content'].split()[-1]}")
     model.go.clear()
     ann = serve(model).guest()
     (first,) = ann.tell("@bot apples")

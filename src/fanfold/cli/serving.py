@@ -1,5 +1,6 @@
 """From options to a running server. Whatever can be wrong with them is found before it starts."""
 
+import gc
 import logging
 import signal
 from contextlib import ExitStack, suppress
@@ -84,6 +85,7 @@ def serve(
             terminal.write(f"Point any OpenAI client at {server.url_of(listener)}/v1\n")
         if access.token and not token:
             terminal.write(f"The operator's token is {access.token}\n")
+        gc.freeze()  # Or each full collection walks every library, and every stream waits.
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Either way, tidy up.
         with suppress(KeyboardInterrupt):
             server.server_for(app, trust_proxy).run([listener])

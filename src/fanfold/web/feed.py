@@ -25,7 +25,7 @@ from fanfold.window.keeper import Keeper
 _COMMITS_AT_ONCE = 100
 _COMMITS_REMEMBERED = 256
 # A write to a socket costs the same for one event or for ten, so a crowd is served in batches.
-_PAUSE, _PAUSE_PER_FOLLOWER = 0.01, 0.0001
+_PAUSE, _PAUSE_PER_FOLLOWER = 0.01, 0.00018
 _log = logging.getLogger(__name__)
 
 

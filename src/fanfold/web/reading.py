@@ -12,8 +12,6 @@ from fanfold.web import panel, transcript
 from fanfold.web.feed import Feeds, Source
 from fanfold.web.wire import Answer, number
 
-_SECONDS_TO_TAKE_EVENTS = 30
-
 
 def routes(prefix: str, find: Callable[[str], Source], feeds: Feeds) -> list[Route]:
     """`prefix` holds the parameter `name`, which `find` turns into a conversation."""
@@ -49,7 +47,7 @@ def routes(prefix: str, find: Callable[[str], Source], feeds: Feeds) -> list[Rou
         given = request.headers.get("last-event-id") or request.query_params.get("after")
         after = min(head, number(given, "Last-Event-ID")) if given else head
         stream = feeds.follow(source, after, resumed=bool(given))
-        return EventSourceResponse(stream, sep="\n", send_timeout=_SECONDS_TO_TAKE_EVENTS)
+        return EventSourceResponse(stream, sep="\n")
 
     def route(path: str, answer: Callable[[Request, Source], Response]) -> Route:
         def endpoint(request: Request) -> Response:
