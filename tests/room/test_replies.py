@@ -115,4 +115,5 @@ def test_the_thresholds_decide_and_every_message_is_rated(serve):
     ann.replies()
     ann.tell("@bot the code is 4417")
     until(lambda: [m["importance"] for m in ann.messages()] == [3, 3, 3, 1, 1, 1])
+    until(lambda: len(judge.scenes) == 6)
     assert [scene.rate_only for scene in judge.scenes] == [False] * 3 + [True] * 3

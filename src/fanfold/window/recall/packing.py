@@ -15,6 +15,7 @@ _SHORTEST_LINE = 8
 _MISSES_ALLOWED = 40
 _MOST_CHARACTERS_A_TOKEN = 12
 _SHORTEST_PASSAGE = 100
+_LONGEST_REMINDER = 120
 
 Line = tuple[Message, str]
 
@@ -83,7 +84,7 @@ class Packer:
     def _segment(self) -> Segment:
         lines = [line for group in self._groups for line in group]
         sources = tuple(sorted(message.id for message, _ in lines))
-        parts = (_OPENING, *markup.by_day(lines), _CLOSING)
+        parts = (_OPENING, *markup.by_day(lines), _CLOSING, *_reminder(self._draft))
         return Segment("recall", "recall", 0, self._role, parts, sources)
 
     def _line(self, message: Message, left: int) -> str | None:
@@ -106,6 +107,15 @@ class Packer:
                 return line
             characters //= 2
         return None
+
+
+def _reminder(draft: Draft) -> list[str]:
+    """In a room's talk, a small model carries on the recalled lines instead of answering."""
+    newest = draft.messages.get(draft.newest)
+    if not newest or newest.role != "user" or newest.trusted or not newest.name:
+        return []
+    text = markup.passages(newest, [(0, _LONGEST_REMINDER)])
+    return ["\n\n", markup.said(f"Now reply to this message from {markup.speaker(newest)}", text)]
 
 
 def _identity(message: Message) -> tuple[str, str, str]:
