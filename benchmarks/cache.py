@@ -33,20 +33,19 @@ def main() -> None:
     parser.add_argument("transcript")
     parser.add_argument("--budget", type=int, default=30_720)
     given = parser.parse_args()
-    messages = list(transcripts.read(given.transcript))
+    messages = list(transcripts.read(given.transcript, on_problem=print))
     turns = [index for index, message in enumerate(messages) if message.role == "assistant"]
 
     heading(f"{len(turns)} prompts at {given.budget:,}", "Reusable", "Full")
     with fanfold.open(":memory:") as store:
-        for layout in ("steady", "fill"):
-            chat = store.conversation(layout, budget=given.budget, layout=layout, tokenizer=count)
-            prompts, fullness = [], []
-            for start, end in pairwise([0, *turns]):
-                chat.extend(messages[start:end])
-                prompt = chat.prompt()
-                prompts.append(as_text(prompt.messages))
-                fullness.append(prompt.tokens / prompt.budget)
-            row(f"fanfold, `{layout}`", reusable(prompts), share(fullness))
+        chat = store.conversation("c", budget=given.budget, tokenizer=count)
+        prompts, fullness = [], []
+        for start, end in pairwise([0, *turns]):
+            chat.extend(messages[start:end])
+            prompt = chat.prompt()
+            prompts.append(as_text(prompt.messages))
+            fullness.append(prompt.tokens / prompt.budget)
+        row("fanfold, `steady`", reusable(prompts), share(fullness))
 
     history = convert_to_messages([("user", as_text([m.as_openai()])) for m in messages])
     prompts, fullness = [], []

@@ -49,7 +49,7 @@ def main() -> None:
             with fanfold.open(":memory:") as store:
                 chat = store.conversation("c", budget=budget, layout=given.layout, tokenizer=count)
                 sizes, orphaned = [], 0
-                for message in transcripts.read(path):
+                for message in transcripts.read(path, on_problem=print):
                     chat.append(message)
                     prompt = chat.prompt()
                     sizes.append(max(prompt.tokens, recounted(prompt.messages)))

@@ -99,11 +99,12 @@ class Candidates:
             return []
         earlier, soon = self._anything.get(message.id) or _remark(message), message.id + _SOON_AFTER
         pool: Iterable[_Remark]
-        if rank < LEADING:
-            pool, needed = self._anything.values(), _POSSIBLE + rank * 0.6
-        else:
-            pool = [r for r in self._revisions if r.words & earlier.words or r.message.id <= soon]
-            needed = _PROBABLE
+        pool = self._anything.values() if rank < LEADING else self._revisions
+        if rank > 1:  # Only the two best hits are tied to what shares neither word nor moment.
+            pool = [
+                r for r in pool if r.message.id <= soon or not r.words.isdisjoint(earlier.words)
+            ]
+        needed = _POSSIBLE + rank * 0.6 if rank < LEADING else _PROBABLE
         ties = [(_tie(r, earlier), r.message.id) for r in pool if r.message.id > message.id]
         most = _MOST_FOR_THE_BEST // (rank + 1) if rank < LEADING else 1
         likeliest = sorted(ties, reverse=True)[:most]

@@ -29,6 +29,11 @@ def gather(
     # The newest message counts only if it is a result, which may be shown as an excerpt. A preview
     # has not indexed its request, and so recalls just what the real turn will.
     before = draft.newest + bool(draft.messages[draft.newest].call)
+    # `fill` stakes everything on recall. `steady` looks less hard, since its turns must be quick.
+    thorough = draft.settings.layout == "fill"
+    scored, read = (
+        (lines + min(lines * 3, 200), lines + min(lines, 45)) if thorough else (lines * 2, lines)
+    )
     speakers = _speakers(draft)
     names = {term for name in speakers for term in terms(name)}
 
@@ -40,15 +45,17 @@ def gather(
     postings = log.postings(weights, before, _MOST_POSTINGS)
     weights = ranking.by_rarity(weights, postings, before)
     matched = ranking.matches(weights, postings)
-    hits = [hit for hit in ranking.best(matched, lines * 4) if hit in log.path]
+    hits = [hit for hit in ranking.best(matched, scored) if hit in log.path]
 
     scores: Scores = {}
     ranking.blend(scores, ranking.with_neighbours(weights, postings, hits), 1.0)
-    seeds = log.messages(ranking.best(live({hit: scores[hit] for hit in hits}), _SEEDS * 2))
-    ranking.blend(scores, ranking.topic(matched, hits[: lines * 2]), ranking.TOPIC)
+    seeds = ranking.best(live({hit: scores[hit] for hit in hits}), _SEEDS * 2)
+    ranking.blend(scores, ranking.topic(matched, hits[: scored // 2]), ranking.TOPIC)
     named = {name for name in speakers if terms(name).keys() & query.weights}
-    related = _related(log, seeds.values(), scores, named, names | query.weights.keys(), before)
-    ranking.blend(scores, related, ranking.RELATED_WORDS)
+    if thorough:
+        known = names | query.weights.keys()
+        related = _related(log, log.messages(seeds).values(), scores, named, known, before)
+        ranking.blend(scores, related, ranking.RELATED_WORDS)
     days = {day_term(day): weight for day, weight in query.days.items()}
     for term, said_then in log.postings(days, before, _MOST_RELATED_POSTINGS).items():
         ranking.blend(scores, dict.fromkeys(said_then.shapes, 1.0), ranking.ON_THE_DAY * days[term])
@@ -56,18 +63,18 @@ def gather(
         for item, closeness in meanings.near(log, query.text, speakers, before).items():
             scores[item] = scores.get(item, 0.0) + closeness * ranking.MEANING
 
-    weakest = _WEAKEST if draft.settings.layout == "steady" else 0
+    weakest = 0 if thorough else _WEAKEST
     # Of what is already in the window, only a leading hit matters: it may have been corrected.
     leading = set(ranking.best(scores, _SEEDS))
     for item in draft.messages.keys() - leading:
         if draft.measures["message", item].keep is None:
             scores.pop(item, None)
-    scores = live({i: scores[i] for i in ranking.best(scores, lines * 4) if scores[i] > weakest})
+    scores = live({i: scores[i] for i in ranking.best(scores, scored) if scores[i] > weakest})
     outlines = log.outlines(scores)
     others = {outline.name for outline in outlines.values() if outline.name} - speakers
     named |= {name for name in others if terms(name).keys() & query.weights}
     scores = {i: ranking.by_outline(scores[i], o, query, named) for i, o in outlines.items()}
-    found = log.messages(ranking.best(scores, lines * 7 // 4))
+    found = log.messages(ranking.best(scores, read))
     scores = {i: ranking.by_text(scores[i], m, query, speakers) for i, m in found.items()}
     return ranking.in_order(scores, found), weights
 

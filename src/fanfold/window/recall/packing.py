@@ -12,7 +12,7 @@ from fanfold.window.recall.query import Weights
 _OPENING = "<ff:recalled from earlier>\n"
 _CLOSING = "</ff:recalled>"
 _SHORTEST_LINE = 8
-_MISSES_ALLOWED = 40
+_MISSES_ALLOWED = 30
 _MOST_CHARACTERS_A_TOKEN = 12
 _SHORTEST_PASSAGE = 100
 _LONGEST_REMINDER = 120
