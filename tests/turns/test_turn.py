@@ -62,6 +62,20 @@ def test_a_failed_turn_keeps_the_question_once_and_costs_nothing_more(chat, stor
     assert [message.text for message in chat.messages(after=121)] == ["Anyone there?", "Here."]
 
 
+def test_a_question_is_logged_even_when_the_servers_tokenizer_is_down(chat):
+    def tokenizer(text):
+        if "storm" in text:
+            raise fanfold.ModelError("the server is down")
+        return words(text)
+
+    model = ScriptedModel(["Hello."], tokenizer=tokenizer)
+    fanfold.ask(chat, "Hi.", model)
+    with pytest.raises(fanfold.ModelError):
+        fanfold.ask(chat, "Is there a storm?", model)
+    chat.append("The storm passed.")
+    assert "Is there a storm?\n\nThe storm passed." in text_of(chat.prompt())
+
+
 def test_an_interrupted_reply_is_kept_as_far_as_it_got(chat):
     def interrupt(delta):
         raise KeyboardInterrupt

@@ -16,7 +16,6 @@ from fanfold.errors import FanfoldError, InvalidInput, NotFound, Refused, StoreE
 from fanfold.room.attention import Attention
 from fanfold.room.room import Room
 from fanfold.room.speaking import speak
-from fanfold.room.voice import despite_outage
 from fanfold.store import remarks, spending, tasks
 from fanfold.store.log import Log
 from fanfold.store.remarks import Notice
@@ -128,7 +127,7 @@ class Host:
                 bug = not isinstance(error, FanfoldError)
                 _log.error("%s #%d: %s", room.chat.name, task.message, error, exc_info=bug)
                 with suppress(Refused, StoreError):
-                    despite_outage(room.keeper, partial(_give_up, room, task, error))
+                    room.keeper.despite_outage(partial(_give_up, room, task, error))
         finally:
             self._running.discard((room, task.id))
 

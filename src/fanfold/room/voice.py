@@ -1,9 +1,7 @@
 """The room's model, which may be absent, downloading or unreachable. Nothing here waits for it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TypeVar
 
 import sqlalchemy as sa
 
@@ -14,9 +12,6 @@ from fanfold.store.commit import Commit
 from fanfold.store.spending import Reservation
 from fanfold.turns import DAILY_CAP
 from fanfold.turns.paying import worst_case
-from fanfold.window.keeper import Keeper
-
-T = TypeVar("T")
 
 _BUDGET_WITHOUT_MODEL = 32768
 
@@ -80,12 +75,3 @@ class Voice:
             return None
         now = datetime.now(UTC)
         return spending.reserve(connection, conversation, now, purpose, dollars, self.daily_cap)
-
-
-def despite_outage(keeper: Keeper, act: Callable[[], T]) -> T:
-    """Counting tokens may need the model's server. While that is down, an estimate stands in."""
-    try:
-        return act()
-    except ModelError:
-        keeper.tokenizer = None  # The next reply puts it back.
-        return act()

@@ -65,11 +65,10 @@ class Call:
         raise ModelError(f"{self._model.name} stopped before finishing its reply")
 
     def settle(self, commit: Commit | None = None) -> None:
-        """Record the cost, once: in this commit, or else in a transaction of its own."""
+        """Record the cost in this commit, or else alone. Only the first to be committed counts."""
         if self._reservation:
             with nullcontext(commit.connection) if commit else self._database.writing() as open_:
                 spending.settle(open_, self._reservation, self._cost)
-            self._reservation = None
 
 
 @contextmanager

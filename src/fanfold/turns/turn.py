@@ -135,8 +135,7 @@ def _say(keeper: Keeper, message: Message | None) -> None:
         raise InvalidInput("there is nothing to reply to: the conversation is empty")
     # Asking again what is still unanswered is a retry, not a second message.
     if message and not (newest and newest.as_openai() == message.as_openai()):
-        with keeper.edit("append") as edit:
-            edit.append(message)
+        keeper.append(message)
 
 
 def _request(keeper: Keeper, prompt: Prompt) -> Request:

@@ -12,7 +12,6 @@ from fanfold.message import Json
 from fanfold.room.host import Host
 from fanfold.room.room import Room
 from fanfold.room.visitors import Visitor
-from fanfold.room.voice import despite_outage
 from fanfold.web import transcript
 from fanfold.web.reading import message_of
 from fanfold.web.visits import Visits
@@ -54,7 +53,7 @@ def routes(prefix: str, host: Host, visits: Visits) -> list[Route]:
         async def endpoint(request: Request) -> Response:
             room, body = host.room(request.path_params["name"]), await body_of(request, most_bytes)
             acted = partial(act, room, visits.visitor(request), request, body)
-            return await run_in_threadpool(despite_outage, room.keeper, acted) or Answer({})
+            return await run_in_threadpool(room.keeper.despite_outage, acted) or Answer({})
 
         return Route(prefix + path, endpoint, methods=[method])
 

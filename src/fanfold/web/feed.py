@@ -18,7 +18,6 @@ from sse_starlette import ServerSentEvent
 from fanfold.errors import FanfoldError
 from fanfold.message import Json
 from fanfold.room.room import Room
-from fanfold.room.voice import despite_outage
 from fanfold.web import panel, transcript
 from fanfold.window.keeper import Keeper
 
@@ -41,7 +40,7 @@ class Source:
         return self.room.voice.name if self.room else "assistant"
 
     def window(self, *, with_text: bool = True) -> Json:
-        return despite_outage(self.keeper, partial(panel.window, self.keeper, with_text=with_text))
+        return self.keeper.despite_outage(partial(panel.window, self.keeper, with_text=with_text))
 
     def head(self) -> int:
         with self.keeper.log() as log:

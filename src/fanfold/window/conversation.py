@@ -65,8 +65,7 @@ class Conversation:
     def append(self, message: Said, at: Time | None = None, *, trusted: bool = True) -> Message:
         """Log a message. If it does not fit, the fold that makes room commits with it."""
         checked = parse(message, at)
-        with self._keeper.edit("append") as edit:
-            return edit.append(checked if trusted else replace(checked, trusted=False))
+        return self._keeper.append(checked if trusted else replace(checked, trusted=False))
 
     def extend(self, messages: Iterable[Said]) -> int:
         """Log many messages, in batches, and say how many. Those before a bad one are kept."""
@@ -74,8 +73,7 @@ class Conversation:
             raise InvalidInput("extend takes many messages; use append for one")
         count = 0
         for batch in _batches(messages):
-            with self._keeper.edit("append") as edit:
-                edit.extend(batch)
+            self._keeper.extend(batch)
             count += len(batch)
         return count
 
@@ -128,7 +126,8 @@ class Conversation:
 
     def prompt(self, message: Said | None = None) -> Prompt:
         """What the model would get now, or if `message` were said next. Writes nothing."""
-        return self._keeper.prompt() if message is None else self._keeper.prompt(parse(message))
+        said = () if message is None else (parse(message),)
+        return self._keeper.despite_outage(lambda: self._keeper.prompt(*said))
 
     def receipt(self, message_id: int) -> Receipt:
         """The prompt behind a reply, byte for byte."""

@@ -5,13 +5,13 @@ The last draft is remembered with its commit number, so a turn reloads nothing u
 writer came between.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
-from fanfold.errors import FanfoldError, InvalidInput
+from fanfold.errors import FanfoldError, InvalidInput, ModelError
 from fanfold.message import Message
 from fanfold.store.database import Database
 from fanfold.store.log import Log
@@ -22,6 +22,8 @@ from fanfold.window.edit import Edit, reconfigured
 from fanfold.window.prompt import Prompt
 from fanfold.window.recall.semantic import Meanings
 from fanfold.window.tokens import Counter, Tokenizer
+
+T = TypeVar("T")
 
 
 class Keeper:
@@ -73,6 +75,28 @@ class Keeper:
         if edit.draft.settings.semantic:
             with suppress(FanfoldError):  # The commit stands, and the next one will try again.
                 Meanings.catch_up(self.database, self.conversation)
+
+    def despite_outage(self, act: Callable[[], T]) -> T:
+        """Counting may need a model's server. While that is down, an estimate stands in."""
+        try:
+            return act()
+        except ModelError:
+            self.tokenizer = None  # The next turn puts it back.
+            return act()
+
+    def append(self, message: Message) -> Message:
+        def commit() -> Message:
+            with self.edit("append") as edit:
+                return edit.append(message)
+
+        return self.despite_outage(commit)
+
+    def extend(self, messages: Sequence[Message]) -> None:
+        def commit() -> None:
+            with self.edit("append") as edit:
+                edit.extend(messages)
+
+        self.despite_outage(commit)
 
     def draft(self, log: Log) -> Draft:
         """The window as it stands, counted with this tokenizer. The caller may change it."""
