@@ -18,6 +18,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Real models take turns in one worker. Two at once slow each other tenfold."""
+    for item in items:
+        if item.get_closest_marker("real_model"):
+            item.add_marker(pytest.mark.xdist_group("real_model"))
+
+
 @pytest.fixture(autouse=True)
 def no_user_settings(monkeypatch, tmp_path):
     for name in os.environ:

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -22,6 +24,8 @@ from fanfold.errors import FanfoldError
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A narrow locale must not end a command.
+            sys.stdout.reconfigure(errors="replace")
         try:
             return super().invoke(ctx)
         except FanfoldError as error:
