@@ -65,7 +65,7 @@ def test_the_template_shows_tools_calls_and_results(model):
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "a", "content": "Paris"},
     ]
-    server = model._started().transport
+    server = model.client().transport
     prompt = server.ask("/apply-template", {"messages": messages, "tools": [TOOL]})["prompt"]
     assert '<tools>\n{"type": "function"' in prompt
     assert '<tool_call>\n{"name": "look", "arguments": {"at": 1}}\n</tool_call>' in prompt
@@ -74,7 +74,7 @@ def test_the_template_shows_tools_calls_and_results(model):
 
 @pytest.mark.real_model
 def test_its_port_needs_the_key(model):
-    url = model._started().transport.url
+    url = model.client().transport.url
     assert url.startswith("http://127.0.0.1:")
     answer = httpx2.post(f"{url}/chat/completions", json={"messages": QUESTION}, trust_env=False)
     assert answer.status_code == 401

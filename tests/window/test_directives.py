@@ -59,6 +59,12 @@ def test_only_a_trusted_users_own_words_count(chat):
     assert standing(chat) == []
 
 
+def test_pleasantries_and_remarks_on_the_work_in_hand_are_not_directives(chat):
+    chat.extend(["Never mind.", "Never been to Paris.", "Always happy to help!"])
+    chat.extend(["read README.md that details everything", "the colours still look the same"])
+    assert standing(chat) == []
+
+
 def test_people_encouraging_each_other_give_no_directives(chat):
     said = ["Never give up, you've got this!", "Keep it up!", "Let me know if you need anything."]
     chat.extend(user(text, name="Ann") for text in said)

@@ -48,7 +48,7 @@ def test_search_takes_any_text(store):
         "++": 4,
     }
     assert {query: chat.search(query)[0].id for query in expected} == expected
-    assert [chat.search(query) for query in ("", "   ", "zeppelin", "会楼", "%")] == [[]] * 5
+    assert [chat.search(query) for query in ("", "   ", "zeppelin", "会楼", "%", "he")] == [[]] * 6
 
 
 def test_a_failed_search_is_not_an_empty_one(location):

@@ -24,6 +24,8 @@ def command(options: Options, name: str, text: str, as_json: bool) -> None:
         raise click.ClickException("there is nothing to ask: TEXT is empty")
     with talking.talker(options) as talker, opening.created(options, name) as chat:
         reply = talker.ask(chat, text, show=not as_json)
+    if reply.id == 2:  # Its name may have been mistyped.
+        terminal.say(f"Started a new conversation, {name!r}.")
     if as_json:
         said = {"id": reply.id, "text": reply.text, "finish": reply.finish}
         terminal.write_json(said | {"usage": asdict(reply.usage)})

@@ -169,5 +169,5 @@ class Repl:
 def _number(text: str) -> int:
     digits = text.strip().lstrip("#m").replace(",", "")
     if not digits.isdecimal() or len(digits) > 12:
-        raise InvalidInput(f"expected a number, not {text!r}")
+        raise InvalidInput(f"{text!r} is not a number" if text else "that needs a message's id")
     return int(digits)

@@ -76,6 +76,7 @@ class EmbeddedModel(Model):
 
         params = xllamacpp.CommonParams()
         params.model.path = str(weights.path)
+        params.model_alias = {self.name.removeprefix("local:")}  # Or replies would name the path.
         params.chat_template = _template(weights)
         params.hostnames, params.api_keys, params.ui = ["127.0.0.1"], [key], False
         params.verbosity = -1

@@ -67,6 +67,11 @@ def day_term(day: date) -> str:
     return f"@{day.isoformat()}"
 
 
+def speaker_term(term: str) -> str:
+    """And under each term of its speaker's name."""
+    return f":{term}"
+
+
 def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
     """What these messages add to the index, by term and block."""
     entries: dict[tuple[str, int], str] = defaultdict(str)
@@ -75,6 +80,7 @@ def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
         where = chr(_ZERO + place // 64) + chr(_ZERO + place % 64)
         counts = terms(message.full_text)
         length = _nearest(_LENGTHS, min(counts.total(), _LENGTHS[-1]))
+        counts.update(map(speaker_term, terms(message.name or "")))
         if message.at:
             counts[day_term(message.at.date())] = 1
         for term, count in counts.items():

@@ -129,8 +129,9 @@ class Log:
 
     def message(self, message_id: int) -> Message:
         """Any message in the log, even an abandoned one."""
-        plausible = isinstance(message_id, int) and 0 < message_id < schema.UNLIMITED
-        if not plausible or not (found := self.messages([message_id])):
+        if not isinstance(message_id, int):
+            raise NotFound(f"a message is named by its id, not by a {type(message_id).__name__}")
+        if not 0 < message_id < schema.UNLIMITED or not (found := self.messages([message_id])):
             raise NotFound(f"there is no message {message_id!r} in this conversation")
         return found[message_id]
 

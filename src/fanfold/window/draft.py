@@ -50,6 +50,7 @@ class Draft:
     last_ids: dict[str, int] = field(default_factory=dict)
     """By kind, the highest id ever used."""
     new: NewFacts = field(default_factory=NewFacts)
+    _turns: tuple[object, list[sequence.Item]] = field(default_factory=lambda: (None, []))
 
     def copy(self) -> "Draft":
         twin = replace(self, new=NewFacts(*map(copy.copy, vars(self.new).values())))
@@ -165,7 +166,11 @@ class Draft:
         request = self.request()
         waiting = request if request and request.id == self.newest else None
         moved = waiting.id if waiting and waiting.id in self.pinned else None
-        return list(sequence.repaired(self.blocks(), opened=opened, pinned_request=moved))
+        shape = (tuple(self.messages), self.pinned, opened, moved)
+        if self._turns[0] != shape:  # Sizing asks several times a turn, and seldom finds a change.
+            turns = sequence.repaired(self.blocks(), opened=opened, pinned_request=moved)
+            self._turns = (shape, list(turns))
+        return self._turns[1]
 
     # Edits
 

@@ -66,7 +66,9 @@ class Edit:
     def rewind(self, kept: int) -> None:
         commit = self.commit
         if kept and commit.message(kept).id not in commit.path:
-            raise InvalidInput(f"message {kept} was rewound away; branch at it to get it back")
+            raise InvalidInput(
+                f"message {kept} was rewound away; in Python, branch at it to get it back"
+            )
         if kept != commit.path.newest:
             commit.rewind(kept)
         commit.flush()

@@ -167,6 +167,10 @@ def check_room(draft: Draft) -> None:
 
 def _cannot_fit(draft: Draft, request: int) -> Refused:
     sizes, budget = draft.fixed_sizes() | {"room for a request": request}, draft.settings.budget
+    if sum(sizes.values()) == request:
+        return Refused(
+            "budget", f"the budget is {budget}, and a prompt needs at least {request} tokens"
+        )
     listed = ", ".join(f"{name} {tokens}" for name, tokens in sizes.items() if tokens)
     return Refused(
         "pin_share" if sizes["pins"] * 2 > budget else "budget",

@@ -1,5 +1,6 @@
 """Search. Any text is a valid query: it is split into terms, and never parsed."""
 
+import re
 from dataclasses import dataclass
 from itertools import islice
 
@@ -49,12 +50,17 @@ def search(log: Log, query: str, limit: int) -> list[Hit]:
 
 def _scan(log: Log, phrase: str, limit: int) -> list[Hit]:
     """Common words, punctuation and emoji are not indexed, so read back from the newest message."""
+    whole_words = re.compile(
+        r"\b" * phrase[0].isalnum() + re.escape(phrase) + r"\b" * phrase[-1].isalnum()
+    )
     hits: list[Hit] = []
     older = log.path.before(schema.UNLIMITED)
     while len(hits) < limit and (page := list(islice(older, 500))):
         newest_first = reversed(log.messages(page).values())
         hits += (
-            _hit(m, 1.0, {phrase: 1}) for m in newest_first if phrase in normalise(m.full_text)
+            _hit(m, 1.0, {phrase: 1})
+            for m in newest_first
+            if whole_words.search(normalise(m.full_text))
         )
     return hits[:limit]
 

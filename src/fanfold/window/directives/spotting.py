@@ -28,9 +28,15 @@ _OUTRIGHT = re.compile(
 )
 # These say as much to an assistant. Between friends they are only encouragement.
 _LASTING = re.compile(
-    r"(?:^|please |, |: )(?:always|never) (?!\w+(?:ed|ing)\b|mind|been|had|give up|here|good|great)"
+    r"(?:^|please |, |: )(?:always|never) (?!\w+(?:ed|ing)\b|give up|great)"
     r"|(?:house|ground|new|one|general) rule|(?:bear|keep) (?:that |this |it )?in mind"
     r"|\bi(?:'m| am) (?:a )?(?:allergic|vegan|vegetarian|diabetic)|\bi(?:'d)? (?:prefer|rather)\b"
+)
+_PLEASANTRY = re.compile(r"never ?mind|never (?:been|had|heard)|always (?:happy|glad|here|good)")
+# Steering the work in hand sounds much like instructing, but holds only for this step.
+_OF_THE_MOMENT = re.compile(
+    r"^(?:ok|okay|alright|now|read|look|check|try|fix)\b|\b(?:still|currently|right now|for now)\b"
+    r"|\b(?:doesn't|does not|didn't|did not) (?:work|seem|look)|\.(?:png|jpg)\b"
 )
 
 
@@ -71,4 +77,8 @@ def _odds(sentence: str) -> float:
     odds, lowered = cues.odds(sentence).instructs, sentence.lower()
     if _OUTRIGHT.search(lowered):
         return max(odds, 0) + 4
-    return max(odds, 1.0) if _LASTING.search(lowered) else odds
+    if _PLEASANTRY.match(lowered):
+        return min(odds, -2.0)
+    if _LASTING.search(lowered):
+        return max(odds, 1.0)
+    return odds - 2.5 * bool(_OF_THE_MOMENT.search(lowered))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from fanfold.message import Message
-from fanfold.store.index import day_term
+from fanfold.store.index import day_term, speaker_term
 from fanfold.store.log import Log
 from fanfold.store.terms import terms
 from fanfold.window.draft import Draft
@@ -42,13 +42,18 @@ def gather(
 
     # A name in a question points at what that person said, not at who mentioned them.
     weights = query.weights | dict.fromkeys(query.weights.keys() & names, _SPEAKER_AS_A_WORD)
-    postings = log.postings(weights, before, _MOST_POSTINGS)
+    # One who has not spoken lately is known only to the index.
+    absent = {speaker_term(term) for term in query.weights.keys() - names}
+    postings = log.postings({*weights, *absent}, before, _MOST_POSTINGS)
+    by_them = {item for term in absent & postings.keys() for item in postings.pop(term).shapes}
     weights = ranking.by_rarity(weights, postings, before)
     matched = ranking.matches(weights, postings)
+    matched |= {item: matched[item] * 2 for item in by_them & matched.keys()}
     hits = [hit for hit in ranking.best(matched, scored) if hit in log.path]
 
     scores: Scores = {}
     ranking.blend(scores, ranking.with_neighbours(weights, postings, hits), 1.0)
+    scores |= {item: scores[item] * 2 for item in by_them & scores.keys()}
     seeds = ranking.best(live({hit: scores[hit] for hit in hits}), _SEEDS * 2)
     ranking.blend(scores, ranking.topic(matched, hits[: scored // 2]), ranking.TOPIC)
     named = {name for name in speakers if terms(name).keys() & query.weights}
