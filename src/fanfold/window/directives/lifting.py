@@ -5,6 +5,7 @@ In doubt both stay, in the order given, under a label that says the later one wi
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from fanfold.store.terms import terms
 from fanfold.window.directives.spotting import own_words
@@ -68,8 +69,9 @@ def only_lifts(text: str) -> bool:
     return bool(_LIFTS.search(text)) and not _ASKS_SOMETHING_NEW.search(text)
 
 
-def _subject(text: str) -> set[str]:
-    return terms(text, query=True).keys() - _WORDING
+@lru_cache(maxsize=512)
+def _subject(text: str) -> frozenset[str]:
+    return frozenset(terms(text, query=True)) - _WORDING
 
 
 def _replaces(new: str, old: str) -> bool:

@@ -47,12 +47,14 @@ _EVERYDAY = frozenset(
 
 class _Remark(NamedTuple):
     message: Message
+    length: int
     words: frozenset[str]
     kinds: frozenset[str]
 
 
 def _remark(message: Message) -> _Remark:
-    return _Remark(message, *_traits(message.text[:_SAMPLE]))
+    sample = message.text[:_SAMPLE]
+    return _Remark(message, len(sample), *_traits(sample))
 
 
 @lru_cache(maxsize=2048)
@@ -64,12 +66,12 @@ def _traits(sample: str) -> tuple[frozenset[str], frozenset[str]]:
 
 def _tie(later: _Remark, earlier: _Remark) -> float:
     """How likely it is that one message changes the other: 1 is possible, 4 is probable."""
-    (new, words, kinds), (old, old_words, old_kinds) = later, earlier
+    (new, _, words, kinds), (old, _, old_words, old_kinds) = later, earlier
     # A short message that shares one word is mostly about that word.
     tie = min(3.0, len(words & old_words) * min(1.5, 12 / (len(words) or 1)))
     tie += min(2.0, len(kinds & old_kinds)) - bool(old_kinds and not kinds)
     tie += 2 * (new.id - old.id <= _SOON_AFTER) + new.revises * 0.7
-    tie -= (min(len(new.text), _SAMPLE) + min(len(old.text), _SAMPLE)) / 150
+    tie -= (later.length + earlier.length) / 150
     return tie if new.speaker == old.speaker else tie - 1.5
 
 
