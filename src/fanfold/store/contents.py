@@ -13,6 +13,7 @@ from fanfold.store import schema
 from fanfold.store.sql import KEYS, by_keys, upsert
 
 _DIGEST_BYTES = 16
+_STORED = sa.select(schema.contents.c.digest).where(schema.contents.c.digest.in_(KEYS))
 _FETCH = sa.select(schema.contents).where(schema.contents.c.digest.in_(KEYS))
 
 
@@ -50,6 +51,7 @@ class Pending:
 
     def __init__(self) -> None:
         self._texts: dict[bytes, str] = {}
+        self._members: dict[bytes, Pending] = {}
 
     def add(self, text: str) -> bytes:
         digest = digest_of(text)
@@ -60,12 +62,26 @@ class Pending:
         """Store each text by itself, so that one that recurs in other lists is kept once."""
         return self.add(" ".join(self.add(text).hex() for text in texts))
 
+    def add_page(self, page: str, members: "Pending") -> bytes:
+        """Store a text that refers to others. If it is stored already, so are they."""
+        digest = self.add(page)
+        self._members[digest] = members
+        return digest
+
     def flush(self, connection: sa.Connection) -> None:
         # In order, or two commits that share texts could deadlock on PostgreSQL.
-        rows = [{"digest": digest, "body": body} for digest, body in sorted(self._texts.items())]
-        if rows:
+        if texts := sorted(self._unstored(connection).items()):
+            rows = [{"digest": digest, "body": body} for digest, body in texts]
             connection.execute(_insert(connection.dialect.name), rows)
         self._texts.clear()
+        self._members.clear()
+
+    def _unstored(self, connection: sa.Connection) -> dict[bytes, str]:
+        stored = {row.digest for row in by_keys(connection, _STORED, self._members)}
+        texts = {digest: text for digest, text in self._texts.items() if digest not in stored}
+        for digest in self._members.keys() - stored:
+            texts |= self._members[digest]._unstored(connection)
+        return texts
 
 
 @cache

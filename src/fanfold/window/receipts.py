@@ -6,19 +6,21 @@ A receipt needs no rendering code to be read back, and its checksum proves the r
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from fanfold.errors import NotFound, StoreError
 from fanfold.message import Json, Message
 from fanfold.store import contents, schema
 from fanfold.store.commit import Commit
-from fanfold.store.contents import compact_json
+from fanfold.store.contents import Pending, compact_json
 from fanfold.store.log import Log
 from fanfold.window.prompt import Prompt, Segment
 
 _PAGE = 16
+_VARYING = ("recall", "state")
 
 
 class Alternative(NamedTuple):
@@ -41,33 +43,10 @@ class Receipt:
 
 
 def record(commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json) -> None:
-    def reference(text: str) -> str:
-        return commit.texts.add(text).hex()
-
-    def entry(segment: Segment) -> list[object]:
-        # A part in a list of its own is JSON, such as an image.
-        parts = [
-            reference(part) if isinstance(part, str) else [reference(compact_json(part))]
-            for part in segment.parts
-        ]
-        fields = reference(compact_json(segment.fields)) if segment.fields else None
-        label = [segment.id, segment.kind, segment.tokens, segment.role]
-        return [*label, parts, segment.sources, fields, segment.bound_to]
-
-    def pages() -> Iterator[str]:
-        page: list[list[object]] = []
-        for segment in prompt.segments:
-            # Recall gets a page of its own, or it would spoil the page that it shared.
-            if len(page) == _PAGE or (page and segment.id == "recall"):
-                yield compact_json(page)
-                page = []
-            page.append(entry(segment))
-        yield compact_json(page)
-
     commit.add(
         schema.receipts,
         message=reply,
-        segments=commit.texts.add_list(pages()),
+        segments=_store_segments(commit.texts, prompt.segments),
         relayed=None if prompt.relayed is None else _store_relayed(commit, prompt.relayed),
         checksum=prompt.checksum,
         budget=prompt.budget,
@@ -75,6 +54,51 @@ def record(commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json) 
         model=model,
         usage=compact_json(usage),
     )
+
+
+def _store_segments(texts: Pending, segments: Sequence[Segment]) -> bytes:
+    def store(page: Sequence[Segment]) -> str:
+        members = Pending()
+        return texts.add_page(compact_json([_entry(members, s) for s in page]), members).hex()
+
+    # What changes with every turn gets a page of its own, or it would spoil the page it shared.
+    end = next((n for n, s in enumerate(segments) if s.id in _VARYING), len(segments))
+    pages = [segments[start : min(start + _PAGE, end)] for start in range(0, end, _PAGE)]
+    return texts.add(" ".join(store(page) for page in [*pages, segments[end:]] if page))
+
+
+def _entry(texts: Pending, segment: Segment) -> list[object]:
+    """A part is a digest. In a list it is of JSON, such as an image; in an object, of a run."""
+    parts: list[object]
+    if len(segment.parts) > _PAGE * 2 and all(isinstance(part, str) for part in segment.parts):
+        parts = [{"run": run} for run in _store_runs(texts, map(str, segment.parts))]
+    else:
+        parts = [
+            texts.add(p).hex() if isinstance(p, str) else [texts.add(compact_json(p)).hex()]
+            for p in segment.parts
+        ]
+    fields = texts.add(compact_json(segment.fields)).hex() if segment.fields else None
+    label = [segment.id, segment.kind, segment.tokens, segment.role]
+    return [*label, parts, _spans(segment.sources), fields, segment.bound_to]
+
+
+def _store_runs(texts: Pending, parts: Iterable[str]) -> Iterator[str]:
+    """A line's own hash says whether it ends a run, so a run survives changes to its neighbours."""
+    members, run = Pending(), list[bytes]()
+    for part in parts:
+        run.append(members.add(part))
+        if run[-1][0] % _PAGE == 0:
+            yield texts.add_page(" ".join(map(bytes.hex, run)), members).hex()
+            members, run = Pending(), []
+    if run:
+        yield texts.add_page(" ".join(map(bytes.hex, run)), members).hex()
+
+
+def _spans(ids: Sequence[int]) -> list[list[int]]:
+    """Each stretch of consecutive ids, as its first and last."""
+    runs = groupby(enumerate(ids), key=lambda pair: pair[1] - pair[0])
+    listed = ([id_ for _, id_ in run] for _, run in runs)
+    return [sorted({run[0], run[-1]}) for run in listed]
 
 
 def _store_relayed(commit: Commit, messages: tuple[Json, ...]) -> bytes:
@@ -123,6 +147,10 @@ def rebuild(log: Log, reply: int) -> Receipt:
 def _segments(log: Log, digest: bytes) -> tuple[Segment, ...]:
     pages = contents.fetch_list(log.connection, digest)
     entries = [entry for page in pages for entry in json.loads(page)]
+    for _, _, _, _, parts, *_ in entries:
+        if runs := [bytes.fromhex(part["run"]) for part in parts if isinstance(part, dict)]:
+            listings = contents.fetch(log.connection, runs)
+            parts[:] = (part for run in runs for part in listings[run].split())
     references = [
         reference[0] if isinstance(reference, list) else reference
         for *_, parts, _, fields, _ in entries
@@ -138,7 +166,7 @@ def _segments(log: Log, digest: bytes) -> tuple[Segment, ...]:
             tokens,
             role,
             tuple(json.loads(texts[p[0]]) if isinstance(p, list) else texts[p] for p in parts),
-            tuple(sources),
+            tuple(item for span in sources for item in range(span[0], span[-1] + 1)),
             json.loads(texts[fields]) if fields else {},
             bound_to,
         )
