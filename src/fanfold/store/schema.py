@@ -269,6 +269,18 @@ notices = _per_conversation(
     sa.Index("notices_by_message", "conversation", "message"),
 )
 
+# What happened beside the messages: see events.py.
+events = _per_conversation(
+    "events",
+    _key("kind", sa.Text),
+    _key("seq"),
+    _required("at", sa.BigInteger),
+    _optional("message"),
+    _optional("number", sa.BigInteger),
+    _optional("text", Digest),
+    _optional("author", Digest),
+)
+
 # Not facts but working state, changed in place: see tasks.py, limits.py and keys.py.
 tasks = _per_conversation(
     "tasks",

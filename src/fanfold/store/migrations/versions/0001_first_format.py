@@ -62,6 +62,18 @@ def upgrade() -> None:
         sa.Column("reservations", sa.Integer, nullable=False),
     )
     op.create_table(
+        "events",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("seq", sa.Integer, primary_key=True),
+        sa.Column("at", sa.BigInteger, nullable=False),
+        sa.Column("message", sa.Integer),
+        sa.Column("number", sa.BigInteger),
+        sa.Column("text", sa.LargeBinary),
+        sa.Column("author", sa.LargeBinary),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "judgments",
         sa.Column("conversation", sa.Integer, primary_key=True),
         sa.Column("seq", sa.Integer, primary_key=True),
