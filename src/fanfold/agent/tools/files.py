@@ -1,0 +1,138 @@
+"""The `read`, `write` and `edit` tools. Bytes that an edit does not name stay as they were."""
+
+import codecs
+import difflib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fanfold.agent import mounts
+from fanfold.agent.folder import Folder
+from fanfold.agent.sandbox import Sandbox
+from fanfold.agent.tools import markers
+from fanfold.agent.tools.base import Tool
+from fanfold.agent.tools.output import is_binary
+from fanfold.errors import InvalidInput, NotFound
+from fanfold.window import excerpts
+from fanfold.window.markup import notice, valid
+
+PAGE_CHARACTERS = 2000
+_LARGEST_BYTES = 16 << 20
+_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class Files:
+    def __init__(self, sandbox: Sandbox, page_characters: int = PAGE_CHARACTERS) -> None:
+        assert sandbox.folder, "file tools need a working folder"
+        self._folder = Folder(
+            sandbox.folder, sandbox.hidden, [*sandbox.read_only, *mounts.python()]
+        )
+        self._page_characters = page_characters
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool("read", "Read a file.", {"path": str, "page": int}, self.read, ("page",)),
+            Tool("write", "Write a whole file.", {"path": str, "content": str}, self.write),
+            Tool(
+                "edit",
+                "Replace exact text in a file.",
+                {"path": str, "old": str, "new": str},
+                self.edit,
+            ),
+        ]
+
+    def read(self, path: str, page: int = 1) -> str:
+        text = self.text(path)
+        try:
+            shown = excerpts.page(text, page or 1, self._page_characters)
+        except NotFound:
+            pages = excerpts.page(text, 1, self._page_characters).pages
+            raise NotFound(f"there is no page {page}: {path} has {pages}") from None
+        if shown.pages == 1:
+            return text or "[the file is empty]"
+        lines = shown.text.removesuffix("\n")
+        last = shown.first_line + lines.count("\n")
+        place = f"lines {shown.first_line}-{last}, page {shown.number} of {shown.pages}"
+        more = f"; read page {shown.number + 1} for more" if shown.number < shown.pages else ""
+        return f"{lines}\n{notice(place + more)}"
+
+    def text(self, path: str) -> str:
+        """A whole file, or the names in a folder."""
+        with _explained(path):
+            found = self._folder.find(path)
+            if not (self._folder.root / found).is_dir():
+                return valid(self._load(found)[0]).removeprefix("\ufeff")
+            with self._folder.directory(found) as opened, os.scandir(opened) as entries:
+                names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+            return valid("\n".join(names)) or "[the folder is empty]"
+
+    def write(self, path: str, content: str) -> str:
+        with _explained(path):
+            found, before = self._folder.find(path, to_write=True), ""
+            with suppress(FileNotFoundError, InvalidInput):
+                before = self._load(found)[0]
+            markers.refuse_copies(content, before)
+            data = markers.restored(content).encode()
+            with self._folder.replacing(found) as file:
+                file.write(data)
+        return f"Wrote {len(data)} bytes to {path}."
+
+    def edit(self, path: str, old: str, new: str) -> str:
+        with _explained(path):
+            found = self._folder.find(path, to_write=True)
+            text, encoding = self._load(found)
+            if old not in text:
+                old = markers.restored(old)
+            if text.count("\r\n") * 2 > text.count("\n") and _crlf(old) in text:
+                old, new = _crlf(old), _crlf(new)
+            _check_match(path, text, old)
+            if old == new:
+                raise InvalidInput("`old` and `new` are the same, so nothing changed")
+            markers.refuse_copies(new, old)
+            data = text.replace(old, markers.restored(new)).encode(encoding, "surrogateescape")
+            with self._folder.replacing(found) as file:
+                file.write(data)
+        line = text.count("\n", 0, text.index(old)) + 1
+        return f"Edited {path} at line {line}."
+
+    def _load(self, path: Path) -> tuple[str, str]:
+        with self._folder.reading(path) as file:
+            data = file.read(_LARGEST_BYTES + 1)
+        if len(data) > _LARGEST_BYTES:
+            raise InvalidInput(f"{path} is over {_LARGEST_BYTES >> 20} MB: use grep, head or sed")
+        if encoding := _UTF16.get(data[:2]):
+            with suppress(UnicodeError):
+                return data.decode(encoding), encoding
+        if b"\0" in data[:8192] or is_binary(data):
+            raise InvalidInput(f"{path} is not UTF-8 text ({len(data)} bytes): try od or iconv")
+        return data.decode(errors="surrogateescape"), "utf-8"
+
+
+def _crlf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\n", "\r\n")
+
+
+def _check_match(path: str, text: str, old: str) -> None:
+    if not old:
+        raise InvalidInput("`old` is empty: give the text to replace, or use write")
+    if old not in text:
+        wanted = old.strip().partition("\n")[0][:200]
+        lines = [line[:200] for line in text.splitlines()[:5000]]
+        nearest = difflib.get_close_matches(wanted, lines, n=1)
+        hint = f"The nearest line is:\n{valid(nearest[0])}" if nearest else "Read the file again"
+        raise InvalidInput(f"`old` is not in {path}; it must match exactly. {hint}")
+    if text.index(old) != text.rindex(old):
+        raise InvalidInput(
+            f"`old` is in {path} more than once: include more of the lines around it"
+        )
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InvalidInput(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InvalidInput("the text holds half of a character, so nothing was written") from None

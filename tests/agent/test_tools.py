@@ -1,0 +1,221 @@
+import json
+import os
+import tracemalloc
+from contextlib import ExitStack
+
+import pytest
+
+from fanfold.agent.sandbox import Sandbox, store_files
+from fanfold.agent.tools.files import Files
+from fanfold.agent.tools.output import KEPT_BYTES
+from fanfold.agent.tools.shell import MOST_JOBS, Shell
+from fanfold.window import excerpts, markup
+
+
+@pytest.fixture
+def work(tmp_path):
+    (tmp_path / "work").mkdir()
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def make(work):
+    def build(confine=True, **given):
+        hidden = store_files(str(work / "log.db"))
+        sandbox = stack.enter_context(Sandbox(work, hidden=hidden, confine=confine))
+        shell = Shell(sandbox, **given)
+        stack.callback(shell.close)
+        tools = {tool.name: tool for tool in (*shell.tools(), *Files(sandbox, 100).tools())}
+        return lambda name, **arguments: tools[name].call(arguments)
+
+    with ExitStack() as stack:
+        yield build
+
+
+@pytest.fixture
+def call(make):
+    return make()
+
+
+def test_the_schemas_are_short(work):
+    sandbox = Sandbox(work)
+    schemas = [tool.schema for tool in (*Shell(sandbox).tools(), *Files(sandbox).tools())]
+    assert [schema["function"]["name"] for schema in schemas] == [
+        *("bash", "wait", "read", "write", "edit")
+    ]
+    assert len(json.dumps(schemas)) < 1400
+
+
+def test_sloppy_arguments_are_understood_and_wrong_ones_explained(call):
+    assert call("bash", command="echo hi", background="False", why="to see").text == "hi\n"
+    assert call("bash", command="echo hi", background=None).text == "hi\n"
+    wrong = call("bash", cmd="echo hi")
+    assert wrong.failed
+    assert "bash needs `command`, of type string" in wrong.text
+    for command in ("", "echo \0", "echo \ud800", "echo " + "x" * 3_000_000):
+        assert call("bash", command=command).failed
+    assert call("bash", command="echo fine").text == "fine\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "failed"),
+    [
+        ("echo out; echo err >&2; exit 3", "out\nerr\n[exit status 3]", True),
+        ("cat", "[exit status 0]", False),
+        ("kill -9 $$", "[killed by signal 9]", True),
+        ("yes | head -1", "y\n", False),
+        (r"printf 'a\0b\xff \xf0\x9f'", r"a\x00b\xff \xf0\x9f", False),
+        (
+            "head -c 9999 /dev/zero",
+            f"[9999 bytes of binary output, starting 00{' 00' * 63}]",
+            False,
+        ),
+    ],
+)
+def test_how_commands_end(call, command, text, failed):
+    result = call("bash", command=command)
+    assert (result.text, result.failed) == (text, failed)
+
+
+@pytest.mark.parametrize("confine", [True, False])
+def test_an_interruption_kills_all_that_a_command_started(make, work, confine):
+    call = make(confine, interrupted=(work / "started").exists)
+    command = "echo so far; timeout 60 flock held -c 'touch started; sleep 60'"
+    assert call("bash", command=command).text == "so far\n[killed: interrupted by the user]"
+    (work / "started").unlink()
+    assert not call("bash", command="flock -w 20 held true").failed
+
+
+def test_a_command_that_overruns_is_killed(make):
+    result = make(time_limit=0.1)("bash", command="sleep 60")
+    assert result.failed
+    assert "timed out after 0.1 s" in result.text
+
+
+def test_long_output_keeps_its_ends_in_bounded_memory(call):
+    tracemalloc.start()
+    text = call("bash", command="echo first; yes | head -c 60000000; echo last").text
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert text.startswith("first\n")
+    assert text.endswith("last\n")
+    assert f"-{60_000_011 - KEPT_BYTES // 2} were not kept" in text
+    assert peak < 6 * KEPT_BYTES
+
+
+@pytest.mark.parametrize("ending", ["", "&"])
+def test_waiting_on_a_job_is_told_from_repetition(make, work, ending):
+    impatient = [True]
+    call = make(wanted=lambda: impatient[0])
+    build = f"(until [ -e go ]; do sleep 0.02; done; echo built) {ending}"
+    assert "job 1" in call("bash", command=build, background=not ending).text
+    assert call("wait", job="1").waiting
+    assert call("bash", command="sleep 0.01; ls").waiting
+    assert not call("bash", command="ls").waiting
+    (work / "go").touch()
+    impatient[0] = False
+    ended = call("wait", job=1)
+    assert (ended.text, ended.waiting) == ("built\n[job 1 ended] [exit status 0]", False)
+    assert not call("bash", command="sleep 0.01; ls").waiting
+    assert "there is no job 1" in call("wait", job=1).text
+
+
+def test_jobs_can_be_killed_and_are_limited_in_number(call):
+    for _ in range(MOST_JOBS):
+        assert not call("bash", command="sleep 60", background=True).failed
+    assert "too many jobs" in call("bash", command="sleep 60", background=True).text
+    assert call("wait", job=2, kill=True).text == "[job 2 killed]"
+    assert not call("bash", command="sleep 60", background=True).failed
+
+
+def test_without_a_sandbox_each_command_needs_approval(make, work):
+    asked = []
+    call = make(False, approve=lambda command: asked.append(command) or "yes" in command)
+    assert "did not approve" in call("bash", command="touch no").text
+    call("bash", command="touch yes")
+    assert (asked, os.listdir(work)) == (["touch no", "touch yes"], ["yes"])  # noqa: PTH208
+
+
+def test_pages_are_exact_and_say_where_they_are(call):
+    lines = [f"line {number:03}" for number in range(1, 31)]
+    call("write", path="deep/file", content="\n".join(lines))
+    pages = [call("read", path="deep/file", page=page).text.splitlines() for page in (1, 2, 3)]
+    assert [line for page in pages for line in page[:-1]] == lines
+    assert "lines 12-22, page 2 of 3; read page 3" in pages[1][-1]
+    assert "has 3" in call("read", path="deep/file", page=4).text
+    assert call("read", path=".").text == "deep/"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"a\nb\nc\xff", b"a\nB\nC\xff"),
+        (b"\xef\xbb\xbfa\r\nb\r\nc\r\n", b"\xef\xbb\xbfa\r\nB\r\nC\r\n"),
+        ("a\nb\nc".encode("utf-16"), "a\nB\nC".encode("utf-16")),
+    ],
+)
+def test_an_edit_keeps_the_encoding_the_line_ends_and_the_mode(call, work, before, after):
+    (work / "file").write_bytes(before)
+    (work / "file").chmod(0o750)
+    assert call("edit", path="file", old="b\nc", new="B\nC").text == "Edited file at line 2."
+    assert (work / "file").read_bytes() == after
+    assert (work / "file").stat().st_mode & 0o777 == 0o750
+
+
+def test_a_bad_edit_says_why_and_changes_nothing(call, work):
+    (work / "file").write_text(text := "x = 1\nx = 1\n    total = 0\n")
+    for old, new, why in [
+        ("x = 1", "y", "more than once"),
+        ("total=0", "y", "nearest line is:\n    total = 0"),
+        ("", "y", "is empty"),
+        ("total", "total", "are the same"),
+        ("total", "\ud800", "half of a character"),
+    ]:
+        assert why in call("edit", path="file", old=old, new=new).text
+    assert [path.read_text() for path in work.iterdir()] == [text]
+
+
+def test_file_tools_stay_in_the_folder_and_off_the_store(call, work, tmp_path):
+    for secret in (tmp_path / "secret", work / "log.db", work / "log.db-wal"):
+        secret.write_text("hush")
+    for link, target in {"out": "../secret", "up": "..", "db": "log.db", "new": "../new"}.items():
+        (work / link).symlink_to(target)
+    (work / "hard").hardlink_to(work / "log.db")
+    names = ["../secret", str(tmp_path / "secret"), "out", "up/secret", "up/made/a", "new", "~/a"]
+    for path in [*names, "log.db", "./log.db-wal", "log.db-journal", "db", "hard", "a\0b"]:
+        assert call("read", path=path).failed
+        assert call("write", path=path, content="x").failed
+        assert call("edit", path=path, old="hush", new="x").failed
+    assert (tmp_path / "secret").read_text() == (work / "log.db").read_text() == "hush"
+    assert {path.name for path in tmp_path.iterdir()} == {"secret", "work"}
+
+
+def test_links_within_the_folder_work_and_odd_files_are_named(call, work):
+    (work / "link").symlink_to("real")
+    call("write", path=str(work / "link"), content="through")
+    assert (work / "real").read_text() == call("read", path="link").text == "through"
+    os.mkfifo(work / "pipe")
+    (work / "image").write_bytes(b"\x89PNG\0\0")
+    (work / "loop").symlink_to("loop")
+    for path, why in {"pipe": "regular", "image": "not UTF-8", "gone": "No such"}.items():
+        assert why in call("read", path=path).text
+    for path in ("pipe", ".", "loop", "real/under"):
+        assert call("write", path=path, content="x").failed
+
+
+def test_a_write_that_copies_a_marker_is_refused(call, work):
+    (work / "file").write_text(whole := "".join(f"line {number}\n" for number in range(99)))
+    shortened = excerpts.excerpt(whole, 60, 7, readable=True)
+    page = markup.harmless(call("read", path="file").text)
+    for copied in (shortened, page):
+        assert "is a marker" in call("write", path="file", content=copied).text
+        assert "is a marker" in call("edit", path="file", old="line 50", new=copied).text
+        assert "is a marker" in call("bash", command=f"cat > file <<END\n{copied}\nEND").text
+    assert (work / "file").read_text() == whole
+
+
+def test_text_that_was_made_harmless_for_the_prompt_is_written_as_it_was(call, work):
+    (work / "file").write_text("<s>old</s> <ff:note>")
+    old, new = (markup.harmless(f"<s>{word}</s> <ff:note>") for word in ("old", "new"))
+    assert not call("edit", path="file", old=old, new=new).failed
+    assert (work / "file").read_text() == "<s>new</s> <ff:note>"
