@@ -1,14 +1,13 @@
 """A reply that is owed is given once, to the message that earned it, or else explained."""
 
 import threading
-from datetime import timedelta
 
 import pytest
 
 from fake_servers import FakeLlamaCpp, error
 from fanfold import ModelError
 from fanfold.models import Progress, load
-from fanfold.room import host
+from fanfold.room import host, leases
 from rooms import HeldJudge, HeldModel, until
 from talk import chatter
 
@@ -42,7 +41,7 @@ def test_each_reply_answers_its_own_mention_though_others_spoke_since(serve, sto
 
 
 def test_a_reply_that_was_owed_when_the_server_stopped_is_given_once(serve, monkeypatch):
-    monkeypatch.setattr(host, "LEASE", timedelta(seconds=0.9))
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.9)
     stuck, fresh = HeldModel(["From before."]), HeldModel(["From after."])
     stuck.go.clear()
     before = serve(stuck)

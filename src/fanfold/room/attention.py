@@ -11,10 +11,11 @@ from fanfold.models.judges.base import Attention as Odds
 from fanfold.models.judges.features import LINES
 from fanfold.room.settings import Limits
 from fanfold.room.voice import Voice
-from fanfold.store import limits, remarks, spending, tasks
+from fanfold.store import limits, remarks, signals, tasks
 from fanfold.store.log import Log
 from fanfold.store.remarks import Judgment, Notice
 from fanfold.store.tasks import Task
+from fanfold.turns.paying import Charge
 from fanfold.window.edit import Edit
 from fanfold.window.keeper import Keeper
 
@@ -42,19 +43,14 @@ class Attention:
         with keeper.log() as log:
             message = log.message(task.message)
             scene = self._scene(log, message, task.kind == "rate")
-        cost = self.judge.worst_case(scene)  # Even a useless answer may have been billed.
-        with keeper.database.writing() as connection:
-            reservation = self.voice.set_aside(connection, keeper.conversation, task.kind, cost)
-        try:
+        worst = self.judge.worst_case(scene)
+        with Charge(keeper, task.kind, worst, self.voice.daily_cap, task) as charge:
+            charge.cost = worst  # Even a useless answer may have been billed.
             verdict = self.judge.judge(scene)
-            cost = cost if verdict.cost is None else verdict.cost
-        finally:
-            if reservation:
-                with keeper.database.writing() as connection:
-                    spending.settle(connection, reservation, cost)
+            charge.cost = worst if verdict.cost is None else verdict.cost
         with keeper.edit(task.kind) as edit:
             tasks.finish(edit.commit, task)
-            self._record(edit, message, verdict, self.judge.name, cost)
+            self._record(edit, message, verdict, self.judge.name, charge.cost)
 
     def _scene(self, log: Log, message: Message, rate_only: bool) -> Scene:
         def line(said: Message) -> Line:
@@ -82,7 +78,7 @@ class Attention:
         explanation = f"the model has used all {most} of this hour's unprompted replies"
         tank = limits.Tank("room_tank", most, timedelta(hours=1) / most, explanation)
         try:
-            with commit.connection.begin_nested():
+            with signals.attempt(commit.connection):
                 cooldown = timedelta(seconds=self.limits.cooldown)
                 limits.keep_cooldown(commit, edit.draft.last_reply, cooldown)
                 limits.draw(commit, tank, str(commit.conversation))

@@ -6,18 +6,18 @@ A room's replies are given one at a time, oldest first, across every process on 
 import logging
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Self
 
 from fanfold.errors import FanfoldError, InvalidInput, NotFound, Refused, StoreError
 from fanfold.room.attention import Attention
+from fanfold.room.leases import SHARING_SECONDS, Leases
 from fanfold.room.room import Room
 from fanfold.room.speaking import speak
-from fanfold.store import remarks, spending, tasks
-from fanfold.store.log import Log
+from fanfold.store import remarks, tasks
 from fanfold.store.remarks import Notice
 from fanfold.store.tasks import Task
 from fanfold.turns import sizing
@@ -26,11 +26,11 @@ from fanfold.window.library import Store
 
 LOBBY = "lobby"
 FIRST_BUDGET = 500  # Small, so that a newcomer soon sees a fold.
-LEASE = timedelta(seconds=9)
 
 _SYSTEM = " in a group chat. Answer the last message, briefly and in your own voice."
-_AT_ONCE = {tasks.SPEAKING: 1, tasks.LISTENING: 4}
 _TICK_SECONDS = 0.25
+_SHORTEST_ROUND = 0.025  # Seconds. In a busy store, one look then serves for many commits.
+_LONGEST_ROUND = 5
 _SECONDS_TO_WAKE = 2
 _log = logging.getLogger(__name__)
 
@@ -44,9 +44,13 @@ class Host:
         self.limits = attention.limits
         self.rooms = {name: _open(store, name, attention) for name in (LOBBY, *names)}
         self.database = self.rooms[LOBBY].keeper.database
-        self.listeners: list[Callable[[], None]] = []
-        """Called from any thread, whenever something may have changed."""
-        self._running: set[tuple[Room, tuple[int, str]]] = set()
+        self.listeners: list[Callable[[int | None], None]] = []
+        """Called from any thread, with a room's conversation when more of a reply has come, and
+        with None when anything may have been committed."""
+        self._by_id = {room.keeper.conversation: room for room in self.rooms.values()}
+        self._leases = Leases(self.database)
+        self._running: dict[tasks.Id, Task] = {}
+        self._in_touch_until = time.monotonic() + _LONGEST_ROUND
         self._stopping = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
@@ -54,6 +58,11 @@ class Host:
         if name not in self.rooms:
             raise NotFound(f"there is no room named {name!r}")
         return self.rooms[name]
+
+    @property
+    def is_in_touch(self) -> bool:
+        """Whether the store has answered lately. Asking never waits for it."""
+        return time.monotonic() < self._in_touch_until
 
     def __enter__(self) -> Self:
         waking = threading.Thread(target=self._wake, daemon=True)
@@ -65,14 +74,12 @@ class Host:
     def __exit__(self, *exception: object) -> None:
         self._stopping.set()
         self._watcher.join()
-        with suppress(StoreError):  # So that the next process need not wait for these to lapse.
-            for room, task in self._due():
-                if (room, task.id) in self._running:
-                    self._lease(room, task, datetime.now(UTC))
+        with suppress(StoreError):
+            self._leases.release(list(self._running.values()))
 
-    def _changed(self) -> None:
+    def _changed(self, conversation: int | None) -> None:
         for listener in self.listeners:
-            listener()
+            listener(conversation)
 
     def _wake(self) -> None:
         try:
@@ -88,48 +95,62 @@ class Host:
             try:
                 with self.database.watch() as wait:
                     while not self._stopping.is_set():
-                        self._changed()
-                        self._dispatch()
-                        wait(_TICK_SECONDS)
+                        started = time.monotonic()
+                        self._look()
+                        self._stopping.wait(started + _SHORTEST_ROUND - time.monotonic())
+                        wait(SHARING_SECONDS if self._running else _TICK_SECONDS)
             except Exception as error:  # Whatever it was, replies must resume once it has passed.
                 _log.error("cannot watch the store, and will try again: %s", error)
+                self._in_touch_until = 0
+                self._leases.observe([])  # The holders could not have beaten either.
                 self._stopping.wait(1)
 
-    def _due(self) -> list[tuple[Room, Task]]:
-        due: list[tuple[Room, Task]] = []
-        for room in self.rooms.values():
-            with room.keeper.log() as log:
-                for lane, most in _AT_ONCE.items():
-                    due += ((room, task) for task in tasks.oldest(log, lane, most))
-        return due
+    def _look(self) -> None:
+        """Start each task that nobody holds, keep ours, and show what others are writing."""
+        self._changed(None)
+        with self.database.reading() as connection:
+            due = tasks.due(connection, self._by_id)
+        self._leases.observe(due)
+        self._overhear(due)
+        ours = [task for task in due if task.id in self._running]
+        self._leases.renew({task: self._by_id[task.conversation].own(task) for task in ours})
+        for task in due:
+            if task not in ours and self._leases.take(task):
+                self._running[task.id] = task
+                threading.Thread(target=self._perform, args=(task,), daemon=True).start()
+        self._in_touch_until = time.monotonic() + _LONGEST_ROUND
 
-    def _dispatch(self) -> None:
-        """Start each task that nobody holds, and renew our own leases in good time."""
-        for room, task in self._due():
-            now, ours = datetime.now(UTC), (room, task.id) in self._running
-            wanted = task.lease - now < (LEASE * 2 / 3 if ours else timedelta())
-            if wanted and self._lease(room, task, now + LEASE) and not ours:
-                self._running.add((room, task.id))
-                threading.Thread(target=self._perform, args=(room, task), daemon=True).start()
+    def _overhear(self, due: list[Task]) -> None:
+        live = {
+            task.conversation: {task.seq: task.written or ""}
+            for task in due
+            if task.kind in tasks.SPEAKING and self._leases.is_live(task)
+        }
+        for conversation, room in self._by_id.items():
+            if room.overheard != (heard := live.get(conversation, {})):
+                room.overheard = heard
+                self._changed(conversation)
 
-    def _lease(self, room: Room, task: Task, until: datetime) -> bool:
-        with self.database.writing() as connection:
-            return tasks.lease(Log(connection, room.keeper.conversation), task, until)
-
-    def _perform(self, room: Room, task: Task) -> None:
+    def _perform(self, task: Task) -> None:
+        room = self._by_id[task.conversation]
         try:
             if task.kind in tasks.SPEAKING:
-                speak(room, task, self._changed)
+                speak(room, task, partial(self._changed, task.conversation))
             else:
                 room.attention.consider(room.keeper, task)
         except Exception as error:
             if not self._stopping.is_set():  # One cut off by a shutdown is still owed.
                 bug = not isinstance(error, FanfoldError)
-                _log.error("%s #%d: %s", room.chat.name, task.message, error, exc_info=bug)
-                with suppress(Refused, StoreError):
-                    room.keeper.despite_outage(partial(_give_up, room, task, error))
+                where = {"room": room.chat.name, "message_id": task.message}
+                _log.error(
+                    "%s #%d: %s", *where.values(), error, exc_info=bug, extra={"details": where}
+                )
+                # So is one that the store cut off. It is tried again once its lease has lapsed.
+                if not isinstance(error, StoreError):
+                    with suppress(Refused, StoreError):
+                        room.keeper.despite_outage(partial(_give_up, room, task, error))
         finally:
-            self._running.discard((room, task.id))
+            del self._running[task.id]
 
 
 def check_name(name: str) -> None:
@@ -162,5 +183,3 @@ def _give_up(room: Room, task: Task, error: Exception) -> None:
     with room.keeper.edit(task.kind) as edit:
         tasks.finish(edit.commit, task)
         remarks.notify(edit.commit, notice)
-        if task.reservation:
-            spending.settle(edit.commit.connection, task.reservation, 0)

@@ -9,8 +9,9 @@ from fanfold.room import visitors
 from fanfold.room.attention import Attention
 from fanfold.room.visitors import Visitor
 from fanfold.store import limits as rules
-from fanfold.store import remarks, tasks
+from fanfold.store import remarks, signals, tasks
 from fanfold.store.remarks import Notice
+from fanfold.store.tasks import Task
 from fanfold.window.conversation import Conversation, budget_setting, keeper_of
 from fanfold.window.edit import Edit
 
@@ -26,6 +27,11 @@ class Room:
         self.limits = attention.limits
         self.writing: dict[int, str] = {}
         """By task, the text so far of what this process is streaming."""
+        self.overheard: dict[int, str] = {}
+        """The same as the store last had it, from whichever process."""
+
+    def own(self, task: Task) -> str | None:
+        return self.writing.get(task.seq) if task.kind in tasks.SPEAKING else None
 
     @property
     def budget_range(self) -> tuple[int, int]:
@@ -85,7 +91,7 @@ class Room:
         if state == "absent":
             return Notice(message, "no_model", _NO_MODEL)
         try:
-            with commit.connection.begin_nested():  # A refusal undoes this much, and no more.
+            with signals.attempt(commit.connection):
                 visitor.spend_mention(commit, self.limits)
                 reservation = self.voice.reserve(commit, "reply", edit.draft.settings.budget)
         except Refused as refusal:

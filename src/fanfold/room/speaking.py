@@ -21,14 +21,15 @@ _log = logging.getLogger(__name__)
 class _Owed(turns.Hooks):
     """A turn that was promised in an earlier commit, and may have queued since."""
 
+    task: Task
+
     def __init__(self, room: Room, task: Task) -> None:
         self._room = room
-        self._task = task
-        self.reservation = task.reservation
+        self.task = task
 
     def prompt(self, keeper: Keeper) -> Prompt:
         """It ends with the message that earned it, said again if others have spoken since."""
-        asked, prompt = self._task.message, keeper.prompt()
+        asked, prompt = self.task.message, keeper.prompt()
         if [s.id for s in prompt.segments if s.kind == "message"][-1:] == [f"m{asked}"]:
             return prompt
         prompt = keeper.prompt(self._room.chat.message(asked))
@@ -38,12 +39,12 @@ class _Owed(turns.Hooks):
 
     @contextmanager
     def recording(self, keeper: Keeper) -> Iterator[Edit]:
-        with keeper.edit(self._task.kind) as edit:
-            tasks.finish(edit.commit, self._task)
+        with keeper.edit(self.task.kind) as edit:
+            tasks.finish(edit.commit, self.task)
             yield edit
-            if self._task.kind == "reply":
+            if self.task.kind == "reply":
                 reply = edit.draft.messages[edit.draft.newest]
-                edit.commit.add(schema.answers, message=reply.id, asked=self._task.message)
+                edit.commit.add(schema.answers, message=reply.id, asked=self.task.message)
                 self._room.attention.hear(edit, reply, rate_only=True)
 
 

@@ -1,17 +1,13 @@
 """The room's model, which may be absent, downloading or unreachable. Nothing here waits for it."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-
-import sqlalchemy as sa
 
 from fanfold.errors import ModelError
 from fanfold.models import Model, Profile, Progress
-from fanfold.store import spending
 from fanfold.store.commit import Commit
 from fanfold.store.spending import Reservation
 from fanfold.turns import DAILY_CAP
-from fanfold.turns.paying import worst_case
+from fanfold.turns.paying import set_aside
 
 _BUDGET_WITHOUT_MODEL = 32768
 
@@ -65,13 +61,6 @@ class Voice:
 
     def reserve(self, commit: Commit, purpose: str, tokens: int) -> Reservation | None:
         """Hold a call's worst case. Until the price is known, that is left to the call itself."""
-        worst = worst_case(self.model, tokens) if self.model and self.profile else 0
-        return self.set_aside(commit.connection, commit.conversation, purpose, worst)
-
-    def set_aside(
-        self, connection: sa.Connection, conversation: int, purpose: str, dollars: float
-    ) -> Reservation | None:
-        if not dollars:
+        if not (self.model and self.profile):
             return None
-        now = datetime.now(UTC)
-        return spending.reserve(connection, conversation, now, purpose, dollars, self.daily_cap)
+        return set_aside(commit, self.model, purpose, tokens, self.daily_cap)

@@ -5,16 +5,16 @@ A wake-up carries no data, so a reader that misses one, or sleeps for a day, mis
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 
-from fanfold.store import schema
+from fanfold.store import schema, signals
 from fanfold.store.contents import compact_json
 from fanfold.store.records import Change, WindowRow
-from fanfold.store.sql import CONVERSATION, from_microseconds, to_microseconds
+from fanfold.store.sql import CONVERSATION, KEYS, by_keys, from_microseconds, to_microseconds
 
 Wait = Callable[[float], None]
 """Returns when something may have been committed, or after so many seconds."""
@@ -29,6 +29,9 @@ _AFTER = (
     .order_by(_commits.c.seq)
     .limit(sa.bindparam("most"))
 )
+_HEADS = sa.select(schema.conversations.c.id, schema.conversations.c.seq).where(
+    schema.conversations.c.id.in_(KEYS)
+)
 
 
 def publish(connection: sa.Connection, conversation: int, change: Change) -> None:
@@ -41,12 +44,23 @@ def publish(connection: sa.Connection, conversation: int, change: Change) -> Non
         change.unfolded,
         (change.tokens_before, change.tokens_after, change.budget),
     ]
-    row = {"conversation": conversation, "seq": change.seq, "action": change.action}
+    row: dict[str, Any] = {"conversation": conversation, "seq": change.seq, "action": change.action}
     connection.execute(
         _INSERT, row | {"at": to_microseconds(change.at), "change": compact_json(body)}
     )
+    sizes = {"messages": len(change.appended), "folds": len(change.folded)}
+    signals.note(connection, "commit", **row, **sizes)
+    wake_watchers(connection)
+
+
+def wake_watchers(connection: sa.Connection) -> None:
+    """Once this transaction commits. On SQLite any write does."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"NOTIFY {_CHANNEL}")
+
+
+def heads(connection: sa.Connection, conversations: Collection[int]) -> dict[int, int]:
+    return {row.id: row.seq for row in by_keys(connection, _HEADS, conversations)}
 
 
 def read(connection: sa.Connection, conversation: int, after: int, most: int) -> list[Change]:
@@ -71,12 +85,14 @@ def read(connection: sa.Connection, conversation: int, after: int, most: int) ->
 
 
 @contextmanager
-def watch(engine: sa.Engine) -> Iterator[Wait]:
+def watch(connection: sa.Connection) -> Iterator[Wait]:
     """Notice commits by any process, from now on."""
-    with engine.connect() as connection:
-        driver: Any = connection.connection.driver_connection
-        connection.detach()  # A watcher may live for days, and must not drain the pool.
-        yield _poll(driver) if engine.dialect.name == "sqlite" else _listen(driver)
+    driver: Any = connection.connection.driver_connection
+    connection.detach()  # A watcher may live for days, and must not drain the pool.
+    try:
+        yield _poll(driver) if connection.dialect.name == "sqlite" else _listen(driver)
+    finally:
+        connection.invalidate()  # Closes it with no rollback, which a lost one would fail.
 
 
 def _poll(driver: Any) -> Wait:

@@ -25,6 +25,8 @@ _LOCK = (
     .values(seq=_heads.c.seq + 1)
     .returning(_heads.c.seq)
 )
+# Machines that share a server also share its clock.
+_LOCK_WITH_CLOCK = _LOCK.returning(sa.func.clock_timestamp(type_=sa.DateTime(timezone=True)))
 _REACHING_PAST = visible(_summaries, _summaries.c.id).where(
     _summaries.c.last_message > sa.bindparam("kept")
 )
@@ -38,9 +40,12 @@ class Commit(Log):
 
     def __init__(self, connection: sa.Connection, conversation: int, action: str) -> None:
         super().__init__(connection, conversation)
-        self.seq: int = self.query(_LOCK).scalar_one()
+        shared = connection.dialect.name == "postgresql"
+        locked = self.query(_LOCK_WITH_CLOCK if shared else _LOCK).one()
+        self.seq: int = locked.seq
         self.head = self.seq - 1
-        self.now = datetime.now().astimezone()  # Read under the lock, so times follow commits.
+        # Read under the lock, so times follow commits.
+        self.now: datetime = locked[1].astimezone() if shared else datetime.now().astimezone()
         self.action = action
         self.texts = contents.Pending()
         self._facts: dict[sa.Table, list[dict[str, Any]]] = defaultdict(list)

@@ -1,40 +1,40 @@
 """A store's transactions, and the conversations in it. Safe to share between threads."""
 
-import sqlite3
 import tempfile
 import threading
 import time
 import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import sqlalchemy as sa
 
-from fanfold.errors import InvalidInput, StoreError
-from fanfold.store import changes, engines, formats, schema
+from fanfold.errors import InvalidInput, Refused, StoreError
+from fanfold.store import changes, engines, formats, schema, signals
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.sql import upsert
 
+RESTART_SECONDS = 10.0
+"""How long a PostgreSQL that has gone away is waited for. After that, each use fails at once."""
+
 _LONGEST_NAME = 200
 _heads, _lineage = schema.conversations, schema.lineage
-_ADVICE = {
-    "file is not a database": "it is not a fanfold store, and was left untouched",
-    "database is locked": f"another program has held it for {engines.BUSY_SECONDS} seconds",
-    "disk is full": "free some space and try again; nothing already stored was lost",
-    "malformed": "restore it from a backup, or recover it with the sqlite3 shell's .recover",
-}
 
 
 class Database:
     def __init__(self, location: str) -> None:
         self._cleanup = ExitStack()
         self._closed = False
+        self._waiting_until: float | None = 0  # One that was never reached is not waited for.
+        self.observers: list[signals.Observer] = []
         if location == ":memory:":  # Readers and writers need a file to share.
             location = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory())}/store.db"
         self.engine, self.location = engines.connect(location)
         self._cleanup.callback(self.engine.dispose)
         self._sqlite = self.engine.dialect.name == "sqlite"
+        self._driver: Any = self.engine.dialect.loaded_dbapi
         # SQLite's own wait is by sleeping, which is slow and unfair among threads.
         self._writer = threading.Lock()
         try:
@@ -75,15 +75,33 @@ class Database:
             raise StoreError(f"the store at {self.location} is closed")
         try:
             yield
-        except (sa.exc.DBAPIError, sqlite3.Error) as error:
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            advice = "".join(f": {text}" for sign, text in _ADVICE.items() if sign in cause)
-            raise StoreError(f"cannot use {self.location}: {cause}{advice}") from error
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, self._driver.Error) as error:
+            self.report("store_error")
+            raise engines.explained(error, self.location) from error
+
+    def _connect(self) -> sa.Connection:
+        """A restart of the server is only a pause, for whoever was between transactions."""
+        while True:
+            try:
+                connection = self.engine.connect()
+            except sa.exc.OperationalError:
+                if (until := self._waiting_until) is None:
+                    until = self._waiting_until = time.monotonic() + RESTART_SECONDS
+                if self._sqlite or time.monotonic() > until:
+                    raise
+                time.sleep(0.1)
+            else:
+                self._waiting_until = None
+                return connection
+
+    def report(self, event: str, **details: signals.Value) -> None:
+        for observer in self.observers:
+            observer({"event": event, **details})
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         """A snapshot, which neither blocks a writer nor waits for one."""
-        with self._explained(), self.engine.connect() as connection:
+        with self._explained(), self._connect() as connection:
             connection.exec_driver_sql(
                 "BEGIN"
                 if self._sqlite
@@ -96,15 +114,26 @@ class Database:
     def writing(self) -> Iterator[sa.Connection]:
         with self._explained(), ExitStack() as stack:
             if self._sqlite:
-                stack.enter_context(self._writer)
-            connection = stack.enter_context(self.engine.begin())
+                if not self._writer.acquire(timeout=engines.BUSY_SECONDS):
+                    raise self._driver.OperationalError("database is locked")
+                stack.callback(self._writer.release)
+            connection = stack.enter_context(self._connect())
+            noted = stack.enter_context(signals.collected(connection))
+            stack.enter_context(connection.begin())
             if self._sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
+            try:
+                yield connection
+            except Refused as refusal:
+                self.report("refusal", rule=refusal.rule)
+                raise
+        for signal in noted:
+            for observer in self.observers:
+                observer(signal)
 
     @contextmanager
     def watch(self) -> Iterator[changes.Wait]:
-        with self._explained(), changes.watch(self.engine) as wait:
+        with self._explained(), self._connect() as connection, changes.watch(connection) as wait:
             yield wait
 
     @contextmanager

@@ -12,6 +12,47 @@ from fanfold.errors import InvalidInput, StoreError
 
 BUSY_SECONDS = 30
 _URL = re.compile(r"([a-z][\w+]+)://")
+_POOL_SIZE = 15
+# A machine that vanishes closes no socket. Both ends give up on the other in about half a minute,
+# which frees any lock that it held.
+_CLIENT_DEFAULTS = {
+    "application_name": "fanfold",
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "30000",
+}
+_SERVER_SETTINGS = {
+    "tcp_keepalives_idle": 10,
+    "tcp_keepalives_interval": 5,
+    "tcp_keepalives_count": 4,
+    "jit": "off",  # Compiling the views' many small subqueries costs far more than running them.
+}
+_ADVICE = {
+    "file is not a database": (
+        "it is not a fanfold store, or its start is damaged. It was left untouched"
+    ),
+    "database is locked|lock timeout": (
+        "another writer has held it for {busy} seconds: stop that one, or try again later"
+    ),
+    "disk is full|No space left": "free some space and try again; nothing already stored was lost",
+    "disk I/O error": "the disk may be full, over a quota or failing: see to that and try again",
+    "malformed": "restore it from a backup, or recover it with the sqlite3 shell's .recover",
+    "readonly database|unable to open": "check the permissions of the file and of its folder",
+    "too many clients|connection slots": "raise PostgreSQL's max_connections",
+    "QueuePool limit": "the database is not keeping up: look for a long transaction, or try later",
+    "refused|closed the connection|terminating|database system is|connection is (lost|closed)": (
+        "check that PostgreSQL is running, and try again"
+    ),
+}
+
+
+def explained(error: Exception, location: str) -> StoreError:
+    """A driver's complaint, with what to do about it."""
+    cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+    advice = (f": {text}" for signs, text in _ADVICE.items() if re.search(signs, cause))
+    return StoreError(f"cannot use {location}: {cause}{next(advice, '').format(busy=BUSY_SECONDS)}")
 
 
 def connect(location: str) -> tuple[sa.Engine, str]:
@@ -57,10 +98,14 @@ def _sqlite(path: Path) -> sa.Engine:
 def _postgresql(url: sa.URL) -> sa.Engine:
     try:
         engine = sa.create_engine(
-            url.set(drivername="postgresql+psycopg"),
+            url.set(drivername="postgresql+psycopg", query={**_CLIENT_DEFAULTS, **url.query}),
             # A commit must see what was written while it waited for the lock.
             isolation_level="READ COMMITTED",
             pool_pre_ping=True,
+            pool_size=_POOL_SIZE,
+            max_overflow=0,  # Connections that come and go would each prepare every statement anew.
+            pool_use_lifo=True,
+            pool_timeout=BUSY_SECONDS,
             hide_parameters=True,
         )
     except ImportError:
@@ -70,8 +115,8 @@ def _postgresql(url: sa.URL) -> sa.Engine:
 
     @sa.event.listens_for(engine, "connect")
     def prepare(driver: Any, record: object) -> None:
-        # Compiling the views' many small subqueries costs far more than running them.
-        driver.execute("SET jit = off")
+        settings = _SERVER_SETTINGS | {"lock_timeout": round(BUSY_SECONDS * 1000)}
+        driver.execute(";".join(f"SET {name} = {value}" for name, value in settings.items()))
         driver.commit()
 
     return engine

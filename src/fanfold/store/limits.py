@@ -17,6 +17,7 @@ from fanfold.store.rules import Rule
 from fanfold.store.sql import CONVERSATION, Select, to_microseconds, upsert
 
 _MICROSECOND = timedelta(microseconds=1)
+_JUMP = 1_000_000  # A clock that is this many microseconds behind its past has been set back.
 _NOW = sa.bindparam("now", type_=sa.BigInteger)
 _SPAN = sa.bindparam("span", type_=sa.BigInteger)
 _MOST = sa.bindparam("most", type_=sa.Integer)
@@ -42,7 +43,13 @@ _OVERDRAWN = sa.select((_tanks.c.full_at - _SPAN).label("lifts")).where(
 
 @cache
 def _draw(dialect: str) -> sa.Executable:
-    from_when = sa.case((_tanks.c.full_at > _NOW, _tanks.c.full_at), else_=_NOW)
+    empty = _NOW + sa.bindparam("whole", type_=sa.BigInteger)
+    from_when = sa.case(
+        # Emptier than empty: the clock was set back. That must not lock anyone out meanwhile.
+        (_tanks.c.full_at > empty + _JUMP, empty - _SPAN),
+        (_tanks.c.full_at > _NOW, _tanks.c.full_at),
+        else_=_NOW,
+    )
     return (
         upsert(dialect, _tanks)
         .values(name=sa.bindparam("tank"), full_at=_NOW + _SPAN)
@@ -53,8 +60,9 @@ def _draw(dialect: str) -> sa.Executable:
 def draw(commit: Commit, tank: Tank, holder: str) -> None:
     connection, step = commit.connection, tank.refill // _MICROSECOND
     which = {"tank": f"{tank.rule} {holder}", "now": to_microseconds(commit.now)}
-    connection.execute(_draw(connection.dialect.name), which | {"span": step})
-    Rule(tank.rule, _OVERDRAWN, tank.explanation).check(connection, span=step * tank.size, **which)
+    whole = step * tank.size
+    connection.execute(_draw(connection.dialect.name), which | {"span": step, "whole": whole})
+    Rule(tank.rule, _OVERDRAWN, tank.explanation).check(connection, span=whole, **which)
 
 
 _JUST_SPOKE = Rule(
@@ -63,6 +71,7 @@ _JUST_SPOKE = Rule(
         _messages.c.conversation == CONVERSATION,
         _messages.c.id == _MESSAGE,
         _messages.c.at + _SPAN > _NOW,
+        _messages.c.at < _NOW + _JUMP,
     ),
     "the model has only just spoken, so for now it answers only mentions",
 )

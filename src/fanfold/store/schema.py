@@ -290,7 +290,9 @@ tasks = _per_conversation(
     _optional("without", sa.Text),
     _optional("day", sa.Date),
     _optional("number"),
-    _required("lease", sa.BigInteger),
+    _optional("holder", sa.Text),
+    _required("beat", sa.BigInteger),
+    _optional("written", LosslessText),  # A reply so far, until its commit deletes the row.
 )
 
 tanks = sa.Table("tanks", metadata, _key("name", sa.Text), _required("full_at", sa.BigInteger))

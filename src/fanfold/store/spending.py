@@ -6,11 +6,12 @@ locks a conversation after that row, which keeps the order of locks fixed.
 
 import math
 from datetime import UTC, date, datetime, time, timedelta
+from functools import cache
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from fanfold.store import schema
+from fanfold.store import schema, signals
 from fanfold.store.rules import Rule
 from fanfold.store.sql import to_microseconds, upsert
 
@@ -85,11 +86,24 @@ def reserve(
 
 def settle(connection: sa.Connection, reservation: Reservation, dollars: float) -> None:
     """Record the real cost. This is never refused, since the money is already gone."""
-    connection.execute(
-        upsert(connection.dialect.name, _settled)
-        .values(**reservation._asdict(), amount=_units(dollars))
-        .on_conflict_do_nothing()
-    )
+    _settle(connection, reservation, _units(dollars))
+
+
+def forfeit(connection: sa.Connection, reservation: Reservation) -> None:
+    """Charge the whole of it, for a call whose cost will never be known."""
+    whole = sa.select(_reserved.c.amount).filter_by(**reservation._asdict())
+    _settle(connection, reservation, connection.execute(whole).scalar() or 0)
+
+
+def _settle(connection: sa.Connection, reservation: Reservation, amount: int) -> None:
+    row = reservation._asdict() | {"amount": amount}
+    if connection.execute(_first_settlement(connection.dialect.name), row).first() and amount:
+        signals.note(connection, "spend", dollars=amount / _PER_DOLLAR)
+
+
+@cache
+def _first_settlement(dialect: str) -> sa.Executable:
+    return upsert(dialect, _settled).on_conflict_do_nothing().returning(_settled.c.number)
 
 
 def spent_today(connection: sa.Connection, now: datetime) -> float:

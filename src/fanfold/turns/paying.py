@@ -1,14 +1,18 @@
-"""A model call under the daily cap. Every reservation is settled, however the call ends."""
+"""The one way to pay for a call. Every reservation is settled, however the call ends."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+import time
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime
+from typing import Self
 
 from fanfold.errors import InvalidInput, ModelError
-from fanfold.models import Completion, Delta, Model, Request
-from fanfold.store import spending
+from fanfold.models import Completion, Delta, Model, Request, Usage
+from fanfold.store import spending, tasks
 from fanfold.store.commit import Commit
+from fanfold.store.signals import Value
 from fanfold.store.spending import Reservation
+from fanfold.store.tasks import Task
 from fanfold.window.keeper import Keeper
 
 DAILY_CAP = 5.0
@@ -18,71 +22,93 @@ DAILY_CAP = 5.0
 _PROMPT_MARGIN = 1.25
 
 
-def worst_case(model: Model, tokens: int) -> float:
+def _worst_case(model: Model, tokens: int) -> float:
     """The most that a reply to a prompt of this size could cost."""
     return model.worst_case(int(tokens * _PROMPT_MARGIN), model.profile().reply_tokens)
 
 
-class Call:
+def set_aside(
+    commit: Commit, model: Model, purpose: str, tokens: int, cap: float
+) -> Reservation | None:
+    """Reserve for a call that this commit promises as a task."""
+    if not (worst := _worst_case(model, tokens)):
+        return None
+    return spending.reserve(commit.connection, commit.conversation, commit.now, purpose, worst, cap)
+
+
+class Charge:
+    """Reserves the worst case now. On leaving, settles at `cost` unless a commit has done so."""
+
     def __init__(
-        self,
-        keeper: Keeper,
-        model: Model,
-        purpose: str,
-        tokens: int,
-        cap: float,
-        earlier: Reservation | None,
+        self, keeper: Keeper, purpose: str, worst: float, cap: float, task: Task | None = None
     ) -> None:
         if not cap >= 0:
             raise InvalidInput(f"the daily cap is an amount of dollars, 0 or more, not {cap!r}")
-        self._model = model
+        self.cost = 0.0
         self._database = keeper.database
-        self._cost = 0.0
         self._reservation = None
-        self._worst = worst_case(model, tokens)
+        if worst or (task and task.reservation):
+            with self._database.writing() as connection:
+                if task:  # In the same transaction, so that nobody can take its place.
+                    tasks.begin_call(connection, task)
+                self._reservation = spending.reserve(
+                    connection, keeper.conversation, datetime.now(UTC), purpose, worst, cap
+                )
+                if task:
+                    tasks.charge_to(connection, task, self._reservation)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.settle()
+
+    def settle(self, commit: Commit | None = None) -> None:
+        """Record the cost in this commit, or else alone. Only the first to be committed counts."""
+        if self._reservation:
+            with nullcontext(commit.connection) if commit else self._database.writing() as open_:
+                spending.settle(open_, self._reservation, self.cost)
+
+
+class Call(Charge):
+    def __init__(
+        self, keeper: Keeper, model: Model, purpose: str, tokens: int, cap: float, task: Task | None
+    ) -> None:
+        self._worst = _worst_case(model, tokens)
+        super().__init__(keeper, purpose, self._worst, cap, task)
+        self._model = model
+        self._about: dict[str, Value] = {"conversation": keeper.conversation, "purpose": purpose}
         self.text = ""
         """What has streamed so far."""
-        if self._worst or earlier:
-            with self._database.writing() as connection:
-                if earlier:  # Exchanged in one transaction, so that nobody can take its place.
-                    spending.settle(connection, earlier, 0)
-                self._reservation = spending.reserve(
-                    connection, keeper.conversation, datetime.now(UTC), purpose, self._worst, cap
-                )
 
     def run(
         self, request: Request, on_delta: Callable[[Delta], object] | None = None
     ) -> Completion:
+        started, outcome, usage = time.monotonic(), "failed", Usage()
+        try:
+            completion = self._stream(request, on_delta)
+            outcome, usage = "finished", completion.usage
+            return completion
+        finally:
+            seconds = round(time.monotonic() - started, 4)
+            self._database.report(
+                "call", **self._about, outcome=outcome, seconds=seconds, **vars(usage)
+            )
+
+    def _stream(self, request: Request, on_delta: Callable[[Delta], object] | None) -> Completion:
         with closing(self._model.stream(request)) as events:
             for event in events:
-                self._cost = self._worst  # It has begun, so it is charged even if it is cut off.
+                self.cost = self._worst  # It has begun, so it is charged even if it is cut off.
                 if isinstance(event, Completion):
-                    self._cost = self._worst if event.usage.cost is None else event.usage.cost
+                    self.cost = self._worst if event.usage.cost is None else event.usage.cost
                     return event
                 self.text += event.text
                 if on_delta:
                     on_delta(event)
         raise ModelError(f"{self._model.name} stopped before finishing its reply")
 
-    def settle(self, commit: Commit | None = None) -> None:
-        """Record the cost in this commit, or else alone. Only the first to be committed counts."""
-        if self._reservation:
-            with nullcontext(commit.connection) if commit else self._database.writing() as open_:
-                spending.settle(open_, self._reservation, self._cost)
 
-
-@contextmanager
 def paid_call(
-    keeper: Keeper,
-    model: Model,
-    purpose: str,
-    tokens: int,
-    cap: float,
-    earlier: Reservation | None = None,
-) -> Iterator[Call]:
-    """Reserve, and afterwards settle unless the caller did so in a commit of its own."""
-    call = Call(keeper, model, purpose, tokens, cap, earlier)
-    try:
-        yield call
-    finally:
-        call.settle()
+    keeper: Keeper, model: Model, purpose: str, tokens: int, cap: float, task: Task | None = None
+) -> Call:
+    return Call(keeper, model, purpose, tokens, cap, task)

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError, Refused
 from fanfold.message import Message
 from fanfold.models import Completion, Delta, Model, Request, Usage
-from fanfold.store.spending import Reservation
+from fanfold.store.tasks import Task
 from fanfold.turns import sizing
 from fanfold.turns.paying import DAILY_CAP, Call, paid_call
 from fanfold.turns.summariser import summarise_new_folds
@@ -44,8 +44,8 @@ class Reply:
 class Hooks:
     """Where a caller can steer a turn."""
 
-    reservation: Reservation | None = None
-    """What the caller has already set aside for the call."""
+    task: Task | None = None
+    """The promise that the turn keeps, with whatever was set aside for it."""
 
     def prompt(self, keeper: Keeper) -> Prompt:
         """What to send. Asked again after an overflow."""
@@ -113,8 +113,8 @@ def resend(
     _check(model)
     keeper = keeper_of(chat)
     prompt = chat.receipt(reply_id).prompt.without(without)
-    earlier = hooks.reservation if hooks else None
-    with paid_call(keeper, model, "alternative", prompt.tokens, daily_cap, earlier) as call:
+    task = hooks.task if hooks else None
+    with paid_call(keeper, model, "alternative", prompt.tokens, daily_cap, task) as call:
         completion = call.run(_request(keeper, prompt), on_delta)
         with hooks.recording(keeper) if hooks else keeper.edit("alternative") as edit:
             alternative = receipts.Alternative(without, completion.message, model.name)
@@ -164,7 +164,7 @@ def _answer(
             f"{model.name} counts {counted} tokens in a prompt whose budget is {prompt.budget}",
             prompt_tokens=counted,
         )
-    with paid_call(keeper, model, "reply", prompt.tokens, cap, hooks.reservation) as call:
+    with paid_call(keeper, model, "reply", prompt.tokens, cap, hooks.task) as call:
         try:
             completion = call.run(request, on_delta)
         except KeyboardInterrupt:

@@ -27,7 +27,7 @@ _MOST_TOKEN_BYTES = 4096
 
 def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) -> Starlette:
     """`mounts` are further routes, for the operator only."""
-    store, feeds, visits = host.store, Feeds(), Visits(host.database)
+    store, feeds, visits = host.store, Feeds(host.database), Visits(host.database)
     host.listeners.append(feeds.nudge)
 
     def room(name: str) -> Source:

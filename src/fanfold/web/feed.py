@@ -10,14 +10,17 @@ import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from sse_starlette import ServerSentEvent
 
-from fanfold.errors import FanfoldError
+from fanfold.errors import FanfoldError, StoreError
 from fanfold.message import Json
 from fanfold.room.room import Room
+from fanfold.store import changes
+from fanfold.store.database import Database
 from fanfold.web import panel, transcript
 from fanfold.window.keeper import Keeper
 
@@ -25,6 +28,7 @@ _COMMITS_AT_ONCE = 100
 _COMMITS_REMEMBERED = 256
 # A write to a socket costs the same for one event or for ten, so a crowd is served in batches.
 _PAUSE, _PAUSE_PER_FOLLOWER = 0.01, 0.00018
+_STATUS_SECONDS = 0.5
 _log = logging.getLogger(__name__)
 
 
@@ -52,7 +56,7 @@ class Source:
         return [(event["seq"], _encoded("commit", event, event["seq"])) for event in found]
 
     def status(self) -> Json:
-        """What only this process knows."""
+        """What no commit records. It is in memory, so this never waits."""
         if not (room := self.room):
             return {}
         voice, limits = room.voice, room.limits
@@ -64,7 +68,7 @@ class Source:
             "budget_range": room.budget_range,
             "message_size": limits.message_size,
             "thresholds": {"addressed": limits.addressed, "welcome": limits.welcome},
-            "writing": dict(room.writing),
+            "writing": room.overheard | room.writing,
         }
 
 
@@ -72,6 +76,8 @@ class Feed:
     def __init__(self, source: Source) -> None:
         self.followers = 0
         self.stale = asyncio.Event()
+        self.stored = 1
+        """The latest commit that the store is known to have."""
         self._source = source
         self._head = 0
         self._recent: deque[tuple[int, bytes]] = deque(maxlen=_COMMITS_REMEMBERED)
@@ -90,12 +96,17 @@ class Feed:
                 await asyncio.sleep(1)
             pause = _PAUSE + _PAUSE_PER_FOLLOWER * self.followers
             await asyncio.sleep(pause - (time.monotonic() - started))
-            await self.stale.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_STATUS_SECONDS):
+                    await self.stale.wait()
 
     async def _refresh(self) -> None:
-        head, commits, latest = await asyncio.to_thread(self._read)
+        behind = self._head < self.stored
+        head, commits, latest = (
+            await asyncio.to_thread(self._read) if behind else (self._head, [], {})
+        )
         latest["status"] = _encoded("status", self._source.status())
-        if commits or latest.items() - self._latest.items():
+        if head != self._head or latest.items() - self._latest.items():
             self._head = head
             self._recent += commits
             self._latest |= latest
@@ -133,13 +144,22 @@ class Feed:
 class Feeds:
     """A feed for each conversation, for as long as anyone follows it."""
 
-    def __init__(self) -> None:
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._open: dict[tuple[int, bool], tuple[Feed, asyncio.Task[None]]] = {}
 
-    def nudge(self) -> None:
-        """Something may have changed. Any thread may call this."""
-        for feed, pump in list(self._open.values()):
-            pump.get_loop().call_soon_threadsafe(feed.stale.set)
+    def nudge(self, conversation: int | None) -> None:
+        """Any thread may call this. With None, one query finds the feeds that have new commits."""
+        feeds, heads = self._open.copy(), {}
+        if feeds and conversation is None:
+            with self._database.reading() as connection:
+                heads = changes.heads(connection, {followed for followed, _ in feeds})
+        for (followed, _), (feed, pump) in feeds.items():
+            if followed == conversation or heads.get(followed, 0) > feed.stored:
+                if followed in heads:
+                    feed.stored = heads[followed]
+                with suppress(RuntimeError):  # The server has stopped.
+                    pump.get_loop().call_soon_threadsafe(feed.stale.set)
 
     async def follow(self, source: Source, after: int, *, resumed: bool) -> AsyncIterator[bytes]:
         key = (source.keeper.conversation, source.room is None)
@@ -153,6 +173,8 @@ class Feeds:
                 yield _encoded("start", {}, after)
             async for events in feed.follow(after):
                 yield events
+        except StoreError as error:  # The follower will come back, to this process or another.
+            _log.error("cannot bring a follower up to date: %s", error)
         finally:
             feed.followers -= 1
             if not feed.followers:

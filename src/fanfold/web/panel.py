@@ -44,7 +44,7 @@ def window(keeper: Keeper, *, with_text: bool = True) -> Json:
             },
             "owed": [
                 {"task": task.seq, "message": task.message, "without": task.without}
-                for task in tasks.oldest(log, tasks.SPEAKING, _OWED_SHOWN)
+                for task in tasks.owed(log, _OWED_SHOWN)
             ],
         }
 

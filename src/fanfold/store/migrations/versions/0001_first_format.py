@@ -314,7 +314,9 @@ def upgrade() -> None:
         sa.Column("without", sa.Text),
         sa.Column("day", sa.Date),
         sa.Column("number", sa.Integer),
-        sa.Column("lease", sa.BigInteger, nullable=False),
+        sa.Column("holder", sa.Text),
+        sa.Column("beat", sa.BigInteger, nullable=False),
+        sa.Column("written", sa.LargeBinary),
         sqlite_with_rowid=False,
     )
     op.create_table(
