@@ -1,3 +1,4 @@
+import json
 from datetime import date
 
 import pytest
@@ -179,3 +180,44 @@ def test_recall_by_meaning_finds_what_shares_no_word(store):
     chat.rewind(20)
     chat.extend(chatter(100))
     assert "kickboxing" not in recalled(chat, "Which martial arts do I practise?")
+
+
+def attempt(number, command, outcome):
+    arguments = json.dumps({"command": command})
+    return [calls(f"c{number}", arguments=arguments), result(f"c{number}", outcome)]
+
+
+def working(tmp_path, layout, budget, attempts):
+    store = fanfold.open(tmp_path / "a.db")
+    chat = store.conversation("c", budget=budget, layout=layout, tokenizer=words)
+    chat.append("Get the build working.")
+    chat.extend(m for number, made in enumerate(attempts) for m in attempt(number, *made))
+    return store, chat
+
+
+@pytest.mark.parametrize("layout", ["steady", "fill"])
+@pytest.mark.parametrize(
+    "return_to_it",
+    [("cat lexer.c", "int main"), ("./configure", "checking\n" * 99 + "error: no yywrap")],
+    ids=["the file", "the error"],
+)
+def test_a_failed_attempt_comes_back_with_its_outcome(tmp_path, layout, return_to_it):
+    noise = "".join(f"compiling unit {number}\n" for number in range(2000))
+    failure = ("cc -O9 lexer.c", f"{noise}error: undefined yywrap\n[exit status 1]")
+    later = [(f"grep -c word{n} lexer.c", str(n)) for n in range(150)]
+    later += [(f"touch note{n}", "") for n in range(300)]
+    store, chat = working(tmp_path, layout, 1500, [failure, *later, return_to_it])
+    with store:
+        assert_sound(chat.prompt(), words)
+        assert "cc -O9 lexer.c" in recalled(chat)
+        assert "error: undefined yywrap" in recalled(chat)
+
+
+def test_fill_shows_each_outcome_and_the_latest_steps_in_a_large_window(tmp_path):
+    store, chat = working(tmp_path, "fill", 9000, [(f"touch f{n}", "ok") for n in range(1500)])
+    with store:
+        prompt = chat.prompt()
+    (recall,) = segments(prompt, "recall")
+    assert prompt.tokens >= 9000 * 0.97
+    assert recall.text.count("touch") == recall.text.count("tool: ok") > 500
+    assert all(f'f{n}"' in str(prompt.messages) for n in range(1100, 1500))

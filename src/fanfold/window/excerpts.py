@@ -69,10 +69,13 @@ def best_passages(
     if not stems:
         return []
     longest_first = sorted(stems, key=len, reverse=True)
-    pattern = re.compile("|".join(map(re.escape, longest_first)), re.IGNORECASE)
+    # Ignoring case is several times slower than lowering it, which nearly always keeps offsets.
+    lowered = text.lower()
+    searched, flags = (lowered, re.NOFLAG) if len(lowered) == len(text) else (text, re.IGNORECASE)
+    pattern = re.compile("|".join(map(re.escape, longest_first)), flags)
     width = max(1, min(_PASSAGE, characters))
     met: dict[int, dict[str, int]] = defaultdict(dict)
-    for match in pattern.finditer(text, low, high):
+    for match in pattern.finditer(searched, low, high):
         met[match.start() // width].setdefault(match[0].lower(), match.start())
 
     def weight(stem: str) -> float:
@@ -85,7 +88,7 @@ def best_passages(
         centre = found[max(found, key=weight)]
         if not any(start <= centre < end for start, end in spans):
             spans.append(_around(text, centre, width, low, high))
-    return _joined(spans)
+    return joined(spans)
 
 
 def _around(text: str, centre: int, width: int, low: int, high: int) -> Span:
@@ -102,11 +105,18 @@ def _around(text: str, centre: int, width: int, low: int, high: int) -> Span:
     return start, end
 
 
-def _joined(spans: list[Span]) -> list[Span]:
-    joined: list[Span] = []
-    for start, end in sorted(spans):
-        if joined and start <= joined[-1][1] + 1:
-            start, earlier_end = joined.pop()
-            end = max(end, earlier_end)
-        joined.append((start, end))
-    return joined
+def ending(text: str, characters: int) -> Span:
+    """The last so many characters, in whole lines if possible."""
+    start = max(0, len(text) - characters)
+    return text.find("\n", start, len(text) - characters // 2) + 1 or start, len(text)
+
+
+def joined(spans: list[Span]) -> list[Span]:
+    """In order, and with those that touch made one."""
+    merged: list[Span] = []
+    for start, stop in sorted(spans):
+        if merged and start <= merged[-1][1] + 1:
+            start, earlier_stop = merged.pop()
+            stop = max(stop, earlier_stop)
+        merged.append((start, stop))
+    return merged

@@ -47,18 +47,24 @@ _EVENTS = frozenset(
 _DIGIT = re.compile(r"\d")
 _NAME = re.compile(r"[a-z] [A-Z][A-Za-z]")  # A capital that does not start a sentence.
 _ADDRESS = re.compile(r"[/_@`]\w|\.[a-z]{2,4}\b")
-_FAILURE = re.compile(r"\b(?:error|failed|traceback|exception|denied)\b", re.IGNORECASE)
+FAILURE_WORDS = ("error", "failed", "traceback", "exception", "denied")
+_FAILURE = re.compile(rf"(?:{'|'.join(FAILURE_WORDS)})\b|exit (?:status|code):? [1-9]")
 
 
 def rate(message: Message) -> int:
     if message.role in ("system", "developer"):
         return 4
-    text = message.text[:_SAMPLE]
     if message.role in ("tool", "function"):
-        return 2 if _FAILURE.search(text) else 1
+        return 2 if failed(message) else 1
+    text = message.text[:_SAMPLE]
     if message.tool_calls or message.attachments:
         return max(2, min(3, rate_text(text, by_user=False)))
     return rate_text(text, by_user=message.role == "user")
+
+
+def failed(result: Message) -> bool:
+    """Whether a tool's output tells of a failure, which it does at its start or its end."""
+    return bool(_FAILURE.search(f"{result.text[:_SAMPLE]} {result.text[-_SAMPLE // 5 :]}".lower()))
 
 
 def rate_text(text: str, *, by_user: bool) -> int:

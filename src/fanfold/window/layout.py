@@ -17,9 +17,7 @@ from fanfold.store.records import Key, Measure
 from fanfold.window import render
 from fanfold.window.draft import SYSTEM, TOOLS, Draft
 from fanfold.window.prompt import Prompt, Segment
-from fanfold.window.recall import recall
-from fanfold.window.recall.corrections import Revisions
-from fanfold.window.recall.semantic import Meanings
+from fanfold.window.recall import Recaller
 from fanfold.window.sequence import Item, Result
 
 
@@ -27,8 +25,7 @@ class Layout:
     """Builds one conversation's prompts, and remembers what the next one will need again."""
 
     def __init__(self) -> None:
-        self._meanings = Meanings()
-        self._revisions = Revisions()
+        self._recaller = Recaller()
         self._rendered: dict[Key, tuple[Measure, Segment]] = {}
 
     def build(self, draft: Draft, log: Log) -> Prompt:
@@ -46,7 +43,7 @@ class Layout:
         self._rendered = rendered
         if segments:
             role = _role_after(segments[-1])
-            if recalled := recall(draft, log, role, self._meanings, self._revisions):
+            if recalled := self._recaller.recall(draft, log, role):
                 segments.append(recalled)
             opening = draft.count("", render.REPLY_OPENING_TOKENS)
             segments[0] = replace(segments[0], tokens=segments[0].tokens + opening)

@@ -38,8 +38,14 @@ _MOST_CHARACTERS_A_TOKEN = 8
 def estimate(text: str) -> int:
     """A count that common tokenizers seldom exceed, for prose, code, data or any script."""
     words = text.split(" ")
-    weigh = _remembered_word if max(map(len, words)) <= _LONGEST_REMEMBERED_WORD else _word
-    return math.ceil(sum(map(weigh, words)) * 1.03)
+    short = (
+        len(text) <= _LONGEST_REMEMBERED_WORD or max(map(len, words)) <= _LONGEST_REMEMBERED_WORD
+    )
+    return math.ceil(sum(map(_remembered_word if short else _any_word, words)) * 1.03)
+
+
+def _any_word(word: str) -> float:
+    return _remembered_word(word) if len(word) <= _LONGEST_REMEMBERED_WORD else _word(word)
 
 
 def _word(word: str) -> float:

@@ -1,53 +1,77 @@
 """Recall: originals from outside the window that the current turn needs, word for word.
 
-`query` says what the turn is about, `gathering` finds candidates, `ranking` scores them,
-`corrections` pairs each with whatever later changed it, and `packing` fits them into the room.
+`query` says what the turn is about, `gathering` finds candidates, `ranking` scores them, `steps`
+pairs calls with their results, `corrections` pairs values with whatever later changed them, and
+`packing` fits them into the room.
 """
 
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import islice
 
 from fanfold.store.log import Log
 from fanfold.window.draft import Draft
 from fanfold.window.prompt import Segment
-from fanfold.window.recall import corrections, gathering
+from fanfold.window.recall import corrections, gathering, steps
 from fanfold.window.recall.packing import Packer
 from fanfold.window.recall.query import query_of
 from fanfold.window.recall.semantic import Meanings
+from fanfold.window.recall.shelf import Shelf
 from fanfold.window.shares import shares
 
 _LINE_TOKENS = 40  # A typical line, for judging how many candidates to look at.
+_MOST_LINES, _MOST_LINES_AT_WORK = 250, 40
 _TOOL_STEP_SHARE = 8
 _LEAST_TOOL_STEP = 300
+_PAGE, _FEWEST_LINE_TOKENS = 50, 4
 
 
-def recall(
-    draft: Draft, log: Log, role: str, meanings: Meanings, revisions: corrections.Revisions
-) -> Segment | None:
-    """What to add to the last turn, in the room that the window leaves."""
-    if not draft.abridged:
-        return None
-    fills, share = draft.settings.layout == "fill", shares(draft).recall
-    if role == "tool" and not fills:  # Steps come thick and fast, and each rereads its recall.
-        share = min(share, max(_LEAST_TOOL_STEP, share // _TOOL_STEP_SHARE))
-    room = min(share, draft.settings.budget - draft.size())
+class Recaller:
+    """Recalls for one conversation, and remembers what the next turn will need again."""
 
-    query = query_of(draft)
-    ranked, weights = gathering.gather(draft, log, query, room // _LINE_TOKENS + 8, meanings)
-    packer = Packer(draft, weights, room, role)
-    latest = corrections.Candidates(revisions.latest(log, draft.newest), ranked)
-    leading = [(m, latest.of(m, rank)) for rank, m in enumerate(ranked[: corrections.LEADING])]
-    for message, changes in leading:
-        packer.add(message, changes[:1])
-    packer.add_each(later for _, changes in leading for later in changes)
-    packer.add_each(latest.of_the_window(draft))
-    for message in ranked[corrections.LEADING :]:
-        if not packer.full:
-            packer.add(message, latest.of(message))
-    if fills:  # Spare room goes to whatever was said most recently.
+    def __init__(self) -> None:
+        self._shelf = Shelf()
+        self._meanings = Meanings()
+        self._revisions = corrections.Revisions()
+
+    def recall(self, draft: Draft, log: Log, role: str) -> Segment | None:
+        """What to add to the last turn, in the room that the window leaves."""
+        if not draft.abridged:
+            return None
+        fills, share = draft.settings.layout == "fill", shares(draft).recall
+        if role == "tool" and not fills:  # Steps come thick and fast, and each rereads its recall.
+            share = min(share, max(_LEAST_TOOL_STEP, share // _TOOL_STEP_SHARE))
+        room = min(share, draft.settings.budget - draft.size())
+
+        query = query_of(draft)
+        lines = min(room // _LINE_TOKENS + 8, _MOST_LINES_AT_WORK if query.at_work else _MOST_LINES)
+        ranked, weights = gathering.gather(draft, log, query, lines, self._shelf, self._meanings)
+        step_of = steps.around(ranked, log, self._shelf)
+        packer = Packer(draft, weights, room, role)
+        latest = corrections.Candidates(self._revisions.latest(log, draft.newest), ranked)
+        leading = [(m, latest.of(m, rank)) for rank, m in enumerate(ranked[: corrections.LEADING])]
+        for message, changes in leading:
+            packer.add(*changes[:1], *step_of[message.id])
+        for later in (
+            *(m for _, changes in leading for m in changes),
+            *latest.of_the_window(draft),
+        ):
+            packer.add(later)
+        # Work builds on its latest steps, so older matches leave half the room to those.
+        spared = room // 2 if fills and query.at_work else 0
+        for message in ranked[corrections.LEADING :]:
+            if not packer.full and packer.left > spared:
+                packer.add(*latest.of(message), *step_of[message.id])
+        if fills:
+            packer.forget_misses()
+            for step in islice(self._latest_steps(draft, log), room // _FEWEST_LINE_TOKENS):
+                if packer.full:
+                    break
+                packer.add(*latest.of(step[0]), *step)
+        return packer.segment()
+
+    def _latest_steps(self, draft: Draft, log: Log) -> Iterator[steps.Step]:
+        """What the window does not hold, newest first."""
         older = (item for item in log.path.before(draft.newest) if item not in draft.messages)
-        pages = iter(lambda: list(islice(older, 20)), [])
-        for message in chain.from_iterable(reversed(log.messages(p).values()) for p in pages):
-            if packer.full:
-                break
-            packer.add(message, latest.of(message))
-    return packer.segment()
+        while page := list(islice(older, _PAGE)):
+            said = [m for m in self._shelf.messages(log, page).values() if not m.tool_calls]
+            yield from reversed(steps.around(said, log, self._shelf).values())

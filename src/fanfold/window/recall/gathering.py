@@ -7,21 +7,24 @@ from fanfold.message import Message
 from fanfold.store.index import day_term, speaker_term
 from fanfold.store.log import Log
 from fanfold.store.terms import terms
+from fanfold.window import importance
 from fanfold.window.draft import Draft
 from fanfold.window.recall import ranking
 from fanfold.window.recall.query import Query, Weights
 from fanfold.window.recall.ranking import Scores
 from fanfold.window.recall.semantic import Meanings
+from fanfold.window.recall.shelf import Shelf
 
 _MOST_POSTINGS = 2000
 _MOST_RELATED_POSTINGS = 1000
 _SEEDS, _RELATED_TERMS, _LONGEST_SEED = 4, 20, 800
 _WEAKEST = 0.1  # In `steady`, a weaker match is not worth the time that it takes to read.
 _SPEAKER_AS_A_WORD = 0.01
+_FAILURE_TERMS = terms(" ".join([*importance.FAILURE_WORDS, "exit"])).keys()
 
 
 def gather(
-    draft: Draft, log: Log, query: Query, lines: int, meanings: Meanings
+    draft: Draft, log: Log, query: Query, lines: int, shelf: Shelf, meanings: Meanings
 ) -> tuple[list[Message], Weights]:
     """Messages for about so many lines, best first, and the weights of the request's terms."""
     if not query.weights and not query.days:
@@ -49,17 +52,20 @@ def gather(
     weights = ranking.by_rarity(weights, postings, before)
     matched = ranking.matches(weights, postings)
     matched |= {item: matched[item] * 2 for item in by_them & matched.keys()}
+    failures = _failures(log, before) if query.at_work else set()
+    matched |= {item: matched[item] * 2 for item in failures & matched.keys()}
     hits = [hit for hit in ranking.best(matched, scored) if hit in log.path]
 
     scores: Scores = {}
     ranking.blend(scores, ranking.with_neighbours(weights, postings, hits), 1.0)
-    scores |= {item: scores[item] * 2 for item in by_them & scores.keys()}
+    scores |= {item: scores[item] * 2 for item in (by_them | failures) & scores.keys()}
     seeds = ranking.best(live({hit: scores[hit] for hit in hits}), _SEEDS * 2)
-    ranking.blend(scores, ranking.topic(matched, hits[: scored // 2]), ranking.TOPIC)
+    if not query.at_work:
+        ranking.blend(scores, ranking.topic(matched, hits[: scored // 2]), ranking.TOPIC)
     named = {name for name in speakers if terms(name).keys() & query.weights}
-    if thorough:
+    if thorough and not query.at_work:
         known = names | query.weights.keys()
-        related = _related(log, log.messages(seeds).values(), scores, named, known, before)
+        related = _related(log, shelf.messages(log, seeds).values(), scores, named, known, before)
         ranking.blend(scores, related, ranking.RELATED_WORDS)
     days = {day_term(day): weight for day, weight in query.days.items()}
     for term, said_then in log.postings(days, before, _MOST_RELATED_POSTINGS).items():
@@ -79,13 +85,20 @@ def gather(
     others = {outline.name for outline in outlines.values() if outline.name} - speakers
     named |= {name for name in others if terms(name).keys() & query.weights}
     scores = {i: ranking.by_outline(scores[i], o, query, named) for i, o in outlines.items()}
-    found = log.messages(ranking.best(scores, read))
+    found = shelf.messages(log, ranking.best(scores, read))
     scores = {i: ranking.by_text(scores[i], m, query, speakers) for i, m in found.items()}
     return ranking.in_order(scores, found), weights
 
 
 def _speakers(draft: Draft) -> set[str]:
     return {m.name for m in draft.on_show() if m.name and m.role in ("user", "assistant")}
+
+
+def _failures(log: Log, before: int) -> set[int]:
+    """Results that sound like a failure, and the calls before them: attempts not to repeat."""
+    postings = log.postings(_FAILURE_TERMS, before, _MOST_POSTINGS).values()
+    results = {item for posting in postings for item in posting.shapes}
+    return results | {item - 1 for item in results}
 
 
 def _related(

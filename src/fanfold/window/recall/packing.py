@@ -1,11 +1,13 @@
 """Fitting recalled messages into their room: whole where they fit, else their best passages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
+from datetime import date
 
 from fanfold.message import Message
 from fanfold.window import excerpts, markup, render
 from fanfold.window.draft import Draft
+from fanfold.window.excerpts import Span
 from fanfold.window.prompt import Segment
 from fanfold.window.recall.query import Weights
 
@@ -15,9 +17,10 @@ _SHORTEST_LINE = 8
 _MISSES_ALLOWED = 30
 _MOST_CHARACTERS_A_TOKEN = 12
 _SHORTEST_PASSAGE = 100
-_LONGEST_REMINDER = 120
+_LONGEST_EDGE, _LONGEST_REMINDER = 400, 120
 
 Line = tuple[Message, str]
+_Identity = tuple[date, str, str, str]
 
 
 class Packer:
@@ -32,45 +35,50 @@ class Packer:
         self._shown.update(s for item in draft.kept_recall() for s in draft.notes[item].sources)
         self._directives = {draft.notes[item].parts[0] for item in draft.shown_directives()}
         self._groups: list[list[Line]] = []
-        self._headings: set[str] = set()
-        self._said: set[tuple[str, str, str]] = set()
-        self._left = room - render.cost(self._segment(), draft.count)
+        self._days: set[date] = set()
+        self._said: set[_Identity] = set()
+        self.left = room - render.cost(self._segment(), draft.count)
         self._misses = 0
         # An id costs a tenth of a line, and is of use only with a tool that takes it.
         self._cites = render.can_read(draft.settings)
 
     @property
     def full(self) -> bool:
-        return self._left < _SHORTEST_LINE or self._misses > _MISSES_ALLOWED
+        return self.left < _SHORTEST_LINE or self._misses > _MISSES_ALLOWED
 
-    def add(self, message: Message, corrections: Sequence[Message] = ()) -> None:
-        """Add a message together with its corrections, or not at all."""
+    def forget_misses(self) -> None:
+        """Candidates of another sort are coming, which may fit where the last did not."""
+        self._misses = 0
+
+    def add(self, *messages: Message) -> None:
+        """Add all of these, such as a value and its correction, or none."""
         if self.full:
             return
-        wanted = [m for m in (*corrections, message) if m.id not in self._shown]
+        wanted = [message for message in messages if message.id not in self._shown]
+        identities = {_identity(message, messages): message for message in wanted}
+        # A call may be a repeat, but if it ended in another way it is news.
+        news = any(m.call and identity not in self._said for identity, m in identities.items())
         group: list[Line] = []
-        left, headings = self._left, set(self._headings)
-        for each in wanted:
-            text = each.full_text.strip()
-            if not text or text in self._directives or _identity(each) in self._said:
-                self._misses += not group
+        left, days = self.left, set[date]()
+        for identity, message in identities.items():
+            text = message.full_text.strip()
+            repeated = identity in self._said and not (news and message.tool_calls)
+            if repeated or text in self._directives or not (text or message.call):
                 continue
-            heading = markup.day_heading(each)
-            left -= 0 if heading in headings else self._draft.count(heading)
-            if (line := self._line(each, left)) is None:
+            if (day := markup.day_of(message)) not in self._days and day not in days:
+                left -= self._draft.count(markup.day_heading(message))
+                days.add(day)
+            # A call leaves room for its outcome.
+            if (line := self._line(message, left // 2 if message.tool_calls else left)) is None:
                 self._misses += 1
                 return
-            group.append((each, line))
-            headings.add(heading)
+            group.append((message, line))
             left -= self._draft.count(line)
         self._groups.append(group)
-        self._left, self._headings = left, headings
-        self._shown.update(each.id for each, _ in group)
-        self._said.update(_identity(each) for each, _ in group)
-
-    def add_each(self, messages: Iterable[Message]) -> None:
-        for message in messages:
-            self.add(message)
+        self.left = left
+        self._days |= days
+        self._shown.update(message.id for message, _ in group)
+        self._said.update(identities)
 
     def segment(self) -> Segment | None:
         while any(self._groups):
@@ -100,13 +108,23 @@ class Packer:
                 return line
         characters = min(left, max(_SHORTEST_PASSAGE, self._room // 4)) * 3
         while len(text) > _SHORTEST_PASSAGE * 4 and characters >= _SHORTEST_PASSAGE:
-            if not (spans := excerpts.best_passages(text, self._weights, characters, gap)):
+            if not (spans := self._passages(message, characters, gap)):
                 break
             line = markup.citation(message, markup.passages(message, spans))
             if count(line) <= left:
                 return line
             characters //= 2
         return None
+
+    def _passages(self, message: Message, characters: int, gap: Span | None) -> list[Span]:
+        text = message.full_text
+        if gap or not (message.call or message.tool_calls):
+            return excerpts.best_passages(text, self._weights, characters, gap)
+        # Whatever else matches, a call says what it is at its start, and output how it went at
+        # its end.
+        edge = min(characters // 2, _LONGEST_EDGE)
+        spans = excerpts.best_passages(text, self._weights, characters - edge)
+        return excerpts.joined([*spans, excerpts.ending(text, edge) if message.call else (0, edge)])
 
 
 def _reminder(draft: Draft) -> list[str]:
@@ -118,5 +136,7 @@ def _reminder(draft: Draft) -> list[str]:
     return ["\n\n", markup.said(f"Now reply to this message from {markup.speaker(newest)}", text)]
 
 
-def _identity(message: Message) -> tuple[str, str, str]:
-    return markup.day_heading(message), message.speaker, message.full_text
+def _identity(message: Message, company: Iterable[Message]) -> _Identity:
+    """The same words twice in a day are shown once, unless they answer different calls."""
+    call = next((m.full_text for m in company if m.id == message.call), "") if message.call else ""
+    return markup.day_of(message), message.speaker, call, message.full_text

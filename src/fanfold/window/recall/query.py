@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from fanfold.store.terms import terms
-from fanfold.window import dates, markup
+from fanfold.window import dates, importance, markup
 from fanfold.window.draft import Draft
 
 Weights = dict[str, float]
 
 _MOST_TERMS = 40
-_SAMPLE = 1500
+_SAMPLE, _RESULT_SAMPLE = 1500, 250
 _ASKS_WHEN = re.compile(r"\b(?:when|how long|what (?:day|date|month|year))\b", re.IGNORECASE)
 _ABOUT_A_REPLY = re.compile(
     r"\byou(?:'d|'ve| had| have| once| earlier)? (?:\w+ed|said|told|gave|wrote|made|sent)\b"
@@ -30,6 +30,8 @@ class Query:
     asks_when: bool = False
     about_a_reply: bool = False
     """It asks what the assistant said, so long replies are what is wanted."""
+    at_work: bool = False
+    """It comes from a step in a tool loop."""
 
 
 def weights_of(text: str, weight: float = 1.0) -> Weights:
@@ -39,9 +41,9 @@ def weights_of(text: str, weight: float = 1.0) -> Weights:
     return dict.fromkeys(found, weight)
 
 
-def _ends(text: str) -> str:
+def _ends(text: str, sample: int = _SAMPLE) -> str:
     """In a long text, what is wanted is nearly always at the start or the end."""
-    return text if len(text) <= 2 * _SAMPLE else f"{text[:_SAMPLE]} {text[-_SAMPLE:]}"
+    return text if len(text) <= 2 * sample else f"{text[:sample]} {text[-sample:]}"
 
 
 def query_of(draft: Draft) -> Query:
@@ -51,10 +53,10 @@ def query_of(draft: Draft) -> Query:
         return Query()
     if newest.call:
         step = draft.messages[newest.call].full_text
-        weights = weights_of(newest.text[:400], 0.4) | weights_of(
-            request.text if request else "", 0.6
-        )
-        return Query(_ends(step), weights | weights_of(step))
+        outcome = _ends(newest.text, _RESULT_SAMPLE)
+        weights = weights_of(request.text if request else "", 0.5)
+        weights |= weights_of(outcome, 0.9 if importance.failed(newest) else 0.4)
+        return Query(_ends(step), weights | weights_of(step), at_work=True)
     if newest.importance == 0:
         return Query()
 
