@@ -24,7 +24,8 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self, programs, folder):
+    def __init__(self, programs, folder, durable):
+        self.fsync = "on" if durable else "off"
         self.programs, self.folder, self.port = programs, folder, free_port()
         self.url = f"postgresql://tester@127.0.0.1:{self.port}/postgres"
         # PostgreSQL refuses to run as root.
@@ -37,7 +38,7 @@ class Postgres:
         subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={self.fsync}"
         self.run("pg_ctl", "-l", "log", "-o", options, "-w", "start")
 
     def stop(self):
@@ -53,12 +54,12 @@ class Postgres:
 
 
 @contextmanager
-def postgres_server():
+def postgres_server(durable=False):
     found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
     if not found[0]:
         unavailable("PostgreSQL is not installed")
     with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(Path(found[0]).resolve().parent, folder)
+        server = Postgres(Path(found[0]).resolve().parent, folder, durable)
         server.run("initdb", "-U", "tester", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
         server.start()
         try:

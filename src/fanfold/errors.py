@@ -5,6 +5,7 @@ FanfoldError
     InvalidInput       a message, file or setting that cannot be used
     NotFound           no such conversation, message or receipt
     StoreError         the database is unreachable, damaged, foreign or too new
+        Disconnected
     ModelError         a model could not be reached or gave no usable answer
         ContextOverflow
 """
@@ -39,6 +40,10 @@ class NotFound(FanfoldError, LookupError):
 
 class StoreError(FanfoldError):
     """The database is unreachable, damaged, foreign or too new."""
+
+
+class Disconnected(StoreError):
+    """The connection was lost in the middle of a transaction, which was therefore undone."""
 
 
 class ModelError(FanfoldError):

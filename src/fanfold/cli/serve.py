@@ -38,6 +38,12 @@ def _limits(command: Command) -> Command:
 @_option("--bot-name", "What the model answers to.", default="bot", metavar="NAME")
 @_option("--judge", "builtin, jev, jev:MODEL, model, any model's SPEC, or none.", default="builtin")
 @_option("--judge-url", "Its server. [default: --base-url, if of the same kind]", metavar="URL")
+@_option(
+    "--log-format",
+    "json logs every request, commit and call, and nobody's text.",
+    default="text",
+    type=click.Choice(["text", "json"]),
+)
 @_limits
 @shared("window", "model")
 def command(options: Options, **values: Any) -> None:

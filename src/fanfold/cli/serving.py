@@ -18,10 +18,10 @@ from fanfold.room.attention import Attention
 from fanfold.room.host import LOBBY, Host, check_name
 from fanfold.room.settings import Limits
 from fanfold.room.voice import Voice
-from fanfold.web import server
+from fanfold.web import logs, server
 from fanfold.web.app import create_app
 from fanfold.web.guard import Access
-from fanfold.window.library import Store
+from fanfold.window.library import Store, database_of
 
 
 def serve(
@@ -37,18 +37,23 @@ def serve(
     bot_name: str,
     judge: str,
     judge_url: str | None,
+    log_format: str,
 ) -> None:
     logging.basicConfig(format="%(message)s")
+    if as_json := log_format == "json":
+        logs.as_json()
     for name in (*room, bot_name):
         check_name(name)
     access = Access.of(host, allow_host, token)
     voice, waiting = Voice(bot_name, daily_cap=loading.daily_cap(options)), talking.Waiting()
 
+    show = logs.progress if as_json else waiting.report
+
     def report(progress: Progress) -> None:
         voice.report(progress)
         if progress.done is None:
             waiting.stop()
-        waiting.report(progress)
+        show(progress)
 
     with ExitStack() as stack:
         stack.callback(waiting.stop)
@@ -59,9 +64,11 @@ def serve(
             voice.model = loading.main_model(options, loaded, report, key_required=False)
             # Closing it in the middle of a download would wait for the download.
             stack.callback(lambda: loaded.close() if voice.profile else None)
-        voice.summariser = loading.summariser(voice.model, options, stack, waiting.report)
-        chosen = _judge(judge, judge_url, voice.model, options, stack, waiting.report)
+        voice.summariser = loading.summariser(voice.model, options, stack, show)
+        chosen = _judge(judge, judge_url, voice.model, options, stack, show)
         store = stack.enter_context(Store(opening.location(options)))
+        if as_json:
+            database_of(store).observers.append(logs.record)
         for name in (LOBBY, *room):
             store.conversation(
                 name, budget=options.budget, system=options.system, layout=options.layout

@@ -7,6 +7,7 @@ it, so that requests that race, in any number of processes, never see each other
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 
 from fanfold.message import Message
 from fanfold.proxy.history import Entry, History, link
@@ -71,7 +72,8 @@ class Seat:
                 if edit.draft.newest == self.message:
                     yield edit
                     reply = edit.draft.new.messages[-1]
-                    self._mark(edit, reply, self._history.fingerprint(reply.as_openai()))
+                    # On a copy, as this commit may be undone and tried again.
+                    copy(self)._mark(edit, reply, self._history.fingerprint(reply.as_openai()))
                     return
             self.chat = self.chat.branch(new_name(), self.message)
 

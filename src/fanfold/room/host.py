@@ -16,7 +16,7 @@ from fanfold.errors import FanfoldError, InvalidInput, NotFound, Refused, StoreE
 from fanfold.room.attention import Attention
 from fanfold.room.leases import SHARING_SECONDS, Leases
 from fanfold.room.room import Room
-from fanfold.room.speaking import speak
+from fanfold.room.speaking import speak, warn
 from fanfold.store import remarks, tasks
 from fanfold.store.remarks import Notice
 from fanfold.store.tasks import Task
@@ -86,7 +86,7 @@ class Host:
             if self.voice.model:
                 model = self.voice.wake()
                 for room in self.rooms.values():  # The page must show what this model would get.
-                    sizing.adapt(room.keeper, model, _log.warning)
+                    sizing.adapt(room.keeper, model, partial(warn, room))
         except FanfoldError as error:
             _log.error("the model is not ready, and the next mention will try it again: %s", error)
 
@@ -141,9 +141,9 @@ class Host:
         except Exception as error:
             if not self._stopping.is_set():  # One cut off by a shutdown is still owed.
                 bug = not isinstance(error, FanfoldError)
-                where = {"room": room.chat.name, "message_id": task.message}
+                where = {"details": {"conversation": task.conversation}}
                 _log.error(
-                    "%s #%d: %s", *where.values(), error, exc_info=bug, extra={"details": where}
+                    "%s #%d: %s", room.chat.name, task.message, error, exc_info=bug, extra=where
                 )
                 # So is one that the store cut off. It is tried again once its lease has lapsed.
                 if not isinstance(error, StoreError):
@@ -176,7 +176,7 @@ def _give_up(room: Room, task: Task, error: Exception) -> None:
         notice = Notice.of(error, task.message)
     else:  # The cause can name private hosts and paths, so it is for the operator alone.
         who = "model" if task.kind in tasks.SPEAKING else "judge"
-        text = f"the {who} failed to answer; the server's terminal says why"
+        text = f"the {who} failed to answer; the server's log says why"
         notice = Notice(task.message, f"{who}_failed", text)
     if task.kind == "rate":  # Its first rating stands, and it may bear a notice that matters more.
         notice = notice._replace(message=None)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from fanfold import turns
+from fanfold.errors import ModelError
 from fanfold.models import Delta
 from fanfold.room.room import Room
 from fanfold.store import schema, tasks
@@ -65,4 +66,9 @@ def speak(room: Room, task: Task, changed: Callable[[], None]) -> None:
     finally:
         del room.writing[task.seq]
     for notice in reply.notices:
-        _log.warning("%s: %s", room.chat.name, notice)
+        warn(room, notice)
+
+
+def warn(room: Room, notice: str) -> None:
+    where = {"details": {"conversation": room.keeper.conversation}}
+    _log.warning("%s: %s", room.chat.name, ModelError(notice), extra=where)

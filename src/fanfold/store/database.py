@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from fanfold.errors import InvalidInput, Refused, StoreError
+from fanfold.errors import Disconnected, InvalidInput, Refused, StoreError
 from fanfold.store import changes, engines, formats, schema, signals
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
@@ -143,10 +143,27 @@ class Database:
 
     @contextmanager
     def commit(self, conversation: int, action: str) -> Iterator[Commit]:
-        with self.writing() as connection:
-            commit = Commit(connection, conversation, action)
-            yield commit
-            commit.finish()
+        sent = None
+        try:
+            with self.writing() as connection:
+                commit = Commit(connection, conversation, action)
+                yield commit
+                commit.finish()
+                sent = commit
+        except Disconnected:
+            if not (sent and self._stands(sent)):
+                raise
+
+    def _stands(self, commit: Commit) -> bool:
+        """The server went silent when told to commit. Whether it did so can only be read back."""
+        head = _heads.select().where(_heads.c.id == commit.conversation)
+        try:
+            with self.writing() as connection:
+                connection.execute(head.with_for_update())  # It may still be at it.
+                stored = changes.read(connection, commit.conversation, commit.seq - 1, 1)
+        except StoreError as error:
+            raise StoreError(f"{error}. The last change may have been stored: look first") from None
+        return [change.at for change in stored] == [commit.now]
 
     @contextmanager
     def create(self, name: str, fork: tuple[int, int] | None = None) -> Iterator[Commit | None]:

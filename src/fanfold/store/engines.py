@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from fanfold.errors import InvalidInput, StoreError
+from fanfold.errors import Disconnected, InvalidInput, StoreError
 
 BUSY_SECONDS = 30
 _URL = re.compile(r"([a-z][\w+]+)://")
@@ -52,7 +52,8 @@ def explained(error: Exception, location: str) -> StoreError:
     """A driver's complaint, with what to do about it."""
     cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
     advice = (f": {text}" for signs, text in _ADVICE.items() if re.search(signs, cause))
-    return StoreError(f"cannot use {location}: {cause}{next(advice, '').format(busy=BUSY_SECONDS)}")
+    kind = Disconnected if getattr(error, "connection_invalidated", False) else StoreError
+    return kind(f"cannot use {location}: {cause}{next(advice, '').format(busy=BUSY_SECONDS)}")
 
 
 def connect(location: str) -> tuple[sa.Engine, str]:

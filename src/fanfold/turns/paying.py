@@ -47,6 +47,7 @@ class Charge:
         self.cost = 0.0
         self._database = keeper.database
         self._reservation = None
+        self._settled = False
         if worst or (task and task.reservation):
             with self._database.writing() as connection:
                 if task:  # In the same transaction, so that nobody can take its place.
@@ -60,14 +61,16 @@ class Charge:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.settle()
+    def __exit__(self, failure: object, *details: object) -> None:
+        if failure or not self._settled:  # After a failure, that commit may have been undone.
+            self.settle()
 
     def settle(self, commit: Commit | None = None) -> None:
         """Record the cost in this commit, or else alone. Only the first to be committed counts."""
         if self._reservation:
             with nullcontext(commit.connection) if commit else self._database.writing() as open_:
                 spending.settle(open_, self._reservation, self.cost)
+            self._settled = True
 
 
 class Call(Charge):

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError, Refused
 from fanfold.message import Message
@@ -169,14 +170,15 @@ def _answer(
             completion = call.run(request, on_delta)
         except KeyboardInterrupt:
             if call.text.strip():  # Someone has read this much, so it was said.
-                partial = Completion(Message("assistant", call.text), "interrupted", Usage())
-                _record(keeper, prompt, model, partial, call, hooks)
+                cut = Completion(Message("assistant", call.text), "interrupted", Usage())
+                _record(keeper, prompt, model, cut, call, hooks)
             raise
         if not completion.message.full_text.strip():
             spent = completion.finish == "length"
             cause = ": its whole allowance went on thinking, so raise --reply-tokens" * spent
             raise ModelError(f"{model.name} gave an empty reply{cause}")
-        return _record(keeper, prompt, model, completion, call, hooks)
+        record = partial(_record, keeper, prompt, model, completion, call, hooks)
+        return keeper.despite_outage(record)  # It is paid for, and must not be lost now.
 
 
 def _record(

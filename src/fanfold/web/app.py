@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from fanfold.errors import FanfoldError, NotFound
 from fanfold.room.host import Host
-from fanfold.web import acting, reading
+from fanfold.web import acting, monitoring, reading
 from fanfold.web.feed import Feeds, Source
 from fanfold.web.guard import Access, Guard
 from fanfold.web.visits import Visits
@@ -64,6 +64,7 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
     return Starlette(
         routes=[
             *mounts,
+            *monitoring.routes(host),
             *acting.routes("/api/rooms/{name}", host, visits),
             *reading.routes("/api/rooms/{name}", room, feeds),
             *reading.routes("/api/conversations/{name:path}", conversation, feeds),
@@ -76,6 +77,10 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
             Route("/conversations/{name:path}", page),
             Mount("/static", StaticFiles(directory=_STATIC)),
         ],
-        middleware=[*visits.middleware(), Middleware(Guard, access)],
+        middleware=[
+            Middleware(monitoring.timing, host.database),
+            *visits.middleware(),
+            Middleware(Guard, access),
+        ],
         exception_handlers={FanfoldError: explain, HTTPException: explain},
     )

@@ -20,7 +20,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fanfold.errors import InvalidInput
 from fanfold.web.wire import failure
 
-_PUBLIC = re.compile(r"/|/(?:static|rooms|conversations|api/rooms|api/operator)(?:/.*)?", re.S)
+_PUBLIC = re.compile(
+    r"/|/health|/(?:static|rooms|conversations|api/rooms|api/operator)(?:/.*)?", re.S
+)
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 _HEADERS = {
     "Content-Security-Policy": (

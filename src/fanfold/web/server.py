@@ -10,6 +10,8 @@ from fanfold.errors import InvalidInput
 _BACKLOG = 2048
 _LAST_PORT = 65535
 _SECONDS_TO_FINISH = 2
+UNREAD_SECONDS = 60.0
+"""A client that takes none of what is sent to it for this long is dropped, on Linux."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -23,6 +25,8 @@ def listen(host: str, port: int) -> socket.socket:
             f"cannot listen on {host} port {port}: {error.strerror}. Try another --port or --host"
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if unread := getattr(socket, "TCP_USER_TIMEOUT", None):
+        listener.setsockopt(socket.IPPROTO_TCP, unread, round(UNREAD_SECONDS * 1000))
     return listener
 
 
@@ -36,6 +40,7 @@ def server_for(app: ASGIApp, trusted_proxy: str | None = None) -> uvicorn.Server
     """Only a proxy that the operator named may say where a request came from."""
     config = uvicorn.Config(
         app,
+        log_config=None,  # Its records go wherever ours do.
         log_level="warning",
         backlog=_BACKLOG,
         ws="none",

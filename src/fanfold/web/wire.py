@@ -66,4 +66,4 @@ def explain(request: Request, error: Exception) -> Response:
         case HTTPException():
             return failure(error.status_code, "http", error.detail)
     _log.error("%s", error)  # It may name the store's path or host, which is not for visitors.
-    return failure(503, "unavailable", "the store cannot be used; the server's terminal says why")
+    return failure(503, "unavailable", "the store cannot be used; the server's log says why")

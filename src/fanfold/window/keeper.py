@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from fanfold.errors import FanfoldError, InvalidInput, ModelError
+from fanfold.errors import Disconnected, FanfoldError, InvalidInput, ModelError
 from fanfold.message import Message
 from fanfold.store.database import Database
 from fanfold.store.log import Log
@@ -77,8 +77,13 @@ class Keeper:
                 Meanings.catch_up(self.database, self.conversation)
 
     def despite_outage(self, act: Callable[[], T]) -> T:
-        """Counting may need a model's server. While that is down, an estimate stands in."""
+        """Counting may need a model's server. While that is down, an estimate stands in.
+
+        An act that a restart of the database undid is done again, so it must be one commit.
+        """
         try:
+            return act()
+        except Disconnected:
             return act()
         except ModelError:
             self.tokenizer = None  # The next turn puts it back.

@@ -1,0 +1,110 @@
+"""Health and metrics. Neither route waits for the store, so both answer when it does not.
+
+Counts are this process's own, and their labels are fanfold's words, never a user's.
+"""
+
+import time
+from typing import Any
+
+import prometheus_client as prometheus
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fanfold.room.host import Host
+from fanfold.store.database import Database
+from fanfold.store.signals import Signal
+from fanfold.web.wire import Answer
+
+_CALL_SECONDS = (0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=self.registry)
+        own: dict[str, Any] = {"namespace": "fanfold", "registry": self.registry}
+
+        def counter(name: str, help: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(name, help, labels, **own)
+
+        self._turns = counter("turns", "Calls to a chat model.", "purpose", "outcome")
+        self._commits = counter("commits", "Commits.", "action")
+        self._refusals = counter("refusals", "Refusals.", "rule")
+        self._sums = {
+            ("commit", "messages"): counter("messages", "Messages logged."),
+            ("commit", "folds"): counter("folds", "Summaries made."),
+            ("call", "prompt_tokens"): counter("prompt_tokens", "Prompt tokens, as reported."),
+            ("call", "cached_tokens"): counter("cached_tokens", "Of those, read from a cache."),
+            ("call", "reply_tokens"): counter("reply_tokens", "Reply tokens, as reported."),
+            ("spend", "dollars"): counter("spent_dollars", "US dollars settled."),
+        }
+        self._store_errors = counter("store_errors", "Uses of the store that failed.")
+        self._turn_seconds = prometheus.Histogram(
+            "turn_seconds", "The length of a call to a chat model.", buckets=_CALL_SECONDS, **own
+        )
+        self._request_seconds = prometheus.Histogram(
+            "request_seconds", "Time to the status line.", ("method", "route", "status"), **own
+        )
+
+    def count(self, signal: Signal) -> None:
+        for (event, field), total in self._sums.items():
+            amount = signal.get(field) if signal["event"] == event else None
+            if isinstance(amount, int | float) and amount > 0:
+                total.inc(amount)
+        match signal:
+            case {"event": "call", "seconds": float(seconds)}:
+                self._turns.labels(signal["purpose"], signal["outcome"]).inc()
+                self._turn_seconds.observe(seconds)
+            case {"event": "request", "seconds": float(seconds)}:
+                labels = (signal[name] for name in ("method", "route", "status"))
+                self._request_seconds.labels(*labels).observe(seconds)
+            case {"event": "commit"}:
+                self._commits.labels(signal["action"]).inc()
+            case {"event": "refusal"}:
+                self._refusals.labels(signal["rule"]).inc()
+            case {"event": "store_error"}:
+                self._store_errors.inc()
+
+
+def routes(host: Host) -> list[Route]:
+    counts = Metrics()
+    host.database.observers.append(counts.count)
+
+    async def health(request: Request) -> Response:
+        """A model that is down does not count: another server would fare no better."""
+        well = host.is_in_touch
+        state = {"store": "ready" if well else "unreachable", "model": host.voice.state}
+        return Answer(state, 200 if well else 503)
+
+    async def metrics(request: Request) -> Response:
+        text = prometheus.generate_latest(counts.registry)
+        return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
+
+    return [Route("/health", health), Route("/metrics", metrics)]
+
+
+def timing(app: ASGIApp, database: Database) -> ASGIApp:
+    """Report each request by its route's pattern, since a path can hold anything."""
+
+    async def timed(scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.monotonic()
+
+        async def noting(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                mount = scope.get("root_path", "") if "route" in scope else ""
+                route = getattr(scope.get("route"), "path", "")
+                database.report(
+                    "request",
+                    method=scope["method"] if scope["method"] in _METHODS else "other",
+                    route=(route if route == mount else mount + route) or "other",
+                    status=message["status"],
+                    seconds=round(time.monotonic() - started, 4),
+                )
+            await send(message)
+
+        await app(scope, receive, noting)
+
+    return timed
