@@ -3,7 +3,9 @@
 import json
 import os
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -17,6 +19,8 @@ from hypothesis.stateful import (
 
 import fanfold
 from fanfold.models import ScriptedModel
+from fanfold.window import batches, tidying
+from fanfold.window.conversation import keeper_of
 from talk import assert_sound, assistant, calls, chatter, result, segments, user, words
 
 TEXTS = st.one_of(
@@ -32,8 +36,28 @@ TEXTS = st.one_of(
 CALL_IDS = st.sampled_from(["a", "b", "c", None])
 BUDGETS = st.sampled_from([200, 300, 500, 900, 2000, 6000])
 TOKENIZERS = st.sampled_from([words, lambda text: len(text) // 3])
+STATES = st.one_of(TEXTS, st.integers(0, 300).map(lambda n: {f"k{i}": i for i in range(n)}))
 PICK = st.integers(0, 10**6)
+DECLINED = (fanfold.Refused, fanfold.NotFound, fanfold.InvalidInput)
 SIGNED = [{"type": "thinking", "thinking": "hm", "signature": "s"}]
+
+
+@dataclass
+class Stream:
+    """What a conversation's state and batches should be."""
+
+    states: list = field(default_factory=list)
+    """Each revision, with the message that a rewind must keep for it to last."""
+    ends: dict = field(default_factory=dict)
+    released: int = 0
+    past: dict = field(default_factory=dict)
+    """All this as it stood just before each message was logged."""
+
+    def before(self, message):
+        self.past[message] = replace(self, states=[*self.states], ends={**self.ends}, past={})
+
+    def unread_after(self, kept):
+        return any(id_ > kept and end > self.released for id_, end in self.ends.items())
 
 
 class Machine(RuleBasedStateMachine):
@@ -43,10 +67,19 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.store = store
         self.logs, self.pins, self.receipts = {}, {}, []
+        self.streams = {}
 
     @property
     def log(self):
         return self.logs[self.chat.name]
+
+    @property
+    def stream(self):
+        return self.streams.setdefault(self.chat.name, Stream())
+
+    def logged(self, id_, message):
+        self.stream.before(id_)
+        self.log[id_] = message
 
     def pick(self, number):
         return list(self.log)[number % len(self.log)]
@@ -60,7 +93,7 @@ class Machine(RuleBasedStateMachine):
         self.logs["main"], self.pins["main"] = {}, set()
 
     def say(self, message):
-        self.log[self.chat.append(message).id] = message
+        self.logged(self.chat.append(message).id, message)
 
     @rule(text=TEXTS, name=st.sampled_from([None, "Ann"]))
     def user_says(self, text, name):
@@ -84,7 +117,7 @@ class Machine(RuleBasedStateMachine):
         messages = list(chatter(size, size))
         assert self.chat.extend(messages) == size
         for id_, message in enumerate(messages, start=first):
-            self.log[id_] = {key: message[key] for key in ("role", "content")}
+            self.logged(id_, {key: message[key] for key in ("role", "content")})
 
     @rule(text=TEXTS, keeps=st.booleans(), calling=st.booleans())
     def take_turn(self, text, keeps, calling):
@@ -94,7 +127,7 @@ class Machine(RuleBasedStateMachine):
         with suppress(fanfold.Refused):
             reply = fanfold.ask(self.chat, None, model)
             assert_sound(reply.prompt, self.count)
-            self.log[reply.id] = answer
+            self.logged(reply.id, answer)
             self.receipts.append((self.chat, reply.id, json.dumps(model.requests[0].messages)))
             for segment in reply.prompt.segments[-4:]:
                 assert_sound(reply.prompt.without(segment.id))
@@ -117,6 +150,53 @@ class Machine(RuleBasedStateMachine):
         self.chat.rate(self.pick(number), importance)
         assert self.chat.message(self.pick(number)).importance == importance
 
+    @rule(value=STATES)
+    def set_state(self, value):
+        with suppress(fanfold.Refused):
+            self.chat.set_state(value)
+            self.stream.states.append((max(self.log, default=0), value))
+
+    @rule(text=TEXTS.filter(bool), shown=st.booleans())
+    def deliver(self, text, shown):
+        with keeper_of(self.chat).edit("deliver") as edit:
+            batch = batches.deliver(edit, text)
+        assert batch.span.start == max(self.stream.ends.values(), default=0)
+        self.logged(batch.id, {"role": "tool", "name": "batch", "content": text})
+        self.stream.ends[batch.id] = batch.span.stop
+        if shown:
+            with suppress(fanfold.Refused), keeper_of(self.chat).edit("show") as edit:
+                assert batches.show(edit)
+
+    @precondition(lambda self: self.stream.unread_after(0))
+    @rule(value=STATES, then_show=st.booleans())
+    def release(self, value, then_show):
+        seen = batches.seen(self.chat.prompt())
+        with suppress(fanfold.Refused):
+            with keeper_of(self.chat).edit("release") as edit:
+                span = seen or batches.waiting(edit.commit)[0].span
+                batches.release(edit, span, value)
+                if then_show:
+                    batches.show(edit)
+            assert span.start == self.stream.released
+            self.stream.released = span.stop
+            self.stream.states.append((0, value))
+
+    @precondition(lambda self: self.log)
+    @rule(numbers=st.lists(st.integers(0, 8), min_size=1, max_size=3), aside=st.booleans())
+    def fold_by_name(self, numbers, aside):
+        ids = {self.pick(-1 - number) for number in numbers}
+        with suppress(*DECLINED), keeper_of(self.chat).edit("fold") as edit:
+            if aside:
+                tidying.set_aside(edit.draft, min(ids), "A dead end.", "model")
+            else:
+                assert ids <= set(tidying.fold(edit.draft, ids, "Nothing much.", "model"))
+
+    @precondition(lambda self: self.log)
+    @rule(number=PICK)
+    def unfold(self, number):
+        with suppress(*DECLINED):
+            self.chat.unfold(self.pick(number))
+
     @rule(budget=BUDGETS)
     def set_budget(self, budget):
         before = self.chat.prompt()
@@ -134,13 +214,22 @@ class Machine(RuleBasedStateMachine):
     def cut(self, kept, name):
         self.logs[name] = {id_: m for id_, m in self.log.items() if id_ <= kept}
         self.pins[name] = self.pins[self.chat.name] & self.logs[name].keys()
+        stream = self.stream
+        if name != self.chat.name and stream.ends and kept < max(self.log):
+            stream = stream.past[min(id_ for id_ in self.log if id_ > kept)]
+        states = [(anchor, value) for anchor, value in stream.states if anchor <= kept]
+        self.streams[name] = Stream(states, {**stream.ends}, stream.released, {**self.stream.past})
 
     @precondition(lambda self: self.log)
     @rule(number=PICK)
     def rewind(self, number):
         kept = self.pick(number)
-        self.chat.rewind(kept)
-        self.cut(kept, self.chat.name)
+        if self.stream.unread_after(kept):
+            with pytest.raises(fanfold.Refused, match="has not been applied"):
+                self.chat.rewind(kept)
+        else:
+            self.chat.rewind(kept)
+            self.cut(kept, self.chat.name)
 
     @precondition(lambda self: self.log)
     @rule(number=PICK, follow=st.booleans())
@@ -160,6 +249,20 @@ class Machine(RuleBasedStateMachine):
         # A handle that remembers nothing must agree with one that has seen it all.
         assert self.store.conversation(self.chat.name, tokenizer=self.count).prompt() == prompt
         assert self.store.verify() == []
+
+    @invariant()
+    def state_and_stream_are_exact(self):
+        stream, prompt = self.stream, self.chat.prompt()
+        value = stream.states[-1][1] if stream.states else None
+        assert self.chat.state() == (value.strip() if isinstance(value, str) else value)
+        assert segments(prompt, "state") in ([], list(prompt.segments[-1:]))
+        with keeper_of(self.chat).log() as log:
+            waiting = batches.waiting(log, 1000)
+            assert bool(batches.on_show(keeper_of(self.chat).draft(log))) == bool(
+                batches.seen(prompt)
+            )
+        assert [b.id for b in waiting] == [i for i, e in stream.ends.items() if e > stream.released]
+        assert all(batch.id in self.log for batch in waiting)
 
     def teardown(self):
         for name, log in self.logs.items():

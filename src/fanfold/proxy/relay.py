@@ -73,12 +73,13 @@ class Relay(Model):
         history, wire = self._history, self._history.wire
         changes: Json = {"model": self._remote.model, **self._lowered_caps(prompt.tokens)}
         if unchanged:
-            segments = tuple(s for s in prompt.segments if s.kind not in ("repair", "recall"))
+            added = ("repair", "recall", *(segment.kind for segment in prompt.tail))
+            segments = tuple(s for s in prompt.segments if s.kind not in added)
             prompt = replace(prompt, segments=segments)
         else:
             prompt = replace(prompt, segments=tuple(map(_below_the_system_prompt, prompt.segments)))
             turns = [message for message in prompt.messages if message["role"] != "system"]
-            varies = prompt.segments[-1].id == "recall" and not self._profile.keeps_recall
+            varies = bool(prompt.tail) and not self._profile.keeps_recall
             request = Request(turns, stable=len(turns) - varies)
             cached = b'"cache_control"' in history.raw
             changes["messages"] = wire.rebuilt(history.body, request, cached=cached)

@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from fanfold.message import Message
-from fanfold.store import changes, contents, index, rules, schema, views
+from fanfold.store import batches, changes, contents, index, rules, schema, views
 from fanfold.store.contents import compact_json
 from fanfold.store.log import Log
 from fanfold.store.records import Change, Covered, Key, Measure, Note, Settings, Summary
@@ -161,6 +161,8 @@ class Commit(Log):
         for table, rows in self._facts.items():
             self.connection.execute(_insert(table), rows)
         index.add(self.connection, self.conversation, self._unindexed)
+        if "note" in self._touched:  # Only a rewind or a change to a note can lose a batch.
+            self.require(batches.UNREAD_BATCH)
         for kind, items in self._touched.items():
             refreshed = views.refresh(self.connection, self.conversation, kind, items)
             for key, (before, after) in refreshed.items():

@@ -223,6 +223,7 @@ class Log:
                 tuple(contents.fetch_list(self.connection, row.parts)),
                 tuple(json.loads(row.sources)),
                 row.weight,
+                row.start,
             )
             for row in sorted(self.facts(schema.notes, "id", ids), key=lambda row: row.id)
         }

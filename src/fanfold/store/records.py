@@ -97,7 +97,7 @@ class Covered(NamedTuple):
 
 @dataclass(frozen=True)
 class Note:
-    """Text that a message leaves in the window until it is retired: a directive, or kept recall."""
+    """Text that stays until it is retired: a directive, kept recall, a state or part of a batch."""
 
     id: int
     kind: str
@@ -105,6 +105,8 @@ class Note:
     parts: tuple[str, ...]
     sources: tuple[int, ...]
     weight: int = 0
+    start: int | None = None
+    """For part of a batch, its place in the stream."""
 
 
 class Outline(NamedTuple):

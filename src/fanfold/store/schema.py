@@ -161,6 +161,24 @@ notes = _per_conversation(
     _required("parts", Digest),
     _required("sources", sa.Text),
     _required("weight"),
+    _optional("start", sa.BigInteger),
+    _partial_index("notes_of_batches", "start", where="start IS NOT NULL"),
+)
+
+# A stream, by offsets in characters: see batches.py.
+batches = _per_conversation(
+    "batches",
+    _key("stop", sa.BigInteger),
+    _required("start", sa.BigInteger),
+    _required("seq"),
+    _required("number"),
+    _required("message"),
+    _required("cursor", Digest),
+    sa.Index("batches_by_message", "conversation", "message", "seq"),
+)
+
+releases = _per_conversation(
+    "releases", _key("stop", sa.BigInteger), _required("start", sa.BigInteger), _required("seq")
 )
 
 # One that a message caused is void if that message is abandoned.

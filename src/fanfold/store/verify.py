@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from fanfold.errors import Refused
-from fanfold.store import contents, index, rules, schema
+from fanfold.store import batches, contents, index, rules, schema
 from fanfold.store.log import Log
 from fanfold.store.sql import CONVERSATION
 
@@ -27,11 +27,12 @@ def log_problems(log: Log) -> Iterator[str]:
     recomputed = set(log.recomputed_window())
     for kind, item in sorted({(row.kind, row.item) for row in kept ^ recomputed}):
         yield f"the window's row for {kind} {item} differs from its recomputation"
-    for rule in rules.WINDOW_RULES:
+    for rule in (*rules.WINDOW_RULES, batches.UNREAD_BATCH):
         try:
             rule.check(log.connection, conversation_id=log.conversation)
         except Refused as broken:
             yield f"rule {rule.name} is broken: {broken}"
+    yield from batches.problems(log)
     yield from _message_problems(log)
 
 

@@ -19,7 +19,7 @@ Column = sa.ColumnElement[Any]
 FIXED_KINDS = ("system", "tools", "framing")
 
 
-def _abandoned(message: Column) -> Column:
+def abandoned(message: Column) -> Column:
     rewinds = schema.rewinds.alias()
     span = (rewinds.c.through >= message) & (rewinds.c.kept < message)
     return visible(rewinds, rewinds.c.seq).where(span).exists()
@@ -29,13 +29,13 @@ def _retired(kind: str, item: Column) -> Column:
     retired = schema.retirements.alias()
     match = (retired.c.kind == kind) & (retired.c.item == item)
     if kind == "note":
-        match &= ~_abandoned(retired.c.cause)
+        match &= ~abandoned(retired.c.cause)
     return visible(retired, retired.c.seq).where(match).exists()
 
 
 def _live(summaries: sa.FromClause) -> Column:
     # A rewind only ever cuts off the end, so if any covered message is abandoned, the last is.
-    return ~_retired("summary", summaries.c.id) & ~_abandoned(summaries.c.last_message)
+    return ~_retired("summary", summaries.c.id) & ~abandoned(summaries.c.last_message)
 
 
 def _covered(kind: str, item: Column) -> Column:
@@ -96,10 +96,11 @@ class View:
 
 
 def _messages() -> View:
-    """Each message that is not abandoned, and is pinned or covered by no live summary."""
-    messages = schema.messages
+    """Each message that is not abandoned, and is pinned or else neither folded nor a batch."""
+    messages, batches = schema.messages, schema.batches.alias()
     pinned = sa.func.coalesce(_latest(schema.pins, "pinned", messages.c.id), sa.false())
-    covered = _covered("message", messages.c.id)
+    is_batch = visible(batches, batches.c.seq).where(batches.c.message == messages.c.id).exists()
+    covered = _covered("message", messages.c.id) | is_batch
     columns = _columns(
         "message",
         messages.c.id,
@@ -108,7 +109,7 @@ def _messages() -> View:
         importance=importance(messages),
         call=messages.c.call,
     )
-    shown = ~_abandoned(messages.c.id) & (pinned | ~covered)
+    shown = ~abandoned(messages.c.id) & (pinned | ~covered)
     return View(visible(messages, *columns).where(shown), messages.c.id)
 
 
@@ -123,7 +124,7 @@ def _summaries() -> View:
 def _notes() -> View:
     """Each note that is not retired, beside a message that is not abandoned."""
     notes = schema.notes
-    shown = ~_retired("note", notes.c.id) & ~_abandoned(notes.c.message)
+    shown = ~_retired("note", notes.c.id) & ~abandoned(notes.c.message)
     return View(visible(notes, *_columns("note", notes.c.id)).where(shown), notes.c.id)
 
 

@@ -140,7 +140,7 @@ def _say(keeper: Keeper, message: Message | None) -> None:
 
 
 def _request(keeper: Keeper, prompt: Prompt) -> Request:
-    varies = prompt.segments[-1].id == "recall" and not keeper.settings().keeps_recall
+    varies = bool(prompt.tail) and not keeper.settings().keeps_recall
     session = f"{keeper.database.location} {keeper.conversation}".encode(errors="replace")
     return Request(
         prompt.messages,
@@ -185,13 +185,14 @@ def _record(
     keeper: Keeper, prompt: Prompt, model: Model, completion: Completion, call: Call, hooks: Hooks
 ) -> Reply:
     """The reply, its receipt and its cost go in together."""
-    message, last = completion.message, prompt.segments[-1]
+    message = completion.message
     if render.is_signed(message):
         message = replace(message, bound_to=hooks.binding(prompt))
     with hooks.recording(keeper) as edit:
         shown = [s.sources[0] for s in prompt.segments if s.kind == "message"]
-        if edit.draft.settings.keeps_recall and last.id == "recall" and shown:
-            edit.draft.keep_recall(shown[-1], last)
+        if edit.draft.settings.keeps_recall and shown:
+            for segment in prompt.tail:
+                edit.draft.keep_recall(shown[-1], segment)
         message = edit.append(message)
         usage = asdict(completion.usage) | {"finish": completion.finish}
         receipts.record(edit.commit, message.id, prompt, model.name, usage)

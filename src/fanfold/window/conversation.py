@@ -11,7 +11,7 @@ from fanfold.errors import InvalidInput, NotFound
 from fanfold.message import Message, Time
 from fanfold.store import changes, schema
 from fanfold.store.records import Change, Layout
-from fanfold.window import excerpts, folding, receipts, search
+from fanfold.window import excerpts, folding, receipts, search, state, tidying
 from fanfold.window.directives import standing
 from fanfold.window.excerpts import Page
 from fanfold.window.keeper import Keeper
@@ -86,6 +86,16 @@ class Conversation:
         with self._keeper.edit("unpin") as edit:
             edit.unpin(message_id)
 
+    def fold(self, message_ids: Iterable[int], note: str) -> None:
+        """Put a note of your own in place of these messages. Recall still reaches them."""
+        with self._keeper.edit("fold") as edit:
+            tidying.fold(edit.draft, set(message_ids), note, "user")
+
+    def unfold(self, message_id: int) -> None:
+        """Undo the fold that took a message, if the budget has room for what returns."""
+        with self._keeper.edit("unfold") as edit:
+            tidying.unfold(edit, message_id)
+
     def rate(self, message_id: int, importance: int, *, by: str = "user") -> None:
         """Set a message's importance, from 0 to 4. The least important fold first."""
         if not isinstance(importance, int) or not 0 <= importance <= 4:
@@ -110,6 +120,17 @@ class Conversation:
             if not given:
                 raise NotFound(f"message {message_id} gave no directive that is still in force")
             standing.remove(edit.draft, *given)
+
+    def state(self) -> str | dict[str, Any] | None:
+        """The latest state, exactly, however little of it the prompt has room for."""
+        with self._keeper.log() as log:
+            found = state.current(self._keeper.draft(log))
+        return found.value if found else None
+
+    def set_state(self, value: str | dict[str, Any]) -> None:
+        """Show this last in every prompt. Text must fit its share; an object may be any size."""
+        with self._keeper.edit("state") as edit:
+            state.save(edit.draft, value)
 
     def set_budget(self, tokens: int) -> None:
         """Lowering the budget folds. Raising it unfolds, newest summary first."""

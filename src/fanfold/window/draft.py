@@ -11,7 +11,7 @@ from typing import Any
 
 from fanfold.message import Message
 from fanfold.store.records import Covered, Key, Measure, Note, Settings, Summary
-from fanfold.window import cues, importance, render, sequence
+from fanfold.window import cues, importance, render, sequence, tail
 from fanfold.window.directives import standing
 from fanfold.window.prompt import Segment
 from fanfold.window.tokens import Counter
@@ -45,6 +45,8 @@ class Draft:
     pinned: frozenset[int] = frozenset()
     covered: frozenset[int] = frozenset()
     """Those that are here only because they are pinned."""
+    has_batches: bool = False
+    """Batches are in the log but never in the window, so there is something to recall."""
     newest: int = 0
     last_reply: int = 0
     last_ids: dict[str, int] = field(default_factory=dict)
@@ -90,6 +92,8 @@ class Draft:
             tokens = 0
         elif kind == "note" and self.notes[item].kind == "directive":
             tokens = self.count(render.directive(self.notes[item]), 1)
+        elif kind == "note" and self.notes[item].kind != "recall":
+            tokens = tail.cost(self, self.notes[item], keep)
         else:
             tokens = render.cost(self.segment(key, keep), self.count)
         self.measures[key] = Measure(tokens, keep, self.count.label)
@@ -122,6 +126,8 @@ class Draft:
         opening = self.count("", render.REPLY_OPENING_TOKENS)
         if self.shown_directives():
             opening += render.cost(render.directives([]), self.count)
+        if self.messages and render.can_edit(self.settings):
+            opening += render.gauge_cost(self.count)
         return opening + sum(render.cost(repair, self.count) for repair in repairs)
 
     def size(self) -> int:
@@ -139,7 +145,7 @@ class Draft:
     def abridged(self) -> bool:
         """Whether anything is folded or cut short."""
         cut = (self.measures["message", item].keep is not None for item in self.messages)
-        return bool(self.summaries) or any(cut)
+        return bool(self.summaries) or self.has_batches or any(cut)
 
     def directives(self) -> list[Note]:
         return [note for note in self.notes.values() if note.kind == "directive"]
@@ -149,6 +155,10 @@ class Draft:
 
     def kept_recall(self) -> list[int]:
         return [note.id for note in self.notes.values() if note.kind == "recall"]
+
+    def tail(self) -> list[Note]:
+        """The state, and any portion of a batch."""
+        return [note for note in self.notes.values() if note.kind not in ("directive", "recall")]
 
     def on_show(self) -> list[Message]:
         """The messages in the window, and those that its summaries quote."""
@@ -194,6 +204,14 @@ class Draft:
         self.new.messages.append(message)
         self.measure(("message", message.id))
         return message
+
+    def deliver(self, batch: Message) -> Message:
+        """Log a message that takes no room."""
+        batch = replace(batch, id=self.next_id("message"), importance=1, last_reply=self.last_reply)
+        self.newest = self.last_ids["message"] = batch.id
+        self.has_batches = True
+        self.new.messages.append(batch)
+        return batch
 
     def _admit(self, messages: Iterable[Message]) -> list[int]:
         absent = {message.id: message for message in messages if message.id not in self.messages}
@@ -260,7 +278,7 @@ class Draft:
         self._remove("note", [item])
 
     def keep_recall(self, after: int, segment: Segment) -> None:
-        """Leave a turn's recall in the window, after a message."""
+        """Leave part of a turn's tail in the window, after a message."""
         parts = tuple(map(str, segment.parts))
         self.add_note(Note(self.next_id("note"), "recall", after, parts, segment.sources))
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.message import Message
+from fanfold.store import schema
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.records import Key, Measure, Settings
-from fanfold.window import folding, loading
+from fanfold.window import folding, loading, state
 from fanfold.window.draft import FRAMING, SYSTEM, TOOLS, Draft, NewFacts
 from fanfold.window.sequence import Block
 from fanfold.window.shares import shares
@@ -27,6 +28,8 @@ class Edit:
         self.draft = draft
         self._saved = saved
         self._saved_settings: Settings | None = draft.settings if saved else None
+        self.delivered: tuple[int, int] | None = None
+        """The number and the end of the last batch that this commit has logged."""
 
     def append(self, message: Message) -> Message:
         message = self._take(message)
@@ -77,12 +80,19 @@ class Edit:
             commit, commit.window(), self.draft.settings, count, known
         )
         draft.remeasure(("summary", item) for item in draft.summaries)  # Their pins may be gone.
+        state.retire_superseded(draft)
         # What was the newest message and the request at that point must be on show again.
         needed = {kept, commit.latest_request()} - {0}
+        needed -= {row.message for row in commit.facts(schema.batches, "message", [kept])}
         while draft.summaries and not needed <= draft.messages.keys():
             newest = max(draft.summaries)
             draft.unfold(newest, *loading.covered_by(commit, newest))
         self._saved = loading.measures(commit.window())
+
+    def hand_over_messages(self) -> None:
+        for message in self.draft.new.messages:
+            self.commit.append(message)
+        self.draft.new.messages.clear()
 
     def save(self) -> dict[Key, Measure]:
         """Fit the window and hand its new facts to the commit. Gives the measures as now stored."""
@@ -90,8 +100,7 @@ class Edit:
         folding.fit(draft)
         if draft.settings != self._saved_settings:
             commit.configure(draft.settings)
-        for message in draft.new.messages:
-            commit.append(message)
+        self.hand_over_messages()
         for item in draft.new.unfolded:
             commit.unfold(item)
         for summary, covered in draft.new.folds:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from fanfold.errors import Refused
 from fanfold.message import Message
 from fanfold.store.records import Covered, Summary
-from fanfold.window import render, shorten, summaries
+from fanfold.window import render, shorten, summaries, tail
 from fanfold.window.directives import standing
 from fanfold.window.draft import Draft
 from fanfold.window.markup import notice
@@ -26,6 +26,7 @@ Uncover = Callable[[int], tuple[dict[int, Message], dict[int, Summary]]]
 
 
 def fit(draft: Draft, deepest_step: float = _DEEPEST_STEP) -> None:
+    tail.settle(draft)
     standing.settle(draft)
     if draft.size() <= shares(draft).fold_above:
         return
@@ -150,6 +151,7 @@ def _squeeze(draft: Draft) -> None:
         hide_directives,
         fold_all_but_request,
         lambda: shorten_to_fit(unpinned(with_request=True), 0),
+        lambda: tail.squeeze(draft),
     )
     for remedy in remedies:
         remedy()
@@ -161,6 +163,7 @@ def _squeeze(draft: Draft) -> None:
 def check_room(draft: Draft) -> None:
     """Refuse fixed parts that would leave no room for even an excerpt of a request."""
     least = draft.count(_SMALLEST_EXCERPT, render.TURN_TOKENS + render.REPLY_OPENING_TOKENS)
+    least += tail.least(draft)
     if draft.settings.budget - sum(draft.fixed_sizes().values()) < least:
         raise _cannot_fit(draft, least)
 
@@ -182,6 +185,7 @@ def _cannot_fit(draft: Draft, request: int) -> Refused:
 def unfold(draft: Draft, uncover: Uncover) -> Draft:
     """Retire summaries, newest first, as far as the budget allows."""
     shorten.restore(draft)
+    tail.settle(draft)
     best = whole = draft
     while whole.summaries:
         whole = whole.copy()

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from fanfold.errors import Disconnected, FanfoldError, InvalidInput, ModelError
 from fanfold.message import Message
+from fanfold.store import batches, schema
 from fanfold.store.database import Database
 from fanfold.store.log import Log
 from fanfold.store.records import Key, Measure, Settings
@@ -126,13 +127,16 @@ class Keeper:
         with self.log() as log:
             settings, seq, rows = log.settings(), log.head, log.window()
             at = log.path.newest if at is None else at and log.message(at).id
-            abandoned = at and at not in log.path
-            if abandoned:
+            if at and at not in log.path:
                 seq, rows = log.abandoned_in(at) - 1, []
+            elif batches.delivered(log) and (following := next(log.path.after(at), None)):
+                # No rewind undoes a release, so the state of that time needs a fork at that time.
+                said = {m.id: m.seq for m in log.facts(schema.messages, "id", [at, following])}
+                seq, rows = max(said.get(at, 0), said[following] - 1), []
         with self.database.create(name, fork=(self.conversation, seq)) as commit:
             if commit is None:
                 raise InvalidInput(f"there is already a conversation named {name!r}")
-            for row in commit.recomputed_window() if abandoned else rows:
+            for row in rows or commit.recomputed_window():
                 commit.touch((row.kind, row.item))
             commit.flush()
             count = Counter(settings, self.tokenizer)

@@ -1,10 +1,10 @@
 """From a fitted draft to a prompt:
 
-    system, tools | pins | directives, summaries | messages in log order | recall
+    system, tools | pins | directives, summaries | messages in log order | tail
     <------------------- the same bytes between folds ----------------->
 
-Recall comes last because it changes with every request, and a change costs the server a reread of
-everything after it.
+The tail is recall or a batch, the gauge, and the state. It comes last because it changes with every
+request, and a change costs the server a reread of everything after it.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,8 +14,9 @@ from itertools import zip_longest
 from fanfold.message import Message
 from fanfold.store.log import Log
 from fanfold.store.records import Key, Measure
-from fanfold.window import render
+from fanfold.window import render, tail
 from fanfold.window.draft import SYSTEM, TOOLS, Draft
+from fanfold.window.gauge import gauge
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.recall import Recaller
 from fanfold.window.sequence import Item, Result
@@ -41,10 +42,15 @@ class Layout:
 
         segments = list(_window(draft, segment))
         self._rendered = rendered
+        role = _role_after(segments[-1]) if segments else "user"
+        notes = {note.kind: tail.segment(draft, note, role) for note in draft.tail()}
+        # Beside a batch, lines recalled from earlier ones would be applied a second time.
+        last = [notes.pop(tail.BATCH, None)]
+        if draft.messages:
+            last = [last[0] or self._recaller.recall(draft, log, role)]
+            last.append(gauge(draft, role))
+        segments += filter(None, [*last, *notes.values()])
         if segments:
-            role = _role_after(segments[-1])
-            if recalled := self._recaller.recall(draft, log, role):
-                segments.append(recalled)
             opening = draft.count("", render.REPLY_OPENING_TOKENS)
             segments[0] = replace(segments[0], tokens=segments[0].tokens + opening)
         return Prompt(tuple(segments), draft.settings.budget, draft.count.estimates, draft.abridged)

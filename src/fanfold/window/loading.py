@@ -1,7 +1,7 @@
 """From the store's rows to a draft. The cost follows the window's size, not the log's."""
 
 from fanfold.message import Message
-from fanfold.store import schema
+from fanfold.store import batches, schema
 from fanfold.store.log import Log
 from fanfold.store.records import Key, Measure, Settings, Summary, WindowRow
 from fanfold.window.draft import Draft
@@ -33,6 +33,7 @@ def draft(
         notes=log.notes(items("note")),
         pinned=frozenset(row.item for row in rows if row.pinned),
         covered=frozenset(row.item for row in rows if row.covered),
+        has_batches=bool(batches.delivered(log)),
         newest=log.path.newest,
         last_ids={kind: log.last(table) for kind, table in tables.items()},
     )

@@ -9,12 +9,14 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from fanfold.errors import NotFound
 from fanfold.message import THINKING_FIELDS, Json
 
 Part = str | Json
+
+_TAIL_KINDS = ("batch", "gauge", "state")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Segment:
     id: str
     """Unique in its prompt: `system`, `tools`, `m12` for a message, `s3`, `recall` and so on."""
     kind: str
-    """One of system, tools, pin, directive, summary, message, recall, state and repair."""
+    """System, tools, pin, directive, summary, message, recall, batch, gauge, state or repair."""
     tokens: int
     """With its labels and its share of the chat template."""
     role: str
@@ -60,6 +62,11 @@ class Prompt:
     def tokens(self) -> int:
         return sum(segment.tokens for segment in self.segments)
 
+    @property
+    def tail(self) -> tuple[Segment, ...]:
+        """The last segments, which the next prompt will not repeat."""
+        return tuple(s for s in self.segments[-3:] if s.id == "recall" or s.kind in _TAIL_KINDS)
+
     @cached_property
     def messages(self) -> list[Json]:
         """OpenAI-shaped and ready to send, unless they were relayed in another format."""
@@ -90,8 +97,9 @@ class Prompt:
         if "tool_calls" in gone.fields:
             while after and after[0].role == "tool" and "tool_call_id" in after[0].fields:
                 del after[0]
-            if after and after[0].role == "tool" and before[-1].role != "tool":
-                after[0] = replace(after[0], role="user")  # Recall that rode on the last result.
+            if before[-1].role != "tool":  # What rode on the last result needs another turn.
+                riding = list(takewhile(lambda segment: segment.role == "tool", after))
+                after[: len(riding)] = (replace(segment, role="user") for segment in riding)
         neighbours = [segment.role for segment in before[-1:] + after[:1]]
         if "tool_call_id" in gone.fields:
             before.append(Segment("gap", "repair", 0, "tool", ("…",), fields=gone.fields))

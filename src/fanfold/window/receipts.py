@@ -20,7 +20,6 @@ from fanfold.store.log import Log
 from fanfold.window.prompt import Prompt, Segment
 
 _PAGE = 16
-_VARYING = ("recall", "state")
 
 
 class Alternative(NamedTuple):
@@ -46,7 +45,7 @@ def record(commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json) 
     commit.add(
         schema.receipts,
         message=reply,
-        segments=_store_segments(commit.texts, prompt.segments),
+        segments=_store_segments(commit.texts, prompt),
         relayed=None if prompt.relayed is None else _store_relayed(commit, prompt.relayed),
         checksum=prompt.checksum,
         budget=prompt.budget,
@@ -56,13 +55,13 @@ def record(commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json) 
     )
 
 
-def _store_segments(texts: Pending, segments: Sequence[Segment]) -> bytes:
+def _store_segments(texts: Pending, prompt: Prompt) -> bytes:
     def store(page: Sequence[Segment]) -> str:
         members = Pending()
         return texts.add_page(compact_json([_entry(members, s) for s in page]), members).hex()
 
     # What changes with every turn gets a page of its own, or it would spoil the page it shared.
-    end = next((n for n, s in enumerate(segments) if s.id in _VARYING), len(segments))
+    segments, end = prompt.segments, len(prompt.segments) - len(prompt.tail)
     pages = [segments[start : min(start + _PAGE, end)] for start in range(0, end, _PAGE)]
     return texts.add(" ".join(store(page) for page in [*pages, segments[end:]] if page))
 

@@ -16,6 +16,10 @@ from fanfold.window.markup import harmless, notice, valid
 from fanfold.window.prompt import Part, Segment
 from fanfold.window.tokens import Counter
 
+EDIT_TOOL = "edit_window"
+"""A conversation that offers this tool is shown a gauge, and the id of each result."""
+MOST_SUGGESTED = 3
+
 # What chat templates add, at the high end of the common ones.
 TURN_TOKENS = 6
 REPLY_OPENING_TOKENS = 10
@@ -56,8 +60,28 @@ def tools(settings: Settings) -> Segment:
     return Segment("tools", "tools", 0, "system", (schemas,))
 
 
+def _offers(settings: Settings, name: str) -> bool:
+    return any(tool.get("function", {}).get("name") == name for tool in settings.tools)
+
+
 def can_read(settings: Settings) -> bool:
-    return any(tool.get("function", {}).get("name") == READ_TOOL for tool in settings.tools)
+    return _offers(settings, READ_TOOL)
+
+
+def can_edit(settings: Settings) -> bool:
+    return _offers(settings, EDIT_TOOL)
+
+
+def gauge(percent: int, largest: Sequence[int]) -> Segment:
+    ids = " ".join(f"#{item}" for item in largest)
+    nudge = f". Old turns will soon fold; first keep what matters with {EDIT_TOOL}. Largest: {ids}"
+    text = notice(f"window {percent}% full{nudge if largest else ''}")
+    return Segment("gauge", "gauge", 0, "tool", (text,))
+
+
+def gauge_cost(count: Counter) -> int:
+    """At its longest, so that the gauge does not move itself."""
+    return cost(gauge(100, [999_999] * MOST_SUGGESTED), count)
 
 
 def role_in_prompt(message: Message) -> str:
@@ -89,6 +113,7 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
         parts = ["(empty)"]
     if role == "tool":
         fields["tool_call_id"] = harmless(message.tool_call_id or "")
+        parts = [f"[#{message.id}] ", *parts] if can_edit(settings) else parts
     elif role == "user" and (message.name or message.role != "user"):
         text = "".join(part for part in parts if isinstance(part, str))
         labelled = markup.said(markup.speaker(message), text)

@@ -1,4 +1,4 @@
-"""How each layout divides the room that the system prompt, tools, pins and directives leave."""
+"""How each layout divides the room that the fixed parts, directives, state and batch leave."""
 
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ class Shares(NamedTuple):
 def shares(draft: Draft) -> Shares:
     budget, fixed = draft.settings.budget, sum(draft.fixed_sizes().values())
     fixed += draft.tokens("note", draft.shown_directives())
+    fixed += draft.tokens("note", (note.id for note in draft.tail()))
     room = max(0, budget - fixed)
     if draft.settings.layout == "steady":
         recall = min(room * 3 // 10, _MOST_STEADY_RECALL)
@@ -35,7 +36,7 @@ def shares(draft: Draft) -> Shares:
     return Shares(
         room=room,
         # Until something is folded there is nothing to recall, so no room is held for it.
-        fold_above=fixed + kept if draft.summaries else budget,
+        fold_above=fixed + kept if draft.summaries or draft.has_batches else budget,
         fold_to=fixed + kept * 3 // 5,
         spare_to=fixed + spared,
         summaries=min(summaries, _MOST_SUMMARY),

@@ -169,6 +169,34 @@ def upgrade() -> None:
         sa.Column("parts", sa.LargeBinary, nullable=False),
         sa.Column("sources", sa.Text, nullable=False),
         sa.Column("weight", sa.Integer, nullable=False),
+        sa.Column("start", sa.BigInteger),
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "notes_of_batches",
+        "notes",
+        ["conversation", "start", "seq"],
+        sqlite_where=sa.text("start IS NOT NULL"),
+        postgresql_where=sa.text("start IS NOT NULL"),
+    )
+    op.create_table(
+        "batches",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("stop", sa.BigInteger, primary_key=True),
+        sa.Column("start", sa.BigInteger, nullable=False),
+        sa.Column("seq", sa.Integer, nullable=False),
+        sa.Column("number", sa.Integer, nullable=False),
+        sa.Column("message", sa.Integer, nullable=False),
+        sa.Column("cursor", sa.LargeBinary, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("batches_by_message", "batches", ["conversation", "message", "seq"])
+    op.create_table(
+        "releases",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("stop", sa.BigInteger, primary_key=True),
+        sa.Column("start", sa.BigInteger, nullable=False),
+        sa.Column("seq", sa.Integer, nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(
