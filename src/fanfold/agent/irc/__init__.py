@@ -1,0 +1,1 @@
+"""Reaching an agent over IRC."""
