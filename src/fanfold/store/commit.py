@@ -16,7 +16,7 @@ from fanfold.store import batches, changes, contents, index, rules, schema, view
 from fanfold.store.contents import compact_json
 from fanfold.store.log import Log
 from fanfold.store.records import Change, Covered, Key, Measure, Note, Settings, Summary
-from fanfold.store.sql import CONVERSATION, to_microseconds, visible
+from fanfold.store.sql import CONVERSATION, insert_many, to_microseconds, visible
 
 _heads, _summaries = schema.conversations, schema.summaries
 _LOCK = (
@@ -159,7 +159,7 @@ class Commit(Log):
         """Write the facts so far and refresh the views that they touch."""
         self.texts.flush(self.connection)
         for table, rows in self._facts.items():
-            self.connection.execute(_insert(table), rows)
+            insert_many(self.connection, _insert(table), rows)
         index.add(self.connection, self.conversation, self._unindexed)
         if "note" in self._touched:  # Only a rewind or a change to a note can lose a batch.
             self.require(batches.UNREAD_BATCH)

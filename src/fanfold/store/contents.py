@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from fanfold.errors import StoreError
 from fanfold.store import schema
-from fanfold.store.sql import KEYS, by_keys, upsert
+from fanfold.store.sql import KEYS, by_keys, insert_many, upsert
 
 _DIGEST_BYTES = 16
 _STORED = sa.select(schema.contents.c.digest).where(schema.contents.c.digest.in_(KEYS))
@@ -72,7 +72,7 @@ class Pending:
         # In order, or two commits that share texts could deadlock on PostgreSQL.
         if texts := sorted(self._unstored(connection).items()):
             rows = [{"digest": digest, "body": body} for digest, body in texts]
-            connection.execute(_insert(connection.dialect.name), rows)
+            insert_many(connection, _insert(connection.dialect.name), rows)
         self._texts.clear()
         self._members.clear()
 
@@ -85,5 +85,5 @@ class Pending:
 
 
 @cache
-def _insert(dialect: str) -> sa.Executable:
+def _insert(dialect: str) -> sa.Insert:
     return upsert(dialect, schema.contents).on_conflict_do_nothing()

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from fanfold.message import Message
 from fanfold.store import schema
-from fanfold.store.sql import CONVERSATION, KEYS, by_keys, upsert
+from fanfold.store.sql import CONVERSATION, KEYS, by_keys, insert_many, upsert
 from fanfold.store.terms import terms
 
 BLOCK = 64 * 64
@@ -74,19 +74,25 @@ def speaker_term(term: str) -> str:
 
 def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
     """What these messages add to the index, by term and block."""
-    entries: dict[tuple[str, int], str] = defaultdict(str)
+    blocks: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for message in messages:
         block, place = divmod(message.id, BLOCK)
-        where = chr(_ZERO + place // 64) + chr(_ZERO + place % 64)
+        where, entries = chr(_ZERO + place // 64) + chr(_ZERO + place % 64), blocks[block]
         counts = terms(message.full_text)
         length = _nearest(_LENGTHS, min(counts.total(), _LENGTHS[-1]))
-        counts.update(map(speaker_term, terms(message.name or "")))
+        if message.name:
+            counts.update(map(speaker_term, terms(message.name)))
         if message.at:
             counts[day_term(message.at.date())] = 1
+        once = where + chr(_ZERO + length)
         for term, count in counts.items():
-            often = 0 if count == 1 else _nearest(_COUNTS, min(count, _COUNTS[-1]))
-            entries[term, block] += where + chr(_ZERO + often * len(_LENGTHS) + length)
-    return entries
+            often = count > 1 and _nearest(_COUNTS, min(count, _COUNTS[-1])) * len(_LENGTHS)
+            entries[term].append(where + chr(_ZERO + often + length) if often else once)
+    return {
+        (term, block): "".join(listed)
+        for block, entries in blocks.items()
+        for term, listed in entries.items()
+    }
 
 
 def add(connection: sa.Connection, conversation: int, messages: Iterable[Message]) -> None:
@@ -97,9 +103,9 @@ def add(connection: sa.Connection, conversation: int, messages: Iterable[Message
         uses[term] += len(entries) // WIDTH
     if rows:
         dialect = connection.dialect.name
-        connection.execute(_accumulate(dialect, _postings, "entries"), rows)
+        insert_many(connection, _accumulate(dialect, _postings, "entries"), rows)
         totals = [own | {"term": term, "frequency": count} for term, count in uses.items()]
-        connection.execute(_accumulate(dialect, _vocabulary, "frequency"), totals)
+        insert_many(connection, _accumulate(dialect, _vocabulary, "frequency"), totals)
 
 
 def frequencies(
@@ -158,7 +164,7 @@ def _nearest(steps: tuple[int, ...], value: int) -> int:
 
 
 @cache
-def _accumulate(dialect: str, table: sa.Table, column: str) -> sa.Executable:
+def _accumulate(dialect: str, table: sa.Table, column: str) -> sa.Insert:
     insert = upsert(dialect, table)
     return insert.on_conflict_do_update(
         index_elements=table.primary_key.columns.keys(),

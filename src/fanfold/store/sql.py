@@ -1,7 +1,8 @@
 """Small pieces of SQL that the rest of the store shares."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta, timezone
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,6 +17,7 @@ CONVERSATION = sa.bindparam("conversation_id", type_=sa.Integer)
 KEYS: sa.BindParameter[Any] = sa.bindparam("keys", expanding=True)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MANY_ROWS = 200
 _KEYS_AT_ONCE = 5000  # Well under either database's limit on parameters.
 
 
@@ -39,6 +41,23 @@ def by_keys(
     for start in range(0, len(ordered), _KEYS_AT_ONCE):
         parameters["keys"] = ordered[start : start + _KEYS_AT_ONCE]
         yield from connection.execute(query, parameters).all()
+
+
+def insert_many(
+    connection: sa.Connection, statement: sa.Insert, rows: Sequence[dict[str, Any]]
+) -> None:
+    """SQLAlchemy takes longer to prepare a row than SQLite takes to store it, so go by column."""
+    if len(rows) < _MANY_ROWS or not connection.dialect.positional:
+        connection.execute(statement, rows)
+        return
+    dialect = connection.dialect
+    compiled = statement.compile(dialect=dialect, column_keys=list(rows[0]))
+    columns = []
+    for name in compiled.positiontup or ():
+        values = map(itemgetter(name), rows)
+        convert = statement.table.c[name].type.dialect_impl(dialect).bind_processor(dialect)
+        columns.append(map(convert, values) if convert else values)
+    connection.exec_driver_sql(str(compiled), list(zip(*columns, strict=True)))
 
 
 def upsert(dialect: str, table: sa.Table) -> sqlite.Insert | postgresql.Insert:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from functools import lru_cache
+from itertools import chain, filterfalse
 
 import Stemmer
 
@@ -14,9 +15,8 @@ _UNSPACED = (
     "\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 )
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
-_WORD = re.compile(r"[^\W_]+")
+_WORD = re.compile(r"([^\W_]{1,32})[^\W_]*")  # Of a long word, its start.
 _ACCENT = re.compile("[\u0300-\u036f]")
-_LONGEST_TERM = 32
 
 STOP_WORDS = frozenset(
     """a about after again all also am an and any are as at be because been before being both but
@@ -70,8 +70,8 @@ def terms(text: str, *, query: bool = False) -> Counter[str]:
             if not query or len(run) == 1:
                 found += run
         text = _UNSPACED_RUN.sub(" ", text)
-    found += (stem(word[:_LONGEST_TERM]) for word in _WORD.findall(text) if word not in STOP_WORDS)
-    return Counter(found)
+    words = filterfalse(STOP_WORDS.__contains__, _WORD.findall(text))
+    return Counter(chain(found, map(stem, words)))
 
 
 @lru_cache(maxsize=50_000)

@@ -23,9 +23,14 @@ _PLEASANTRIES = frozenset(
 _WORD = re.compile(r"[^\W_]+")
 _SAMPLE = 1500
 
+
+def _phrase(written: str) -> str | tuple[str, ...]:
+    return tuple(written.split("_")) if "_" in written else written
+
+
 # Words, or pairs of words, that bind the conversation to something.
 _BINDING = frozenset(
-    phrase.replace("_", " ")
+    _phrase(phrase)
     for phrase in """
     agreed_to allergic always call_me can_you correction could_you deadline decided decision do_not
     from_now i_need i_prefer important instead make_sure must my_name never no_longer password
@@ -38,7 +43,7 @@ _ORDER = re.compile(
 )
 _STATED_VALUE = re.compile(r"(?:\b(?:is|are|was|at|on|by|costs?)|[:=是])\s*[$€£#]?[\w-]*\d")
 _EVENTS = frozenset(
-    phrase.replace("_", " ")
+    _phrase(phrase)
     for phrase in """
     ago i_live i_went i_work last_month last_week last_year next_month next_week next_year tomorrow
     we_live we_went yesterday
@@ -77,7 +82,7 @@ def rate_text(text: str, *, by_user: bool) -> int:
     )
     if not telling or (only_a_name and "?" not in text):
         return 0
-    phrases = {*words, *map(" ".join, pairwise(words))}
+    phrases = {*words, *pairwise(words)}
     has_number = bool(_DIGIT.search(text))
     specifics = has_number + bool(_NAME.search(text)) + bool(_ADDRESS.search(text))
     specifics += not phrases.isdisjoint(_EVENTS)

@@ -26,7 +26,7 @@ _ANNOUNCED = re.compile(
     r"|更正|改成|改到|改为|说错"
 )
 _TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+)?|\d[\d.,:]*\d|\d|[,;:?!\"$€£%]")
-_SENTENCE = re.compile(r"\S.*?(?:[.!?]+(?=\s|$)|$)", re.MULTILINE)
+_SENTENCE = re.compile(r"\S(?:[^.!?\n]++|[.!?]++(?=\S))*+[.!?]*")
 _BEFORE_A_CLAUSE = frozenset(["^", ",", ";", ":", "so", "and", "but", "please", "pls", "just"])
 
 

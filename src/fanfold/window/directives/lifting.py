@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from fanfold.store.terms import terms
-from fanfold.window.directives.spotting import own_words
+from fanfold.window.directives.spotting import OPENING, own_words
 
 _FLAGS = re.IGNORECASE | re.VERBOSE
 _LIFTS = re.compile(
@@ -21,6 +21,10 @@ _LIFTS = re.compile(
       | you\ can\ stop | no\ longer | (?:don't|not|no\ need)\b[^.?!]*\bany\ ?more
     )""",
     _FLAGS,
+)
+_SIGNS_OF_LIFTING = re.compile(
+    "forget|ignore|disregard|scra|cancel|drop|lift|undo|remove|mind|back|again|now|after all|stop"
+    "|longer|more"
 )
 _ASKS_SOMETHING_NEW = re.compile(
     r"[.;,]\s+(?!thanks|please\W*$)\w|\b(?:back\ to|instead)\b", _FLAGS
@@ -63,6 +67,11 @@ def ended(text: str, standing: Mapping[int, str], *, directs: bool) -> list[int]
         if _THE_LAST_ONE.search(own) and not subject - set(terms("last previous")):
             return list(standing)[-1:]
     return [item for item, old in standing.items() if directs and _replaces(own, old)]
+
+
+def may_lift(text: str) -> bool:
+    """A quick test, which nearly every message fails."""
+    return bool(_SIGNS_OF_LIFTING.search(text[:OPENING].lower()))
 
 
 def only_lifts(text: str) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fanfold.window import cues
 
-_LONGEST_WHOLE, _LONGEST_SENTENCE, _OPENING = 320, 400, 2000
+_LONGEST_WHOLE, _LONGEST_SENTENCE, OPENING = 320, 400, 2000
 
 _NOT_THE_AUTHORS = re.compile(
     r"""
@@ -48,7 +48,7 @@ class Found(NamedTuple):
 
 def own_words(text: str) -> str:
     """The text with anything pasted or quoted blanked out, so that offsets still hold."""
-    text = text[:_OPENING]
+    text = text[:OPENING]
     if not _MAY_HOLD_A_PASTE.search(text):
         return text
     return _NOT_THE_AUTHORS.sub(

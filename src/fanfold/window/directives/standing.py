@@ -27,6 +27,8 @@ def read(draft: "Draft", message: Message) -> Message:
     if message.role != "user" or not message.trusted:
         return message
     found = spotting.spot(message.text, _needed(draft, message))
+    if not found and not lifting.may_lift(message.text):
+        return message
     standing = {note.id: note.parts[0] for note in draft.directives()}
     if standing and (ended := lifting.ended(message.text, standing, directs=bool(found))):
         for item in ended:

@@ -23,19 +23,28 @@ _MOST_FOR_THE_BEST = 12
 _POSSIBLE, _PROBABLE = 0.6, 3.5
 _SAMPLE = 600
 
-_KINDS_OF_VALUE = {
-    kind: re.compile(pattern)
-    for kind, pattern in {
-        "number": r"\d|(?i:\b(?:two|three|four|five|six|seven|eight|nine|ten|twelve|twenty)\b)",
-        "time": r"\d:\d\d|\d ?[apAP]\.?[mM]\b|\bnoon\b|o'clock",
-        "day": r"(?i:\b(?:mon|tues|wednes|thurs|fri|satur|sun)day\b)|\d(?:st|nd|rd|th)\b"
-        rf"|\b(?:{'|'.join(dates.MONTHS)})\b",
-        "money": r"[$€£¥]|\b(?:dollars?|euros?|pounds?|bucks|quid|grand)\b|\dk\b",
-        "share": r"%|\bper ?cent\b",
-        "decimal": r"\d\.\d",
-        "name": r"(?<=[a-z] )[A-Z][a-z]",
+# Each kind of value shows in certain words, or in how its figures are written.
+_KINDS_BY_WORD = {
+    term: kind
+    for kind, words in {
+        "number": "two three four five six seven eight nine ten twelve twenty",
+        "time": "noon clock",
+        "day": "monday tuesday wednesday thursday friday saturday sunday "
+        + " ".join(month for month in dates.MONTHS if month != "May"),
+        "money": "dollar euro pound buck quid grand",
+        "share": "percent",
     }.items()
+    for term in terms(words)
 }
+_KINDS_BY_FIGURE = {
+    "number": re.compile(r"\d"),
+    "time": re.compile(r"\d(?::\d\d| ?[apAP]\.?[mM]\b)"),
+    "day": re.compile(r"\d(?:st|nd|rd|th| May)\b|May \d"),
+    "money": re.compile(r"[$€£¥]|\dk\b"),
+    "share": re.compile("%"),
+    "decimal": re.compile(r"\d\.\d"),
+}
+_NAME = re.compile(r" (?<=[a-z] )[A-Z][a-z]")
 _EVERYDAY = frozenset(
     terms(
         """actually back better change day even feel get give go good got great help hey keep know
@@ -60,8 +69,13 @@ def _remark(message: Message) -> _Remark:
 @lru_cache(maxsize=2048)
 def _traits(sample: str) -> tuple[frozenset[str], frozenset[str]]:
     """A text's telling terms, and the kinds of value in it."""
-    kinds = (kind for kind, pattern in _KINDS_OF_VALUE.items() if pattern.search(sample))
-    return frozenset(terms(sample, query=True).keys() - _EVERYDAY), frozenset(kinds)
+    words = terms(sample, query=True).keys()
+    kinds = {_KINDS_BY_WORD[word] for word in words & _KINDS_BY_WORD.keys()}
+    if _KINDS_BY_FIGURE["number"].search(sample):
+        kinds.update(kind for kind, pattern in _KINDS_BY_FIGURE.items() if pattern.search(sample))
+    if _NAME.search(sample):
+        kinds.add("name")
+    return frozenset(words - _EVERYDAY), frozenset(kinds)
 
 
 def _tie(later: _Remark, earlier: _Remark) -> float:

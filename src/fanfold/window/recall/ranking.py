@@ -62,7 +62,9 @@ def matches(weights: Weights, postings: Mapping[str, Postings]) -> Scores:
 
 def best(scores: Scores, most: int) -> list[int]:
     """Highest first, and newest first among equals."""
-    return sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True)[:most]
+    least = sorted(scores.values())[-most] if len(scores) > most > 0 else -math.inf
+    newest_first = sorted((item for item, score in scores.items() if score >= least), reverse=True)
+    return sorted(newest_first, key=scores.__getitem__, reverse=True)[:most]
 
 
 def with_neighbours(
