@@ -96,15 +96,19 @@ def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
 
 
 def add(connection: sa.Connection, conversation: int, messages: Iterable[Message]) -> None:
-    own, uses = {"conversation": conversation}, Counter[str]()
+    uses: dict[str, int] = defaultdict(int)
     rows = []
     for (term, block), entries in sorted(entries_for(messages).items()):
-        rows.append(own | {"term": term, "block": block, "entries": entries})
+        rows.append(
+            {"conversation": conversation, "term": term, "block": block, "entries": entries}
+        )
         uses[term] += len(entries) // WIDTH
     if rows:
         dialect = connection.dialect.name
         insert_many(connection, _accumulate(dialect, _postings, "entries"), rows)
-        totals = [own | {"term": term, "frequency": count} for term, count in uses.items()]
+        totals = [
+            {"conversation": conversation, "term": t, "frequency": n} for t, n in uses.items()
+        ]
         insert_many(connection, _accumulate(dialect, _vocabulary, "frequency"), totals)
 
 

@@ -72,8 +72,8 @@ class Conversation:
         if isinstance(messages, str | Mapping):
             raise InvalidInput("extend takes many messages; use append for one")
         count = 0
-        for batch in _batches(messages):
-            self._keeper.extend(batch)
+        for batch, more_follow in _batches(messages):
+            self._keeper.extend(batch, more_follow=more_follow)
             count += len(batch)
         return count
 
@@ -244,22 +244,23 @@ def budget_setting(tokens: int) -> dict[str, Any]:
     return {"budget": tokens, "chosen_budget": tokens}
 
 
-def _batches(messages: Iterable[Said]) -> Iterator[list[Message]]:
+def _batches(messages: Iterable[Said]) -> Iterator[tuple[list[Message], bool]]:
+    """Each batch, and whether more follow."""
     batch: list[Message] = []
     characters = 0
     try:
         for number, message in enumerate(messages, start=1):
+            if len(batch) == _BATCH_MESSAGES or characters > _BATCH_CHARACTERS:
+                yield batch, True
+                batch, characters = [], 0
             try:
                 batch.append(parse(message))
             except InvalidInput as error:
                 raise InvalidInput(f"message {number}: {error}") from None
             characters += len(batch[-1].full_text)
-            if len(batch) == _BATCH_MESSAGES or characters > _BATCH_CHARACTERS:
-                yield batch
-                batch, characters = [], 0
     except Exception:
         if batch:  # A one-way source cannot deliver these again.
-            yield batch
+            yield batch, False
         raise
     if batch:
-        yield batch
+        yield batch, False

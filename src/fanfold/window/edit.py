@@ -37,15 +37,15 @@ class Edit:
             folding.fit(self.draft)
         return message
 
-    def extend(self, messages: Sequence[Message]) -> None:
+    def extend(self, messages: Sequence[Message], *, more_follow: bool = False) -> None:
         """Far from the end, fold in large steps. Small ones would only be merged again."""
-        for index, message in enumerate(messages, start=1):
-            if len(messages) - index < _FOLDED_FINELY:
-                self.append(message)
-                continue
-            self._take(message)
-            if index % _COARSE_STEP == 0 or len(messages) - index == _FOLDED_FINELY:
-                folding.fit(self.draft, deepest_step=0)
+        coarse = len(messages) if more_follow else max(0, len(messages) - _FOLDED_FINELY)
+        for start in range(0, coarse, _COARSE_STEP):
+            for message in messages[start : min(start + _COARSE_STEP, coarse)]:
+                self._take(message)
+            folding.fit(self.draft, deepest_step=0)
+        for message in messages[coarse:]:
+            self.append(message)
 
     def _take(self, message: Message) -> Message:
         draft = self.draft

@@ -97,10 +97,10 @@ class Keeper:
 
         return self.despite_outage(commit)
 
-    def extend(self, messages: Sequence[Message]) -> None:
+    def extend(self, messages: Sequence[Message], *, more_follow: bool = False) -> None:
         def commit() -> None:
             with self.edit("append") as edit:
-                edit.extend(messages)
+                edit.extend(messages, more_follow=more_follow)
 
         self.despite_outage(commit)
 
