@@ -29,9 +29,9 @@ def set_aside(draft: Draft, first: int, note: str, author: str) -> list[int]:
     first = draft.messages[first].call or first
     turns = [m for m in draft.messages.values() if m.id >= first]
     for message in turns:
-        if message.role not in ("assistant", "tool"):
+        if message.role == "user":
             raise Refused("own_turns", f"#{message.id} is not your own turn: start after it")
-    latest = draft.messages[draft.newest].call or draft.newest
+    latest = turns[-1].call or turns[-1].id
     taken = _cover(draft, [m.id for m in turns if (m.call or m.id) != latest], note, author)
     draft.measure(("summary", draft.last_ids["summary"]), keep=0)
     for item in draft.kept_recall():
