@@ -45,8 +45,9 @@ def refused(rule, act, *arguments):
     assert refusal.value.rule == rule
 
 
-def test_batches_larger_than_the_budget_are_logged_unseen_and_recalled(store):
-    chat = store.conversation("a", budget=500, system="Be brief.", tokenizer=words)
+@pytest.mark.parametrize("layout", ["steady", "fill"])
+def test_batches_larger_than_the_budget_are_logged_unseen_and_recalled(store, layout):
+    chat = store.conversation("a", budget=500, system="Be brief.", layout=layout, tokenizer=words)
     chat.append(user("Keep the totals."))
     before = chat.prompt()
     with keeper_of(chat).edit("deliver") as edit:
@@ -57,6 +58,7 @@ def test_batches_larger_than_the_budget_are_logged_unseen_and_recalled(store):
     release(chat, range(given[0].span.start, given[-1].span.stop), {"total": 1})
     assert "ADD counter2 912 memo for parcel912" in text_of(chat.prompt("Who got parcel912?"))
     assert deliver(chat, "more\n").number == 6
+    assert not segments(chat.prompt("Nice weather today?"), "recall")
     with keeper_of(chat).log() as log:
         assert batches.read(log, given[2].span.stop, 2) == given[3:]
         assert batches.latest(log).text == "more\n"

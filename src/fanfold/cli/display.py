@@ -18,6 +18,8 @@ _COLOURS = {
     "directive": "magenta",
     "summary": "yellow",
     "recall": "green",
+    "batch": "green",
+    "state": "cyan",
 }
 
 

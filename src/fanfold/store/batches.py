@@ -67,6 +67,12 @@ def past(log: Log, offset: int, most: int) -> list[Row]:
     return found
 
 
+def other_messages(log: Log, ids: list[int]) -> list[int]:
+    """Those of these messages that are not batches."""
+    found = {row.message for row in log.facts(_batches, "message", ids)}
+    return [item for item in ids if item not in found]
+
+
 def problems(log: Log) -> Iterator[str]:
     for table in (_batches, schema.releases):
         spans, reached = visible(table, table.c.start, table.c.stop).order_by(table.c.stop), 0

@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.message import Message
-from fanfold.store import schema
+from fanfold.store import batches
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.records import Key, Measure, Settings
@@ -82,8 +82,7 @@ class Edit:
         draft.remeasure(("summary", item) for item in draft.summaries)  # Their pins may be gone.
         state.retire_superseded(draft)
         # What was the newest message and the request at that point must be on show again.
-        needed = {kept, commit.latest_request()} - {0}
-        needed -= {row.message for row in commit.facts(schema.batches, "message", [kept])}
+        needed = {*batches.other_messages(commit, [kept]), commit.latest_request()} - {0}
         while draft.summaries and not needed <= draft.messages.keys():
             newest = max(draft.summaries)
             draft.unfold(newest, *loading.covered_by(commit, newest))

@@ -8,6 +8,8 @@ const TITLES = {
   summary: "Summary",
   recall: "Recall",
   directive: "Standing instruction",
+  batch: "Batch",
+  gauge: "Gauge",
   state: "State",
   repair: "Added by fanfold",
 };
@@ -18,13 +20,17 @@ const numbered = (ids) => ids.map((id) => `#${id}`).join(" ");
 export const toneOf = ({ kind, role }) => (kind === "message" ? role : kind);
 
 /** A short title and a line of detail. */
-export function describe({ id, kind, sources, covers }, known) {
+export function describe({ id, kind, sources, covers, author, preview }, known) {
   if (kind === "message" || kind === "pin") {
     const message = known.get(sources[0]);
     const title = `${kind === "pin" ? "Pinned " : ""}${numbered(sources)} ${message?.name ?? ""}`;
     return [title, message?.text.slice(0, 400) ?? ""];
   }
-  if (kind === "summary") return [TITLES.summary, covers ? `of ${counted(covers, "message")}` : ""];
+  if (kind === "summary") {
+    const title = author ? `Note by the ${author === "user" ? "user" : "model"}` : TITLES.summary;
+    return [title, covers ? `${author ? "for" : "of"} ${counted(covers, "message")}` : ""];
+  }
+  if (kind === "state" || kind === "gauge") return [TITLES[kind], preview ?? ""];
   if (id === "request") return ["The request, said again", numbered(sources)];
   return [TITLES[kind] ?? kind, sources.length ? `from ${numbered(sources)}` : ""];
 }

@@ -8,6 +8,7 @@ pairs calls with their results, `corrections` pairs values with whatever later c
 from collections.abc import Iterator
 from itertools import islice
 
+from fanfold.store import batches
 from fanfold.store.log import Log
 from fanfold.window.draft import Draft
 from fanfold.window.prompt import Segment
@@ -70,8 +71,10 @@ class Recaller:
         return packer.segment()
 
     def _latest_steps(self, draft: Draft, log: Log) -> Iterator[steps.Step]:
-        """What the window does not hold, newest first."""
+        """What the window does not hold, newest first. A batch returns only when asked about."""
         older = (item for item in log.path.before(draft.newest) if item not in draft.messages)
         while page := list(islice(older, _PAGE)):
+            if draft.has_batches and not (page := batches.other_messages(log, page)):
+                return
             said = [m for m in self._shelf.messages(log, page).values() if not m.tool_calls]
             yield from reversed(steps.around(said, log, self._shelf).values())
