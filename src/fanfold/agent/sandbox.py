@@ -55,7 +55,7 @@ def store_files(location: str) -> list[Path]:
     if "://" in location:
         return []
     path = Path(location).expanduser().resolve()
-    return [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal")]
+    return [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal", "-locks")]
 
 
 class Process:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fanfold.cli import (
+    agent,
     ask,
     chat,
     directives,
@@ -44,5 +45,18 @@ def main() -> None:
     """
 
 
-for _module in (ask, chat, directives, export, import_, list_, prompt, read, search, serve, verify):
+for _module in (
+    agent,
+    ask,
+    chat,
+    directives,
+    export,
+    import_,
+    list_,
+    prompt,
+    read,
+    search,
+    serve,
+    verify,
+):
     main.add_command(_module.command)

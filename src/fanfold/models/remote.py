@@ -194,7 +194,7 @@ class RemoteModel(Model):
         )
 
     def _cut_short(self) -> ModelError:
-        return ModelError(f"{self.transport.url} stopped before the reply was finished")
+        return Failure(f"{self.transport.url} stopped before the reply was finished")
 
 
 def _refused_field(error: Failure, sent: Json, body: Json) -> str | None:

@@ -65,7 +65,7 @@ class Shell:
             return Result("Not run: the user did not approve this command.", failed=True)
         if self.interrupted():
             return Result("Not run: interrupted by the user.", failed=True)
-        waiting = bool(_SLEEPS.search(command) and self._running())
+        waiting = bool(_SLEEPS.search(command) and self.running())
         process = self.sandbox.start(["bash", "-c", command])
         process.stdin.close()
         job = _Job(process, Output(process.stdout))
@@ -90,7 +90,7 @@ class Shell:
 
     def wait(self, job: int, kill: bool = False) -> Result:
         if job not in self._jobs:
-            running = ", ".join(map(str, self._running())) or "none"
+            running = ", ".join(map(str, self.running())) or "none"
             raise NotFound(
                 f"there is no job {job} (running: {running}). Jobs end when the agent restarts"
             )
@@ -108,11 +108,11 @@ class Shell:
         while self._jobs:
             self._jobs.popitem()[1].process.close()
 
-    def _running(self) -> list[int]:
+    def running(self) -> list[int]:
         return [number for number, job in self._jobs.items() if job.process.running()]
 
     def _keep(self, job: _Job) -> str:
-        running = self._running()
+        running = self.running()
         if len(running) >= MOST_JOBS:
             job.process.close()
             numbers = ", ".join(map(str, running))

@@ -1,0 +1,151 @@
+"""What people have asked for, and whether it is done.
+
+The goal is pinned for good. A later request never folds while it is the newest, and is pinned
+after the goal once it is not. When the work is done, a pin that says so replaces those requests.
+"""
+
+import re
+
+from fanfold.agent import record
+from fanfold.agent.controls import State, announce, heard_up_to
+from fanfold.errors import Refused
+from fanfold.message import Message
+from fanfold.store import events
+from fanfold.store.log import Log
+from fanfold.window import importance
+from fanfold.window.edit import Edit
+
+_HARNESS = "fanfold"
+_CARRY_ON = Message("user", "Carry on with the work.", _HARNESS)
+_REQUESTS_SHARE = 6
+_MOST_REQUESTS = 50
+_LEAST_ROOM = 100
+_ASKS = re.compile(
+    r"(?:(?:hi|hey|hello|so|and|ok|okay)\W+)*(?:what|why|where|which|who|how|status|progress"
+    r"|(?:is|are|was|were|did|has|have|does|when|any)\b.*[?？]\s*$)\b(?! about)",
+    re.IGNORECASE,
+)
+_ASKS_FOR = re.compile(r"\b(?:(?:can|could|would|will) you|please|instead|about)\b", re.IGNORECASE)
+
+
+def is_request(text: str) -> bool:
+    """Whether a message asks for work, and not just for an answer. In doubt it does."""
+    sentences = re.split(r"(?<=[.!?？])\s+|\n+", text.strip())
+    return any(
+        importance.rate_text(sentence, by_user=True) > 0
+        and (_ASKS_FOR.search(sentence) or not (_ASKS.match(sentence) or sentence[-1] in "?？"))
+        for sentence in sentences
+    )
+
+
+def is_open(log: Log) -> bool:
+    """Whether any work has been asked for since the model last reported it done."""
+    finished = events.last(log, "finished")
+    return bool(events.after(log, "asked", finished.seq if finished else 0, 1))
+
+
+def owed(log: Log) -> events.Event | None:
+    """The latest message from a person, if the model has yet to say anything to it."""
+    heard, answer = events.last(log, "heard"), events.last(log, "answer")
+    return heard if heard and heard.message and heard.seq > (answer.seq if answer else 0) else None
+
+
+def hear(edit: Edit) -> bool:
+    """Let the oldest waiting goal or message join the conversation. False if none waits."""
+    commit = edit.commit
+    heard, goal = heard_up_to(commit), events.last(commit, "goal")
+    waiting = events.after(commit, "said", heard, 1) + ([goal] if goal and goal.seq > heard else [])
+    if not waiting:
+        return False
+    said = min(waiting, key=lambda event: event.seq)
+    message = Message("user", said.text, said.author or None)
+    if said is goal:
+        _set_goal(edit, message)
+        events.add(commit, "heard", number=said.seq)
+    else:
+        _keep_request(edit)
+        if not owed(commit) and (account := record.account(edit.commit, edit.draft)):
+            record.remark(edit, account)
+        message = edit.append(message)
+        events.add(commit, "heard", message=message.id, number=said.seq, author=said.author)
+        if is_request(said.text):
+            events.add(commit, "asked", message=message.id)
+    record.start_afresh(commit)
+    return True
+
+
+def carry_on(edit: Edit) -> None:
+    """As the newest request, this lets an answered question fold and not read as open."""
+    _keep_request(edit)
+    edit.draft.rate(edit.append(_CARRY_ON).id, 0, "agent")
+
+
+def finish(edit: Edit, report: str) -> None:
+    """Record that all that was asked for is done."""
+    _unpin(edit, _requests(edit.commit), events.latest(edit.commit, "finished", 1))
+    verdict = f"The goal, and all that was asked before #{edit.draft.next_id('message')}, is done."
+    # As a system message it would be shown before the goal, and not after.
+    text = f"{verdict} Do not do it again. Only later requests are open."
+    note = edit.append(Message("user", text, _HARNESS, trusted=False))
+    edit.draft.rate(note.id, 0, "agent")
+    _pin(edit, note.id)
+    events.add(edit.commit, "finished", message=note.id)
+    announce(edit.commit, State.DONE, report)
+
+
+def _set_goal(edit: Edit, message: Message) -> None:
+    commit = edit.commit
+    earlier = events.latest(commit, "adopted", 1)
+    _unpin(edit, earlier, _requests(commit), events.latest(commit, "finished", 1))
+    if earlier:
+        ended = "was replaced, and is not to be worked on" if is_open(commit) else "is done"
+        record.remark(edit, f"The goal in #{earlier[0].message} {ended}. A new one is pinned.")
+        edit.draft.rate(earlier[0].message or 0, 0, "agent")
+    goal = edit.append(message)
+    budget = edit.draft.settings.budget
+    if (tokens := _pin(edit, goal.id)) is not None:
+        raise Refused(
+            "pin_share",
+            f"the goal takes {tokens} tokens, too many for every prompt at a budget of {budget}: "
+            "raise --budget, or put the details in a file that the goal names",
+        )
+    events.add(commit, "adopted", message=goal.id)
+    events.add(commit, "asked", message=goal.id)
+
+
+def _requests(log: Log) -> list[events.Event]:
+    """Those that followed the goal and are still open, oldest first."""
+    marks = [events.last(log, kind) for kind in ("adopted", "finished")]
+    since = max((mark.seq for mark in marks if mark), default=0)
+    return [event for event in events.latest(log, "asked", _MOST_REQUESTS) if event.seq > since]
+
+
+def _keep_request(edit: Edit) -> None:
+    """Pin the newest request. Past their share, the oldest are left to recall."""
+    draft, asked = edit.draft, [event.message or 0 for event in _requests(edit.commit)]
+    if not asked or asked[-1] in draft.pinned or asked[-1] not in draft.messages:
+        return
+    share = draft.settings.budget // _REQUESTS_SHARE
+    newest = draft.measures["message", asked[-1]]
+    if newest.keep is None and newest.tokens <= share:
+        kept = [item for item in asked if item in draft.pinned]
+        while kept and draft.tokens("message", kept) + newest.tokens > share:
+            edit.unpin(kept.pop(0))
+        _pin(edit, asked[-1])
+
+
+def _pin(edit: Edit, item: int) -> int | None:
+    """Pin a message that may not be saved yet. If it cannot fit, give its size instead."""
+    draft = edit.draft
+    draft.pin([draft.messages[item]])
+    sizes, budget = draft.fixed_sizes(), draft.settings.budget
+    if sizes["pins"] * 2 <= budget and sum(sizes.values()) + _LEAST_ROOM <= budget:
+        return None
+    tokens = draft.tokens("message", [item])
+    draft.unpin([draft.messages[item]])
+    return tokens
+
+
+def _unpin(edit: Edit, *marks: list[events.Event]) -> None:
+    for item in edit.draft.pinned & {event.message for listed in marks for event in listed}:
+        edit.unpin(item)

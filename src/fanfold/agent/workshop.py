@@ -1,0 +1,58 @@
+"""The kit for work in a folder: a shell, files, the log, and the folder's own AGENTS.md."""
+
+from fanfold.agent.calls import FINISH
+from fanfold.agent.driver import Driver
+from fanfold.agent.kit import Kit
+from fanfold.agent.sandbox import Sandbox
+from fanfold.agent.tools.files import Files
+from fanfold.agent.tools.log import History
+from fanfold.agent.tools.shell import Shell
+from fanfold.errors import FanfoldError
+from fanfold.window import excerpts
+from fanfold.window.markup import harmless
+
+ROLE = (
+    "You are an agent who works alone in a folder until the user's pinned goal is met. "
+    "A later message from the user outranks the goal. Work by calling tools, one step at a time. "
+    "Do not redo what is done, or retry unchanged what has failed. "
+    "When you have checked that the goal is met, or you cannot go on, call finish."
+)
+GUIDE = "AGENTS.md"
+_GUIDE_SHARE = 5
+_LONGEST_PAGE = 16_000
+# Below this budget the schemas of the other tools would leave no room to work in.
+_ROOMY_FROM = 1500
+_ESSENTIAL = ("bash", FINISH.name)
+
+
+def equip(driver: Driver, shell: Shell, extra_instructions: str, budget: int) -> Kit:
+    # Even at two characters a token, a page then fits the room for one call's output.
+    page = min(budget * 2 // 5 if budget < 4000 else budget // 2, _LONGEST_PAGE)
+    files = Files(shell.sandbox, page)
+    tools = [*shell.tools(), *files.tools(), *History(driver.chat, page).tools(), FINISH]
+    instructions = [ROLE, extra_instructions, _guide(driver, shell.sandbox, files, budget)]
+    return Kit(
+        [tool for tool in tools if budget >= _ROOMY_FROM or tool.name in _ESSENTIAL],
+        [text for text in instructions if text],
+        jobs_run=lambda: bool(shell.running()),
+    )
+
+
+def _guide(driver: Driver, sandbox: Sandbox, files: Files, budget: int) -> str:
+    """It is read once a run, since a change to the system prompt voids the server's cache."""
+    if not (sandbox.folder and (sandbox.folder / GUIDE).is_file()):
+        return ""
+    try:
+        text = files.text(GUIDE).strip()
+    except FanfoldError as error:
+        driver.notify(f"{GUIDE} is not followed: {error}")
+        return ""
+    with driver.keeper.log() as log:
+        count = driver.keeper.draft(log).count
+    share, shown = budget // _GUIDE_SHARE, excerpts.page(text, 1, budget * 2).text
+    while (tokens := count(shown)) > share:
+        shown = excerpts.page(shown, 1, max(1, len(shown) * share // tokens - 1)).text
+    if shown != text:
+        driver.notify(f"only the first {len(shown):,} characters of {GUIDE} fit in every prompt")
+        shown += f"\n(It goes on. Read {GUIDE} for the rest.)"
+    return f"Follow the folder's {GUIDE}:\n{harmless(shown)}" if text else ""

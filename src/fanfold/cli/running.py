@@ -1,0 +1,138 @@
+"""From options to a running agent, and from how it halted to an exit status."""
+
+import math
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from fanfold.agent import workshop
+from fanfold.agent.controls import Controls, State
+from fanfold.agent.driver import Driver
+from fanfold.agent.kit import Kit
+from fanfold.agent.loop import Agent, Limits
+from fanfold.agent.sandbox import Sandbox, store_files, why_unconfined
+from fanfold.agent.tools.shell import Shell
+from fanfold.cli import loading, opening, watching
+from fanfold.cli.options import Options
+from fanfold.cli.talking import Waiting
+from fanfold.cli.terminal import warn
+from fanfold.errors import FanfoldError, InvalidInput, NotFound
+from fanfold.store import events
+from fanfold.window.library import Store
+
+NEEDS_A_PERSON = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    goal: str | None
+    folder: Path | None
+    max_steps: int | None
+    max_minutes: float | None
+    yes: bool
+    wait: bool | None
+
+
+def run(options: Options, name: str, given: Run) -> None:
+    has_terminal = watching.has_terminal()
+    with ExitStack() as stack:
+        waiting = Waiting()
+        stack.callback(waiting.stop)
+        model = loading.main_model(options, stack, waiting.report)
+        summariser = loading.summariser(model, options, stack, waiting.report)
+        store = stack.enter_context(_store(options, name, given.goal))
+        attended = has_terminal if given.wait is None else given.wait
+        driver = stack.enter_context(Driver.of(store.conversation(name), attended=attended))
+        stack.enter_context(_stopped_by_signals(driver))
+
+        # Only now, with the lock held, may anything about the agent change.
+        controls = Controls(driver.chat)
+        folder = _folder(driver, given.folder)
+        sandbox = stack.enter_context(
+            Sandbox(folder, hidden=store_files(opening.location(options)))
+        )
+        if not sandbox.confined:
+            warn(f"Commands run without a sandbox: {why_unconfined()}.")
+        store.conversation(
+            name, budget=options.budget, layout=options.layout, semantic=options.semantic
+        )
+        if given.goal is not None:
+            controls.set_goal(given.goal)
+        shell = Shell(
+            sandbox,
+            approve=None if given.yes else driver.approve,
+            interrupted=driver.must_end,
+            wanted=lambda: driver.has_mail() or driver.paused(),
+        )
+        stack.enter_context(closing(shell))
+        instructions = _remembered(driver, "instructions", options.system)
+
+        def equip(budget: int) -> Kit:
+            waiting.stop()
+            return workshop.equip(driver, shell, instructions, budget)
+
+        limits = Limits(
+            math.inf if given.max_steps is None else given.max_steps,
+            math.inf if given.max_minutes is None else given.max_minutes * 60,
+            loading.daily_cap(options),
+        )
+        with watching.watched(controls, folder, driver.stop, typing=has_terminal):
+            status = Agent(driver, model, equip, limits, summariser).run()
+    if status.state is State.FAILED:
+        raise FanfoldError(status.reason)
+    if status.state in (State.STUCK, State.REPEATING):
+        raise click.exceptions.Exit(NEEDS_A_PERSON)
+
+
+@contextmanager
+def _store(options: Options, name: str, goal: str | None) -> Iterator[Store]:
+    """A mistyped name, or a forgotten goal, must leave nothing behind."""
+    if goal is not None and not goal.strip():
+        raise InvalidInput("the goal is empty")
+    no_goal = NotFound(f"there is no agent named {name!r} to resume; --goal starts one")
+    if not (goal or opening.store_exists(options)):
+        raise no_goal
+    with Store(opening.location(options)) as store:
+        if not (goal or (name in store and Controls(store.conversation(name)).status().goal)):
+            raise no_goal
+        yield store
+
+
+def _folder(driver: Driver, given: Path | None) -> Path:
+    if given:
+        try:
+            given.expanduser().mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(f"cannot make the folder {given}: {error.strerror}") from None
+    elif remembered := _remembered(driver, "folder", None):
+        return Path(remembered)
+    return Path(_remembered(driver, "folder", str((given or Path()).expanduser().resolve())))
+
+
+def _remembered(driver: Driver, kind: str, given: str | None) -> str:
+    """A setting that stays as it was unless it is given again."""
+    with driver.keeper.log() as log:
+        known = events.last(log, kind)
+    if given is not None and given != (known and known.text):
+        driver.commit(kind, lambda edit: events.add(edit.commit, kind, given))
+    return given if given is not None else known.text if known else ""
+
+
+@contextmanager
+def _stopped_by_signals(driver: Driver) -> Iterator[None]:
+    """The first signal stops it in good order. A second ends it at once, which is safe too."""
+
+    def stop(number: int, frame: object) -> None:
+        driver.stop()
+        signal.signal(number, signal.SIG_DFL)
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
