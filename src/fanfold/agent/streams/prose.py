@@ -1,0 +1,60 @@
+"""Where no script will do: the model reads a portion at a time, and rewrites the state.
+
+A portion is released only with a state that was accepted, so a refusal loses nothing.
+"""
+
+import re
+
+from fanfold.agent.streams.asking import Asker
+from fanfold.errors import Refused
+from fanfold.window import batches, state
+from fanfold.window.conversation import Conversation, keeper_of
+
+_DEFAULT_TASK = "Keep the facts and figures that matter."
+_REQUEST = """\
+You are reading a long text, one batch at a time. Your state is all that you will remember of it.
+Task: {task}
+Update the state from the batch below, keeping whatever in it still holds. Reply with the whole \
+new state and nothing else, in at most {words} words."""
+_TRIES = 3
+_TOKENS_A_WORD = 2
+_WRAPPED = re.compile(r"\s*(?:```\w*|<ff:state>)\n(.*?)\s*(?:```|</ff:state>)\s*", re.DOTALL)
+
+
+def read_portion(chat: Conversation, asker: Asker, task: str) -> None:
+    keeper = keeper_of(chat)
+    asker.ready()
+    with keeper.edit("show") as edit:
+        if not batches.show(edit):
+            return
+        share = state.share(edit.draft)
+    request = _REQUEST.format(task=task or _DEFAULT_TASK, words=share // _TOKENS_A_WORD)
+    complaint = ""
+    for _ in range(_TRIES):
+        reply = asker.ask(request + complaint, {"batch", "state"})
+        text = wrapped[1] if (wrapped := _WRAPPED.fullmatch(reply.text)) else reply.text
+        try:
+            if reply.finish == "length":
+                raise Refused("state_share", "the state was cut off at the reply allowance")
+            if not text.strip():
+                raise Refused("state_form", "the state was empty")
+            with keeper.edit("release") as edit:
+                batches.release(edit, batches.seen(reply.prompt) or range(0), text, {"task": task})
+            return
+        except Refused as error:
+            if error.rule not in ("state_share", "state_form"):
+                raise
+            refusal, complaint = error, f"\nYour last reply was refused: {error}."
+    if refusal.rule == "state_form":
+        raise refusal
+    raise Refused(
+        "state_share",
+        f"the state has outgrown its share of the budget, {share:,} tokens, and the model could "
+        "not shorten it. Nothing is lost: go on with a larger --budget or --reply-tokens, or a "
+        "narrower --task",
+    )
+
+
+def is_waiting(chat: Conversation) -> bool:
+    with keeper_of(chat).log() as log:
+        return bool(batches.waiting(log, 1))

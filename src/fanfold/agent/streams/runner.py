@@ -1,0 +1,159 @@
+"""The program that runs a reducer inside the sandbox: one JSON request in, one JSON answer out.
+
+It needs only the standard library. It observes and does not judge, and it answers exactly once
+whatever the script prints or raises.
+"""
+
+import json
+import os
+import signal
+import sys
+import traceback
+import types
+from typing import Any, NoReturn
+
+State = dict[str, Any]
+
+_FILE = "reducer.py"
+_WATCHED_SIZE = 8000
+_WATCHED_LINES = 200
+_RESTARTS = 12
+_encode = json.JSONEncoder(allow_nan=False).encode
+
+
+class Runner:
+    def __init__(self) -> None:
+        self.request = json.load(sys.stdin.buffer)
+        self.place: dict[str, Any] = {}
+        """What the script is working on, should it fail."""
+        self.answers = os.fdopen(os.dup(1), "w")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        signal.signal(signal.SIGALRM, self.out_of_time)
+
+    def run(self) -> NoReturn:
+        try:
+            self.answer(getattr(self, self.request["job"])())
+        except MemoryError:
+            self.fail("ran out of memory")
+        except BaseException as error:
+            frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == _FILE]
+            at = frames[-1].lineno if frames else getattr(error, "lineno", None)
+            self.fail(f"raised {type(error).__name__}: {error}".removesuffix(": ")[:300], at)
+
+    def answer(self, answer: dict[str, Any]) -> NoReturn:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        self.answers.write(_encode(answer) + "\n")
+        self.answers.flush()
+        os._exit(0)
+
+    def fail(self, failure: str, at: int | None = None) -> NoReturn:
+        self.answer({"failure": failure, "at": at, **self.place})
+
+    def out_of_time(self, number: int, frame: object) -> NoReturn:
+        self.fail(f"ran out of time, after {self.request['seconds']:g} seconds")
+
+    def start_clock(self) -> None:
+        signal.setitimer(signal.ITIMER_REAL, self.request["seconds"])
+
+    def load(self) -> Any:
+        self.start_clock()
+        module = sys.modules["reducer"] = types.ModuleType("reducer")
+        vars(module).update(csv=__import__("csv"), json=json, re=__import__("re"))
+        exec(compile(self.request["script"], _FILE, "exec"), vars(module))
+        for name in ("apply", "selftest"):
+            if not callable(getattr(module, name, None)):
+                self.fail(f"has no function {name}()")
+        return module
+
+    def selftest(self) -> dict[str, Any]:
+        """The lines that the self-test applies, each with whether it changed the state."""
+        module, applied = self.load(), []
+        apply, ignored = module.apply, getattr(module, "IGNORED", None) or ()
+
+        def observed(state: State, line: str) -> Any:
+            before = repr(state)
+            self.place = {"in_selftest": True, "line": str(line)}
+            result = apply(state, line)
+            applied.append((str(line), repr(state) != before))
+            self.place = {"in_selftest": True, "after": str(line), "state": repr(state)[:300]}
+            return result
+
+        names = [ignored] if isinstance(ignored, str) else [str(kind) for kind in ignored]
+        module.apply, self.place = observed, {"in_selftest": True}
+        module.selftest()
+        return {"applied": applied, "ignored": names}
+
+    def reduce(self) -> dict[str, Any]:
+        """The state after the lines, and which of them changed it or did not."""
+        request, apply = self.request, self.load().apply
+        state: State = json.loads(start := _encode(request["state"]))
+        excused, unproven = set(request["excused"]), dict.fromkeys(request["unproven"], 0)
+        changed, idle = set(), []
+        before: str | None = start
+        size = len(start)
+        for index, (kind, line) in enumerate(request["lines"]):
+            self.place = {"index": index}
+            self.start_clock()
+            # Comparing a large state at every line would take longer than the work itself.
+            watched = size <= _WATCHED_SIZE or unproven.get(kind, _WATCHED_LINES) < _WATCHED_LINES
+            before = (before or self.encoded(state)) if watched else None
+            _apply(apply, state, line, index in excused)
+            if not watched:
+                continue
+            after = self.encoded(state)
+            if after != before:
+                changed.add(kind)
+                unproven.pop(kind, None)
+            else:
+                idle.append(index)
+                if kind in unproven:
+                    unproven[kind] += 1
+            before, size = after, len(after)
+        self.place = {}
+        self.check_keys(state)
+        if request["twice"] and json.loads(self.encoded(state)) != self.with_restarts():
+            self.fail("gives another result when it is restarted: keep everything in `state`")
+        self.encoded(state)
+        return {"state": state, "changed": sorted(changed), "idle": idle, "count": index + 1}
+
+    def with_restarts(self) -> Any:
+        """The same work as if in many batches, which loses whatever is not in the state."""
+        state, lines = self.request["state"], self.request["lines"]
+        excused = set(self.request["excused"])
+        for index, (_, line) in enumerate(lines):
+            self.place = {"index": index, "restarted": True}
+            if index % (len(lines) // _RESTARTS + 1) == 0:
+                apply, state = self.load().apply, json.loads(self.encoded(state))
+            self.start_clock()
+            _apply(apply, state, line, index in excused)
+        self.place = {}
+        return json.loads(self.encoded(state))
+
+    def encoded(self, state: State) -> str:
+        try:
+            return _encode(state)
+        except (TypeError, ValueError) as error:
+            self.fail(f"put something in the state that JSON cannot hold ({error})")
+
+    def check_keys(self, value: object) -> None:
+        if isinstance(value, dict):
+            for key in value:
+                if not isinstance(key, str):
+                    self.fail(f"used {key!r} as a key in the state, where keys must be strings")
+            value = list(value.values())
+        if isinstance(value, list | tuple):
+            for member in value:
+                self.check_keys(member)
+
+
+def _apply(apply: Any, state: State, line: str, excused: bool) -> None:
+    """A script need not understand a line whose kind it lists as ignored."""
+    try:
+        apply(state, line)
+    except Exception:
+        if not excused:
+            raise
+
+
+if __name__ == "__main__":
+    Runner().run()

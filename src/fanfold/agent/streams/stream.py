@@ -1,0 +1,161 @@
+"""One run of a stream: fetch, apply, release, and a bounded number of repairs at each fault."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+
+from fanfold.agent.streams import kinds, prose, samples, writing
+from fanfold.agent.streams.asking import Asker
+from fanfold.agent.streams.intake import Intake
+from fanfold.agent.streams.reduction import Change, Plan, Reduction
+from fanfold.agent.streams.script import Fault, Runs
+from fanfold.agent.streams.sources import Source
+from fanfold.errors import ModelError
+from fanfold.window import state
+from fanfold.window.conversation import Conversation, keeper_of
+
+REPAIRS = 4
+_READ_AHEAD, _SAMPLE_LINES = 8, 1000
+
+
+class Watcher:
+    """Hears how a run is going."""
+
+    def notice(self, text: str) -> None:
+        """Something that a person should know."""
+
+    def doing(self, text: str) -> None:
+        """What it is waiting for."""
+
+    def written(self, script: str) -> None:
+        """The model wrote this script, which is about to run. Raise to prevent that."""
+
+    def advanced(self) -> None:
+        """More of the stream has been applied."""
+
+
+class Stream:
+    """Whatever `wanted` leaves out stays as it was in the last run."""
+
+    def __init__(
+        self,
+        chat: Conversation,
+        wanted: Plan,
+        runs: Runs,
+        asker: Asker | None,
+        watcher: Watcher,
+        *,
+        as_prose: bool | None = None,
+        repairs: int = REPAIRS,
+    ) -> None:
+        self._chat, self._asker, self._watcher, self._repairs = chat, asker, watcher, repairs
+        self.reduction = Reduction(chat, runs)
+        self.changes: list[Change] = []
+        """The totals that a replay corrected."""
+        keeper, old = keeper_of(chat), self.reduction.plan
+        with keeper.log() as log:
+            saved = state.current(keeper.draft(log))
+        if saved and isinstance(saved.value, str) and "task" in saved.memo:
+            old = Plan(task=saved.memo["task"])
+            as_prose = not wanted.script if as_prose is None else as_prose
+        is_new_task = bool(old.task) and wanted.task not in ("", old.task)
+        self._plan = Plan(
+            wanted.script or ("" if is_new_task else old.script),
+            wanted.task or old.task,
+            wanted.examples or (() if is_new_task else old.examples),
+            wanted.kind or old.kind,
+        )
+        self.as_prose = False if as_prose is None and (wanted.script or old.script) else as_prose
+
+    def run(self, source: Source | None) -> None:
+        """Until the source ends. With none, only what is already logged is applied."""
+        intake = source and Intake(self._chat, source, self._watcher.notice)
+        if source and source.once:  # Take no more while there may be a fault in what was taken.
+            self._work(final=False)
+        while intake and not intake.source.ended:
+            intake.fetch()
+            if not self._plan.script and not self.as_prose:
+                self._read_ahead(intake)
+            self._work(final=intake.source.ended)
+        self._work(final=True)
+        if not self.as_prose and self._plan.script:
+            self._checked(self._finish)
+
+    def _read_ahead(self, intake: Intake) -> None:
+        """A larger sample has more of the kinds, which saves repairs."""
+        for _ in range(_READ_AHEAD):
+            enough = len(self.reduction.sample()) > _SAMPLE_LINES
+            if enough or intake.source.ended or not intake.fetch():
+                return
+
+    def _finish(self) -> None:
+        if self._plan != self.reduction.plan:
+            self._adopt(final=True)
+        self.reduction.reducer.check_effects(self.reduction.totals, final=True)
+
+    def _work(self, final: bool) -> None:
+        reduction = self.reduction
+        if self.as_prose is None and reduction.waiting():
+            self.as_prose = kinds.is_prose(reduction.sample())
+            if self.as_prose:
+                self._watcher.notice("this looks like prose, so the model reads it; see --no-prose")
+        while self.as_prose and prose.is_waiting(self._chat):
+            self._watcher.doing("the model is reading")
+            prose.read_portion(self._chat, self._needed("read prose"), self._plan.task)
+            self._watcher.advanced()
+        while self.as_prose is False:
+            is_new = bool(reduction.reached) and self._plan != reduction.plan
+            if not is_new and not reduction.waiting():
+                return
+            if not self._plan.script:
+                self._write(None, [])
+            self._checked(lambda: self._step(final))
+            self._watcher.advanced()
+
+    def _step(self, final: bool) -> None:
+        if self._plan == self.reduction.plan:
+            self.reduction.step(final=final)
+        else:
+            self._adopt(final)
+
+    def _adopt(self, final: bool) -> None:
+        self._watcher.doing(
+            "replaying the log" if self.reduction.reached else "checking the script"
+        )
+        self.changes += self.reduction.adopt(self._plan, final=final)
+
+    def _checked(self, act: Callable[[], None]) -> None:
+        offending: list[str] = []
+        for repairs in itertools.count():
+            try:
+                act()
+                return
+            except Fault as fault:
+                if self._asker is None or not self._repairs:
+                    raise
+                if repairs == self._repairs:
+                    raise Fault(
+                        f"no script passed the checks in {repairs + 1} tries, and the state is "
+                        f"unchanged. Try a clearer --task, --script or --prose. Last, {fault}"
+                    ) from None
+                self._watcher.notice(f"repair {repairs + 1} of {self._repairs}: {fault}")
+                offending += [fault.line] if fault.line else []
+                self._write(fault, offending)
+
+    def _write(self, fault: Fault | None, offending: list[str]) -> None:
+        asker, lines = (
+            self._needed("write a script: give one with --script"),
+            self.reduction.sample(),
+        )
+        found = self.reduction.kinds
+        if not self.reduction.plan.script:
+            found = kinds.find(lines, chosen=self._plan.kind)
+        self._watcher.doing("the model is writing a script")
+        reply = asker.ask(writing.request(self._plan, samples.of(lines, found, offending), fault))
+        self._plan = replace(self._plan, script=writing.script_in(reply.text))
+        self._watcher.written(self._plan.script)
+
+    def _needed(self, purpose: str) -> Asker:
+        if self._asker is None:
+            raise ModelError(f"there is no model (--model none) to {purpose}")
+        return self._asker

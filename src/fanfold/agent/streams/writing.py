@@ -1,0 +1,86 @@
+"""Asking a model for a script, and finding the script in its reply.
+
+The wording is the same for every grammar. All that is particular comes from the task and samples.
+"""
+
+import ast
+import json
+import re
+import textwrap
+from contextlib import suppress
+
+from fanfold.agent.streams.reduction import Plan
+from fanfold.agent.streams.samples import Samples
+from fanfold.agent.streams.script import Fault
+
+_DEFAULT_TASK = "Keep the running totals or current values that these lines describe."
+
+# IGNORED is left for a fault to mention. Told of it at the start, a small model lists every kind.
+_REQUEST = """\
+Task: {task}{examples}
+
+A line of each kind, split into fields:
+{samples}
+
+Complete this Python script, which keeps the result in the dict `state`. Convert numbers before \
+storing them. Write code only, with no comments or explanation.
+```python
+def apply(state, line):
+    f = {splitter}
+    ...  # raise ValueError for a line that you do not understand
+
+def selftest():
+    state = {{}}
+{steps}
+```"""
+_REPAIR = """
+
+This attempt failed:
+```python
+{script}
+```
+The fault: {fault}
+
+Write the whole corrected script. Code only."""
+
+_FENCED = re.compile(r"```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
+_CODE = re.compile(r"^(?:def |import |from \S+ import |[A-Z_]+(?::.*)? ?=)", re.MULTILINE)
+
+
+def request(plan: Plan, samples: Samples, fault: Fault | None = None) -> str:
+    """A repair begins as the first request did, so that a server need not reread that part."""
+    text = _REQUEST.format(
+        task=plan.task or _DEFAULT_TASK,
+        examples="".join(
+            f"\nThe lines {lines!r} must give the state {json.dumps(state)}."
+            for lines, state in plan.examples
+        ),
+        samples=samples,
+        splitter=samples.splitter,
+        steps="\n".join(f"    apply(state, {line!r})\n    assert ..." for line in samples.lines),
+    )
+    return text + (_REPAIR.format(script=plan.script.strip(), fault=fault) if fault else "")
+
+
+def script_in(reply: str) -> str:
+    """The code in a reply's fences, or else the reply less any talk before and after the code."""
+    blocks = [textwrap.dedent(block) for block in _FENCED.findall(reply)]
+    blocks = [block for block in blocks if _CODE.search(block)]
+    if whole := [block for block in blocks if _is_python(block)]:
+        return "\n".join(whole)
+    text = blocks[0] if blocks else reply
+    lines = text[
+        start.start() if (start := _CODE.search(text)) and not _is_python(text) else 0 :
+    ].split("\n")
+    while lines:
+        if _is_python(code := "\n".join(lines)):
+            return code
+        if lines.pop().startswith((" ", "\t")):  # Broken code must be reported, not trimmed away.
+            break
+    return text
+
+
+def _is_python(text: str) -> bool:
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        return bool(ast.parse(text).body)
+    return False

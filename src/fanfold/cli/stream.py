@@ -1,0 +1,69 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fanfold.cli.options import Options, shared
+
+
+@click.command("stream")
+@click.argument("name")
+@click.argument("file", required=False)
+@click.option("--task", default="", help="What to keep track of, in words.")
+@click.option("--script", type=Path, metavar="FILE", help="A reducer of your own.")
+@click.option(
+    "--example",
+    "examples",
+    nargs=2,
+    multiple=True,
+    metavar="LINES JSON",
+    help="Lines, and the state that they must give. Can be repeated.",
+)
+@click.option("--ask", "questions", multiple=True, help="A question for the end. Can be repeated.")
+@click.option("--follow", is_flag=True, help="Wait for more lines, until Ctrl-C.")
+@click.option(
+    "--command", "is_command", is_flag=True, help="FILE is a command that prints the next batch."
+)
+@click.option("--append", is_flag=True, help="FILE is further input, not what was read before.")
+@click.option("--encoding", metavar="NAME", help="Of the input. [default: UTF-8, -16 or -32]")
+@click.option(
+    "--kind", metavar="FIELD", help="The operation's name or number, or none. [default: found]"
+)
+@click.option(
+    "--prose/--no-prose", default=None, help="The model reads every line. [default: found]"
+)
+@click.option(
+    "--repairs",
+    type=click.IntRange(min=0),
+    default=4,
+    show_default=True,
+    metavar="N",
+    help="Of a script that fails a check.",
+)
+@click.option(
+    "--time-limit",
+    type=click.IntRange(1, 86400),
+    default=10,
+    show_default=True,
+    metavar="SECONDS",
+    help="For a script, on one line.",
+)
+@click.option(
+    "--memory-limit",
+    type=click.IntRange(64, 1 << 20),
+    default=1024,
+    show_default=True,
+    metavar="MB",
+    help="For a script.",
+)
+@click.option("--yes", is_flag=True, help="Run the model's script even where there is no sandbox.")
+@click.option("--json", "as_json", is_flag=True, help="Print one object, with the state and more.")
+@shared("window", "model")
+def command(options: Options, **given: Any) -> None:
+    """Reduce a long input to a state, and print it. Resumes by name.
+
+    A FILE of - is standard input. With no FILE, it works on what is already logged.
+    """
+    from fanfold.cli import streaming
+
+    streaming.run(options, streaming.Given(**given))

@@ -1,0 +1,232 @@
+"""A stream in the terminal. Standard output gets the result, and standard error all else."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from importlib.util import decode_source
+from pathlib import Path
+
+import click
+
+from fanfold.agent import sandbox
+from fanfold.agent.streams import fields, questions, report, sources
+from fanfold.agent.streams.asking import Asker
+from fanfold.agent.streams.checks import Example
+from fanfold.agent.streams.reduction import Plan
+from fanfold.agent.streams.script import Runs
+from fanfold.agent.streams.stream import Stream, Watcher
+from fanfold.cli import loading, opening
+from fanfold.cli.options import Options
+from fanfold.cli.talking import Waiting
+from fanfold.cli.terminal import counted, err, say, warn, write, write_json
+from fanfold.errors import FanfoldError, InvalidInput
+from fanfold.message import Json
+from fanfold.models import Model
+from fanfold.store import batches
+from fanfold.window.conversation import Conversation, keeper_of
+
+# At the runtime's own 0.8, a small model's code goes astray more often.
+_EMBEDDED_TEMPERATURE = 0.2
+_SECONDS_BETWEEN_LINES = 10
+_MOST_CHANGES = 40
+
+
+@dataclass(frozen=True)
+class Given:
+    name: str
+    file: str | None
+    task: str
+    script: Path | None
+    examples: tuple[tuple[str, str], ...]
+    questions: tuple[str, ...]
+    follow: bool
+    is_command: bool
+    append: bool
+    encoding: str | None
+    kind: str | None
+    prose: bool | None
+    repairs: int
+    time_limit: int
+    memory_limit: int
+    yes: bool
+    as_json: bool
+
+
+class _Terminal(Watcher):
+    def __init__(self, chat: Conversation, source: sources.Source | None, approved: bool) -> None:
+        self.waiting = Waiting()
+        self._chat, self._source, self._approved = chat, source, approved
+        self._said_at, self._progress = time.monotonic(), ""
+
+    def notice(self, text: str) -> None:
+        warn(f"Note: {text}")
+
+    def doing(self, text: str) -> None:
+        self.waiting.spin(f"{self._progress}: {text}" if self._progress else text)
+
+    def written(self, script: str) -> None:
+        self.waiting.stop()
+        say(f"The model wrote:\n{script.strip()}\n")
+        if self._approved:
+            return
+        problem = f"there is no sandbox, since {sandbox.why_unconfined()}"
+        if not sys.stdin.isatty():
+            raise FanfoldError(f"the model's script was not run: {problem}. --yes runs it anyway")
+        click.confirm(f"Run it? Beware that {problem}", abort=True, err=True)
+
+    def advanced(self) -> None:
+        with keeper_of(self._chat).log() as log:
+            applied, unread = batches.released(log), batches.delivered(log) - batches.released(log)
+        self._progress = f"{applied:,} characters applied"
+        if self._source and self._source.size and not self._source.once:
+            self._progress += f" ({max(0, self._source.offset - unread) / self._source.size:.0%})"
+        if err.is_terminal:
+            self.waiting.spin(self._progress)
+        elif time.monotonic() - self._said_at > _SECONDS_BETWEEN_LINES:
+            self._said_at = time.monotonic()
+            say(self._progress)
+
+
+def run(options: Options, given: Given) -> None:
+    plan = _plan(given)
+    with ExitStack() as stack:
+        source = _source(given)
+        if source:
+            stack.enter_context(closing(source))
+        else:
+            stack.enter_context(opening.existing(options, given.name))
+        chat = stack.enter_context(opening.created(options, given.name))
+        box = stack.enter_context(
+            sandbox.Sandbox(hidden=sandbox.store_files(opening.location(options)))
+        )
+        terminal = _Terminal(chat, source, approved=box.confined or given.yes)
+        stack.callback(terminal.waiting.stop)
+        if given.script and not box.confined:
+            terminal.notice(f"the script runs with no sandbox, since {sandbox.why_unconfined()}")
+
+        def load() -> Model:
+            chosen = options
+            if options.temperature is None and (options.model or "local:").startswith("local:"):
+                chosen = replace(options, temperature=_EMBEDDED_TEMPERATURE)
+            return loading.main_model(chosen, stack, terminal.waiting.report)
+
+        asker = None
+        if options.model != "none":
+            asker = Asker(chat, load, terminal.notice, loading.daily_cap(options))
+        runs = Runs(box, given.time_limit, given.memory_limit << 20)
+        stream = Stream(
+            chat, plan, runs, asker, terminal, as_prose=given.prose, repairs=given.repairs
+        )
+        try:
+            stream.run(source)
+        except KeyboardInterrupt:
+            if not given.follow:
+                raise
+            stream = Stream(chat, Plan(), runs, asker, terminal)  # As the last commit left it.
+        terminal.doing("answering")
+        answers = [questions.answer(chat, question, asker) for question in given.questions]
+        terminal.waiting.stop()
+        result = report.of(chat, stream) | {"answers": [answer._asdict() for answer in answers]}
+        if given.as_json:
+            write_json(result)
+        else:
+            write("".join(f"{line}\n" for line in _result(result)))
+        for doubt in report.doubts(chat, stream):
+            terminal.notice(doubt)
+        for line in _account(result):
+            say(line)
+
+
+def _plan(given: Given) -> Plan:
+    if given.prose and (given.script or given.examples):
+        raise InvalidInput("--prose uses no script, so it cannot go with --script or --example")
+    if not all(question.strip() for question in given.questions):
+        raise InvalidInput("there is nothing to ask: an --ask is empty")
+    examples = tuple(_example(*example) for example in given.examples)
+    return Plan(
+        _script(given.script) if given.script else "", given.task.strip(), examples, given.kind
+    )
+
+
+def _script(path: Path) -> str:
+    try:
+        raw = path.expanduser().read_bytes()
+        wide = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
+        script = decode_source(raw.decode("utf-16").encode() if wide else raw)
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+    except (SyntaxError, ValueError):
+        raise InvalidInput(f"{path} is not Python in UTF-8") from None
+    if not script.strip():
+        raise InvalidInput(f"{path} is empty")
+    return script
+
+
+def _example(lines: str, text: str) -> Example:
+    try:
+        state = json.loads(text)
+    except ValueError:
+        state = None
+    if not isinstance(state, dict):
+        raise InvalidInput(f"--example takes lines and then a JSON object, not {text!r}")
+    return Example(lines.replace("\r\n", "\n"), state)
+
+
+def _source(given: Given) -> sources.Source | None:
+    def notify(text: str) -> None:
+        warn(f"Note: {text}")
+
+    if given.file is None:
+        if given.follow or given.is_command or given.append:
+            raise InvalidInput("--follow, --command and --append need a FILE")
+        return None
+    if given.is_command:
+        return sources.Command(
+            sources.shell(given.file), notify, given.encoding, follow=given.follow
+        )
+    path = Path(given.file).expanduser()
+    if given.file == "-":
+        return sources.Pipe(sys.stdin.buffer, notify, given.encoding)
+    if path.is_fifo() or path.is_char_device():
+        return sources.Pipe(path, notify, given.encoding)
+    return sources.File(path, notify, given.encoding, follow=given.follow, append=given.append)
+
+
+def _value(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _result(result: Json) -> Iterator[str]:
+    """The answers if anything was asked, and otherwise the state."""
+    if result["answers"]:
+        yield from (f"{answer['question']}\n  {answer['text']}" for answer in result["answers"])
+    elif isinstance(result["state"], str):
+        yield result["state"]
+    else:
+        entries = dict(fields.leaves(result["state"]))
+        yield from (f"{name}: {_value(entries[name])}" for name in sorted(entries))
+
+
+def _account(result: Json) -> Iterator[str]:
+    if changed := result.get("changed"):
+        yield f"The replay changed {counted(len(changed), 'total')}:"
+        for change in changed[:_MOST_CHANGES]:
+            old, new = (
+                "absent" if change[k] is None else _value(change[k]) for k in ("before", "after")
+            )
+            yield f"  {change['name']}: {old} -> {new}"
+        if len(changed) > _MOST_CHANGES:
+            yield "  and more, which --json lists"
+    if "kinds" in result:
+        kinds = result["kinds"]
+        parts = [
+            f"{n:,} {kind}{' (ignored)' * (kind in result['ignored'])}" for kind, n in kinds.items()
+        ]
+        parts += [f"{blank:,} blank"] if (blank := result["lines"] - sum(kinds.values())) else []
+        yield f"{counted(result['lines'], 'line')}{': ' if parts else ''}{', '.join(parts)}."
+    tokens = result["tokens"]
+    by_code = f"about {tokens['code']:,}" if tokens["code"] else "none"
+    yield f"The model read {counted(tokens['model'], 'token')}; code processed {by_code}."
