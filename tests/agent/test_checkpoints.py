@@ -81,7 +81,7 @@ def test_an_undo_keeps_the_users_own_edits_and_can_be_taken_back(history, work, 
     assert (work / "notes").read_text() == "by the user"
     assert listed[1:] == [
         ("1", ""),
-        ("2.1", "changed outside a step"),
+        ("2.1", "changed between steps"),
         ("2.2", "undone to step 0"),
         ("2.3", "undone to step 2.1"),
     ]

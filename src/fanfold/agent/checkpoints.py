@@ -16,11 +16,12 @@ from typing import NamedTuple, Self
 
 from fanfold.agent import copies
 from fanfold.agent.folder import Folder
-from fanfold.errors import InvalidInput
+from fanfold.errors import InvalidInput, NotFound
 
 LARGEST_FILE = 16 << 20
 MOST_BYTES_A_STEP = 256 << 20
 MOST_FILES = 200_000
+BETWEEN_STEPS = "changed between steps"
 _SKIPPED = {b".git", b".hg", b".jj", b".svn", b"__pycache__", b"node_modules"}
 _MARKS_OF_A_CACHE = {b"CACHEDIR.TAG", b"pyvenv.cfg"}
 
@@ -134,8 +135,9 @@ class Checkpoints:
 
     def undo(self, to: Point, step: int) -> Undone:
         """Put the folder back as it was. `step` is the last that the agent took."""
+        self._check(to, step)
         self._database.execute("PRAGMA synchronous = FULL")  # Copies reach the disk first.
-        self.record(step, "changed outside a step")
+        self.record(step, BETWEEN_STEPS)
         before = self.latest() or Point(step)
         changes, left = self.net(to), {}
         for change in changes:
@@ -153,6 +155,16 @@ class Checkpoints:
                 except InvalidInput as error:
                     left[change.path] = str(error)
         return Undone(before, self.record(step, f"undone to step {to}"), left)
+
+    def _check(self, point: Point, last_step: int) -> None:
+        if not self._folder.root.is_dir():
+            raise NotFound(f"{self._folder.root} is gone: make it again, and it can be filled")
+        listed = [
+            Point(*row) for row in self._database.execute("SELECT step, part FROM checkpoints")
+        ]
+        first = min(listed, default=Point(last_step))
+        if point not in listed and (point.part or not first.step <= point.step <= last_step):
+            raise NotFound(f"there is no step {point}: checkpoints run from {first} to {last_step}")
 
     def _clear(self, change: Change) -> None:
         path, old, new = change

@@ -122,6 +122,10 @@ class Controls:
                 raise Refused("asking", "that command is not waiting for approval")
             events.add(commit, "approval", number=int(yes), author=name)
 
+    def notify(self, text: str) -> None:
+        """Tell people something. The model does not see it."""
+        self._add("notice", text)
+
     def status(self) -> Status:
         with self._keeper.log() as log:
             status, goal = events.last(log, "status"), events.last(log, "goal")

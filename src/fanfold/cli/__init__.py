@@ -9,6 +9,7 @@ import click
 from fanfold.cli import (
     agent,
     ask,
+    changes,
     chat,
     directives,
     export,
@@ -18,6 +19,7 @@ from fanfold.cli import (
     read,
     search,
     serve,
+    undo,
     verify,
 )
 from fanfold.errors import FanfoldError
@@ -48,6 +50,7 @@ def main() -> None:
 for _module in (
     agent,
     ask,
+    changes,
     chat,
     directives,
     export,
@@ -57,6 +60,7 @@ for _module in (
     read,
     search,
     serve,
+    undo,
     verify,
 ):
     main.add_command(_module.command)

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from fanfold.cli import reach
 from fanfold.cli.options import Options, shared
 
 
@@ -25,6 +26,7 @@ from fanfold.cli.options import Options, shared
     default=None,
     help="When it halts, wait for a person. [default: if it has a terminal or IRC]",
 )
+@reach.options
 @shared("window", "model")
 def command(options: Options, name: str, **given: Any) -> None:
     """Work towards a goal unattended. The agent NAME is created or resumed.
@@ -33,4 +35,4 @@ def command(options: Options, name: str, **given: Any) -> None:
     """
     from fanfold.cli import running
 
-    running.run(options, name, running.Run(**given))
+    running.run(options, name, reach.Reach.take(given), running.Run(**given))

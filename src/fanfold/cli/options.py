@@ -126,10 +126,11 @@ def _read_settings(context: click.Context, parameter: click.Parameter, given: st
 
     options = {option.name: option for option in context.command.params}
     known = [option.name for option in fields(Options)]
-    served = settings.pop("serve", {})  # A table of the options that only that command has.
-    if context.command.name == "serve":
-        settings |= served if isinstance(served, dict) else {"serve": served}
-        known = [name for name in options if name and name != "config"]
+    for command in ("agent", "serve"):  # Each has a table, for the options that only it has.
+        own = settings.pop(command, {})
+        if context.command.name == command:
+            settings |= own if isinstance(own, dict) else {command: own}
+            known = [name for name in options if name and name not in ("config", "name")]
     context.default_map = {}
     for key, value in settings.items():
         if (name := key.replace("-", "_")) not in known:

@@ -14,12 +14,12 @@ from fanfold.agent.controls import Controls, State
 from fanfold.agent.driver import Driver
 from fanfold.agent.kit import Kit
 from fanfold.agent.loop import Agent, Limits
-from fanfold.agent.sandbox import Sandbox, store_files, why_unconfined
 from fanfold.agent.tools.shell import Shell
-from fanfold.cli import loading, opening, watching
+from fanfold.agent.undoing import Recorder
+from fanfold.cli import loading, opening, reaching, watching
 from fanfold.cli.options import Options
+from fanfold.cli.reach import Reach
 from fanfold.cli.talking import Waiting
-from fanfold.cli.terminal import warn
 from fanfold.errors import FanfoldError, InvalidInput, NotFound
 from fanfold.store import events
 from fanfold.window.library import Store
@@ -37,26 +37,25 @@ class Run:
     wait: bool | None
 
 
-def run(options: Options, name: str, given: Run) -> None:
+def run(options: Options, name: str, reach: Reach, given: Run) -> None:
     has_terminal = watching.has_terminal()
+    irc, hidden = reaching.irc_settings(reach), reaching.to_hide(reach)
     with ExitStack() as stack:
         waiting = Waiting()
         stack.callback(waiting.stop)
         model = loading.main_model(options, stack, waiting.report)
         summariser = loading.summariser(model, options, stack, waiting.report)
         store = stack.enter_context(_store(options, name, given.goal))
-        attended = has_terminal if given.wait is None else given.wait
+        without_irc = has_terminal if given.wait is None else given.wait
+        attended = without_irc or (irc is not None and given.wait is None)
         driver = stack.enter_context(Driver.of(store.conversation(name), attended=attended))
         stack.enter_context(_stopped_by_signals(driver))
 
         # Only now, with the lock held, may anything about the agent change.
         controls = Controls(driver.chat)
         folder = _folder(driver, given.folder)
-        sandbox = stack.enter_context(
-            Sandbox(folder, hidden=store_files(opening.location(options)))
-        )
-        if not sandbox.confined:
-            warn(f"Commands run without a sandbox: {why_unconfined()}.")
+        _remembered(driver, "hidden", hidden)
+        sandbox = stack.enter_context(reaching.sandbox(driver.chat, folder, reach))
         store.conversation(
             name, budget=options.budget, layout=options.layout, semantic=options.semantic
         )
@@ -67,20 +66,32 @@ def run(options: Options, name: str, given: Run) -> None:
             approve=None if given.yes else driver.approve,
             interrupted=driver.must_end,
             wanted=lambda: driver.has_mail() or driver.paused(),
+            time_limit=reach.command_seconds,
         )
         stack.enter_context(closing(shell))
         instructions = _remembered(driver, "instructions", options.system)
+        recorder = stack.enter_context(closing(Recorder(driver.chat, driver.notify)))
 
         def equip(budget: int) -> Kit:
             waiting.stop()
-            return workshop.equip(driver, shell, instructions, budget)
+            kit = workshop.equip(driver, shell, instructions, budget)
+            if reach.checkpoints:
+                kit.before_step.append(recorder.before_step)
+                kit.after_step.append(recorder.after_step)
+            return kit
+
+        def irc_is_gone() -> None:
+            driver.attended = without_irc
 
         limits = Limits(
             math.inf if given.max_steps is None else given.max_steps,
             math.inf if given.max_minutes is None else given.max_minutes * 60,
             loading.daily_cap(options),
         )
-        with watching.watched(controls, folder, driver.stop, typing=has_terminal):
+        with (
+            watching.watched(controls, folder, driver.stop, typing=has_terminal),
+            reaching.bridge(irc, controls, irc_is_gone),
+        ):
             status = Agent(driver, model, equip, limits, summariser).run()
     if status.state is State.FAILED:
         raise FanfoldError(status.reason)

@@ -15,6 +15,7 @@ from fanfold.errors import FanfoldError
 
 _MOST_REPLY_LINES = 100
 _MOST_NOTICE_LINES = 12
+_FIRST_TRY_SECONDS = 20
 _FAREWELL_SECONDS = 2
 
 
@@ -40,7 +41,8 @@ class Client:
     def start(self) -> None:
         """Make the first attempt. Wrong settings raise; a server that is away is waited for."""
         self._thread.start()
-        self._tried.wait()
+        self._tried.wait(_FIRST_TRY_SECONDS)
+        self._tried.set()
         if self.failure:
             raise FanfoldError(self.failure)
 

@@ -1,0 +1,56 @@
+"""The options that say what an agent can reach, and who can reach it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., None]
+
+
+def _option(help: str, **details: Any) -> Any:
+    return field(metadata={"help": help, **details})
+
+
+@dataclass(frozen=True)
+class Reach:
+    network: bool = _option("Let commands use the network.", is_flag=True, default=False)
+    mount: tuple[Path, ...] = _option(
+        "Let commands read this too.", multiple=True, type=click.Path(path_type=Path)
+    )
+    hide: tuple[Path, ...] = _option(
+        "Hide this, such as .env. Remembered.", multiple=True, type=click.Path(path_type=Path)
+    )
+    env: tuple[str, ...] = _option("Pass commands this variable.", multiple=True, metavar="NAME")
+    command_seconds: float = _option(
+        "A command's time limit. [default: 120]",
+        type=click.FloatRange(min=0, min_open=True),
+        default=120,
+        metavar="N",
+    )
+    sandbox: bool = _option("Use bubblewrap. [default: if it works]", is_flag=True, default=True)
+    checkpoints: bool = _option("Keep them, for `undo`. [default: on]", is_flag=True, default=True)
+    irc: str | None = _option("Join ircs://HOST[:PORT]/#CHANNEL.", metavar="URL")
+    irc_owner: tuple[str, ...] = _option(
+        "Obey this account, or nick!user@host where there are none.", multiple=True, metavar="WHO"
+    )
+    irc_nick: str = _option("[default: fanfold]", default="fanfold", metavar="NICK")
+    irc_account: str | None = _option("Log in, with FANFOLD_IRC_PASSWORD.", metavar="NAME")
+    irc_bot: tuple[str, ...] = _option("This nickname is a bot.", multiple=True, metavar="NICK")
+
+    @classmethod
+    def take(cls, values: dict[str, Any]) -> "Reach":
+        return cls(**{option.name: values.pop(option.name) for option in fields(cls)})
+
+
+def options(command: Command) -> Command:
+    for option in reversed(fields(Reach)):
+        name = option.name.replace("_", "-")
+        command = click.option(
+            f"--{name}/--no-{name}" if option.metadata.get("is_flag") else f"--{name}",
+            envvar=f"FANFOLD_{option.name.upper()}",
+            **option.metadata,
+        )(command)
+    return command

@@ -1,0 +1,73 @@
+"""From those options to a sandbox and an IRC channel."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import platformdirs
+
+from fanfold.agent import copies, undoing
+from fanfold.agent.controls import Controls
+from fanfold.agent.irc.settings import Settings
+from fanfold.agent.sandbox import Sandbox, why_unconfined
+from fanfold.cli.reach import Reach
+from fanfold.cli.terminal import warn
+from fanfold.errors import FanfoldError, InvalidInput
+from fanfold.window.conversation import Conversation, keeper_of
+
+
+def to_hide(reach: Reach) -> str | None:
+    """The paths, one to a line. A mistyped one would leave a secret in sight."""
+    for path in reach.hide:
+        if not path.expanduser().exists():
+            raise InvalidInput(f"cannot hide {path}: it does not exist")
+    return "\n".join(str(path.expanduser().resolve()) for path in reach.hide) or None
+
+
+def sandbox(chat: Conversation, folder: Path, reach: Reach) -> Sandbox:
+    if reach.checkpoints:
+        with suppress(OSError):  # It must exist to be covered. Checkpoints report any failure.
+            kept = copies.folder_for(keeper_of(chat).database.location)
+            kept.mkdir(mode=0o700, parents=True, exist_ok=True)
+    ours = [platformdirs.user_config_path("fanfold"), platformdirs.user_data_path("fanfold")]
+    made = Sandbox(
+        folder,
+        network=reach.network,
+        read_only=reach.mount,
+        hidden=[*undoing.private_paths(chat), *(path for path in ours if path.resolve() != folder)],
+        variables=reach.env,
+        confine=reach.sandbox,
+    )
+    if not made.confined:
+        why = why_unconfined() if reach.sandbox else "it is turned off"
+        warn(f"Commands run without a sandbox: {why}.")
+    return made
+
+
+def irc_settings(reach: Reach) -> Settings | None:
+    if not reach.irc:
+        return None
+    return replace(
+        Settings.at(reach.irc),
+        nick=reach.irc_nick,
+        owners=reach.irc_owner,
+        bots=reach.irc_bot,
+        account=reach.irc_account or "",
+        password=os.environ.get("FANFOLD_IRC_PASSWORD", ""),
+    )
+
+
+def bridge(
+    settings: Settings | None, controls: Controls, gone: Callable[[], None]
+) -> AbstractContextManager[object]:
+    if not settings:
+        return nullcontext()
+    try:
+        from fanfold.agent.irc.bridge import Bridge
+    except ImportError:
+        raise FanfoldError(
+            "IRC needs the `irc` extra: pip install '.[irc]' in fanfold's folder"
+        ) from None
+    return Bridge(settings, controls, gone)

@@ -1,0 +1,92 @@
+"""`fanfold changes` and `fanfold undo`, after a real run."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+import fanfold
+from agents import bash, call, finish, sent
+from fake_servers import FakeOpenAI
+from fanfold.agent import checkpoints
+from fanfold.agent.driver import Driver
+from fanfold.agent.sandbox import why_unconfined
+from fanfold.cli import main
+from servers import unavailable
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("FANFOLD_DB", "log.db")
+    return tmp_path / "work"
+
+
+def run(command, code=0):
+    outcome = CliRunner().invoke(main, command.split(), catch_exceptions=False)
+    assert outcome.exit_code == code, outcome.output
+    return outcome.output
+
+
+def agent(*script, options=""):
+    with FakeOpenAI(*script, finish()) as model:
+        model.output = run(
+            f"agent a --goal Tidy. --yes --budget 4000 --model openai:test --base-url {model.url} "
+            + options
+        )
+    return model
+
+
+def test_changes_are_listed_undone_and_told_to_the_model(work, location, monkeypatch):
+    monkeypatch.setenv("FANFOLD_DB", location)
+    (work / "notes").write_text("one\n")
+    agent(call("edit", path="notes", old="one\n", new="two"), bash("ls"), bash("mv notes moved"))
+    listed = {one["step"]: one["changes"] for one in json.loads(run("changes a --json"))}
+    assert listed == {
+        "0": [],
+        "1": [{"path": "notes", "change": "changed"}],
+        "3": [{"path": "moved", "change": "added"}, {"path": "notes", "change": "removed"}],
+    }
+    assert "changed  notes" not in run("changes a --since 1")
+    assert "undo --to 3." in run("undo a --to 2")
+    assert {path.name: path.read_text() for path in work.iterdir()} == {"notes": "two"}
+    assert run("changes a --diff").endswith("-one\n+two\n\\ No newline at end of file\n")
+    assert "I undid the folder's changes since step 2" in sent(agent("Noted.").requests[0])
+
+
+def test_what_cannot_be_undone_says_why(work):
+    agent(bash("touch made"))
+    assert "there is no step 9: checkpoints run from 0 to 2" in run("undo a --to 9", 1)
+    assert "there is no step 1.4" in run("undo a --to 1.4", 1)
+    assert "is not a step" in run("undo a --to last", 1)
+    with fanfold.open("log.db") as store, Driver.of(store.conversation("a")):
+        store.conversation("talk")
+        assert "stop it before you undo" in run("undo a --to 0", 1)
+    assert "has no checkpoints" in run("changes talk", 1)
+    assert (work / "made").exists()
+
+
+def test_work_goes_on_in_a_folder_too_large_for_checkpoints(work, monkeypatch):
+    monkeypatch.setattr(checkpoints, "MOST_FILES", 2)
+    output = agent(bash("touch a b c"), bash("touch d")).output
+    assert output.count("checkpoints are off") == 1
+    assert (work / "d").exists()
+
+
+def test_the_store_its_checkpoints_and_hidden_files_stay_out_of_sight(work, tmp_path):
+    if reason := why_unconfined():
+        unavailable(reason)
+    (work / ".env").write_text("KEY=made-up")
+    (tmp_path / "kit").write_text("mounted")
+    (tmp_path / "settings.toml").write_text(f"[agent]\nmount = ['{tmp_path}/kit']")
+    agent(options="--hide .env")
+    look = bash("cat .env ../kit log.db*/*; grep -rla Tidy .; rm -rf ./* .env")
+    model = agent(
+        look, call("read", path=".env"), options="--config ../settings.toml --goal Again."
+    )
+    seen = sent(model.requests[-1])
+    assert "mounted" in seen
+    assert [text for text in ("made-up", "SQLite", "\n./log.db") if text in seen] == []
+    assert "already as it was" in run("undo a --to 0")
+    assert (work / ".env").read_text() == "KEY=made-up"
