@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fanfold.window.conversation import Conversation, Directive, Status
     from fanfold.window.library import Store, open
     from fanfold.window.prompt import Prompt, Segment
+    from fanfold.window.purge import Purge
     from fanfold.window.receipts import Receipt
     from fanfold.window.search import Hit
 
@@ -39,6 +40,7 @@ __all__ = [
     "ModelError",
     "NotFound",
     "Prompt",
+    "Purge",
     "Receipt",
     "Refused",
     "Reply",
@@ -58,6 +60,7 @@ _HOMES = {
     "window.conversation": ("Conversation", "Directive", "Status"),
     "window.library": ("Store", "open"),
     "window.prompt": ("Prompt", "Segment"),
+    "window.purge": ("Purge",),
     "window.receipts": ("Receipt",),
     "window.search": ("Hit",),
 }

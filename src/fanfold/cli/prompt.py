@@ -28,7 +28,9 @@ def command(
             changes = changes_of(options.budget, options.system, options.layout)
             prompt = keeper_of(chat).prompt(*([] if ask is None else [parse(ask)]), **changes)
         else:
-            prompt = chat.receipt(reply).prompt
+            prompt = (receipt := chat.receipt(reply)).prompt
+            if receipt.removed:
+                terminal.warn("Something has since been removed from this prompt by a purge.")
     if not as_json:
         display.show_prompt(prompt, full=full)
         return

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from fanfold.errors import Disconnected, InvalidInput, Refused, StoreError
+from fanfold.errors import Disconnected, InvalidInput, NotFound, Refused, StoreError
 from fanfold.store import changes, engines, formats, schema, signals
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
@@ -75,6 +75,8 @@ class Database:
             raise StoreError(f"the store at {self.location} is closed")
         try:
             yield
+        except sa.exc.NoResultFound:  # Its head and its settings are all that must be there.
+            raise NotFound("this conversation has been purged") from None
         except (sa.exc.DBAPIError, sa.exc.TimeoutError, self._driver.Error) as error:
             self.report("store_error")
             raise engines.explained(error, self.location) from error

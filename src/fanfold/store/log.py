@@ -24,6 +24,11 @@ _SETTINGS = (
     .order_by(schema.settings.c.seq.desc())
     .limit(1)
 )
+_PURGED = sa.select(schema.commits.c.seq).where(
+    schema.commits.c.conversation == CONVERSATION,
+    schema.commits.c.seq > sa.bindparam("after"),
+    schema.commits.c.action == "purge",
+)
 _REWINDS = visible(_rewinds, *_rewinds.c["kept", "through", "seq"])
 OUTLINES = visible(
     _messages,
@@ -94,6 +99,9 @@ class Log:
     @cached_property
     def path(self) -> Path:
         return Path(self.last(_messages), [(row.kept, row.through) for row in self.query(_REWINDS)])
+
+    def purged_since(self, seq: int) -> bool:
+        return self.query(_PURGED, after=seq).first() is not None
 
     def settings(self) -> Settings:
         values = self.query(_SETTINGS).one()._asdict()

@@ -1,4 +1,4 @@
-"""The tables. Facts are only ever inserted; what is derived from them can be recomputed.
+"""The tables. Only a purge changes a fact; what is derived from facts can be recomputed.
 
 A fact carries `seq`, the number of the commit that wrote it. A branch copies no fact: it sees
 each ancestor's facts up to the commit named in `lineage`.
@@ -60,6 +60,7 @@ conversations = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, nullable=False, unique=True),
     _required("seq"),  # The head. Incrementing it is the conversation's lock.
+    sqlite_autoincrement=True,  # A running process may still hold the id of a purged one.
 )
 
 # Every conversation is its own ancestor, without limit.
@@ -208,6 +209,7 @@ receipts = _per_conversation(
     _required("estimated", sa.Boolean),
     _required("model", sa.Text),
     _required("usage", sa.Text),
+    _required("removed", sa.Boolean),  # If so, a purge took something out of it.
 )
 
 alternatives = _per_conversation(

@@ -4,6 +4,9 @@ A message with a time is known if the log holds the same content at that time. O
 is known only by its company: the file must open with a run that stands, in order, in the log.
 An earlier import may lie there in pieces, because the file grew or a line was repaired, so
 matching goes on from run to run until the file and the log part ways.
+
+A masked message and its original are one message if they have the same role and time. So a masked
+export adds nothing to its source, and importing a file again does not undo a purge.
 """
 
 import hashlib
@@ -14,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fanfold.message import Message
+from fanfold.window.masks import MASK
 
 _DIGEST = 8
 _CONVINCING_RUN = 4
@@ -37,10 +41,15 @@ class Unseen:
         self._incoming = incoming
         self._log = bytearray()
         self._timed: Counter[int] = Counter()
+        self._moments: set[int] = set()
+        self._masked: Counter[int] = Counter()
         for message in logged:
-            digest = _digest(message)
+            digest, is_masked = _digest(message)
             self._log += digest
             self._timed[hash((digest, message.at))] += 1
+            self._moments.add(moment := hash((message.role, message.at)))
+            if is_masked:
+                self._masked[moment] += 1
 
     def __iter__(self) -> Iterator[Message]:
         if not self._log:
@@ -53,14 +62,17 @@ class Unseen:
 
     def _entry(self, message: Message) -> _Entry:
         self.skipped += 1
-        digest = _digest(message)
+        digest, is_masked = _digest(message)
         if message.at is None:
             return _Entry(message, digest, None)
-        key = hash((digest, message.at))
-        known = self._timed[key] > 0
-        if known:
+        key, moment = hash((digest, message.at)), hash((message.role, message.at))
+        if self._timed[key] > 0:
             self._timed[key] -= 1
-        return _Entry(message, digest, known)
+        elif self._masked[moment] > 0:
+            self._masked[moment] -= 1
+        elif not (is_masked and moment in self._moments):
+            return _Entry(message, digest, False)
+        return _Entry(message, digest, True)
 
 
 def unseen(incoming: Iterable[Message], logged: Iterable[Message]) -> Unseen:
@@ -156,6 +168,7 @@ class _Alignment:
         return stop - start == matched and (matched >= _CONVINCING_RUN or whole_file or at_log_end)
 
 
-def _digest(message: Message) -> bytes:
+def _digest(message: Message) -> tuple[bytes, bool]:
+    """Of what was said, and whether a mask is in it."""
     said = _ENCODER.encode([message.role, message.name, message.content, message.fields])
-    return hashlib.blake2b(said.encode(), digest_size=_DIGEST).digest()
+    return hashlib.blake2b(said.encode(), digest_size=_DIGEST).digest(), bool(MASK.search(said))

@@ -85,9 +85,9 @@ def ask(
 
     attempts_left = _ATTEMPTS
     while True:
-        prompt = hooks.prompt(keeper)
+        purges, prompt = keeper.purges, hooks.prompt(keeper)
         try:
-            reply = _answer(keeper, prompt, model, on_delta, daily_cap, hooks)
+            reply = _answer(keeper, prompt, model, on_delta, daily_cap, hooks, purges)
             break
         except ContextOverflow as overflow:
             if not (attempts_left := attempts_left - 1):
@@ -157,6 +157,7 @@ def _answer(
     on_delta: Callable[[Delta], object] | None,
     cap: float,
     hooks: Hooks,
+    purges: int,
 ) -> Reply:
     request = _request(keeper, prompt)
     counted = model.count(request) if prompt.tokens > prompt.budget // 3 else None
@@ -171,18 +172,24 @@ def _answer(
         except KeyboardInterrupt:
             if call.text.strip():  # Someone has read this much, so it was said.
                 cut = Completion(Message("assistant", call.text), "interrupted", Usage())
-                _record(keeper, prompt, model, cut, call, hooks)
+                _record(keeper, prompt, model, cut, call, hooks, purges)
             raise
         if not completion.message.full_text.strip():
             spent = completion.finish == "length"
             cause = ": its whole allowance went on thinking, so raise --reply-tokens" * spent
             raise ModelError(f"{model.name} gave an empty reply{cause}")
-        record = partial(_record, keeper, prompt, model, completion, call, hooks)
+        record = partial(_record, keeper, prompt, model, completion, call, hooks, purges)
         return keeper.despite_outage(record)  # It is paid for, and must not be lost now.
 
 
 def _record(
-    keeper: Keeper, prompt: Prompt, model: Model, completion: Completion, call: Call, hooks: Hooks
+    keeper: Keeper,
+    prompt: Prompt,
+    model: Model,
+    completion: Completion,
+    call: Call,
+    hooks: Hooks,
+    purges: int,
 ) -> Reply:
     """The reply, its receipt and its cost go in together."""
     message = completion.message
@@ -190,12 +197,13 @@ def _record(
         message = replace(message, bound_to=hooks.binding(prompt))
     with hooks.recording(keeper) as edit:
         shown = [s.sources[0] for s in prompt.segments if s.kind == "message"]
-        if edit.draft.settings.keeps_recall and shown:
+        purged = keeper.purges != purges
+        if edit.draft.settings.keeps_recall and shown and not purged:
             for segment in prompt.tail:
                 edit.draft.keep_recall(shown[-1], segment)
         message = edit.append(message)
         usage = asdict(completion.usage) | {"finish": completion.finish}
-        receipts.record(edit.commit, message.id, prompt, model.name, usage)
+        receipts.record(edit.commit, message.id, prompt, model.name, usage, purged=purged)
         call.settle(edit.commit)
     return Reply(message, prompt, completion.finish, completion.usage)
 

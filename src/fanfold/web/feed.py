@@ -108,6 +108,8 @@ class Feed:
         latest["status"] = _encoded("status", self._source.status())
         if head != self._head or latest.items() - self._latest.items():
             self._head = head
+            if any(b'"action":"purge"' in event for _, event in commits):
+                self._recent.clear()
             self._recent += commits
             self._latest |= latest
             published, self._published = self._published, asyncio.Event()

@@ -59,6 +59,7 @@ def receipt(log: Log, reply: int) -> Json:
         "budget": prompt.budget,
         "tokens": prompt.tokens,
         "usage": found.usage,
+        "removed": found.removed,
         "messages": prompt.messages,
         "segments": [_segment(s, True) | {"since": since.get(s.id)} for s in prompt.segments],
         "alternatives": transcript.alternatives(found),

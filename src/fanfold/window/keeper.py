@@ -36,6 +36,8 @@ class Keeper:
         self.tokenizer = tokenizer
         self.tokenizer_is_chosen = chosen
         """If the caller supplied the tokenizer, a model's own does not replace it."""
+        self.purges = 0
+        """Rises whenever a purge is noticed. Text that was read before then must not be kept."""
         self._layout = layout.Layout()
         self._remembered: tuple[int, Draft, dict[Key, Measure]] | None = None
 
@@ -148,18 +150,23 @@ class Keeper:
 
     def prompt(self, *coming: Message, **changes: Any) -> Prompt:
         """The prompt now, or as it would be after more messages or a change of settings."""
+        builder = self._layout
         with self.log() as log:
             draft = self.draft(log)
+            if builder is not self._layout:  # This snapshot may be from either side of a purge.
+                builder = layout.Layout()
             if changes:
                 draft = reconfigured(draft, log, changes)
             for message in coming:
                 draft.append(replace(message, at=message.at or datetime.now().astimezone()))
             folding.fit(draft)
-            return self._layout.build(draft, log)
+            return builder.build(draft, log)
 
     def _stored(self, log: Log) -> tuple[Draft, dict[Key, Measure]]:
         remembered = self._remembered
         if remembered is None or remembered[0] != log.head:
+            if remembered and log.purged_since(remembered[0]):
+                self.purges, self._layout = self.purges + 1, layout.Layout()
             settings, rows = log.settings(), log.window()
             saved = loading.measures(rows)
             draft = loading.draft(log, rows, settings, Counter(settings, self.tokenizer), saved)

@@ -13,6 +13,7 @@ from fanfold.store.records import Layout
 from fanfold.window import receipts
 from fanfold.window.conversation import Conversation, budget_setting
 from fanfold.window.keeper import Keeper
+from fanfold.window.purge import Purge, Purging
 from fanfold.window.recall.semantic import embedder
 from fanfold.window.tokens import Tokenizer
 
@@ -76,6 +77,18 @@ class Store:
         """US dollars since midnight UTC, with calls under way counted at their worst case."""
         with self._database.reading() as connection:
             return spending.spent_today(connection, datetime.now(UTC))
+
+    def purge(
+        self,
+        secret: str | None = None,
+        *,
+        conversation: str | None = None,
+        message: int | None = None,
+        dry_run: bool = False,
+    ) -> Purge:
+        """Remove a secret from everywhere, or a conversation, or one of its messages, for good."""
+        purging = Purging(self._database, secret, conversation, message)
+        return purging.preview if dry_run else purging.run()
 
     def verify(self) -> list[str]:
         """Check views, indexes, receipts and text. An empty list means that all is well."""

@@ -7,7 +7,7 @@ A receipt needs no rendering code to be read back, and its checksum proves the r
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from fanfold.store import contents, schema
 from fanfold.store.commit import Commit
 from fanfold.store.contents import Pending, compact_json
 from fanfold.store.log import Log
+from fanfold.window import masks
 from fanfold.window.prompt import Prompt, Segment
 
 _PAGE = 16
@@ -39,20 +40,34 @@ class Receipt:
     usage: Json
     """What the server reported: prompt_tokens, reply_tokens, cached_tokens and cost."""
     alternatives: tuple[Alternative, ...]
+    removed: bool = False
+    """A purge took something out of the prompt, so it is no longer quite what was sent."""
 
 
-def record(commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json) -> None:
-    commit.add(
-        schema.receipts,
-        message=reply,
-        segments=_store_segments(commit.texts, prompt),
-        relayed=None if prompt.relayed is None else _store_relayed(commit, prompt.relayed),
-        checksum=prompt.checksum,
-        budget=prompt.budget,
-        estimated=prompt.estimated,
-        model=model,
-        usage=compact_json(usage),
-    )
+def record(
+    commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json, *, purged: bool = False
+) -> None:
+    """If there was a purge since the prompt was built, any of its text may be what was purged."""
+    if purged:
+        prompt = replace(prompt, segments=tuple(map(emptied, prompt.segments)), relayed=None)
+    columns = stored(commit.texts, prompt) | {"usage": compact_json(usage), "removed": purged}
+    commit.add(schema.receipts, message=reply, model=model, **columns)
+
+
+def stored(texts: Pending, prompt: Prompt) -> Json:
+    """The columns that keep a prompt."""
+    return {
+        "segments": _store_segments(texts, prompt),
+        "relayed": None if prompt.relayed is None else _store_relayed(texts, prompt.relayed),
+        "checksum": prompt.checksum,
+        "budget": prompt.budget,
+        "estimated": prompt.estimated,
+    }
+
+
+def emptied(segment: Segment) -> Segment:
+    text = "[]" if segment.kind == "tools" else masks.REMOVED
+    return replace(segment, parts=(text,), fields=masks.frame_of(segment.fields), bound_to=None)
 
 
 def _store_segments(texts: Pending, prompt: Prompt) -> bytes:
@@ -100,11 +115,10 @@ def _spans(ids: Sequence[int]) -> list[list[int]]:
     return [sorted({run[0], run[-1]}) for run in listed]
 
 
-def _store_relayed(commit: Commit, messages: tuple[Json, ...]) -> bytes:
+def _store_relayed(texts: Pending, messages: tuple[Json, ...]) -> bytes:
     pages = (messages[start : start + _PAGE] for start in range(0, len(messages), _PAGE))
-    return commit.texts.add_list(
-        " ".join(commit.texts.add(compact_json(message)).hex() for message in page)
-        for page in pages
+    return texts.add_list(
+        " ".join(texts.add(compact_json(message)).hex() for message in page) for page in pages
     )
 
 
@@ -140,7 +154,7 @@ def rebuild(log: Log, reply: int) -> Receipt:
         Alternative(other.without, Message.parse(json.loads(texts[other.reply])), other.model)
         for other in others
     )
-    return Receipt(reply, prompt, row.model, json.loads(row.usage), alternatives)
+    return Receipt(reply, prompt, row.model, json.loads(row.usage), alternatives, row.removed)
 
 
 def _segments(log: Log, digest: bytes) -> tuple[Segment, ...]:

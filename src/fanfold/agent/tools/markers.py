@@ -3,6 +3,7 @@
 import re
 
 from fanfold.errors import InvalidInput
+from fanfold.window.masks import MASK, REMOVED
 
 _MARKER = re.compile("<\u200b?ff:\\w+[^<>\n]*>")
 _DEFUSED = re.compile("(?<=[<[])\u200b")
@@ -19,4 +20,10 @@ def refuse_copies(text: str, before: str = "") -> None:
         raise InvalidInput(
             f"nothing was done: {restored(found[0])} is a marker from your prompt, not real text. "
             "Read the part that it hides, or use edit to change only some lines"
+        )
+    # The bare word is left alone, since ordinary text holds it too.
+    if masked := [m for m in MASK.findall(text) if m != REMOVED and m not in before]:
+        raise InvalidInput(
+            f"nothing was done: {masked[0][:60]} hides a value that was purged from the log. "
+            "Use edit to change only other lines, so that the real value stays"
         )

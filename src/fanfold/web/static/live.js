@@ -72,11 +72,19 @@ function follow(api, change) {
     for (const name of ["commit", "window", "status"]) {
       source.addEventListener(name, (event) => {
         const data = JSON.parse(event.data);
+        if (data.action === "purge") return startAfresh();
         after = data.seq ?? after;
         change(name, data);
       });
     }
     source.onerror = retry; // A browser gives up by itself once a gateway answers with an error.
+  }
+
+  function startAfresh() {
+    source.close();
+    after = undefined;
+    change("set", { known: new Map() });
+    connect();
   }
 
   function retry() {

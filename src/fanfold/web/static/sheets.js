@@ -108,6 +108,7 @@ export function ReceiptSheet({ id, live, close }) {
   const about = answer && [
     `The prompt behind reply #${id}, as it was sent to ${answer.model}: `,
     `${figure(answer.tokens)} of ${figure(answer.budget)} tokens. `,
+    answer.removed && "Something has since been removed from it by a purge. ",
     html`<a href="?reply=${id}">Link to this</a>`,
   ];
   return html`<${Sheet} title="What it saw" about=${about} close=${close} error=${error ?? refusal}>

@@ -45,6 +45,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("name", sa.Text, nullable=False, unique=True),
         sa.Column("seq", sa.Integer, nullable=False),
+        sqlite_autoincrement=True,
     )
     op.create_table(
         "covers",
@@ -257,6 +258,7 @@ def upgrade() -> None:
         sa.Column("estimated", sa.Boolean, nullable=False),
         sa.Column("model", sa.Text, nullable=False),
         sa.Column("usage", sa.Text, nullable=False),
+        sa.Column("removed", sa.Boolean, nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(

@@ -1,0 +1,172 @@
+"""Finding a secret, however it was spelled on its way into the store.
+
+An original is masked only where it holds the whole secret. A rendered copy may have been cut
+through it, so there a piece of the secret next to a cut is masked as well.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import Any
+
+import sqlalchemy as sa
+
+from fanfold.errors import InvalidInput
+from fanfold.message import Json, is_text
+from fanfold.store import schema
+from fanfold.store.holdings import Holds, written
+from fanfold.store.sql import Row
+from fanfold.window import markup, masks, tail
+from fanfold.window.masks import Finder, Span
+from fanfold.window.prompt import Prompt, Segment
+from fanfold.window.purge.rewriting import Values
+
+SHORTEST = 4
+LONGEST = 20_000
+
+_CUT = re.compile(r"<ff:note>.*?</ff:note>|</?ff:[^>]*>|…")
+_UNIT = re.compile(r'[ \t\r\n]+|\\+"?|.')
+_ESCAPE = r"\\{1,16}"  # JSON within JSON doubles its backslashes each time.
+_SHORT_ESCAPES = {'"': '"', "/": "/", "\b": "b", "\f": "f"}
+_BLANK = rf"(?:\s|{_ESCAPE}[nrt]|%20|%0[9ADad])"
+
+
+class Secret:
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise InvalidInput(f"a secret must be text, not {type(text).__name__}")
+        text = text.strip()
+        if not SHORTEST <= len(text) <= LONGEST:
+            raise InvalidInput(f"a secret must have {SHORTEST} to {LONGEST:,} characters")
+        if any(text in masks.mask(length) for length in (*range(SHORTEST, 20), len(text) + 9)):
+            raise InvalidInput("that text is part of the mask that would replace it")
+        self._pattern = re.compile("".join(map(_spelling, _UNIT.findall(text))))
+        self._rendered = markup.harmless(text)
+        # Most of a receipt's texts were in the one before.
+        self._in_copy = lru_cache(maxsize=20_000)(lambda copy: masks.in_text(copy, self.pieces))
+
+    def whole(self, text: str) -> Iterator[Span]:
+        for match in self._pattern.finditer(text):
+            start = match.start()
+            while start and text[start - 1] == "\\":  # Half an escape would spoil JSON.
+                start -= 1
+            yield start, match.end()
+
+    def pieces(self, text: str) -> Iterator[Span]:
+        """The whole secret, and whatever of it stands before, after or between cuts."""
+        yield from self.whole(text)
+        secret = self._rendered
+        edges = [0, *(edge for cut in _CUT.finditer(text) for edge in cut.span()), len(text)]
+        for low, high in zip(edges[::2], edges[1::2], strict=True):
+            piece = text[low:high].lstrip()
+            start, piece = high - len(piece), piece.rstrip()
+            end = start + len(piece)
+            if len(piece) >= SHORTEST and piece in secret:
+                yield start, end
+                continue
+            if opening := _overlap(piece, secret):
+                yield end - opening, end
+            if ending := _overlap(secret, piece):
+                yield start, start + ending
+
+    def masked(self, text: str) -> str:
+        return masks.in_text(text, self.whole)
+
+    def scope(self, table: sa.Table) -> sa.ColumnElement[bool]:
+        return sa.true()
+
+    def rewrite(self, table: sa.Table, row: Row, values: Values) -> Values:
+        if table is schema.notes and row.kind in tail.STATES:
+            return {"parts": self._state(row.kind, *values["parts"])}
+        holdings = written(table)
+        masked = {name: self._value(holdings[name], value) for name, value in values.items()}
+        if table is schema.conversations and masked != values:  # Names must stay distinct.
+            masked["name"] = f"{masked['name'][:180]} {row.id}"
+        return masked
+
+    def _value(self, holds: Holds, value: Any) -> Any:
+        match holds, value:
+            case Holds.PROMPT, Prompt():
+                return self._prompt(value)
+            case Holds.PARTS, tuple():
+                return _across(value, self._in_copy)
+            case Holds.CONTENT, tuple():
+                return self._content(value)
+            case Holds.JSON, _:
+                return masks.in_json(value, self.whole)
+            case _, str():
+                return self.masked(value)
+        return value
+
+    def _state(self, kind: str, text: str, memo: str) -> tuple[str, str]:
+        """It is no copy, and its keeper must still be able to read it."""
+        masked, saved = self.masked(text), json.loads(memo)
+        if kind == "reduced" and masks.structure(masked) is None:
+            raise InvalidInput("that text spans several values of a state: purge each by itself")
+        kept = masks.in_strings(saved, self.whole)
+        return masked, memo if kept == saved else json.dumps(kept, ensure_ascii=False)
+
+    def _content(self, parts: tuple[Json, ...]) -> tuple[Json, ...]:
+        texts = tuple(part["text"] for part in parts if is_text(part))
+        masked = iter(_across(texts, self.masked))
+        whole = tuple(part | {"text": next(masked)} if is_text(part) else part for part in parts)
+        return tuple(masks.in_json(whole, self.whole))
+
+    def _prompt(self, prompt: Prompt) -> Prompt:
+        segments = tuple(map(self._segment, prompt.segments))
+        # Only an abridged prompt has cuts, and then the segments show the same pieces.
+        find: Finder = self.whole if segments == prompt.segments else self.pieces
+        return replace(prompt, segments=segments, relayed=masks.in_json(prompt.relayed, find))
+
+    def _segment(self, segment: Segment) -> Segment:
+        texts = tuple(part for part in segment.parts if isinstance(part, str))
+        masked = iter(_across(texts, self._in_copy))
+        parts = tuple(
+            next(masked) if isinstance(part, str) else masks.in_json(part, self.whole)
+            for part in segment.parts
+        )
+        return replace(segment, parts=parts, fields=masks.in_json(segment.fields, self.whole))
+
+
+def _across(parts: Sequence[str], mask: Callable[[str], str]) -> tuple[str, ...]:
+    """Mask parts as the one text that they make, and part it again in the same places."""
+    joined = "".join(parts)
+    if (masked := mask(joined)) == joined:
+        return tuple(parts)
+    if len(masked) != len(joined):
+        return (masked, *[""] * (len(parts) - 1))
+    return tuple(masked[a:b] for a, b in pairwise(accumulate(map(len, parts), initial=0)))
+
+
+def _overlap(first: str, second: str) -> int:
+    """The length of the longest end of one text that begins the other, if it is worth hiding."""
+    start = first.find(second[:SHORTEST], max(0, len(first) - len(second)))
+    while start >= 0 and len(second) >= SHORTEST:
+        if second.startswith(first[start:]):
+            return len(first) - start
+        start = first.find(second[:SHORTEST], start + 1)
+    return 0
+
+
+def _spelling(unit: str) -> str:
+    """A pattern for one unit: as it is, escaped for JSON or a URL, or made harmless."""
+    if unit[0] in " \t\r\n":  # Line ends differ between systems, and parts are joined without any.
+        return _BLANK + ("*" if "\n" in unit else "+")
+    if count := unit.count("\\"):
+        return rf"(?:\\|%5[Cc]){{{count},{count * 16 + 15}}}{unit[count:]}"
+    return _character(unit)
+
+
+def _character(character: str) -> str:
+    if character.isascii() and (character.isalnum() or character in "-_."):
+        return re.escape(character)
+    units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    in_json = "".join(f"{_ESCAPE}u(?i:{unit})" for unit in units)
+    in_url = "".join(f"%(?i:{byte:02x})" for byte in character.encode("utf-8", "surrogatepass"))
+    forms = dict.fromkeys([re.escape(character), re.escape(markup.valid(character))])
+    escaped = [_ESCAPE + _SHORT_ESCAPES[character]] if character in _SHORT_ESCAPES else []
+    harmless = rf"(?:\u200b|{_ESCAPE}u200b)?" * (character in "<[")
+    return f"(?:{'|'.join([in_json, in_url, *escaped, *forms])}){harmless}"

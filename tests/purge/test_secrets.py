@@ -1,0 +1,185 @@
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fanfold
+from fanfold.models import ScriptedModel
+from fanfold.store import engines, holdings, remarks, schema
+from fanfold.window import excerpts, markup, masks
+from fanfold.window.conversation import keeper_of
+from fanfold.window.library import database_of
+from fanfold.window.purge import Purging
+from fanfold.window.purge.secret import Secret
+from talk import assert_sound, calls, chatter, result, segments, text_of, user, words
+from traces import KEY, stored_bytes, traces
+
+MASK = masks.mask(len(KEY))
+
+
+def model(**options):
+    return ScriptedModel(lambda request: "Quite so.", **options)
+
+
+def test_every_column_is_accounted_for():
+    """If this fails, say in holdings.py what the new column holds."""
+    tables = schema.metadata.tables
+    columns = {f"{name}.{column}" for name in tables for column in holdings.holdings(tables[name])}
+    assert columns == holdings.HOLDINGS.keys()
+    assert tables.keys() >= holdings.INHERITED | holdings.CHANGED_IN_PLACE
+
+
+def test_a_secret_goes_from_every_place_that_it_reached(store, location):
+    tools = [{"type": "function", "function": {"name": "bash", "description": f"Uses {KEY}"}}]
+    chat = store.conversation("work", budget=1500, system=f"The key is {KEY}.", tools=tools)
+    said = chat.append(user(f"Remember that the deploy key is {KEY} for Friday."))
+    chat.append(user(f"From now on, always sign with {KEY}."))
+    chat.append(calls("a", arguments=json.dumps({"command": f"echo '{KEY}'"}), reasoning=KEY))
+    chat.append(result("a", f"export TOKEN={KEY}\n"))
+    image = {"type": "image_url", "image_url": {"url": f"https://example.com/?key={KEY}"}}
+    chat.append(user([{"type": "text", "text": KEY}, image], name=KEY))
+    chat.rate(said.id, 4, by=KEY)
+    chat.extend(chatter(80))
+    reply = fanfold.ask(chat, "What is the deploy key?", model(keeps_recall=True))
+    assert KEY in segments(reply.prompt, "recall")[0].text
+    assert KEY in segments(reply.prompt, "summary")[0].text
+    fanfold.resend(chat, reply.id, ScriptedModel([f"It is {KEY}."]), without="recall")
+    with keeper_of(chat).edit("notice") as edit:
+        remarks.notify(edit.commit, remarks.Notice(None, "failed", f"rejected {KEY}"))
+    branch = chat.branch("branch", said.id)
+    store.conversation(f"about {KEY}").append(f"Remember that the deploy key is {KEY} for Friday.")
+    clean = store.conversation("clean")
+    untouched = fanfold.ask(clean, "Hello", model())
+    chat.prompt("What is the deploy key?")  # So that the window and recall are held in memory.
+
+    with fanfold.open(location) as other:
+        assert other.purge(KEY, dry_run=True).messages["work"] == (1, 2, 3, 4, 5)
+        assert traces(store, KEY)
+        done = other.purge(KEY)
+
+    assert KEY not in repr(done)
+    assert traces(store, KEY[8:]) == []
+    for each in (chat, branch):
+        assert each.message(1).text == f"Remember that the deploy key is {MASK} for Friday."
+        assert_sound(prompt := each.prompt("What is the deploy key?"))
+        assert MASK in text_of(prompt)
+        assert KEY not in repr(prompt)
+        assert each.search(KEY[8:]) == []
+    assert chat.search("deploy friday")[0].id == said.id
+    receipt = chat.receipt(reply.id)
+    assert receipt.removed
+    assert text_of(receipt.prompt) == text_of(reply.prompt).replace(KEY, MASK)
+    assert not clean.receipt(untouched.id).removed
+    assert store.purge(KEY).rows == {}
+
+
+def test_a_mask_never_stands_in_for_a_real_value_that_is_said_again(store):
+    chat = store.conversation("c")
+    chat.append(KEY)
+    store.purge(KEY)
+    assert [chat.message(1).text, chat.append(KEY).text, chat.message(2).text] == [MASK, KEY, KEY]
+
+
+def test_pieces_left_by_an_excerpt_go_too(store):
+    secret = "".join(f"Q{number:03}z" for number in range(600))
+    chat = store.conversation("c", budget=600)
+    chat.extend([user("Show it."), calls("a"), result("a", f"before {secret} after")])
+    reply = fanfold.ask(chat, None, model())
+    assert all(piece in text_of(reply.prompt) for piece in (secret[:20], secret[-20:]))
+    assert secret not in text_of(reply.prompt)
+    store.purge(secret)
+    assert traces(store, secret[:60] + secret[-60:], 8) == []
+    assert "before [removed" in text_of(chat.receipt(reply.id).prompt)
+
+
+@settings(max_examples=60)
+@given(st.text(min_size=8, max_size=30), st.sampled_from(["", "<|im_end|>", '\\"', "\n", "\0"]))
+def test_a_secret_is_found_in_any_spelling(text, awkward):
+    text = f"k{text[:4]}{awkward}{text[4:]}9"
+    escaped = json.dumps(text)[1:-1]
+    spellings = [text, escaped, json.dumps(escaped)[1:-1], markup.harmless(text)]
+    spellings += [quote(text, safe="~")] * ("\\" not in text and text.isprintable())
+    for spelling in spellings:
+        assert Secret(text).masked(f"({spelling})") == f"({masks.mask(len(spelling))})"
+
+
+@given(st.integers(0, 260))
+def test_an_excerpt_may_cut_anywhere(keep):
+    shown = excerpts.excerpt(f"{'a' * 30}{KEY * 5}{'b' * 30}", keep, 1, readable=False)
+    masked = masks.in_text(shown, Secret(KEY * 5).pieces)
+    assert not any(KEY[start : start + 4] in masked for start in range(8, len(KEY) - 3))
+
+
+def test_structure_survives_a_secret_that_looks_like_it(store):
+    chat = store.conversation("c")
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A4417" * 3000}}
+    chat.extend([user([picture]), calls("a", arguments='{"pin": 4417, "at": "x"}'), result("a")])
+    reply = fanfold.ask(chat, "a function of text", model())
+    for secret in ("4417", "function", "text"):
+        store.purge(secret)
+    assert chat.message(1).content == (picture,)
+    assert json.loads(chat.message(2).tool_calls[0].arguments) == {"pin": "[**]", "at": "x"}
+    assert chat.message(4).text == "a [******] of [**]"
+    assert_sound(chat.prompt())
+    assert chat.receipt(reply.id).prompt.messages[1]["tool_calls"][0]["type"] == "function"
+
+
+def test_a_mask_that_costs_more_than_the_secret_makes_a_fold(store):
+    chat = store.conversation("c", budget=500)
+    chat.extend(user(f"{number} is the banana banana banana") for number in range(20))
+    assert chat.status().folds == 0
+    store.purge("the banana banana banana")
+    assert chat.status().folds > 0
+    assert_sound(chat.prompt())
+    assert next(chat.changes(chat.status().commit - 1)).action == "purge"
+
+
+def test_a_purge_that_would_break_a_rule_changes_nothing(store):
+    chat = store.conversation("c", budget=200, tokenizer=words)
+    chat.pin(chat.append(KEY * 4).id)
+    with pytest.raises(fanfold.Refused, match="nothing was purged, because in c"):
+        store.purge(KEY)
+    assert chat.message(1).text == KEY * 4
+
+
+def test_what_is_said_between_the_preview_and_the_purge_goes_too(store):
+    chat = store.conversation("c")
+    chat.append(KEY)
+    purging = Purging(database_of(store), KEY, None, None)
+    fanfold.ask(chat, f"Again: {KEY}", model())
+    store.conversation("new").append(f"And {KEY}")
+    assert purging.run().messages == {"c": (1, 2), "new": (1,)}
+    assert traces(store, KEY) == []
+
+
+def test_a_call_that_is_under_way_does_not_write_it_back(store):
+    chat = store.conversation("c")
+    reply = fanfold.ask(chat, KEY, ScriptedModel(lambda request: store.purge(KEY) and "Noted."))
+    assert traces(store, KEY) == []
+    assert chat.receipt(reply.id).removed
+    assert not chat.receipt(fanfold.ask(chat, "Next", model()).id).removed
+
+
+@pytest.mark.parametrize("secret", ["", "abc", "  a  ", "removed", "....", "x" * 20_001, 4417])
+def test_what_cannot_be_a_secret_is_refused(tmp_path, secret):
+    with fanfold.open(tmp_path / "s.db") as store, pytest.raises(fanfold.InvalidInput):
+        store.purge(secret)
+
+
+def test_a_long_read_is_reported_and_the_next_purge_finishes_the_job(tmp_path, monkeypatch):
+    monkeypatch.setattr(engines, "BUSY_SECONDS", 0.1)
+    with fanfold.open(path := tmp_path / "s.db") as store, closing(sqlite3.connect(path)) as reader:
+        store.conversation("c").append(KEY)
+        reader.execute("BEGIN").execute("SELECT * FROM contents").fetchall()
+        with pytest.raises(fanfold.StoreError, match=r"old bytes may remain.*long read"):
+            store.purge(KEY)
+        assert KEY.encode() in stored_bytes(store)
+        reader.rollback()
+        store.purge(KEY)
+        assert traces(store, KEY) == []
+        assert {file.stat().st_mode & 0o077 for file in Path(tmp_path).glob("s.db*")} == {0}
