@@ -10,7 +10,7 @@ from functools import partial
 from fanfold.agent import goals, record, repetition, replies
 from fanfold.agent.controls import State, announce, state_of
 from fanfold.agent.driver import Driver
-from fanfold.agent.kit import CommitTool, Kit
+from fanfold.agent.kit import CommitTool, Kit, RepeatableTool
 from fanfold.agent.tools.base import Result
 from fanfold.errors import InvalidInput, Refused
 from fanfold.message import Json, ToolCall
@@ -61,7 +61,7 @@ class Caller:
         for index, call in enumerate(calls):
             if index:
                 self._log(call, Result(_SKIPPED))
-            elif isinstance(self.tools.get(call.name), CommitTool):
+            elif isinstance(self.tools.get(call.name), CommitTool | RepeatableTool):
                 self._run(call)
             else:
                 self._log(call, Result(UNKNOWN, failed=True))

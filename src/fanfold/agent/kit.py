@@ -13,6 +13,10 @@ class CommitTool(Tool):
     """
 
 
+class RepeatableTool(Tool):
+    """A tool that goes on from where the log says it stood, so after a kill it is run again."""
+
+
 @dataclass
 class Kit:
     tools: list[Tool] = field(default_factory=list)
@@ -24,3 +28,5 @@ class Kit:
     """Each is given the number of the step whose calls have just run."""
     jobs_run: Callable[[], bool] = lambda: False
     """Whether there is something in the background to wait for."""
+    thinking: Callable[[], bool | None] = lambda: None
+    """Whether the model is to think at the coming step. None leaves that to its settings."""

@@ -113,7 +113,7 @@ class Agent(turns.Hooks):
     def _ask(self) -> bool:
         """One model call, which `recording` takes in. Says whether the reply was cut off."""
         model, chat, cap = self._model, self._driver.chat, self._limits.daily_cap
-        model.latest = None
+        model.latest, model.thinking = None, self._kit.thinking()
         try:
             reply = turns.ask(
                 chat, None, model, summariser=self._summariser, daily_cap=cap, hooks=self

@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from dataclasses import replace
 from typing import TypeVar
 
 from fanfold.agent.controls import State
@@ -28,6 +29,7 @@ class Interruptible(Model):
         self.name = model.name
         self.latest: Completion | None = None
         """What the last call gave, even if `turns` found it empty."""
+        self.thinking: bool | None = None
         self._model, self._heed = model, heed
         self._profile: Profile | None = None
 
@@ -37,6 +39,8 @@ class Interruptible(Model):
         return self._profile
 
     def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
+        if request.thinking is None:
+            request = replace(request, thinking=self.thinking)
         with closing(self._relayed(lambda: self._model.stream(request))) as events:
             for event in events:
                 if isinstance(event, Completion):

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from fanfold.agent.controls import State, steps_taken
 from fanfold.agent.tools.base import Result
 from fanfold.message import Message, ToolCall
-from fanfold.store import events
+from fanfold.store import batches, events
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.window import sequence
@@ -66,7 +66,7 @@ def unanswered(log: Log) -> tuple[ToolCall, ...]:
     if newest is None or not (newest.role == "assistant" or newest.last_reply):
         return ()
     reply = newest if newest.role == "assistant" else log.message(newest.last_reply)
-    later = log.outlines(log.path.after(reply.id)).values()
+    later = log.outlines(batches.other_messages(log, list(log.path.after(reply.id)))).values()
     return reply.tool_calls[sum(outline.role == "tool" for outline in later) :]
 
 

@@ -1,5 +1,6 @@
 """The kit for work in a folder: a shell, files, the log, and the folder's own AGENTS.md."""
 
+from fanfold.agent import state_file
 from fanfold.agent.calls import FINISH
 from fanfold.agent.driver import Driver
 from fanfold.agent.kit import Kit
@@ -7,6 +8,7 @@ from fanfold.agent.sandbox import Sandbox
 from fanfold.agent.tools.files import Files
 from fanfold.agent.tools.log import History
 from fanfold.agent.tools.shell import Shell
+from fanfold.agent.tools.window import EDIT_WINDOW
 from fanfold.errors import FanfoldError
 from fanfold.window import excerpts
 from fanfold.window.markup import harmless
@@ -22,6 +24,8 @@ _GUIDE_SHARE = 5
 _LONGEST_PAGE = 16_000
 # Below this budget the schemas of the other tools would leave no room to work in.
 _ROOMY_FROM = 1500
+# Below this, the automatic fold comes too often for a model to gain by doing it first.
+_EDITABLE_FROM = 3000
 _ESSENTIAL = ("bash", FINISH.name)
 
 
@@ -30,10 +34,15 @@ def equip(driver: Driver, shell: Shell, extra_instructions: str, budget: int) ->
     page = min(budget * 2 // 5 if budget < 4000 else budget // 2, _LONGEST_PAGE)
     files = Files(shell.sandbox, page)
     tools = [*shell.tools(), *files.tools(), *History(driver.chat, page).tools(), FINISH]
-    instructions = [ROLE, extra_instructions, _guide(driver, shell.sandbox, files, budget)]
+    tools += [EDIT_WINDOW] * (budget >= _EDITABLE_FROM)
+    role = f"{ROLE} {state_file.INSTRUCTION}" if budget >= _ROOMY_FROM else ROLE
+    instructions = [role, extra_instructions, _guide(driver, shell.sandbox, files, budget)]
+    notes = state_file.StateFile(driver, files.folder)
     return Kit(
         [tool for tool in tools if budget >= _ROOMY_FROM or tool.name in _ESSENTIAL],
         [text for text in instructions if text],
+        before_step=[notes.sync],
+        after_step=[notes.sync],
         jobs_run=lambda: bool(shell.running()),
     )
 

@@ -1,5 +1,6 @@
 """The tool record. Whatever a model passes, a call ends in a result that it can act on."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ class Tool:
     run: Callable[..., Result | str]
     """Takes the arguments by name. It may raise a `FanfoldError`, which the model is shown."""
     optional: tuple[str, ...] = ()
+    any_json: tuple[str, ...] = ()
+    """Text arguments that may just as well come as a number, a list or an object."""
 
     @property
     def schema(self) -> Json:
@@ -53,6 +56,8 @@ class Tool:
             value = arguments.get(name)
             if kind is not str and isinstance(value, str):
                 value = _unquoted(value)
+            if name in self.any_json and not isinstance(value, str | None):
+                value = json.dumps(value, ensure_ascii=False)
             if value is None and name in self.optional:
                 continue
             if type(value) is not kind:

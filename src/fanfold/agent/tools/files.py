@@ -25,9 +25,7 @@ _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 class Files:
     def __init__(self, sandbox: Sandbox, page_characters: int = PAGE_CHARACTERS) -> None:
         assert sandbox.folder, "file tools need a working folder"
-        self._folder = Folder(
-            sandbox.folder, sandbox.hidden, [*sandbox.read_only, *mounts.python()]
-        )
+        self.folder = Folder(sandbox.folder, sandbox.hidden, [*sandbox.read_only, *mounts.python()])
         self._page_characters = page_characters
 
     def tools(self) -> list[Tool]:
@@ -60,27 +58,27 @@ class Files:
     def text(self, path: str) -> str:
         """A whole file, or the names in a folder."""
         with _explained(path):
-            found = self._folder.find(path)
-            if not (self._folder.root / found).is_dir():
+            found = self.folder.find(path)
+            if not (self.folder.root / found).is_dir():
                 return valid(self._load(found)[0]).removeprefix("\ufeff")
-            with self._folder.directory(found) as opened, os.scandir(opened) as entries:
+            with self.folder.directory(found) as opened, os.scandir(opened) as entries:
                 names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
             return valid("\n".join(names)) or "[the folder is empty]"
 
     def write(self, path: str, content: str) -> str:
         with _explained(path):
-            found, before = self._folder.find(path, to_write=True), ""
+            found, before = self.folder.find(path, to_write=True), ""
             with suppress(FileNotFoundError, InvalidInput):
                 before = self._load(found)[0]
             markers.refuse_copies(content, before)
             data = markers.restored(content).encode()
-            with self._folder.replacing(found) as file:
+            with self.folder.replacing(found) as file:
                 file.write(data)
         return f"Wrote {len(data)} bytes to {path}."
 
     def edit(self, path: str, old: str, new: str) -> str:
         with _explained(path):
-            found = self._folder.find(path, to_write=True)
+            found = self.folder.find(path, to_write=True)
             text, encoding = self._load(found)
             if old not in text:
                 old = markers.restored(old)
@@ -91,13 +89,13 @@ class Files:
                 raise InvalidInput("`old` and `new` are the same, so nothing changed")
             markers.refuse_copies(new, old)
             data = text.replace(old, markers.restored(new)).encode(encoding, "surrogateescape")
-            with self._folder.replacing(found) as file:
+            with self.folder.replacing(found) as file:
                 file.write(data)
         line = text.count("\n", 0, text.index(old)) + 1
         return f"Edited {path} at line {line}."
 
     def _load(self, path: Path) -> tuple[str, str]:
-        with self._folder.reading(path) as file:
+        with self.folder.reading(path) as file:
             data = file.read(_LARGEST_BYTES + 1)
         if len(data) > _LARGEST_BYTES:
             raise InvalidInput(f"{path} is over {_LARGEST_BYTES >> 20} MB: use grep, head or sed")

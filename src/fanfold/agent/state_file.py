@@ -1,0 +1,96 @@
+"""STATE.txt: the state as a file. The store holds the truth, and an edit is a proposed revision.
+
+The log notes which text the file last held. So after a kill, a file that is merely behind is
+rewritten, and one that was edited is taken in.
+"""
+
+import hashlib
+import json
+from contextlib import suppress
+
+from fanfold.agent import record
+from fanfold.agent.driver import Driver
+from fanfold.agent.folder import Folder
+from fanfold.agent.tools import markers
+from fanfold.errors import InvalidInput, Refused
+from fanfold.store import events
+from fanfold.window import batches, state
+from fanfold.window.draft import Draft
+from fanfold.window.edit import Edit
+
+NAME = "STATE.txt"
+INSTRUCTION = f"In long work, keep short notes in {NAME}: it is shown to you at every step."
+
+_SEEN = "state file"
+_LONGEST_EDIT = 1 << 20
+
+
+class StateFile:
+    def __init__(self, driver: Driver, folder: Folder) -> None:
+        self._driver, self._folder = driver, folder
+        self._trouble = ""
+
+    def sync(self, step: int = 0) -> None:
+        try:
+            self._sync()
+            self._trouble = ""
+        except (InvalidInput, OSError) as error:
+            trouble = f"{NAME} cannot be used: {getattr(error, 'strerror', error)}"
+            if trouble != self._trouble:
+                self._trouble = trouble
+                self._driver.commit("state", lambda edit: self._tell(edit, trouble))
+
+    def _sync(self) -> None:
+        driver = self._driver
+        with driver.keeper.log() as log:
+            wanted, seen = _as_file(driver.keeper.draft(log)), events.last(log, _SEEN)
+        found = self._read(most=len(wanted or b"") + _LONGEST_EDIT)
+        noted = seen.number if seen else None
+        if found is not None and found != wanted and _hash(found) != noted:
+            wanted = driver.commit("state", lambda edit: self._take(edit, found))
+            noted = _hash(found)
+        if wanted is None:  # A file that was refused has no better text to give way to.
+            return
+        if found is None or found.strip() != wanted.strip():
+            with self._folder.replacing(self._folder.find(NAME, to_write=True)) as file:
+                file.write(wanted)
+        else:
+            wanted = found
+        if noted != (number := _hash(wanted)):
+            driver.commit("state", lambda edit: events.add(edit.commit, _SEEN, number=number))
+
+    def _read(self, most: int) -> bytes | None:
+        with suppress(FileNotFoundError), self._folder.reading(self._folder.find(NAME)) as file:
+            return file.read(most)
+        return None
+
+    def _take(self, edit: Edit, written: bytes) -> bytes | None:
+        """Log an edit of the file, or why it is refused. Gives what the file should now hold."""
+        try:
+            if batches.on_show(edit.draft):
+                raise InvalidInput("while a batch is shown, give the new state to next_batch")
+            if (old := state.current(edit.draft)) and not isinstance(old.value, str):
+                raise InvalidInput("a script keeps this state. Correct the script instead")
+            text = written.decode("utf-8-sig", "surrogateescape")
+            state.save(edit.draft, markers.restored(text))
+        except (InvalidInput, Refused) as refusal:
+            self._tell(edit, f"The change to {NAME} was refused: {refusal}.")
+        events.add(edit.commit, _SEEN, number=_hash(written))
+        return _as_file(edit.draft)
+
+    @staticmethod
+    def _tell(edit: Edit, text: str) -> None:
+        record.remark(edit, text)
+        events.add(edit.commit, "notice", text)
+
+
+def _as_file(draft: Draft) -> bytes | None:
+    if (found := state.current(draft)) is None:
+        return None
+    value = found.value
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=1)
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
+def _hash(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:7])
