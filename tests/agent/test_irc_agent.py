@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from agents import bash, finish, noise, until
+from agents import bash, finish, noise, sent, until
 from fake_servers import FakeOpenAI
 from fanfold.agent.controls import State
 from fanfold.agent.irc import bridge
@@ -78,9 +78,9 @@ def test_two_owners_who_disagree_stay_apart_after_folds(server, ann, bench, on_i
         ann.expect("bob: Spaces.")
         ann.expect("Done: Indented.")
     prompt = bench.chat.prompt("Who wanted tabs, and who spaces, to indent the files?")
-    prompt = "\n".join(part.text for part in prompt.segments if part.kind in ("summary", "recall"))
-    assert "ann on IRC: Indent the files with tabs." in prompt
-    assert "bob on IRC: No, indent the files with spaces." in prompt
+    folded = "\n".join(part.text for part in prompt.segments if part.kind in ("summary", "recall"))
+    assert "ann on IRC: Indent the files with tabs." in folded
+    assert "bob on IRC: No, indent the files with spaces." in sent(prompt)
 
 
 @pytest.mark.parametrize("bots", [("robot",), ()])
