@@ -19,6 +19,7 @@ from fanfold.cli import (
     read,
     search,
     serve,
+    stream,
     undo,
     verify,
 )
@@ -60,6 +61,7 @@ for _module in (
     read,
     search,
     serve,
+    stream,
     undo,
     verify,
 ):
