@@ -17,7 +17,7 @@ from fanfold.room.attention import Attention
 from fanfold.room.leases import SHARING_SECONDS, Leases
 from fanfold.room.room import Room
 from fanfold.room.speaking import speak, warn
-from fanfold.store import remarks, tasks
+from fanfold.store import changes, remarks, tasks
 from fanfold.store.remarks import Notice
 from fanfold.store.tasks import Task
 from fanfold.turns import sizing
@@ -107,9 +107,12 @@ class Host:
 
     def _look(self) -> None:
         """Start each task that nobody holds, keep ours, and show what others are writing."""
-        self._changed(None)
         with self.database.reading() as connection:
             due = tasks.due(connection, self._by_id)
+            purged = self._by_id.keys() - changes.heads(connection, self._by_id).keys()
+        for conversation in purged:
+            self._reopen(conversation)
+        self._changed(None)
         self._leases.observe(due)
         self._overhear(due)
         ours = [task for task in due if task.id in self._running]
@@ -119,6 +122,13 @@ class Host:
                 self._running[task.id] = task
                 threading.Thread(target=self._perform, args=(task,), daemon=True).start()
         self._in_touch_until = time.monotonic() + _LONGEST_ROUND
+
+    def _reopen(self, purged: int) -> None:
+        """A room outlives its conversation, and starts again empty."""
+        old = self._by_id[purged]
+        room = self.rooms[old.chat.name] = _open(self.store, old.chat.name, old.attention)
+        self._by_id[room.keeper.conversation] = room
+        del self._by_id[purged]
 
     def _overhear(self, due: list[Task]) -> None:
         live = {
@@ -147,7 +157,7 @@ class Host:
                 )
                 # So is one that the store cut off. It is tried again once its lease has lapsed.
                 if not isinstance(error, StoreError):
-                    with suppress(Refused, StoreError):
+                    with suppress(NotFound, Refused, StoreError):
                         room.keeper.despite_outage(partial(_give_up, room, task, error))
         finally:
             del self._running[task.id]

@@ -78,6 +78,7 @@ class Feed:
         self.stale = asyncio.Event()
         self.stored = 1
         """The latest commit that the store is known to have."""
+        self.purged = False
         self._source = source
         self._head = 0
         self._recent: deque[tuple[int, bytes]] = deque(maxlen=_COMMITS_REMEMBERED)
@@ -101,6 +102,9 @@ class Feed:
                     await self.stale.wait()
 
     async def _refresh(self) -> None:
+        if self.purged:
+            self._published.set()
+            return
         behind = self._head < self.stored
         head, commits, latest = (
             await asyncio.to_thread(self._read) if behind else (self._head, [], {})
@@ -127,7 +131,7 @@ class Feed:
 
     async def follow(self, after: int) -> AsyncIterator[bytes]:
         shown: dict[str, bytes] = {}
-        while True:
+        while not self.purged:
             published = self._published
             if after < self._head and not (self._recent and self._recent[0][0] <= after + 1):
                 missed = await asyncio.to_thread(self._source.commits, after)
@@ -141,6 +145,7 @@ class Feed:
             if events:
                 yield b"".join(events)
             await published.wait()
+        yield _encoded("commit", {"action": "purge"})  # The whole conversation is gone.
 
 
 class Feeds:
@@ -157,7 +162,8 @@ class Feeds:
             with self._database.reading() as connection:
                 heads = changes.heads(connection, {followed for followed, _ in feeds})
         for (followed, _), (feed, pump) in feeds.items():
-            if followed == conversation or heads.get(followed, 0) > feed.stored:
+            feed.purged |= conversation is None and followed not in heads
+            if followed == conversation or feed.purged or heads.get(followed, 0) > feed.stored:
                 if followed in heads:
                     feed.stored = heads[followed]
                 with suppress(RuntimeError):  # The server has stopped.
