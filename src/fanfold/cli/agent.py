@@ -26,6 +26,9 @@ from fanfold.cli.options import Options, shared
     default=None,
     help="When it halts, wait for a person. [default: if it has a terminal or IRC]",
 )
+@click.option("--stream", metavar="FILE", help="A long input to work through; - is standard input.")
+@click.option("--stream-command", metavar="COMMAND", help="Or one that prints the next batch.")
+@click.option("--follow", is_flag=True, help="Wait for more of the stream.")
 @reach.options
 @shared("window", "model")
 def command(options: Options, name: str, **given: Any) -> None:

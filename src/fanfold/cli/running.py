@@ -16,7 +16,7 @@ from fanfold.agent.kit import Kit
 from fanfold.agent.loop import Agent, Limits
 from fanfold.agent.tools.shell import Shell
 from fanfold.agent.undoing import Recorder
-from fanfold.cli import loading, opening, reaching, watching
+from fanfold.cli import feeding, loading, opening, reaching, watching
 from fanfold.cli.options import Options
 from fanfold.cli.reach import Reach
 from fanfold.cli.talking import Waiting
@@ -35,10 +35,14 @@ class Run:
     max_minutes: float | None
     yes: bool
     wait: bool | None
+    stream: str | None
+    stream_command: str | None
+    follow: bool
 
 
 def run(options: Options, name: str, reach: Reach, given: Run) -> None:
-    has_terminal = watching.has_terminal()
+    has_terminal = watching.has_terminal() and given.stream != "-"
+    source = feeding.named(given.stream, given.stream_command, given.follow)
     irc, hidden = reaching.irc_settings(reach), reaching.to_hide(reach)
     with ExitStack() as stack:
         waiting = Waiting()
@@ -61,9 +65,21 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
         )
         if given.goal is not None:
             controls.set_goal(given.goal)
+        approve, reader = None if given.yes else driver.approve, None
+        if known := source or _remembered(driver, "stream", None):
+            reader = feeding.reader(
+                driver,
+                sandbox,
+                known,
+                stack,
+                given=bool(source),
+                approve=approve,
+                thinks=bool(options.thinking),
+            )
+            _remembered(driver, "stream", known)
         shell = Shell(
             sandbox,
-            approve=None if given.yes else driver.approve,
+            approve=approve,
             interrupted=driver.must_end,
             wanted=lambda: driver.has_mail() or driver.paused(),
             time_limit=reach.command_seconds,
@@ -75,6 +91,8 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
         def equip(budget: int) -> Kit:
             waiting.stop()
             kit = workshop.equip(driver, shell, instructions, budget)
+            if reader:
+                reader.join(kit)
             if reach.checkpoints:
                 kit.before_step.append(recorder.before_step)
                 kit.after_step.append(recorder.after_step)

@@ -1,5 +1,6 @@
 """The window and receipts as the page reads them. Each is the model's own prompt, never a copy."""
 
+import re
 from itertools import takewhile
 
 from fanfold.message import Json
@@ -13,6 +14,8 @@ from fanfold.window.shares import shares
 
 _NEAR = 0.7  # Of the size that sets off a fold.
 _OWED_SHOWN = 50
+_PREVIEW = 400
+_LABEL = re.compile("</?ff:[^>]*>")
 
 
 def window(keeper: Keeper, *, with_text: bool = True) -> Json:
@@ -21,14 +24,23 @@ def window(keeper: Keeper, *, with_text: bool = True) -> Json:
     with keeper.log() as log:
         draft = keeper.draft(log)
         fold_at = shares(draft).fold_above
-        covers = {f"s{item}": summary.message_count for item, summary in draft.summaries.items()}
+        about: dict[str, Json] = {
+            f"s{item}": {
+                "covers": summary.message_count,
+                "author": model_name(summary.author or ""),
+            }
+            for item, summary in draft.summaries.items()
+        }
+        for shown in prompt.tail:
+            if shown.kind in ("gauge", "state"):
+                about[shown.id] = {"preview": _LABEL.sub("", shown.text[:_PREVIEW]).strip()}
         return {
             "commit": log.head,
             "budget": prompt.budget,
             "tokens": prompt.tokens,
             "estimated": prompt.estimated,
             "segments": [
-                _segment(segment, with_text) | {"covers": covers.get(segment.id)}
+                _segment(segment, with_text) | {"covers": None} | about.get(segment.id, {})
                 for segment in prompt.segments
             ],
             "unchanged": _unchanged(log, prompt),

@@ -1,0 +1,202 @@
+"""Working through a stream: a portion at a time, or all at once with a checked script.
+
+Both tools go on from the last release, so running one again after a kill doubles nothing.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from fanfold.agent.controls import State
+from fanfold.agent.driver import Driver
+from fanfold.agent.kit import Kit, RepeatableTool
+from fanfold.agent.streams import kinds, samples
+from fanfold.agent.streams.intake import Intake
+from fanfold.agent.streams.reduction import Change, Reduction
+from fanfold.agent.streams.script import Fault, Runs
+from fanfold.agent.streams.stream import REPAIRS
+from fanfold.agent.tools import markers
+from fanfold.agent.tools.base import Result
+from fanfold.errors import InvalidInput
+from fanfold.store import batches as stored
+from fanfold.store import schema
+from fanfold.window import batches, receipts, state
+from fanfold.window.edit import Edit
+
+ROUTINE = (
+    "A long stream waits, which only two tools can read. If its lines are regular, use reduce. "
+    "Otherwise call next_batch: it makes room and shows a batch. Apply that batch to your state, "
+    "and call next_batch with the whole new state, which releases it. Repeat until the stream ends."
+)
+_CONTRACT = """\
+A line of each kind, split into fields:
+{samples}
+Now call reduce with a script like this one. It keeps the result in the dict `state`.
+def apply(state, line):
+    f = {splitter}
+    ...  # raise ValueError for a line that you do not understand
+
+def selftest():
+    state = {{}}
+{steps}"""
+_SECONDS_A_CALL = 60
+_MOST_CHANGES = 10
+
+
+class Reader:
+    """With no intake, there is only what is already logged."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        intake: Intake | None,
+        runs: Runs,
+        read_file: Callable[[str], str],
+        approve: Callable[[str], bool] | None = None,
+        thinks: bool = False,
+    ) -> None:
+        self._driver, self._keeper = driver, driver.keeper
+        self._intake, self._thinks = intake, thinks
+        self._runs, self._read_file, self._approve = runs, read_file, approve
+        self._faults = 0
+
+    def join(self, kit: Kit) -> None:
+        kit.instructions.append(ROUTINE)
+        kit.tools += [
+            RepeatableTool(
+                "next_batch",
+                "Save your state, release the batch shown, and show the next.",
+                {"state": str},
+                self._next_batch,
+                optional=("state",),
+                any_json=("state",),
+            ),
+            RepeatableTool(
+                "reduce",
+                "Apply a Python script to the whole stream. Call it with no script to see how.",
+                {"script": str},
+                self._reduce,
+                optional=("script",),
+            ),
+        ]
+        kit.after_step.append(self._warn_if_left)
+        if self._thinks:
+            kit.thinking = self._needs_thought
+
+    # A portion at a time
+
+    def _next_batch(self, state: str = "") -> Result:
+        driver = self._driver
+        saved = driver.commit("release", partial(_release, markers.restored(state).strip()))
+        self._fetch(until=time.monotonic() + _SECONDS_A_CALL)
+        if driver.commit("show", batches.show):
+            return Result(f"{saved}{self._progress()} The next batch is shown below.", waiting=True)
+        return self._ending(saved, "next_batch")
+
+    def _needs_thought(self) -> bool:
+        """A routine batch does not."""
+        with self._keeper.log() as log:
+            return not batches.on_show(self._keeper.draft(log))
+
+    # With a script
+
+    def _reduce(self, script: str = "") -> Result:
+        until = time.monotonic() + _SECONDS_A_CALL
+        reduction = Reduction(self._driver.chat, self._runs)
+        if not self._fetch(until) and not reduction.reached:
+            return self._ending("", "reduce")
+        if not (script := script.strip()):
+            return Result(_contract(reduction))
+        script = markers.restored(script) if "\n" in script else self._read_file(script)
+        try:
+            changes = self._adopt(reduction, script)
+            while self._fetch(until):
+                reduction.step(final=self._ended)
+                if self._must_return(until):
+                    break
+            reduction.reducer.check_effects(reduction.totals, final=self._is_over())
+        except Fault as fault:
+            self._faults += 1
+            if self._faults > REPAIRS:
+                self._faults = 0
+                self._driver.announce(State.STUCK, f"no script passed the checks: {fault}")
+            advice = "That part was not applied. Call reduce with a corrected script."
+            return Result(f"Error: {fault}\n{advice}", failed=True)
+        self._faults = 0
+        counts = ", ".join(f"{c.lines} {kind}" for kind, c in reduction.totals.counts.items())
+        return self._ending(f"{_corrected(changes)}Lines applied: {counts}. ", "reduce")
+
+    def _adopt(self, reduction: Reduction, script: str) -> list[Change]:
+        if script == reduction.plan.script:
+            return []
+        if self._approve and not self._approve(script):
+            raise InvalidInput("the user did not let this script run")
+        return reduction.adopt(replace(reduction.plan, script=script), final=self._ended)
+
+    # The source
+
+    @property
+    def _ended(self) -> bool:
+        return not self._intake or self._intake.source.ended
+
+    def _unread(self) -> int:
+        with self._keeper.log() as log:
+            return stored.delivered(log) - stored.released(log)
+
+    def _is_over(self) -> bool:
+        return self._ended and not self._unread()
+
+    def _fetch(self, until: float) -> bool:
+        """Wait for something to work on, and say whether it came."""
+        while self._intake and not (self._unread() or self._ended):
+            if not self._intake.fetch() and self._must_return(until):
+                break
+        return bool(self._unread())
+
+    def _must_return(self, until: float) -> bool:
+        driver = self._driver
+        return time.monotonic() > until or driver.must_end() or driver.paused() or driver.has_mail()
+
+    def _progress(self) -> str:
+        with self._keeper.log() as log:
+            applied = stored.released(log)
+        return f"{applied} characters of the stream are applied."
+
+    def _ending(self, done: str, tool: str) -> Result:
+        if self._is_over():
+            return Result(f"{done}The stream has ended, and all of it is applied to the state.")
+        return Result(f"{done}{self._progress()} Call {tool} again for more.", waiting=True)
+
+    def _warn_if_left(self, step: int) -> None:
+        if self._driver.state() is State.DONE and not self._is_over():
+            self._driver.notify(f"it finished before the stream's end: {self._progress()}")
+
+
+def _release(text: str, edit: Edit) -> str:
+    """Release just what the model was sent, which its receipt shows."""
+    commit, old = edit.commit, state.current(edit.draft)
+    if old and not isinstance(old.value, str):
+        raise InvalidInput("a script keeps this state: call reduce to go on")
+    seen = batches.seen(receipts.rebuild(commit, commit.last(schema.receipts, "message")).prompt)
+    if seen is None:
+        if text and not batches.on_show(edit.draft):
+            state.save(edit.draft, text)
+        return ""
+    if not text:
+        raise InvalidInput("first apply the batch that is shown: give the whole new `state`")
+    if not (seen.stop == stored.released(commit) and old and old.value == text):
+        batches.release(edit, seen, text)
+    return "Saved. "
+
+
+def _contract(reduction: Reduction) -> str:
+    lines = reduction.sample()
+    shown = samples.of(lines, reduction.kinds if reduction.plan.script else kinds.find(lines))
+    steps = "\n".join(f"    apply(state, {line!r})\n    assert ..." for line in shown.lines)
+    return _CONTRACT.format(samples=shown, splitter=shown.splitter, steps=steps)
+
+
+def _corrected(changes: list[Change]) -> str:
+    listed = "".join(f"\n{c.name}: {c.before} -> {c.after}" for c in changes[:_MOST_CHANGES])
+    return f"The replay changed {len(changes)} totals:{listed}\n" if changes else ""
