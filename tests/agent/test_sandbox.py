@@ -83,6 +83,15 @@ def test_a_store_inside_the_folder_cannot_be_seen_or_harmed(confined, work, name
         assert store.verify() == []
 
 
+def test_a_hidden_file_stays_hidden_when_an_editor_replaces_it(confined, work):
+    (work / ".env").write_text("old key")
+    bash = confined(hidden=[work / ".env"])
+    assert "key" not in bash("cat .env").text
+    (work / "saved").write_text("new key")
+    (work / "saved").replace(work / ".env")
+    assert "key" not in bash("cat .env").text
+
+
 def test_keys_in_the_environment_stay_outside(confined, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up")
     monkeypatch.setenv("WANTED", "passed on")
@@ -107,7 +116,7 @@ def test_git_hooks_and_settings_are_read_only(confined, work):
     bash = confined()
     for command in ("echo x > .git/hooks/pre-commit", "echo x >> .git/config", "mv .git old"):
         assert bash(command).failed
-    assert not bash("touch a; git add a; git -c user.name=A -c user.email=a@b commit -m a").failed
+    assert not bash("touch a; git add a; git commit -m a").failed
 
 
 def run_script(script, *arguments, python=sys.executable, **variables):

@@ -52,7 +52,9 @@ def test_changes_are_listed_undone_and_told_to_the_model(work, location, monkeyp
     assert "undo --to 3." in run("undo a --to 2")
     assert {path.name: path.read_text() for path in work.iterdir()} == {"notes": "two"}
     assert run("changes a --diff").endswith("-one\n+two\n\\ No newline at end of file\n")
-    assert "I undid the folder's changes since step 2" in sent(agent("Noted.").requests[0])
+    assert "as it was after step 2, which changed 'moved', 'notes'" in sent(
+        agent("Noted.").requests[0]
+    )
 
 
 def test_what_cannot_be_undone_says_why(work):

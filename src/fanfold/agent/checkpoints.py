@@ -93,7 +93,7 @@ class Checkpoints:
         with copies.explained(self._file), self._database:
             known, self._known = self._files(), None  # Read again if this is rolled back.
             latest, found = self.latest(), self._scan()
-            changes = list(self._compare(known, found))
+            changes = sorted(self._compare(known, found))
             if changes or not latest:
                 point = Point(step, 1 if note and latest else 0)
                 if latest and point <= latest:

@@ -34,6 +34,13 @@ _UNATTENDED = {
     # Python would trust its stale copy after an edit of the same size in the same second.
     "PYTHONDONTWRITEBYTECODE": "1",
 }
+# The user's git settings are out of sight, and git will not commit without a name.
+_CONFINED = {
+    "HOME": "/tmp",
+    "GIT_AUTHOR_NAME": "fanfold agent",
+    "GIT_COMMITTER_NAME": "fanfold agent",
+    "EMAIL": "agent@fanfold.invalid",
+}
 _KILLED = -9
 
 
@@ -142,6 +149,11 @@ class Sandbox:
         if self.folder:
             self._guard(self.folder)
         self.confined = confine and why_unconfined() is None
+        seen = [path.resolve() for path in (self.folder, *self.read_only) if path and self.confined]
+        self._to_cover = [
+            path for path in (*self.hidden, *self.read_only) if set(seen) & set(path.parents)
+        ]
+        self._covered: dict[Path, int] = {}
         self._variables = (*_VARIABLES, *variables)
         self._lock = threading.Lock()
         self._supervisor: tuple[subprocess.Popen[bytes], socket.socket] | None = None
@@ -200,7 +212,11 @@ class Sandbox:
         return supervisor.communicate()[1].decode(errors="replace").strip() or "the sandbox ended"
 
     def _opened(self) -> "tuple[subprocess.Popen[bytes], socket.socket]":
-        if self._supervisor and self._supervisor[0].poll() is not None:
+        # A cover falls off when its file is replaced from outside, as editors do.
+        covered, self._covered = self._covered, self._inodes()
+        if self._supervisor and (
+            self._supervisor[0].poll() is not None or covered != self._covered
+        ):
             self.close()
         if not self._supervisor:
             source = Path(__file__).with_name("supervisor.py").read_text("utf-8")
@@ -224,6 +240,13 @@ class Sandbox:
             self._supervisor = supervisor, control
         return self._supervisor
 
+    def _inodes(self) -> dict[Path, int]:
+        found = {}
+        for path in self._to_cover:
+            with suppress(OSError):
+                found[path] = path.stat().st_ino
+        return found
+
     def _environment(self) -> dict[str, str]:
         """Only named variables pass, since a key can have any name."""
         path = [str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/bin", "/bin"]
@@ -231,7 +254,7 @@ class Sandbox:
         return {
             **_UNATTENDED,
             **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}),
-            "HOME": "/tmp" if self.confined else str(Path.home()),
+            **(_CONFINED if self.confined else {"HOME": str(Path.home())}),
             "PATH": os.pathsep.join(dict.fromkeys(path)),
             **given,
         }

@@ -52,7 +52,7 @@ def undo(chat: Conversation, to: Point) -> Undone:
         if undone.changes:
             names = ", ".join(repr(str(change.path)) for change in undone.changes[:_MOST_NAMED])
             controls.say(
-                f"I undid the folder's changes since step {to}, in {names}"
+                f"I put the folder back as it was after step {to}, which changed {names}"
                 f"{' and more' * (len(undone.changes) > _MOST_NAMED)}. "
                 "Look at the files again, and carry on from there."
             )
