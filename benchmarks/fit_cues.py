@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from fanfold.window import cues
 
 _RAREST_FEATURE = 2
-_SMALLEST_WEIGHT = 0.07
+_SMALLEST_WEIGHT = 0.1
 
 
 def main() -> None:
