@@ -240,7 +240,8 @@ def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
 
 
 def directive(note: Note) -> str:
-    return markup.said("-", harmless(note.parts[0]), separator=" ") + "\n"
+    label = "-" if note.weight >= 0 else "- if it still applies:"
+    return markup.said(label, harmless(note.parts[0]), separator=" ") + "\n"
 
 
 def directives(notes: Sequence[Note]) -> Segment:

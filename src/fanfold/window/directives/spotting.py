@@ -12,6 +12,7 @@ _NOT_THE_AUTHORS = re.compile(
       ```.*?(?:```|\Z) | \"{3}.*?(?:\"{3}|\Z) | <(?P<tag>[\w-]+)[^<>\n]*>.*?(?:</(?P=tag)>|\Z)
     | ^(?:>|[ ]{4}|\t)[^\n]*                                      # a quoted or indented line
     | ["“][^"“”]{40,}["”] | (?<!\w)'[^\n]{40,}?'(?!\w)            # a long quotation
+    | (?<=[,:][ ])["“][^"“”]+[.!?]["”]                            # direct speech
     | ^(?:-{3,}|(?:from|subject|dear)\b:?[ ]\S[^\n]{0,60}\n).*    # a letter
     | (?P<lead>\b(?:this|these|following|below|here|pasted?|pasting|forward(?:ed|ing)|says|said
                    |wrote|reads|got|sent|translate|proofread|summari[sz]e|rewrite|review)\b
@@ -26,6 +27,7 @@ _OUTRIGHT = re.compile(
     r"from now on|going forward,|henceforth|standing (?:rule|instruction)|从现在开始|以后都|今後は"
     r"|à partir de maintenant|désormais|a partir de ahora|de ahora en adelante|ab (?:jetzt|sofort)"
 )
+_REPORTED = re.compile(r"\b(?:he|she|they|who) (?:said|says|told|announced|decided|swore)\b")
 # These say as much to an assistant. Between friends they are only encouragement.
 _LASTING = re.compile(
     r"(?:^|please |, |: )(?:always|never) (?!\w+(?:ed|ing)\b|give up|great)"
@@ -75,7 +77,7 @@ def spot(text: str, needed: float) -> Found | None:
 
 def _odds(sentence: str) -> float:
     odds, lowered = cues.odds(sentence).instructs, sentence.lower()
-    if _OUTRIGHT.search(lowered):
+    if _OUTRIGHT.search(lowered) and not _REPORTED.search(lowered):
         return max(odds, 0) + 4
     if _PLEASANTRY.match(lowered):
         return min(odds, -2.0)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from fanfold.message import Message
@@ -15,9 +16,12 @@ if TYPE_CHECKING:
 _SHARE = 0.3
 _DOUBTFUL_SHARE = 0.1
 _MOST_KEPT = 100
+_RECENT = 8
 _MOST_CHARACTERS_A_TOKEN = 6
 # Log-odds. Missing a directive costs more than keeping a remark, so the bar is below even.
-_NEEDED, _CLEAR = -0.5, 0.5
+_NEEDED, _CLEAR, _CERTAIN = -1.25, 0.5, 3.0
+# In the middle of tool work, nearly every order is about the work in hand.
+_NEEDED_AT_WORK, _CLEAR_AT_WORK = 0.5, 1.5
 # People talking to each other give advice and encouragement all day, and mean none of it for us.
 _NEEDED_AMONG_PEOPLE = 2.0
 
@@ -38,7 +42,10 @@ def read(draft: "Draft", message: Message) -> Message:
             found = None  # "You can use emoji again" asks for nothing.
     if not found:
         return message
-    weight = math.floor(min(found.odds - _CLEAR, 3))  # Below 0 is doubtful.
+    margin = min(found.odds, _CERTAIN) - (_CLEAR_AT_WORK if _at_work(draft) else _CLEAR)
+    if margin < 0:  # Doubtful ones have little room, so the short go first.
+        margin -= len(found.text) / 100
+    weight = math.floor(margin * 10)
     note = Note(draft.next_id("note"), "directive", message.id, (found.text,), (), weight)
     draft.add_note(note, keep=0)
     for surplus in _by_claim(draft)[_MOST_KEPT:]:
@@ -49,10 +56,14 @@ def read(draft: "Draft", message: Message) -> Message:
 def _needed(draft: "Draft", message: Message) -> float:
     previous = draft.messages.get(draft.newest)
     if not (message.name and previous and previous.role == "user" and previous.name):
-        return _NEEDED
+        return _NEEDED_AT_WORK if _at_work(draft) else _NEEDED
     if previous.name != message.name and previous.name in message.text:
         return math.inf  # It speaks to that person.
     return _NEEDED_AMONG_PEOPLE + len(message.text) / 100
+
+
+def _at_work(draft: "Draft") -> bool:
+    return any(m.tool_calls for m in islice(reversed(draft.messages.values()), _RECENT))
 
 
 def remove(draft: "Draft", item: int, cause: int | None = None) -> None:
