@@ -111,7 +111,7 @@ def test_a_follower_hears_everything_in_order(bench):
     over = threading.Event()
     over.set()
     heard = list(bench.controls.follow(0, over))
-    kinds = "said status step answer step attempt step status attempt"
+    kinds = "said status step answer step attempt step attempt status"
     assert [news.kind for news in heard] == kinds.split()
     assert heard[5].text == "hi\n"
 

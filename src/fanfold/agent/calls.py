@@ -22,7 +22,7 @@ UNKNOWN = (
     "It may have run fully, partly or not at all. Check its effects before you repeat it."
 )
 _SKIPPED = "Not run: the work was interrupted before this call."
-_FINISHED = "Reported."
+REPORTED = "Reported."
 
 
 def _finish(edit: Edit, report: str = "", stuck: bool = False) -> str:
@@ -32,7 +32,7 @@ def _finish(edit: Edit, report: str = "", stuck: bool = False) -> str:
         announce(edit.commit, State.STUCK, report)
     else:
         goals.finish(edit, report)
-    return _FINISHED
+    return REPORTED
 
 
 FINISH = CommitTool(

@@ -16,7 +16,7 @@ from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.window.conversation import Conversation, keeper_of
 
-NEWS = ("said", "control", "status", "notice", "step", "attempt", "answer")
+NEWS = ("said", "control", "step", "answer", "attempt", "notice", "status")
 _AT_ONCE = 200
 _WAKE_SECONDS = 0.1
 
@@ -70,7 +70,7 @@ class News(NamedTuple):
     control  `name` asked it to pause, resume or stop
     status   it is now in `state`, with the reason as `text`
     notice   something that a person should know
-    step     the model's reply in step `number`, with its calls written out
+    step     the model's reply in step `number`, with its calls written out, less any answer
     attempt  a call's result
     answer   what the model said to the person `name`
     """
@@ -140,6 +140,11 @@ class Controls:
             locks.is_held(self._keeper.database, self._keeper.conversation),
         )
 
+    def notices(self, most: int) -> list[str]:
+        """The latest, oldest first."""
+        with self._keeper.log() as log:
+            return [event.text for event in events.latest(log, "notice", most)]
+
     def head(self) -> int:
         """Where to follow from, to hear only what is yet to happen."""
         with self._keeper.log() as log:
@@ -171,11 +176,14 @@ def news(log: Log, kinds: Collection[str], after: int, upto: int) -> list[News]:
     found = [e for kind in kinds for e in events.after(log, kind, after, upto - after)]
     found = sorted((e for e in found if e.seq <= upto), key=lambda e: (e.seq, NEWS.index(e.kind)))
     messages = log.messages({event.message for event in found if event.message})
+    answers = {event.message for event in found if event.kind == "answer"}
 
     def told(event: events.Event) -> News:
         text, message = event.text, messages.get(event.message or 0)
         if message:
             text = message.full_text if event.kind == "step" else message.text
+            if event.kind == "step" and message.id in answers:
+                text = text.removeprefix(message.text).strip()
         state = State(event.number or 0) if event.kind == "status" else None
         return News(event.kind, event.seq, text, event.author, state, event.number)
 

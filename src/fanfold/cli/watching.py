@@ -15,6 +15,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.styles import Style
 from rich.text import Text
 
+from fanfold.agent.calls import REPORTED
 from fanfold.agent.controls import Controls, News, State
 from fanfold.cli.terminal import counted, one_line, out, printable, say, warn
 from fanfold.errors import FanfoldError
@@ -64,15 +65,17 @@ def watched(
 def _show(news: News, *, typing: bool) -> None:
     match news.kind:
         case "step":
-            say(f"{news.number:>4} {_clipped(news.text) or '(no usable reply)'}", "cyan")
-        case "attempt":
+            say(f"{news.number:>4} {_clipped(one_line(news.text[: _WIDTH * 4]))}", "cyan")
+        case "attempt" if news.text != REPORTED:
             lines = news.text.rstrip().rsplit("\n", _RESULT_LINES)
             shown = lines if len(lines) <= _RESULT_LINES else ["…", *lines[1:]]
             say("\n".join(f"     {_clipped(line)}" for line in shown))
         case "answer":
             out.print(Text(printable(news.text.strip()), "bold"), soft_wrap=True)
         case "said" if news.name or not typing:
-            say(f"{news.name or 'user'}: {_clipped(news.text)}", "none")
+            say(f"{news.name or 'user'}: {news.text}", "none")
+        case "control" if news.text == "pause":
+            say(f"{news.name or 'You'} asked it to pause. Any running command will finish first.")
         case "control":
             say(f"{news.name or 'You'} asked it to {news.text}.")
         case "notice":
@@ -84,7 +87,7 @@ def _show(news: News, *, typing: bool) -> None:
 def _show_state(news: News, *, typing: bool) -> None:
     heading = f"{str(news.state).capitalize()}{': ' if news.text else '.'}{news.text}"
     match news.state:
-        case State.DONE | State.IDLE:
+        case State.DONE | State.IDLE if news.text:
             out.print(Text(printable(heading), "green"), soft_wrap=True)
         case State.ASKING:
             warn(f"Run this without a sandbox? [y/n]\n{news.text}")
@@ -99,7 +102,7 @@ def _show_state(news: News, *, typing: bool) -> None:
 
 
 def _clipped(text: str) -> str:
-    line = one_line(text[: _WIDTH * 4])
+    line = printable(text[: _WIDTH + 1])
     return line if len(line) <= _WIDTH else f"{line[:_WIDTH]}…"
 
 

@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from fanfold.errors import FanfoldError, NotFound
 from fanfold.room.host import Host
-from fanfold.web import acting, monitoring, reading
+from fanfold.web import acting, agents, monitoring, reading
 from fanfold.web.feed import Feeds, Source
 from fanfold.web.guard import Access, Guard
 from fanfold.web.visits import Visits
@@ -68,6 +68,7 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
             *acting.routes("/api/rooms/{name}", host, visits),
             *reading.routes("/api/rooms/{name}", room, feeds),
             *reading.routes("/api/conversations/{name:path}", conversation, feeds),
+            *agents.routes("/api/agents/{name:path}", store),
             Route("/api/rooms", rooms),
             Route("/api/conversations", conversations),
             Route("/api/operator", sign_in, methods=["POST"]),

@@ -1,5 +1,7 @@
-// A room, or any other conversation, beside its window. Only a room can be changed from here.
+// A room, or any other conversation, beside its window. A room can be changed from here, and an agent
+// can be steered.
 
+import { AgentPanel } from "./agent.js";
 import { Conversations, Failure, Header, pathOf } from "./frame.js";
 import { Inspector } from "./inspector.js";
 import { useLive } from "./live.js";
@@ -124,6 +126,7 @@ function Conversation({ kind, name }) {
       <section class="room" aria-label=${name}>
         <${Transcript} ...${{ live, setPinned, openReceipt }} />
         ${isRoom && html`<${Composer} live=${live} complain=${complain} />`}
+        ${!isRoom && html`<${AgentPanel} name=${name} complain=${complain} />`}
       </section>
       <${WindowPanel} ...${{ live, setBudget, openSummary, reveal }} />
     </main>

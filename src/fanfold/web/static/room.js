@@ -100,11 +100,8 @@ function ModelState({ status: { state, model, downloaded } }) {
   return html`<span class=${classes("model-state", state)}>${text}</span>`;
 }
 
-export function Composer({ live, complain }) {
-  const { bot = "bot", message_size: most } = live.status;
-  const [name, setName] = useState(
-    () => (localStorage.name ||= NAMES[Math.floor(Math.random() * NAMES.length)]),
-  );
+/** `deliver` sends a text, and `footer` is given what has been typed so far. */
+export function MessageBox({ placeholder, deliver, complain, footer }) {
   const [text, setText] = useState("");
   const queue = useRef(Promise.resolve()); // So that quick messages arrive in order.
 
@@ -113,7 +110,7 @@ export function Composer({ live, complain }) {
     if (!text.trim()) return;
     setText("");
     queue.current = queue.current
-      .then(() => ask(`${live.api}/messages`, "POST", { name, text }))
+      .then(() => deliver(text))
       .catch((error) => {
         if (error.id) return; // It was stored, and the refusal of its reply shows beneath it.
         setText((since) => (since ? `${text}\n${since}` : text));
@@ -123,7 +120,6 @@ export function Composer({ live, complain }) {
 
   const keyed = (event) =>
     event.key === "Enter" && !event.shiftKey && !event.isComposing && send(event);
-  const renamed = ({ target }) => setName((localStorage.name = target.value));
   return html`<form class="composer" onSubmit=${send}>
     <textarea
       aria-label="Message"
@@ -132,20 +128,35 @@ export function Composer({ live, complain }) {
       autofocus
       enterkeyhint="send"
       value=${text}
-      placeholder="Say something, or ask @${bot}"
+      placeholder=${placeholder}
       onInput=${({ target }) => setText(target.value)}
       onKeyDown=${keyed}
     />
     <footer>
-      <label>
+      ${footer(text)}
+      <button class="primary" disabled=${!text.trim()}>Send</button>
+    </footer>
+  </form>`;
+}
+
+export function Composer({ live, complain }) {
+  const { bot = "bot", message_size: most } = live.status;
+  const [name, setName] = useState(
+    () => (localStorage.name ||= NAMES[Math.floor(Math.random() * NAMES.length)]),
+  );
+  const renamed = ({ target }) => setName((localStorage.name = target.value));
+  const footer = (text) =>
+    html`<label>
         as <input aria-label="Your name" maxlength="40" value=${name} onInput=${renamed} />
       </label>
       ${
         text.length > most * 0.9
           ? html`<span class="model-state unreachable">${text.length} of ${most} characters</span>`
           : html`<${ModelState} status=${live.status} />`
-      }
-      <button class="primary" disabled=${!text.trim()}>Send</button>
-    </footer>
-  </form>`;
+      }`;
+  return html`<${MessageBox}
+    placeholder="Say something, or ask @${bot}"
+    deliver=${(text) => ask(`${live.api}/messages`, "POST", { name, text })}
+    ...${{ complain, footer }}
+  />`;
 }

@@ -1,0 +1,141 @@
+"""`fanfold agent` as a process, against a model on loopback."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+
+import pytest
+from click.testing import CliRunner
+
+import fanfold
+from agents import GOAL, bash, finish, sent, until
+from fake_servers import HANG_UP, FakeOpenAI, chunk, error, events
+from fanfold.agent.calls import UNKNOWN
+from fanfold.agent.controls import Controls, State
+from fanfold.cli import main
+
+
+@pytest.fixture
+def work(tmp_path):
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def server():
+    with FakeOpenAI() as server:
+        yield server
+
+
+@pytest.fixture
+def flags(server, tmp_path):
+    model = ["--model", "openai:test", "--base-url", server.url, "--budget", "3000"]
+    return ["agent", "worker", "--db", str(tmp_path / "store.db"), *model]
+
+
+@pytest.fixture
+def run(flags):
+    return lambda *more: CliRunner().invoke(main, [*flags, *map(str, more)], catch_exceptions=False)
+
+
+@pytest.fixture
+def start(flags):
+    with ExitStack() as stack:
+
+        def start(*more, **options):
+            command = [sys.executable, "-m", "fanfold", *flags, *map(str, more)]
+            process = subprocess.Popen(command, **{"stdin": subprocess.DEVNULL} | options)
+            stack.callback(lambda: (process.kill(), process.wait()))
+            return process
+
+        yield start
+
+
+def test_after_a_kill_it_resumes_at_once_and_runs_nothing_again(start, run, server, work, location):
+    first = bash("echo x >> ran; sleep 600")
+    first["tool_calls"] += bash("touch second")["tool_calls"]
+    server.replies += [first, finish("Checked.")]
+    process = start("--db", location, "--goal", GOAL, "--dir", work, "--yes")
+    until((work / "ran").exists)
+
+    rival = run("--db", location, "--goal", "Something else.", "--budget", 2000)
+    assert rival.exit_code == 1 and "already running" in rival.stderr
+    process.kill()
+    resumed = run("--db", location)
+
+    assert (resumed.exit_code, resumed.stdout) == (0, "Done: Checked.\n")
+    assert [path.name for path in work.glob("[rs]*")] == ["ran"]
+    assert (work / "ran").read_text() == "x\n"
+    assert len(server.requests) == 2
+    assert all(text in sent(server.requests[1]) for text in (GOAL, UNKNOWN, "Not run"))
+    with fanfold.open(location) as store:
+        assert store.verify() == []
+
+
+def test_exit_statuses(run, server, work):
+    server.replies += [bash("ls"), finish("No compiler.", stuck=True), error(401, "bad key")]
+    assert run("--goal", GOAL, "--dir", work, "--max-steps", 1, "--yes").exit_code == 0
+    stuck, refused = run(), run()
+    assert stuck.exit_code == 3 and "No compiler." in stuck.stderr
+    assert refused.exit_code == 1 and refused.stderr.count("bad key") == 1
+
+    server.default = "All done."
+    assert run("--goal", GOAL).exit_code == run().exit_code == 0
+    assert len(server.requests) == 4
+
+
+@pytest.mark.parametrize(("more", "cause"), [([], "--goal starts one"), (["--goal", " "], "empty")])
+def test_without_a_goal_nothing_is_created(run, tmp_path, more, cause):
+    result = run(*more)
+    assert result.exit_code == 1 and cause in result.stderr
+    assert not (tmp_path / "store.db").exists()
+
+
+def test_a_server_that_breaks_off_is_asked_again(run, server, work, monkeypatch):
+    monkeypatch.setattr("fanfold.agent.patience.FIRST_PAUSE", 0)
+    monkeypatch.setattr("fanfold.models.transport.PAUSES", ())
+    half = events([chunk(content="The goal is done.")])
+    server.replies += [HANG_UP, half, error(503, "Loading model"), finish("Really.")]
+    result = run("--goal", GOAL, "--dir", work)
+    assert result.stdout == "Done: Really.\n" and result.stderr.count("Waiting for") == 1
+
+
+def test_a_signal_stops_it_in_good_order(start, server, work, tmp_path):
+    server.replies += [bash("touch began; sleep 600")]
+    process = start("--goal", GOAL, "--dir", work, "--yes")
+    until((work / "began").exists)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(60) == 0
+    with fanfold.open(tmp_path / "store.db") as store:
+        assert "killed" in store.conversation("worker").messages()[-1].text
+
+
+def test_in_a_terminal_it_asks_talks_and_waits(start, server, work, tmp_path):
+    server.replies += [bash("touch allowed"), finish(), "I made \x1b]0;a file."]
+    near, far = pty.openpty()
+    os.set_blocking(near, False)
+    ends = dict.fromkeys(["stdin", "stdout", "stderr"], far)
+    process = start("--goal", GOAL, "--dir", work, "--no-sandbox", **ends)
+    screen = bytearray()
+
+    def shows(text):
+        with suppress(BlockingIOError):
+            screen.extend(os.read(near, 4096))
+        return text.encode() in screen
+
+    for expected, typed in [
+        ("[y/n]", "y"),
+        ("Done: It works.", "What did you do?"),
+        ("I made \ufffd]0;a file.", "/stop"),
+    ]:
+        until(lambda expected=expected: shows(expected))
+        os.write(near, f"{typed}\r".encode())
+    until(lambda: shows("") and process.poll() is not None)
+    os.close(near)
+    os.close(far)
+
+    assert process.returncode == 0 and (work / "allowed").exists()
+    with fanfold.open(tmp_path / "store.db") as store:
+        assert Controls(store.conversation("worker")).status().state is State.DONE

@@ -1,0 +1,43 @@
+import httpx2
+from playwright.sync_api import expect
+
+from agents import Bench, bash, finish
+
+
+def test_the_operator_steers_an_agent_from_its_page(serve, visit, store, tmp_path):
+    bench, site = Bench(store, tmp_path), serve()
+    script = [bash("echo '<b>hi</b>'"), "I said hi.", bash("touch refused"), finish()]
+    with bench.running(script, asks=True, attended=True) as thread:
+        page = visit(f"{site.url}/conversations/worker")
+        panel = page.get_by_role("region", name="Agent")
+        expect(panel.locator(".reason")).to_have_text("echo '<b>hi</b>'")
+        page.get_by_label("Message", exact=True).fill("What is going on?")
+        page.keyboard.press("Enter")
+        expect(page.locator(".composer")).to_contain_text("1 message will join")
+        panel.get_by_role("button", name="Pause").click()
+        panel.get_by_role("button", name="Allow").click()
+        expect(panel.get_by_role("status")).to_have_text("paused")
+
+        panel.get_by_role("button", name="Resume").click()
+        expect(page.locator(".reply", has_text="I said hi.")).to_be_visible()
+        expect(panel.locator(".reason")).to_have_text("touch refused")
+        panel.get_by_role("button", name="Stop").click()
+        expect(panel).to_contain_text("not running")
+        thread.join(60)
+    assert not (tmp_path / "refused").exists()
+
+
+def test_only_the_operator_can_and_bad_orders_are_named(serve, store, tmp_path):
+    Bench(store, tmp_path)
+    store.conversation("plain")
+    url = f"{serve(token='sesame').url}/api/agents"
+
+    def rule(path, body, token="sesame"):
+        answer = httpx2.post(f"{url}/{path}", json=body, headers={"X-Fanfold-Token": token})
+        return answer.json().get("error", {}).get("rule")
+
+    assert rule("worker/messages", {"text": "hi"}, token="guess") == "operator"
+    assert rule("worker/messages", {"text": 7}) == "invalid"
+    assert rule("plain/messages", {"text": "hi"}) == "not_found"
+    assert rule("worker/pause", {}) == "running"
+    assert rule("worker/messages", {"text": "hi"}) is None
