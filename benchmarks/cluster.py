@@ -32,7 +32,7 @@ from processes import Server
 from servers import Postgres, postgres_server
 from traffic import MIX, ROOMS, TAG, TOKEN, Traffic, client
 
-USUAL = 2  # Acts a second.
+USUAL = 100 / 60  # Acts a second: one a minute for each conversation.
 FAULTS = ("kill", "kill", "crash", "kill", "kill", "crash", "kill")
 WORDS, WORD_SECONDS = 25, 0.04
 
@@ -70,9 +70,12 @@ async def disturb(servers: Iterator[Server], postgres: Postgres, seconds: float)
         await asyncio.gather(inflict(fault), asyncio.sleep(seconds / len(FAULTS)))
 
 
-async def weigh(servers: list[Server], traffic: Traffic, most: dict[str, float]) -> None:
+async def supervise(servers: list[Server], traffic: Traffic, most: dict[str, float]) -> None:
+    """Start again any that could not start for want of the database, and note their memory."""
     async with client(Authorization=f"Bearer {TOKEN}") as operator:
         for server in cycle(servers):
+            if server.process.poll() is not None:
+                server.start()
             with suppress(httpx2.TransportError):
                 text = (await operator.get(f"{server.url}/metrics")).text
                 resident = re.search(r"^process_resident_memory_bytes (\S+)", text, re.M)
@@ -92,14 +95,14 @@ async def drive(
                 await asyncio.sleep(0.2)
     traffic, memory = Traffic([server.url for server in servers]), defaultdict(float)
     watching = [asyncio.create_task(traffic.follow(room)) for room in ROOMS]
-    watching.append(asyncio.create_task(weigh(servers, traffic, memory)))
+    watching.append(asyncio.create_task(supervise(servers, traffic, memory)))
     victims = cycle(servers)
     await asyncio.sleep(2)
     async with asyncio.TaskGroup() as acts:
-        for rate in (USUAL, USUAL * 10):
-            await traffic.run(f"{rate}/s", rate, seconds / 4, acts)
+        for load, rate in (("usual", USUAL), ("tenfold", USUAL * 10)):
+            await traffic.run(load, rate, seconds / 4, acts)
             acts.create_task(disturb(victims, postgres, seconds / 4))
-            await traffic.run(f"{rate}/s, faults", rate, seconds / 4, acts)
+            await traffic.run(f"{load}, faults", rate, seconds / 4, acts)
     deadline = time.monotonic() + 40
     while rows(store, sa.select(schema.tasks)) and time.monotonic() < deadline:
         await asyncio.sleep(0.5)

@@ -112,7 +112,6 @@ def _poll(driver: Any) -> Wait:
 
 
 def _listen(driver: Any) -> Wait:
-    driver.autocommit = True
     driver.execute(f"LISTEN {_CHANNEL}")
 
     def wait(seconds: float) -> None:

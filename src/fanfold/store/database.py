@@ -81,15 +81,21 @@ class Database:
             self.report("store_error")
             raise engines.explained(error, self.location) from error
 
-    def _connect(self) -> sa.Connection:
+    def _connect(self, opening: str) -> sa.Connection:
         """A restart of the server is only a pause, for whoever was between transactions."""
         while True:
+            connection = None
             try:
                 connection = self.engine.connect()
-            except sa.exc.OperationalError:
+                connection.exec_driver_sql(opening)
+            except BaseException as error:
+                if connection:
+                    connection.close()
+                if self._sqlite or not isinstance(error, sa.exc.OperationalError):
+                    raise
                 if (until := self._waiting_until) is None:
                     until = self._waiting_until = time.monotonic() + RESTART_SECONDS
-                if self._sqlite or time.monotonic() > until:
+                if time.monotonic() > until and not error.connection_invalidated:
                     raise
                 time.sleep(0.1)
             else:
@@ -103,39 +109,39 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         """A snapshot, which neither blocks a writer nor waits for one."""
-        with self._explained(), self._connect() as connection:
-            connection.exec_driver_sql(
-                "BEGIN"
-                if self._sqlite
-                else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"
-            )
+        begin = "BEGIN" if self._sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        with self._explained(), self._connect(begin) as connection:
             yield connection
             connection.commit()  # A rollback would make psycopg forget its prepared statements.
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
+        # A commit must see what was written while it waited for the lock.
+        begin = "BEGIN IMMEDIATE" if self._sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED"
         with self._explained(), ExitStack() as stack:
             if self._sqlite:
                 if not self._writer.acquire(timeout=engines.BUSY_SECONDS):
                     raise self._driver.OperationalError("database is locked")
                 stack.callback(self._writer.release)
-            connection = stack.enter_context(self._connect())
+            connection = stack.enter_context(self._connect(begin))
             noted = stack.enter_context(signals.collected(connection))
-            stack.enter_context(connection.begin())
-            if self._sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
             try:
                 yield connection
             except Refused as refusal:
                 self.report("refusal", rule=refusal.rule)
                 raise
+            connection.commit()
         for signal in noted:
             for observer in self.observers:
                 observer(signal)
 
     @contextmanager
     def watch(self) -> Iterator[changes.Wait]:
-        with self._explained(), self._connect() as connection, changes.watch(connection) as wait:
+        with (
+            self._explained(),
+            self._connect("SELECT 1") as connection,
+            changes.watch(connection) as wait,
+        ):
             yield wait
 
     @contextmanager

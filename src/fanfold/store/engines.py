@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql.base import PGCompiler
 
 from fanfold.errors import Disconnected, InvalidInput, StoreError
+from fanfold.store.sql import KEYS
 
 BUSY_SECONDS = 30
 _URL = re.compile(r"([a-z][\w+]+)://")
-_POOL_SIZE = 15
+_POOL_SIZE = 10
+_MOST_PREPARED = 400
 # A machine that vanishes closes no socket. Both ends give up on the other in about half a minute,
 # which frees any lock that it held.
 _CLIENT_DEFAULTS = {
@@ -27,7 +30,11 @@ _SERVER_SETTINGS = {
     "tcp_keepalives_idle": 10,
     "tcp_keepalives_interval": 5,
     "tcp_keepalives_count": 4,
-    "jit": "off",  # Compiling the views' many small subqueries costs far more than running them.
+    # Compiling or planning the views' many small subqueries costs far more than running them. So
+    # each is planned once, and must not choose a scan because its table was small at the time.
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
 }
 _ADVICE = {
     "file is not a database": (
@@ -96,13 +103,22 @@ def _sqlite(path: Path) -> sa.Engine:
     return engine
 
 
+class _KeysAsArray(PGCompiler):
+    """`IN (...)` would be another statement, with a plan of its own, for each number of keys."""
+
+    def visit_in_op_binary(self, binary: Any, operator: Any, **how: Any) -> str:
+        if getattr(binary.right, "key", None) != KEYS.key:
+            return f"{self.process(binary.left, **how)} IN {self.process(binary.right, **how)}"
+        keys = sa.bindparam(KEYS.key, type_=sa.ARRAY(binary.left.type))
+        return self.process(binary.left == sa.any_(keys), **how)
+
+
 def _postgresql(url: sa.URL) -> sa.Engine:
     try:
         engine = sa.create_engine(
             url.set(drivername="postgresql+psycopg", query={**_CLIENT_DEFAULTS, **url.query}),
-            # A commit must see what was written while it waited for the lock.
-            isolation_level="READ COMMITTED",
-            pool_pre_ping=True,
+            isolation_level="AUTOCOMMIT",  # As on SQLite, we issue our own BEGIN.
+            connect_args={"prepare_threshold": 0},
             pool_size=_POOL_SIZE,
             max_overflow=0,  # Connections that come and go would each prepare every statement anew.
             pool_use_lifo=True,
@@ -114,10 +130,14 @@ def _postgresql(url: sa.URL) -> sa.Engine:
             "PostgreSQL needs the `postgres` extra: pip install '.[postgres]' in fanfold's folder"
         ) from None
 
+    engine.dialect.statement_compiler = _KeysAsArray
+
     @sa.event.listens_for(engine, "connect")
     def prepare(driver: Any, record: object) -> None:
+        driver.prepared_max = _MOST_PREPARED
         settings = _SERVER_SETTINGS | {"lock_timeout": round(BUSY_SECONDS * 1000)}
-        driver.execute(";".join(f"SET {name} = {value}" for name, value in settings.items()))
+        statements = ";".join(f"SET {name} = {value}" for name, value in settings.items())
+        driver.execute(statements, prepare=False)
         driver.commit()
 
     return engine

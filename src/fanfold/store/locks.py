@@ -63,7 +63,7 @@ def _session_lock(database: Database, conversation: int, patience: float) -> Ite
         connection.detach()  # So that closing it ends the session.
         for name, value in _KEEPALIVES.items():
             connection.exec_driver_sql(f"SET tcp_keepalives_{name} = {value}")
-        connection.exec_driver_sql(f"SET LOCAL lock_timeout = {int(patience * 1000) or 1}")
+        connection.exec_driver_sql(f"SET lock_timeout = {int(patience * 1000) or 1}")
         try:
             connection.exec_driver_sql(f"SELECT pg_advisory_lock({_NAMESPACE}, {conversation:d})")
             connection.commit()
