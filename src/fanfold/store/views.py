@@ -19,6 +19,11 @@ Column = sa.ColumnElement[Any]
 FIXED_KINDS = ("system", "tools", "framing")
 
 
+def _probe(rows: Select) -> Column:
+    """EXISTS, asked row by row. PostgreSQL would sooner work it out for the whole log, and hash."""
+    return rows.suffix_with("OFFSET 0", dialect="postgresql").exists()
+
+
 def abandoned(message: Column) -> Column:
     rewinds = schema.rewinds.alias()
     span = (rewinds.c.through >= message) & (rewinds.c.kept < message)
@@ -30,7 +35,7 @@ def _retired(kind: str, item: Column) -> Column:
     match = (retired.c.kind == kind) & (retired.c.item == item)
     if kind == "note":
         match &= ~abandoned(retired.c.cause)
-    return visible(retired, retired.c.seq).where(match).exists()
+    return _probe(visible(retired, retired.c.seq).where(match))
 
 
 def _live(summaries: sa.FromClause) -> Column:
@@ -40,15 +45,14 @@ def _live(summaries: sa.FromClause) -> Column:
 
 def _covered(kind: str, item: Column) -> Column:
     covers, summaries = schema.covers.alias(), schema.summaries.alias()
-    by_live_summary = (
+    by_live_summary = _probe(
         sa.select(summaries.c.id)
         .where(summaries.c.conversation == covers.c.conversation)
         .where(summaries.c.id == covers.c.summary, _live(summaries))
         .correlate_except(summaries)
-        .exists()
     )
     match = (covers.c.kind == kind) & (covers.c.item == item)
-    return visible(covers, covers.c.seq).where(match, by_live_summary).exists()
+    return _probe(visible(covers, covers.c.seq).where(match, by_live_summary))
 
 
 def _latest(table: sa.Table, column: str, message: Column) -> Column:
@@ -99,7 +103,7 @@ def _messages() -> View:
     """Each message that is not abandoned, and is pinned or else neither folded nor a batch."""
     messages, batches = schema.messages, schema.batches.alias()
     pinned = sa.func.coalesce(_latest(schema.pins, "pinned", messages.c.id), sa.false())
-    is_batch = visible(batches, batches.c.seq).where(batches.c.message == messages.c.id).exists()
+    is_batch = _probe(visible(batches, batches.c.seq).where(batches.c.message == messages.c.id))
     covered = _covered("message", messages.c.id) | is_batch
     columns = _columns(
         "message",
