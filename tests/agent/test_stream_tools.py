@@ -3,6 +3,8 @@
 import itertools
 import json
 import re
+import subprocess
+import sys
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
@@ -11,8 +13,11 @@ import pytest
 
 import fanfold
 from agents import Bench, bash, call, finish, noise, sent
+from fake_servers import FakeOpenAI
 from fanfold.agent import workshop
 from fanfold.agent.controls import State
+from fanfold.agent.driver import Driver
+from fanfold.agent.sandbox import Sandbox
 from fanfold.cli import feeding
 from fanfold.store.database import Database
 
@@ -98,16 +103,16 @@ def test_a_half_full_window_reads_a_long_stream(new_bench, feed, budget, layout)
 def test_no_edit_of_the_window_takes_an_unread_batch(new_bench, feed):
     text, bench = feed(ledger(40)), new_bench(budget=4096)
     meddling = [
-        call("edit_window", action="rewind", ids="2", note="Start again."),
-        call("edit_window", action="fold", ids="3", note="Nothing in it."),
+        call("edit_window", action="rewind", ids="4", note="Start again."),
+        call("edit_window", action="fold", ids="2", note="Nothing in it."),
         bash("echo '{}' > STATE.txt"),
         call("next_batch"),
         call("next_batch", state="word " * 2000),
     ]
     bench.run([call("next_batch"), *meddling], steps=6)
     with pytest.raises(fanfold.Refused, match="has not been applied"):
-        bench.chat.rewind(2)
-    rewound, folded, _, stateless, large = bench.results()[2:]
+        bench.chat.rewind(1)
+    rewound, folded, _, stateless, large = bench.results()[-5:]
     assert "out of the window" in rewound and "stays until it is applied" in folded
     assert "first apply the batch" in stateless and "make it shorter" in large
     assert all(text in prompt for prompt in bench.prompts()[1:])
@@ -138,12 +143,13 @@ def test_a_checked_script_does_the_work_unseen_and_details_are_recalled(new_benc
 
     contract, fault, _, replay, _, mixed, _ = [m.text for m in bench.chat if m.call]
     assert "f[0]='ADD'" in contract and "f[0]='DEL'" in contract
+    assert "Now call reduce" in bench.prompts()[0]
     assert "'DEL' never change the state" in fault
     assert f"n1: {2 * totals(text)['n1']} -> {totals(text)['n1']}" in replay
     assert "a script keeps this state" in mixed
     assert status.state is State.DONE and bench.chat.state() == totals(text)
     assert json.loads((bench.folder / "STATE.txt").read_text()) == totals(text)
-    assert len(set(re.findall(r"parcel\d+", "".join(bench.prompts())))) < 100
+    assert len(set(re.findall(r"parcel\d+", "".join(bench.prompts())))) < 5
     assert "ADD n1 1234 parcel1234" in sent(
         {"messages": bench.chat.prompt("Who got parcel1234?").messages}
     )
@@ -201,6 +207,37 @@ def test_a_kill_at_each_commit_loses_and_doubles_nothing(feed, tmp_path, monkeyp
         assert store.verify() == []
     wanted = {"release", "show"} if model is reading else {"reduce"}
     assert {"reply", "deliver", "result", "state", *wanted} <= set(killed_in)
+
+
+def test_the_command_resumes_its_stream_by_name_after_kill_9(tmp_path):
+    (path := tmp_path / "ledger.log").write_text(text := ledger(200))
+
+    def answer(body):
+        return reading(SimpleNamespace(messages=body["messages"]))
+
+    def kill(body):
+        process.kill()
+        return answer(body)
+
+    with FakeOpenAI(answer, answer, kill, default=answer) as server:
+        command = [sys.executable, "-m", "fanfold", "agent", "books", "--db", tmp_path / "a.db"]
+        command += ["--model", "openai:test", "--base-url", server.url, "--budget", "4096"]
+        start = ["--goal", "Sum it.", "--dir", tmp_path / "work", "--stream", path]
+        process = subprocess.Popen([*command, *start], stdin=subprocess.DEVNULL)
+        assert process.wait(120) == -9
+        subprocess.run(command, stdin=subprocess.DEVNULL, check=True, timeout=120)
+    assert json.loads((tmp_path / "work" / "STATE.txt").read_text()) == totals(text)
+
+
+def test_a_source_that_the_model_could_redirect_is_not_read(bench, tmp_path):
+    (path := bench.folder / "in.log").write_text("")
+    source = feeding.named(str(path), None, follow=False)
+    path.unlink()
+    (tmp_path / "private").write_text("hunter2\n")
+    path.symlink_to(tmp_path / "private")
+    with Driver.of(bench.chat) as driver, Sandbox(bench.folder) as box, ExitStack() as stack:
+        feeding.reader(driver, box, source, stack, given=False, approve=None, thinks=False)
+    assert "has become a link" in bench.news("notice")[-1].text
 
 
 def test_without_a_stream_its_tools_are_not_offered(bench):

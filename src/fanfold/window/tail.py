@@ -56,7 +56,7 @@ def settle(draft: "Draft") -> None:
         elif keep is not None or tokens > state_share(draft):
             notice = render.cost(_state(entries.omission(10**6, 10**6, True)), draft.count)
             share = max(state_share(draft), notice)
-            if keep != share and draft.measure(key) > share:
+            if keep != share and (tokens if keep is None else draft.measure(key)) > share:
                 draft.measure(key, share)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from fanfold.agent import record
 from fanfold.agent.controls import State
 from fanfold.agent.driver import Driver
 from fanfold.agent.kit import Kit, RepeatableTool
@@ -29,8 +30,9 @@ ROUTINE = (
     "Otherwise call next_batch: it makes room and shows a batch. Apply that batch to your state, "
     "and call next_batch with the whole new state, which releases it. Repeat until the stream ends."
 )
+_PROSE = "The stream looks like prose. Call next_batch to begin."
 _CONTRACT = """\
-A line of each kind, split into fields:
+A line of each kind in the stream, split into fields:
 {samples}
 Now call reduce with a script like this one. It keeps the result in the dict `state`.
 def apply(state, line):
@@ -59,7 +61,7 @@ class Reader:
         self._driver, self._keeper = driver, driver.keeper
         self._intake, self._thinks = intake, thinks
         self._runs, self._read_file, self._approve = runs, read_file, approve
-        self._faults = 0
+        self._faults, self._introduced = 0, False
 
     def join(self, kit: Kit) -> None:
         kit.instructions.append(ROUTINE)
@@ -80,9 +82,17 @@ class Reader:
                 optional=("script",),
             ),
         ]
+        kit.before_step.append(self._introduce)
         kit.after_step.append(self._warn_if_left)
         if self._thinks:
             kit.thinking = self._needs_thought
+
+    def _introduce(self, step: int) -> None:
+        """A small model does not find the first move by itself."""
+        if step == 1 and not self._introduced and self._fetch(until=0):
+            self._introduced, reduction = True, Reduction(self._driver.chat, self._runs)
+            advice = _PROSE if kinds.is_prose(reduction.sample()) else _contract(reduction)
+            self._driver.commit("advice", lambda edit: record.remark(edit, advice))
 
     # A portion at a time
 

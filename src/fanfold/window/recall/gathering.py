@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from fanfold.message import Message
+from fanfold.store import batches
 from fanfold.store.index import day_term, speaker_term
 from fanfold.store.log import Log
 from fanfold.store.terms import terms
@@ -20,6 +21,7 @@ _MOST_RELATED_POSTINGS = 1000
 _SEEDS, _RELATED_TERMS, _LONGEST_SEED = 4, 20, 800
 _WEAKEST = 0.1  # In `steady`, a weaker match is not worth the time that it takes to read.
 _SPEAKER_AS_A_WORD = 0.01
+_PASSAGE = 240
 _FAILURE_TERMS = terms(" ".join([*importance.FAILURE_WORDS, "exit"])).keys()
 
 
@@ -82,6 +84,12 @@ def gather(
             scores.pop(item, None)
     scores = live({i: scores[i] for i in ranking.best(scores, scored) if scores[i] > weakest})
     outlines = log.outlines(scores)
+    if draft.has_batches:
+        # A batch answers questions, not steps of work, and only by its own words, as a passage.
+        for item in outlines.keys() - batches.other_messages(log, list(outlines)):
+            outline = outlines.pop(item)
+            if item in matched and not query.at_work:
+                outlines[item] = outline._replace(size=min(outline.size, _PASSAGE))
     others = {outline.name for outline in outlines.values() if outline.name} - speakers
     named |= {name for name in others if terms(name).keys() & query.weights}
     scores = {i: ranking.by_outline(scores[i], o, query, named) for i, o in outlines.items()}
