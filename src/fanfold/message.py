@@ -2,12 +2,14 @@
 
 import copy
 import json
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Self
 
+from fanfold import sizes
 from fanfold.errors import InvalidInput
 
 Json = dict[str, Any]
@@ -71,7 +73,8 @@ class Message:
         role, content = fields.pop("role", None), fields.pop("content", None)
         own_time = fields.pop("at", None)
         if role not in ROLES:
-            raise InvalidInput(f"a message's role must be one of {', '.join(ROLES)}, not {role!r}")
+            given = reprlib.repr(role)
+            raise InvalidInput(f"a message's role must be one of {', '.join(ROLES)}, not {given}")
         name = fields.pop("name") if fields.get("name") is not None else None
         if not isinstance(name, str | None):
             raise InvalidInput(f"a message's name must be text, not {_kind(name)}")
@@ -83,6 +86,17 @@ class Message:
         return cls(
             role, _content(content), name, None if when is None else parse_time(when), fields
         )
+
+    def within_limit(self) -> Self:
+        """For what is about to be logged. A prompt's turn, which joins several, may be larger."""
+        size = len(self.content) if isinstance(self.content, str) else 0
+        if self.fields or isinstance(self.content, tuple):
+            size = len(json.dumps([self.content, self.fields], ensure_ascii=False))
+        if (size := size + len(self.name or "")) > sizes.MESSAGE:
+            raise InvalidInput(
+                f"a message may have {sizes.MESSAGE:,} characters, and this has {size:,}: split it"
+            )
+        return self
 
     def as_openai(self) -> Json:
         content = self.content
@@ -162,7 +176,8 @@ def parse_time(value: Time) -> datetime:
         when.astimezone(UTC)  # Overflows at the very ends of the calendar.
     except (ValueError, OverflowError, OSError, TypeError):
         raise InvalidInput(
-            f"{value!r} is not a time: use ISO 8601, such as 2023-05-08T13:56:00Z, or Unix seconds"
+            f"{reprlib.repr(value)} is not a time: use ISO 8601, such as 2023-05-08T13:56:00Z, "
+            "or Unix seconds"
         ) from None
     return when
 
@@ -197,9 +212,13 @@ def _check_calls(fields: Json) -> None:
 
 def _json_copy(value: object) -> Any:
     try:
-        return json.loads(json.dumps(value, ensure_ascii=False))
-    except (TypeError, ValueError, RecursionError) as error:
+        copied = json.loads(json.dumps(value, ensure_ascii=False))
+    except RecursionError:
+        raise sizes.too_deep("a message") from None
+    except (TypeError, ValueError) as error:
         raise InvalidInput(f"a message must hold only JSON values: {error}") from None
+    sizes.check_nesting(copied, "a message")
+    return copied
 
 
 def _kind(value: object) -> str:

@@ -107,3 +107,10 @@ def test_a_count_is_of_what_would_be_sent_and_writes_nothing(sqlite, claude, ups
     del upstream.routes["POST /v1/messages/count_tokens"]
     assert 500 < count([*LONG, user("Hi")]) < 3000
     assert sqlite.conversations() == []
+
+
+def test_a_rebuilt_prompt_is_cached_for_as_long_as_the_client_asked(claude, upstream):
+    ask = {"type": "text", "text": "Well?", "cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    claude.messages.create(model="test", max_tokens=50, messages=[*LONG, user([ask])])
+    assert len(upstream.requests[-1]["messages"]) < len(LONG)
+    assert upstream.last.count("cache_control") == upstream.last.count('"ttl": "1h"') == 1

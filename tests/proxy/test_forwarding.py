@@ -223,3 +223,19 @@ def test_the_operators_pins_reach_the_model(sqlite, connect, upstream):
     reply_to(client, history)
     assert "4417" in upstream.requests[-1]["messages"][0]["content"]
     assert "moist" in upstream.requests[-1]["messages"][0]["content"]
+
+
+def test_calls_to_custom_tools_survive_a_fold(sqlite, connect, upstream):
+    call = {"id": "a", "type": "custom", "custom": {"name": "patch", "input": "*** Begin\n"}}
+    messages = [*chatter(400), user("Patch it."), assistant(None, tool_calls=[call]), result("a")]
+    reply_to(connect(sqlite), messages, tools=[{"type": "custom", "custom": {"name": "patch"}}])
+    assert len(upstream.requests[-1]["messages"]) < 400
+    assert upstream.requests[-1]["messages"][-2]["tool_calls"] == [call]
+
+
+def test_a_cache_breakpoint_that_moves_is_no_edit(sqlite, connect):
+    client, marked = connect(sqlite), IMAGE | {"prompt_cache_breakpoint": {"mode": "explicit"}}
+    reply = reply_to(client, [user([marked])])
+    reply_to(client, [user([IMAGE]), reply, user("More")])
+    (chat,) = sqlite.conversations()
+    assert len(chat.messages(abandoned=True)) == 4

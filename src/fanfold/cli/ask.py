@@ -16,10 +16,15 @@ def command(options: Options, name: str, text: str, as_json: bool) -> None:
 
     A TEXT of - is read from standard input.
     """
+    from fanfold import sizes
     from fanfold.cli import opening, talking, terminal
 
     if text == "-":
-        text = sys.stdin.buffer.read().decode("utf-8-sig", "replace").removesuffix("\n")
+        given = sys.stdin.buffer.read(sizes.MESSAGE * 4 + 1)  # No character takes more.
+        if len(given) > sizes.MESSAGE * 4:
+            raise click.ClickException(f"a message may have {sizes.MESSAGE:,} characters")
+        wide = given[:2] in (b"\xff\xfe", b"\xfe\xff")
+        text = given.decode("utf-16" if wide else "utf-8-sig", "replace").removesuffix("\n")
     if not text.strip():
         raise click.ClickException("there is nothing to ask: TEXT is empty")
     with talking.talker(options) as talker, opening.created(options, name) as chat:

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import click
 
+from fanfold import sizes
+
 _POSITIVE = click.IntRange(min=1)
 _FRACTION = click.FloatRange(min=0)
 
@@ -116,11 +118,15 @@ def _read_settings(context: click.Context, parameter: click.Parameter, given: st
     if not given and not path.exists():
         return
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            if len(raw := file.read(sizes.SETTINGS + 1)) > sizes.SETTINGS:
+                raise click.ClickException(f"{path}: settings may have {sizes.SETTINGS:,} bytes")
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         settings = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise click.ClickException(f"cannot read {path}: {error.strerror}") from None
+    except RecursionError:
+        raise click.ClickException(f"{path} is nested too deeply") from None
     except ValueError as error:
         raise click.ClickException(f"{path} is not valid TOML in UTF-8: {error}") from None
 

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from fanfold.errors import ModelError
 from fanfold.message import Json, Message
 from fanfold.models import prices
-from fanfold.models.anthropic_prompt import translate
+from fanfold.models.anthropic_prompt import THINKING_BLOCKS, translate
 from fanfold.models.base import Completion, Delta, Request, Usage
 from fanfold.models.remote import RemoteModel, Server, number
 from fanfold.models.transport import well_formed
@@ -15,7 +16,7 @@ from fanfold.models.transport import well_formed
 # Later models choose how long to think, and from 4.7 they refuse sampling settings.
 _BUDGETED_THINKING = re.compile(r"claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest)?$)")
 _FIXED_SAMPLING = re.compile(r"claude-[a-z]+-([5-9]|4-[7-9])(-|$)")
-_LEAST_THINKING = 1024
+LEAST_THINKING = 1024
 _FINISHES = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -46,8 +47,8 @@ class AnthropicModel(RemoteModel):
         thinking, allowance = self._thinking(request), self._reply_tokens(request)
         if not _BUDGETED_THINKING.match(self.model):
             return None if thinking is None else {"type": "adaptive" if thinking else "disabled"}
-        if thinking and allowance > _LEAST_THINKING:
-            return {"type": "enabled", "budget_tokens": max(_LEAST_THINKING, allowance // 2)}
+        if thinking and allowance > LEAST_THINKING:
+            return {"type": "enabled", "budget_tokens": max(LEAST_THINKING, allowance // 2)}
         return None
 
     def _options(self, request: Request) -> Json:
@@ -85,6 +86,8 @@ class AnthropicModel(RemoteModel):
                     yield Delta(well_formed(text), well_formed(thinking))
         if stop is None:
             raise self._cut_short()
+        if stop == "schema_enforcement_failed":  # Anthropic says not to run its calls.
+            raise ModelError(f"{self.name} wrote a reply that does not match its schema")
         message = Message.parse(reply_of(list(blocks.values())))
         finish = _FINISHES.get(stop, "tool_calls" if message.tool_calls else "stop")
         yield Completion(message, finish, self._reported(usage))
@@ -95,8 +98,9 @@ class AnthropicModel(RemoteModel):
             for name in ("input", "cache_read_input", "cache_creation_input", "output")
         )
         if not usage:
-            return self._usage(None, None, None, None)
-        return self._usage(fresh + read + written, reply, read, written)
+            return self._usage(None, None, None)
+        lasting = number((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
+        return self._usage(fresh + read + written, reply, read, written, lasting or 0)
 
 
 def _extend(block: Json, delta: Json) -> None:
@@ -108,7 +112,7 @@ def _extend(block: Json, delta: Json) -> None:
 def reply_of(blocks: list[Json]) -> Json:
     """An assistant's blocks as an OpenAI-shaped message."""
     text = well_formed("".join(block["text"] for block in blocks if block["type"] == "text"))
-    thinking = [block for block in blocks if block["type"] in ("thinking", "redacted_thinking")]
+    thinking = [block for block in blocks if block["type"] in THINKING_BLOCKS]
     calls = [_call(block) for block in blocks if block["type"] == "tool_use"]
     message: Json = {"role": "assistant", "content": text or (None if calls else "")}
     extras = {"tool_calls": calls, "thinking_blocks": thinking}

@@ -4,15 +4,15 @@ A message's blocks depend only on it and on those before it, so a stable prefix 
 Thinking blocks are passed on untouched, since they are signed.
 """
 
-import json
 import re
 
+from fanfold import sizes
 from fanfold.message import Json, Message, is_text
 from fanfold.models.base import Request
 from fanfold.models.remote import cache_points
 
 _DATA_URL = re.compile(r"data:([^;,]+)(?:;[^,]*)?;base64,(.*)", re.DOTALL)
-_THINKING = ("thinking", "redacted_thinking")
+THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
 
 def translate(request: Request) -> Json:
@@ -29,7 +29,7 @@ def translate(request: Request) -> Json:
             turns[-1]["content"] += blocks
         elif blocks:
             turns.append({"role": role, "content": blocks})
-        if blocks and blocks[-1]["type"] not in _THINKING:
+        if blocks and blocks[-1]["type"] not in THINKING_BLOCKS:
             markable = blocks[-1]
         if index in points and markable is not None:
             markable["cache_control"] = {"type": "ephemeral"}
@@ -92,7 +92,7 @@ def _block(part: Json) -> Json:
 def _arguments(text: str) -> Json:
     """Anthropic takes only an object."""
     try:
-        value = json.loads(text)
+        value = sizes.loads(text)
     except ValueError:
         value = text
     return value if isinstance(value, dict) else {"arguments": value}

@@ -9,18 +9,22 @@ _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|prompt is too long|input is too long"
     r"|maximum (context|prompt|model) length|(exceed|longer than|greater than|larger than|overflow)"
     r".{0,60}context[ _](length|size|window|limit)|context (length|size|window).{0,30}exceeded"
-    r"|context length of only|input token count.{0,30}exceeds|exceeded model token limit",
+    r"|context length of only|input token count.{0,30}exceeds|exceeded model token limit"
+    r"|>= n_ctx|reduce the length of the messages",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
     r"(?:n_ctx\W+|maximum (?:context|prompt|model) length (?:is|of) |context (?:size|length) \("
-    r"|context length of only |context limit: \d+ \+ \d+ > |tokens > |tokens allowed \()(\d+)"
+    r"|context length of only |context limit: \d+ \+ \d+ > |tokens > |tokens allowed \()(\d{1,9})"
 )
 _PROMPT = re.compile(
-    r"(?:n_prompt_tokens\W+|n_keep: |too long: |context limit: |resulted in |keep the first "
-    r"|request \(|token count \()(\d+)|(\d+) (?:input tokens|in the messages|of text input)"
+    r"(?:n_prompt_tokens\W+|n_keep\W+|too long: |context limit: |resulted in |keep the first "
+    r"|request \(|token count \()(\d{1,9})"
+    r"|\b(\d{1,9}) (?:input tokens|in the messages|of text input)"
 )
-_BUSY = re.compile(r"overloaded|rate_limit|\b(api|server|unavailable)_error")
+_BUSY = re.compile(
+    r"overloaded|rate_limit|\b(api|server|timeout|unavailable)_error|provider_unavailable"
+)
 _LONGEST = 600
 
 

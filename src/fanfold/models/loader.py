@@ -18,7 +18,7 @@ class _Service:
 
 _SERVICES = {
     "ollama": _Service("http://127.0.0.1:11434/v1", "OLLAMA_API_KEY", "OLLAMA_HOST"),
-    "llamacpp": _Service("http://127.0.0.1:8080/v1", "LLAMA_API_KEY"),
+    "llamacpp": _Service("http://127.0.0.1:9931/v1", "LLAMA_API_KEY"),
     "openai": _Service("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
     "openrouter": _Service("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
     "anthropic": _Service("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),

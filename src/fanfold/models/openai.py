@@ -18,6 +18,7 @@ _TRIMS_SILENTLY = ("ollama", "lmstudio")
 _REASONING_FIELD = {"llamacpp": "reasoning_content", "ollama": "reasoning", "vllm": "reasoning"}
 _LONGEST_ID = 40
 _CANDIDATES = 10
+_DEAREST = 1e6  # Dollars. More than this for one call is garbage.
 
 
 class OpenAIModel(RemoteModel):
@@ -104,10 +105,13 @@ class OpenAIModel(RemoteModel):
             number(reported.get("prompt_tokens")),
             number(reported.get("completion_tokens")),
             number(details.get("cached_tokens", reported.get("prompt_cache_hit_tokens"))),
-            number(details.get("cache_write_tokens")),
+            number(details.get("cache_write_tokens")) or 0,
         )
-        cost = reported.get("cost")
-        return replace(usage, cost=cost) if isinstance(cost, int | float) and cost >= 0 else usage
+        costs = [reported.get("cost")]
+        if reported.get("is_byok"):  # Then that is only OpenRouter's fee.
+            costs.append((reported.get("cost_details") or {}).get("upstream_inference_cost"))
+        told = [cost for cost in costs if isinstance(cost, int | float) and 0 <= cost < _DEAREST]
+        return replace(usage, cost=sum(told)) if told == costs else usage
 
     def _check_all_was_read(self, request: Request, read: int) -> None:
         """Notice dropped messages: a prompt has no fewer tokens than words, nor more than bytes."""

@@ -16,6 +16,8 @@ class Tokens:
     reply: int
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0
+    """Of those written, the ones kept for an hour, which cost more."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Listing:
             output_tokens=tokens.reply,
             cache_read_tokens=tokens.cache_read,
             cache_write_tokens=tokens.cache_write,
+            cache_write_1h_tokens=min(tokens.cache_write_1h, tokens.cache_write),
         )
         return float(self.model.calc_price(usage, self.provider).total_price)
 
@@ -87,10 +90,11 @@ def look_up(name: str, url: str, vendor: str | None = None, listed: Rates | None
 
 
 def listed_rates(pricing: Json) -> Rates | None:
-    """Read OpenRouter's `pricing`, where a negative price stands for one that varies."""
+    """The dearest in OpenRouter's `pricing`, where a negative price stands for one that varies."""
     try:
-        write = float(pricing.get("input_cache_write") or 0)
-        rates = Rates(float(pricing["prompt"]), float(pricing["completion"]), write)
+        tiers = [pricing, *(pricing | tier for tier in pricing.get("overrides") or ())]
+        prompt, reply = (max(float(t[name]) for t in tiers) for name in ("prompt", "completion"))
+        write = max(float(tier.get("input_cache_write") or 0) for tier in tiers)
     except (KeyError, TypeError, ValueError):
         return None
-    return rates if min(rates.prompt, rates.reply) >= 0 else None
+    return Rates(prompt, reply, write) if min(prompt, reply) >= 0 else None

@@ -1,5 +1,6 @@
 """What the clients of both wire formats share. A server is examined once, on first use."""
 
+import json
 import re
 import threading
 from abc import abstractmethod
@@ -39,6 +40,12 @@ _OPTIONAL = (
     "thinking",
 )
 _OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+# Complaints that say what to send instead, or that do not name the field. None leaves it out.
+_REMEDIES: dict[str, tuple[str, object]] = {
+    "set reasoning_effort to 'none'": ("reasoning_effort", "none"),  # OpenAI, beside tools.
+    '{"type": "between_tools"}': ("thinking", {"type": "between_tools"}),  # Anthropic.
+    "does not support thinking": ("reasoning_effort", None),  # Ollama.
+}
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,8 @@ class RemoteModel(Model):
         self._server: Server | None = None
         self._lock = threading.Lock()
         self._can_count = True
-        self._refused: set[str] = set()
+        self._instead: dict[tuple[str, str], object] = {}
+        """What to send for a field's value that the server has refused."""
 
     @abstractmethod
     def _examine(self) -> Server:
@@ -118,6 +126,7 @@ class RemoteModel(Model):
 
     def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
         body = self._prompt(request) | self._options(request) | {"stream": True}
+        tried: list[tuple[str, object]] = []
         while True:
             sent, started = self._accepted(body), False
             items = self.transport.stream(self.chat_path, sent, lambda e: self.parse(e, request))
@@ -129,10 +138,13 @@ class RemoteModel(Model):
             except Failure as error:
                 if error.status == 401:
                     raise ModelError(f"{error} (check the API key for {self.name})") from None
-                if started or (name := _refused_field(error, sent, body)) is None:
+                if started or (remedy := _remedy(error, sent, body)) is None or remedy in tried:
                     raise
-                self._refused.add(name)
-                self.settings.report(Progress(f"{self.name} refuses {name}, so it is not sent"))
+                name, value = remedy
+                tried.append(remedy)
+                self._instead[_setting(name, body)] = value
+                outcome = "it is not sent" if value is None else f"{json.dumps(value)} is sent"
+                self.settings.report(Progress(f"{self.name} refuses {name}, so {outcome}"))
             finally:
                 items.close()
 
@@ -169,13 +181,14 @@ class RemoteModel(Model):
             raise ModelError(f"{self.transport.url} sent a malformed reply: {error!r}") from error
 
     def _accepted(self, body: Json) -> Json:
-        """The body without fields that are unset, or that this server has refused."""
-        sent = {key: value for key, value in body.items() if value is not None}
-        for name in self._refused & sent.keys():
-            value = sent.pop(name)
-            if name in _OTHER_CAP:
-                sent[_OTHER_CAP[name]] = value
-        return sent
+        """The body without fields that are unset, and with what this server has asked for."""
+        sent = dict(body)
+        for name in (*_OPTIONAL, *_OTHER_CAP):
+            if (setting := _setting(name, body)) in self._instead:
+                sent[name] = self._instead[setting]
+                if name in _OTHER_CAP and name in body:
+                    sent[_OTHER_CAP[name]] = body[name]
+        return {key: value for key, value in sent.items() if value is not None}
 
     def _thinking(self, request: Request) -> bool | None:
         return self.settings.thinking if request.thinking is None else request.thinking
@@ -184,29 +197,35 @@ class RemoteModel(Model):
         return request.max_tokens or self.profile().reply_tokens
 
     def _usage(
-        self, prompt: int | None, reply: int | None, read: int | None, written: int | None
+        self, prompt: int | None, reply: int | None, read: int | None, *written: int
     ) -> Usage:
         price = self.server.price
         if prompt is None or reply is None:
             return Usage(prompt, reply, read, None if price.sources else 0.0)
-        return Usage(
-            prompt, reply, read, price.cost(Tokens(prompt, reply, read or 0, written or 0))
-        )
+        return Usage(prompt, reply, read, price.cost(Tokens(prompt, reply, read or 0, *written)))
 
     def _cut_short(self) -> ModelError:
         return Failure(f"{self.transport.url} stopped before the reply was finished")
 
 
-def _refused_field(error: Failure, sent: Json, body: Json) -> str | None:
-    """The dispensable field that a complaint is about, if any."""
-    said = str(error)
+def _setting(name: str, body: Json) -> tuple[str, str]:
+    """A model that cannot stop thinking can still be asked to think, so the value counts too."""
+    return name, "" if name in _OTHER_CAP else repr(body.get(name))
+
+
+def _remedy(error: Failure, sent: Json, body: Json) -> tuple[str, object] | None:
+    """The dispensable field that a complaint is about, if any, and what to send for it."""
+    said = str(error).lower()
     if error.status not in (400, 422) or re.search(r"messages\.\d", said):
         return None
+    for sign, (name, value) in _REMEDIES.items():
+        if sign in said and sent.get(name) != value:
+            return name, value
     names = list(_OPTIONAL)
-    if re.search(r"unsupported|not supported|unknown|unrecognized|not permitted", said, re.I):
+    if re.search(r"unsupported|not supported|unknown|unrecognized|not permitted", said):
         names += _OTHER_CAP
     named = (name for name in names if re.search(rf"\b{name}\b", said))
-    return next((name for name in named if name in sent and name in body), None)
+    return next(((name, None) for name in named if name in sent and name in body), None)
 
 
 def cache_points(request: Request) -> list[int]:
@@ -218,4 +237,4 @@ def cache_points(request: Request) -> list[int]:
 
 def number(value: object) -> int | None:
     """A count from a server, which may have sent anything."""
-    return value if type(value) is int and value >= 0 else None
+    return value if type(value) is int and 0 <= value < 2**31 else None

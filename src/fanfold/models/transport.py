@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import httpx2
 
+from fanfold import sizes
 from fanfold.errors import InvalidInput, ModelError
 from fanfold.message import Json
 from fanfold.models.base import Progress
@@ -65,7 +66,7 @@ class Transport:
 
         def attempt() -> Generator[T, None, None]:
             with self._open(path, body, PATIENCE) as response:
-                yield from read(self.events(response.iter_bytes()))
+                yield from read(self.events(self._chunks(response)))
 
         return self._retrying(attempt, lambda error: error.transient)
 
@@ -99,7 +100,7 @@ class Transport:
     ) -> Json:
         def attempt() -> Generator[Json, None, None]:
             with self._open(path, body, timeout) as response:
-                answer = self._checked(_decode(response.read()))
+                answer = self._checked(_decode(b"".join(self._chunks(response))))
             yield answer
 
         return next(self._retrying(attempt, again))
@@ -137,7 +138,7 @@ class Transport:
                 method, self.locate(path), content=content, timeout=limits
             ) as response:
                 if not response.is_success:
-                    raise self._failure(_decode(response.read()), response)
+                    raise self._failure(_decode(b"".join(self._chunks(response))), response)
                 yield response
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise Unreachable(f"cannot reach {self.url}: {error}", transient=True) from None
@@ -146,6 +147,16 @@ class Transport:
             raise Failure(f"{self.url} sent nothing for {timeout:.0f} s") from None
         except httpx2.HTTPError as error:
             raise Failure(f"the connection to {self.url} broke: {error}", transient=True) from None
+
+    def _chunks(self, response: httpx2.Response) -> Iterator[bytes]:
+        size = 0
+        for chunk in response.iter_bytes():
+            self.check_size(size := size + len(chunk))
+            yield chunk
+
+    def check_size(self, received: int) -> None:
+        if received > sizes.REPLY:
+            raise Failure(f"{self.url} sent more than {sizes.REPLY:,} bytes in one answer")
 
     def _connect(self) -> httpx2.Client:
         with self._lock:
@@ -180,7 +191,10 @@ class Transport:
         body = _decode(self.masked(body if isinstance(body, str) else json.dumps(body)).encode())
         if response is None:
             return failure(self.url, body)
-        return failure(self.url, body, response.status_code, _retry_after(response.headers))
+        error = failure(self.url, body, response.status_code, _retry_after(response.headers))
+        if isinstance(error, Failure) and (told := response.headers.get("x-should-retry")):
+            error.transient = told == "true"
+        return error
 
     def masked(self, text: str) -> str:
         # A short key is a placeholder such as "x", and masking it would garble the message.
@@ -197,35 +211,40 @@ def encode(body: Json) -> bytes:
     return well_formed(json.dumps(body, ensure_ascii=False)).encode()
 
 
-def _decode(data: bytes) -> Any:
+def _decode(data: bytes | bytearray) -> Any:
     """The JSON value, or else the text."""
     text = data.decode("utf-8-sig", "replace")
     try:
-        return json.loads(text, strict=False)
+        value = json.loads(text, strict=False)
+        sizes.check_nesting(value, "an answer")
     except (ValueError, RecursionError):
         return text
+    return value
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     # Split as bytes: `iter_lines` also breaks at U+2028, which JSON strings may hold.
-    pending = b""
+    pending: list[bytes] = []
     for chunk in chunks:
-        *lines, pending = (pending + chunk).split(b"\n")
-        yield from lines
-    yield pending
+        *lines, rest = chunk.split(b"\n")
+        if lines:
+            yield from (b"".join([*pending, lines[0]]), *lines[1:])
+            pending.clear()
+        pending.append(rest)
+    yield b"".join(pending)
 
 
 def _payloads(lines: Iterator[bytes]) -> Iterator[object]:
     """The data of each server-sent event, or the whole body if it is not an event stream."""
-    data = b""
+    data = bytearray()
     for line in itertools.chain(lines, [b""]):
         name, _, value = line.strip().removeprefix(b"\xef\xbb\xbf").partition(b":")
         if name == b"data":
             if value.strip() == b"[DONE]":
                 return
             data += value
-            if isinstance(payload := _decode(data), dict):
-                data = b""
+            if value.rstrip().endswith(b"}") and isinstance(payload := _decode(data), dict):
+                data.clear()
                 yield payload
         elif name == b"error":  # Older llama.cpp.
             yield {"error": _decode(value)}

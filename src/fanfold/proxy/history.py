@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from fanfold import sizes
 from fanfold.errors import InvalidInput
 from fanfold.message import THINKING_FIELDS, Json, Message, is_text
 from fanfold.models.remote import number
@@ -64,12 +65,14 @@ class History:
                     self.fingerprints.append(
                         self._sealed(message["role"], [message["content"].strip()])
                     )
-                elif id(message) not in system:
+                    continue
+                sizes.check_nesting(message, "it")
+                if id(message) not in system:
                     for logged in wire.logged(message):
                         self._add(logged)
             except InvalidInput as error:
                 raise InvalidInput(f"messages[{position}]: {error}") from None
-            except (AttributeError, LookupError, TypeError, RecursionError) as error:
+            except (AttributeError, LookupError, TypeError) as error:
                 fault = f"{error} is missing" if isinstance(error, KeyError) else error
                 raise InvalidInput(f"messages[{position}] is malformed: {fault}") from None
         self._asides[max(0, len(self) - 1)] += self._asides.pop(len(self), [])
@@ -100,14 +103,18 @@ class History:
 
     def said(self, index: int) -> Message:
         try:
-            return Message.parse(self.messages[index])
+            return Message.parse(self.messages[index]).within_limit()
         except InvalidInput as error:
             raise InvalidInput(f"message {index + 1} of the history: {error}") from None
 
     def since(self, start: int) -> list[Entry]:
         """The messages from a position on. Only these are worth the time to check in full."""
         return [
-            Entry([*map(Message.parse, self._asides[index])], self.said(index), fingerprint)
+            Entry(
+                [Message.parse(aside).within_limit() for aside in self._asides[index]],
+                self.said(index),
+                fingerprint,
+            )
             for index, fingerprint in enumerate(self.fingerprints[start:], start)
         ]
 
@@ -180,7 +187,7 @@ def _essence(message: Json) -> list[str]:
 
 def _arguments(written: object) -> str:
     try:
-        return _canonical(json.loads(written or "{}") if isinstance(written, str) else written)
+        return _canonical(sizes.loads(written or "{}") if isinstance(written, str) else written)
     except ValueError:
         return str(written)
 
@@ -192,10 +199,13 @@ def _digest(data: bytes) -> bytes:
 def _checked(raw: bytes) -> Json:
     try:
         body = json.loads(raw)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise sizes.too_deep("the request's body") from None
+    except ValueError as error:
         raise InvalidInput(f"the request's body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise InvalidInput("the request's body must be a JSON object")
+    sizes.check_nesting(body | {"messages": None}, "the request's body")
     if not body.get("messages"):
         raise InvalidInput("messages must be a list of at least one message")
     for name in ("messages", "tools", "functions"):

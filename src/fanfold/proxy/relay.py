@@ -15,6 +15,7 @@ import httpx2
 from fanfold.errors import ContextOverflow, ModelError
 from fanfold.message import Json, Message
 from fanfold.models import Completion, Delta, Model, Profile, Request, Usage
+from fanfold.models.anthropic import LEAST_THINKING
 from fanfold.models.failures import Failure, failure
 from fanfold.models.prices import Tokens
 from fanfold.models.remote import number
@@ -29,7 +30,6 @@ _WHOLE_EVENTS = re.compile(rb"(?s).*\n\r?\n")
 _LAST_EVENT = re.compile(rb"(?m)^(?:data: ?\[DONE\]|event: ?message_stop)")
 _HAS_DATA = re.compile(rb"(?m)^(?:data|error):")
 _SECONDS_TO_CLOSE = 0.5
-_LEAST_THINKING = 1024
 
 
 class WindowLearned(Exception):
@@ -98,8 +98,8 @@ class Relay(Model):
         lowered: Json = {name: left for name in REPLY_CAPS if body.get(name)}
         thinking = body.get("thinking")
         if isinstance(thinking, dict) and (number(thinking.get("budget_tokens")) or 0) >= left:
-            smaller = thinking | {"budget_tokens": max(_LEAST_THINKING, left // 2)}
-            lowered["thinking"] = smaller if left > _LEAST_THINKING else {"type": "disabled"}
+            smaller = thinking | {"budget_tokens": max(LEAST_THINKING, left // 2)}
+            lowered["thinking"] = smaller if left > LEAST_THINKING else {"type": "disabled"}
         return lowered
 
     def counted(self) -> Answer:
@@ -155,9 +155,9 @@ class Relay(Model):
         delivery, pending = self._delivery, b""
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as closing:
-                async for chunk in response.aiter_bytes():
+                async for chunk in self._upstream.chunks(response):
                     pending += chunk
-                    whole = _WHOLE_EVENTS.match(pending)
+                    whole = b"\n" in chunk and _WHOLE_EVENTS.match(pending)
                     if closing.when() or not whole:
                         continue
                     if not (delivery.answered or _HAS_DATA.search(whole[0])):

@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 
+from fanfold import sizes
 from fanfold.errors import FanfoldError
 from fanfold.message import Json
 from fanfold.proxy.delivery import Answer, Delivery, explained, refusal
@@ -46,7 +47,9 @@ def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> En
     async def forward(request: Request) -> Response:
         key = " ".join(dict.fromkeys(keys_in(request).values()))
         try:
-            raw = await request.body()
+            if (raw := await _body_of(request)) is None:
+                most = f"a request's body may have {sizes.REQUEST:,} bytes"
+                return _response(refusal(wire, 413, "request_too_large", most))
             history = await run_in_threadpool(History, wire, raw, request.headers, key)
         except ClientDisconnect:
             return Response(status_code=400)
@@ -57,6 +60,18 @@ def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> En
         )
 
     return forward
+
+
+async def _body_of(request: Request) -> bytes | None:
+    """None as soon as it is known to be too large."""
+    if int(request.headers.get("content-length", 0)) > sizes.REQUEST:
+        return None
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > sizes.REQUEST:
+            return None
+        chunks.append(chunk)
+    return b"".join(chunks)
 
 
 def _listing(proxy: Proxy) -> Endpoint:

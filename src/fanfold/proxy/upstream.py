@@ -98,8 +98,14 @@ class Upstream:
                 f"the call to {transport.url} failed: {cause or type(error).__name__}"
             ) from None
 
+    async def chunks(self, response: httpx2.Response) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in response.aiter_bytes():
+            self.remote.transport.check_size(size := size + len(chunk))
+            yield chunk
+
     async def whole(self, response: httpx2.Response) -> Answer:
-        body = await response.aread()
+        body = b"".join([chunk async for chunk in self.chunks(response)])
         key = (self.remote.transport.key or "").encode()
         if not response.is_success and key and key in body:
             body = self.remote.transport.masked(body.decode(errors="replace")).encode()

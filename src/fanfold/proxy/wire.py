@@ -15,18 +15,20 @@ from fanfold.models.anthropic import AnthropicModel, reply_of
 from fanfold.models.anthropic_prompt import translate
 from fanfold.models.openai import OpenAIModel, mark_cache
 from fanfold.models.remote import RemoteModel
-from fanfold.transcripts.blocks import as_blocks, part_of
+from fanfold.transcripts.blocks import as_blocks, part_of, tool_call
 
 SYSTEM_ROLES = ("system", "developer")
 REMINDER = "<system-reminder>"
 
 _MOST_BREAKPOINTS = 4
+_CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _ANTHROPIC_ERRORS = {
     400: "invalid_request_error",
     401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",
     405: "invalid_request_error",
+    413: "request_too_large",
     429: "rate_limit_error",
 }
 
@@ -76,6 +78,8 @@ class OpenAI(Wire):
 
     def logged(self, message: Json) -> Iterator[Json]:
         content = message.get("content")
+        if isinstance(calls := message.get("tool_calls"), list):
+            message = message | {"tool_calls": [*map(_as_function, calls)]}
         if isinstance(content, list):
             yield message | {"content": [_unmarked(part) for part in content]}
         elif content is None and message.get("role") == "assistant":
@@ -87,6 +91,12 @@ class OpenAI(Wire):
         messages = [dict(message) for message in turns.messages]
         if cached and _has_breakpoint_left(body, self.system(body)):
             mark_cache(messages, turns.stable - 1)
+            _keep_lifetime(body, messages)
+        tools = (tool.get("custom") for tool in body.get("tools") or ())
+        if custom := [tool.get("name") for tool in tools if isinstance(tool, dict)]:
+            for message in messages:
+                if "tool_calls" in message:
+                    message["tool_calls"] = [_as_given(c, custom) for c in message["tool_calls"]]
         return [*self.system(body), *messages]
 
     def everything(self, body: Json) -> list[Json]:
@@ -132,6 +142,7 @@ class Anthropic(Wire):
     def rebuilt(self, body: Json, turns: Request, *, cached: bool) -> list[Json]:
         cached = cached and _has_breakpoint_left(body, self.system(body))
         messages: list[Json] = translate(turns if cached else Request(turns.messages))["messages"]
+        _keep_lifetime(body, messages)
         failed = {b.get("tool_use_id") for b in _blocks(body["messages"]) if b.get("is_error")}
         for block in _blocks(messages):
             if block["type"] == "tool_result" and block["tool_use_id"] in failed:
@@ -173,7 +184,7 @@ def _briefing(body: Json) -> list[Json]:
 def _blocks(messages: list[Json]) -> Iterator[Json]:
     for message in messages:
         if isinstance(message.get("content"), list):
-            yield from message["content"]
+            yield from (block for block in message["content"] if isinstance(block, dict))
 
 
 def _has_breakpoint_left(body: Json, system: list[Json]) -> bool:
@@ -184,7 +195,32 @@ def _has_breakpoint_left(body: Json, system: list[Json]) -> bool:
 
 def _unmarked(part: Json) -> Json:
     """Cache markers move from call to call, so they are no part of what was said."""
-    return {key: value for key, value in part.items() if key != "cache_control"}
+    return {key: value for key, value in part.items() if key not in _CACHE_MARKERS}
+
+
+def _keep_lifetime(body: Json, messages: list[Json]) -> None:
+    """Give our breakpoint the client's own terms, such as a lifetime of an hour."""
+    given = [
+        block["cache_control"] for block in _blocks(body["messages"]) if block.get("cache_control")
+    ]
+    for block in _blocks(messages):
+        if given and "cache_control" in block:
+            block["cache_control"] = given[-1]
+
+
+def _as_function(call: Json) -> Json:
+    """A custom tool takes plain text, which the log keeps as a function's one argument."""
+    match call:
+        case {"type": "custom", "id": str(call_id), "custom": {"name": str(name), "input": text}}:
+            return tool_call(call_id, name, {"input": text})
+    return call
+
+
+def _as_given(call: Json, custom: list[object]) -> Json:
+    if (name := call["function"]["name"]) not in custom:
+        return call
+    text = json.loads(call["function"]["arguments"]).get("input", "")
+    return {"id": call["id"], "type": "custom", "custom": {"name": name, "input": text}}
 
 
 def _part(block: Json) -> Json:

@@ -1,12 +1,12 @@
 """ChatGPT exports. A conversation is a tree, and is the path to the node last shown."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from fanfold import sizes
 from fanfold.errors import InvalidInput
 from fanfold.message import Json, Message
 from fanfold.transcripts.blocks import Reply, injected, time_of, tool_call, tool_result
@@ -14,7 +14,9 @@ from fanfold.transcripts.records import Record, optional, records, require
 from fanfold.transcripts.source import Conversation, Report, Source, reporting
 
 # Private-use marks that the web page draws as links to sources.
-_CITATIONS = re.compile("\ue200(?:\\w*cite|navlist)\ue202[^\ue201]*\ue201|[\ue203\ue204\ue206]")
+_CITATIONS = re.compile(
+    "\ue200(?:\\w*cite|navlist)\ue202[^\ue200\ue201]*\ue201|[\ue203\ue204\ue206]"
+)
 _TEXT_FIELDS = ("user_profile", "user_instructions", "title", "url", "text", "result")
 
 
@@ -123,8 +125,8 @@ def _piece(piece: object) -> str:
 def _arguments(text: str) -> object:
     """Some tools are sent a JSON object, and the others bare code."""
     try:
-        return text if isinstance(json.loads(text), dict) else {"input": text}
-    except (ValueError, RecursionError):
+        return text if isinstance(sizes.loads(text), dict) else {"input": text}
+    except ValueError:
         return {"input": text}
 
 

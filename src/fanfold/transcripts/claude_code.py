@@ -18,7 +18,7 @@ from fanfold.transcripts.source import Conversation, Report, Source, ignore, rep
 _INJECTED = re.compile(
     r"""^[ \t]*(?:
         <(system-reminder|task-notification|user-prompt-submit-hook|ide_\w+
-          |(?:local-command|command|bash)-[\w-]+)>.*?</\1>\s*
+          |(?:local-command|command|bash)-[\w-]+)>(?:(?!^[ \t]*<\1>).)*?</\1>\s*
         | \[Request\ interrupted\ by\ user[^\]\n]*\]\s*
     )+""",
     re.VERBOSE | re.DOTALL | re.MULTILINE,

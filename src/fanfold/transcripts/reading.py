@@ -58,7 +58,11 @@ class Transcript:
     def _messages(self, report: Report) -> Iterator[Message]:
         for number, conversation in enumerate(_READERS[self.format](self._source, report), 1):
             if self._picked in (None, number):
-                yield from conversation.messages
+                for message in conversation.messages:
+                    try:
+                        yield message.within_limit()
+                    except InvalidInput as error:
+                        report(Problem(self._source.line, str(error)))
 
 
 def read(
@@ -88,7 +92,11 @@ def read(
         picked = _choose(str(pick), titles, source.name)
     transcript = Transcript(format, source, picked, on_problem, on_progress)
     problems: list[Problem] = []
-    if next(transcript._messages(problems.append), None) is None:
+
+    def keep_first(problem: Problem) -> None:
+        problems[:] = problems or [problem]
+
+    if next(transcript._messages(keep_first), None) is None:
         what = source.name if picked is None else f"conversation {picked} of {source.name}"
         raise InvalidInput(f"{what} holds no {format} messages{_first(problems)}. {_KNOWN}")
     return transcript

@@ -8,9 +8,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from fanfold import sizes
 from fanfold.errors import InvalidInput
 from fanfold.message import Json
-from fanfold.transcripts.source import UNDECODED, Problem, Report, Source
+from fanfold.transcripts.source import UNDECODED, Problem, Report, Source, too_much_at_once
 
 T = TypeVar("T")
 Recogniser = Callable[[object], bool]
@@ -19,6 +20,8 @@ _DECODER = json.JSONDecoder()
 _SEPARATORS = re.compile(r"[\s,]*")
 # An object that follows a colon is some field's value, and so never a record.
 _OBJECT = re.compile(r':\s*\{|(?P<record>\{)(?=\s*")')
+# Each costs a count of all the lines before it, so a text of nothing else would take for ever.
+_MOST_FAULTS = 5000
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
@@ -39,8 +42,11 @@ def records(source: Source, recognises: Recogniser, report: Report) -> Iterator[
 def scan(source: Source, recognises: Recogniser) -> Iterator[Record | Problem]:
     """The records and the damage, in the file's order."""
     if _is_document(source.sample()):
-        document = _Text("\n".join(line for _, line in source.lines()), 1, source.encoding)
+        if source.size > sizes.DOCUMENT:
+            raise too_much_at_once(f"{source.name} is one JSON document and")
+        document = _Text(source.text(), 1, source.encoding)
         for item in document.walk(recognises):
+            source.line = item.line
             source.progress = document.position / len(document.text)
             yield item
         return
@@ -85,6 +91,7 @@ class _Text:
         self._encoding = encoding
         self._line = first_line
         self._counted_to = 0
+        self._faults = 0
         self._reported: set[int] = set()
 
     def walk(self, recognises: Recogniser) -> Iterator[Record | Problem]:
@@ -114,6 +121,9 @@ class _Text:
     def _resume(self, recognises: Recogniser) -> Iterator[Record | Problem]:
         """Pass over the pieces of a broken record, up to and including the next whole one."""
         while found := _OBJECT.search(self.text, self.position):
+            if self._faults > _MOST_FAULTS:
+                yield Problem(self._line_at(self.position), "too damaged to read any further")
+                break
             if not found["record"]:
                 self.position = found.end()
                 continue
@@ -133,8 +143,10 @@ class _Text:
         try:
             value, end = _DECODER.raw_decode(self.text, start)
         except json.JSONDecodeError as error:
+            self._faults += 1
             return self._diagnose(error)
         except RecursionError:
+            self._faults += 1
             return Problem(self._line_at(start), "nested too deeply")
         except ValueError:
             return Problem(self._line_at(start), "holds a number with too many digits")

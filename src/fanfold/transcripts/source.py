@@ -3,17 +3,18 @@
 import codecs
 import os
 import re
-import shutil
 import sys
 import tempfile
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from fanfold import sizes
 from fanfold.errors import InvalidInput
 from fanfold.message import Message
 
@@ -24,6 +25,7 @@ _WIDTHS = {"UTF-8": 1, "UTF-16-LE": 2, "UTF-16-BE": 2, "UTF-32-LE": 4, "UTF-32-B
 _ASCII_RUN = re.compile("[ -~]{4}")
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 200
+_SAMPLE_END = 500
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,12 @@ class Source:
         self.name = "standard input" if str(path) == "-" else str(path)
         self.progress = 0.0
         """The share of the file that the latest pass has read."""
+        self.line = 0
+        """The line that it has reached."""
         if path.is_dir():
             raise InvalidInput(f"{path} is a folder: name one transcript file inside it")
         try:
-            self._file = _open(path)
+            self._file = _open(path, self.name)
         except OSError as error:
             raise InvalidInput(f"cannot read {self.name}: {error.strerror}") from None
         weakref.finalize(self, self._file.close)
@@ -73,15 +77,25 @@ class Source:
             text.seek(0)
             self.progress = 0.0
             for number, line in enumerate(text, 1):
+                self.line = number
                 if number % 64 == 0:
                     self.progress = min(1.0, os.lseek(descriptor, 0, os.SEEK_CUR) / self.size)
                 # Files that were joined end to end have a byte-order mark at each seam.
                 yield number, line.removesuffix("\n").lstrip("\ufeff")
 
+    def text(self) -> str:
+        """All the lines as one. They are joined in steps, as each by itself costs 50 bytes more."""
+        lines = (line for _, line in self.lines())
+        return "\n".join(map("\n".join, iter(lambda: list(islice(lines, _SAMPLE_LINES)), [])))
+
     def sample(self) -> list[str]:
-        """The first lines that are not blank, stripped."""
-        stripped = (line.strip() for _, line in self.lines())
-        return list(islice(filter(None, stripped), _SAMPLE_LINES))
+        """The first lines that are not blank, stripped, and if long without their middles."""
+        stripped = filter(None, (line.strip() for _, line in self.lines()))
+        ends = (
+            line[:_SAMPLE_END] + line[max(_SAMPLE_END, len(line) - _SAMPLE_END) :]
+            for line in stripped
+        )
+        return list(islice(ends, _SAMPLE_LINES))
 
 
 @contextmanager
@@ -97,19 +111,49 @@ def ignore(problem: Problem) -> None:
     """The report for a look ahead, whose problems the real pass will meet again."""
 
 
-def _open(path: Path) -> BinaryIO:
+def _open(path: Path, name: str) -> BinaryIO:
     if str(path) == "-":
-        return _spool(sys.stdin.buffer)
-    if path.is_file():
-        return path.open("rb")
-    with path.open("rb") as pipe:
-        return _spool(pipe)
+        return _spool(sys.stdin.buffer, name)
+    if not path.is_file():
+        with path.open("rb") as pipe:
+            return _spool(pipe, name)
+    _check_size(size := path.stat().st_size, name)
+    if size > sizes.DOCUMENT:
+        with path.open("rb") as file:
+            deque(_checked_blocks(file, name), maxlen=0)
+    return path.open("rb")
 
 
-def _spool(pipe: BinaryIO) -> BinaryIO:
-    copy = tempfile.TemporaryFile()  # noqa: SIM115
-    shutil.copyfileobj(pipe, copy)
+def _spool(pipe: BinaryIO, name: str) -> BinaryIO:
+    with ExitStack() as stack:
+        copy = stack.enter_context(tempfile.TemporaryFile())
+        copy.writelines(_checked_blocks(pipe, name))
+        stack.pop_all()
     return copy
+
+
+def _checked_blocks(file: BinaryIO, name: str) -> Iterator[bytes]:
+    """Find a line that is too long without ever holding it."""
+    size = line_start = 0
+    while block := file.read(_SAMPLE_BYTES):
+        if (end := max(block.rfind(b"\n"), block.rfind(b"\r"))) >= 0:
+            line_start = size + end + 1
+        _check_size(size := size + len(block), name)
+        if size - line_start > sizes.DOCUMENT:
+            raise too_much_at_once(f"a line of {name}")
+        yield block
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > sizes.FILE:
+        raise InvalidInput(f"{name} has more than {sizes.FILE:,} bytes: import it in parts")
+
+
+def too_much_at_once(what: str) -> InvalidInput:
+    return InvalidInput(
+        f"{what} has more than {sizes.DOCUMENT:,} bytes, too many to hold in memory: "
+        "give each message or conversation a line of its own"
+    )
 
 
 def _encoding(head: bytes) -> str:

@@ -6,6 +6,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from fanfold.errors import InvalidInput
+from fanfold.web.connection import Connection, most_connections
 
 _BACKLOG = 2048
 _LAST_PORT = 65535
@@ -38,8 +39,13 @@ def url_of(listener: socket.socket) -> str:
 
 def server_for(app: ASGIApp, trusted_proxy: str | None = None) -> uvicorn.Server:
     """Only a proxy that the operator named may say where a request came from."""
+
+    class Limited(Connection):
+        most = most_connections()
+
     config = uvicorn.Config(
         app,
+        http=Limited,
         log_config=None,  # Its records go wherever ours do.
         log_level="warning",
         backlog=_BACKLOG,

@@ -235,7 +235,7 @@ def keeper_of(chat: Conversation) -> Keeper:
 
 def parse(message: Said, at: Time | None = None) -> Message:
     shaped = {"role": "user", "content": message} if isinstance(message, str) else message
-    return Message.parse(shaped, at)
+    return Message.parse(shaped, at).within_limit()
 
 
 def budget_setting(tokens: int) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Self, get_args
 
+from fanfold import sizes
 from fanfold.errors import InvalidInput, StoreError
 from fanfold.store import spending, verify
 from fanfold.store.database import Database
@@ -136,10 +137,14 @@ def changes_of(budget: int | None, system: str | None, layout: Layout | None) ->
 def _checked_tools(tools: Iterable[Mapping[str, Any]]) -> tuple[Any, ...]:
     try:
         copied = tuple(json.loads(json.dumps(list(tools))))
-        if all(isinstance(tool["function"]["name"], str) for tool in copied):
-            return copied
+        named = all(isinstance(tool["function"]["name"], str) for tool in copied)
+    except RecursionError:
+        raise sizes.too_deep("a tool") from None
     except (TypeError, ValueError, KeyError):
-        pass
+        named = False
+    if named:
+        sizes.check_nesting(copied, "a tool")
+        return copied
     raise InvalidInput(
         'each tool must be JSON shaped {"type": "function", "function": {"name": ...}}'
     )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from fanfold import sizes
 from fanfold.message import Json
 
 REMOVED = "[removed]"
@@ -105,6 +106,6 @@ def structure(text: str) -> Any:
     if text.lstrip()[:1] not in ("{", "["):
         return None
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
+        return sizes.loads(text)
+    except ValueError:
         return None

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from fanfold import sizes
 from fanfold.message import Json, Message, ToolCall, is_text
 from fanfold.store.records import Note, Quote, Settings, Summary
 from fanfold.window import dates, markup
@@ -173,9 +174,9 @@ def _calls(message: Message, keep: int | None) -> tuple[list[Json], list[str]]:
 
 def _arguments(written: str, keep: int | None) -> tuple[str, str | None]:
     try:
-        values = json.loads(written)
+        values = sizes.loads(written)
         plain = json.dumps(values, ensure_ascii=False, allow_nan=False)
-    except (ValueError, RecursionError):
+    except ValueError:
         values = plain = None
     if not isinstance(values, dict) or plain is None:
         return "{}", "its arguments were not a JSON object"
