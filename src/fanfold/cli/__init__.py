@@ -9,8 +9,10 @@ import click
 from fanfold.cli import (
     agent,
     ask,
+    backup,
     changes,
     chat,
+    copy,
     directives,
     export,
     import_,
@@ -52,8 +54,10 @@ def main() -> None:
 for _module in (
     agent,
     ask,
+    backup,
     changes,
     chat,
+    copy,
     directives,
     export,
     import_,

@@ -136,12 +136,14 @@ class Database:
                 observer(signal)
 
     @contextmanager
+    def outside_transactions(self) -> Iterator[sa.Connection]:
+        """For what no transaction may hold, such as VACUUM."""
+        with self._explained(), self._connect("SELECT 1") as connection:
+            yield connection
+
+    @contextmanager
     def watch(self) -> Iterator[changes.Wait]:
-        with (
-            self._explained(),
-            self._connect("SELECT 1") as connection,
-            changes.watch(connection) as wait,
-        ):
+        with self.outside_transactions() as connection, changes.watch(connection) as wait:
             yield wait
 
     @contextmanager

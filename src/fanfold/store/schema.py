@@ -20,9 +20,9 @@ class LosslessText(sa.TypeDecorator[str]):
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> bytes | None:
         return None if value is None else value.encode("utf-8", "surrogatepass")
 
-    def process_result_value(self, value: bytes | None, dialect: sa.Dialect) -> str | None:
-        if value is None:
-            return None
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> str | None:
+        if not isinstance(value, bytes):  # SQLite lets an edit by hand store any type.
+            return None if value is None else str(value)
         try:
             return value.decode("utf-8", "surrogatepass")
         except UnicodeDecodeError:  # Damage on disk, which `verify` reports by the hash.

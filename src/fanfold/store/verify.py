@@ -10,11 +10,15 @@ from fanfold.store.log import Log
 from fanfold.store.sql import CONVERSATION
 
 
-def file_problems(connection: sa.Connection) -> Iterator[str]:
+def page_problems(connection: sa.Connection) -> Iterator[str]:
     if connection.dialect.name == "sqlite":
-        for (finding,) in connection.exec_driver_sql("PRAGMA quick_check").all():
+        for (finding,) in connection.exec_driver_sql("PRAGMA integrity_check").all():
             if finding != "ok":
                 yield f"the file is damaged: {finding}"
+
+
+def file_problems(connection: sa.Connection) -> Iterator[str]:
+    yield from page_problems(connection)
     for digest, body in connection.execute(
         schema.contents.select().execution_options(yield_per=200)
     ):
@@ -22,29 +26,42 @@ def file_problems(connection: sa.Connection) -> Iterator[str]:
             yield f"the text with digest {digest.hex()} no longer matches it"
 
 
-def log_problems(log: Log) -> Iterator[str]:
+def window_problems(log: Log) -> Iterator[str]:
     kept = set(log.window())
     recomputed = set(log.recomputed_window())
-    for kind, item in sorted({(row.kind, row.item) for row in kept ^ recomputed}):
+    for kind, item in sorted({(row.kind, row.item) for row in kept ^ recomputed}, key=str):
         yield f"the window's row for {kind} {item} differs from its recomputation"
+
+
+def log_problems(log: Log) -> Iterator[str]:
+    yield from window_problems(log)
     for rule in (*rules.WINDOW_RULES, batches.UNREAD_BATCH):
         try:
             rule.check(log.connection, conversation_id=log.conversation)
         except Refused as broken:
             yield f"rule {rule.name} is broken: {broken}"
     yield from batches.problems(log)
-    yield from _message_problems(log)
+    held = sa.select(schema.messages.c.id).where(schema.messages.c.conversation == CONVERSATION)
+    for missing in sorted(set(own_messages(log)).difference(log.query(held).scalars())):
+        yield f"message {missing} is missing"
+    yield from index_problems(log)
 
 
-def _message_problems(log: Log) -> Iterator[str]:
-    """Reads each message that the conversation itself holds, a block of the index at a time."""
-    messages, postings, lineage = schema.messages, schema.postings, schema.lineage
+def own_messages(log: Log) -> range:
+    """The ids of those that the conversation itself holds, and does not inherit."""
+    lineage = schema.lineage
     inherited = log.query(
         sa.select(sa.func.max(lineage.c.last_message)).where(
             lineage.c.conversation == CONVERSATION, lineage.c.ancestor != CONVERSATION
         )
     ).scalar()
-    first, last = (inherited or 0) + 1, log.last(messages)
+    return range((inherited or 0) + 1, log.last(schema.messages) + 1)
+
+
+def index_problems(log: Log) -> Iterator[str]:
+    """Reads each of the conversation's own messages, a block of the index at a time."""
+    postings, own = schema.postings, own_messages(log)
+    first, last = own.start, own.stop - 1
 
     # Summed by block, since reading one block's rows would mean a scan of them all each time.
     indexed: dict[int, int] = {}
@@ -61,10 +78,7 @@ def _message_problems(log: Log) -> Iterator[str]:
 
     for block in range(first // index.BLOCK, last // index.BLOCK + 1):
         ids = range(max(first, block * index.BLOCK), min(last + 1, (block + 1) * index.BLOCK))
-        found = log.messages(ids)
-        for missing in sorted(set(ids) - found.keys()):
-            yield f"message {missing} is missing"
-        expected = index.entries_for(found.values()).items()
+        expected = index.entries_for(log.messages(ids).values()).items()
         if sum(hash((term, entries)) for (term, _), entries in expected) != indexed.pop(block, 0):
             yield f"the search index is wrong for messages {ids.start} to {ids.stop - 1}"
     if indexed:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, Self, get_args
 
 from fanfold import sizes
-from fanfold.errors import InvalidInput, StoreError
+from fanfold.errors import InvalidInput
 from fanfold.store import spending, verify
 from fanfold.store.database import Database
 from fanfold.store.records import Layout
@@ -16,6 +16,7 @@ from fanfold.window.conversation import Conversation, budget_setting
 from fanfold.window.keeper import Keeper
 from fanfold.window.purge import Purge, Purging
 from fanfold.window.recall.semantic import embedder
+from fanfold.window.repair import repair
 from fanfold.window.tokens import Tokenizer
 
 
@@ -98,6 +99,10 @@ class Store:
             problems += self._found(name, self._log_problems(conversation))
         return problems
 
+    def repair(self) -> list[str]:
+        """Rebuild each damaged window and index from the log, and say what was done."""
+        return list(repair(self._database))
+
     def _file_problems(self) -> Iterator[str]:
         with self._database.reading() as connection:
             yield from verify.file_problems(connection)
@@ -111,7 +116,7 @@ class Store:
     def _found(where: str, problems: Iterator[str]) -> Iterator[str]:
         try:
             yield from (f"{where}: {problem}" for problem in problems)
-        except (StoreError, ValueError) as error:
+        except Exception as error:  # A damaged row can fail in any way.
             yield f"{where}: could not be checked to the end: {error}"
 
 
