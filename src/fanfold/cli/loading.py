@@ -26,6 +26,7 @@ def main_model(
         threads=options.threads,
         gpu_layers=options.gpu_layers,
         keep_recall=options.keep_recall,
+        patience=options.patience,
         key_required=key_required,
         progress=report,
     )
@@ -49,6 +50,7 @@ def side_model(
         base_url=url or (options.base_url if same_kind else None),
         threads=options.threads,
         gpu_layers=options.gpu_layers,
+        patience=options.patience,
         progress=report,
     )
     return stack.enter_context(model)

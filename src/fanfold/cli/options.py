@@ -68,6 +68,9 @@ class Options:
     keep_recall: bool | None = _option(
         "model", "Leave recall in the prompt until the next fold.", is_flag=True
     )
+    patience: float | None = _option(
+        "model", "How long a model may stay silent. [default: 3600]", type=float, metavar="SECONDS"
+    )
 
 
 def shared(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -104,7 +104,7 @@ class EmbeddedModel(Model):
         atexit.register(self.close)
 
         url, headers = f"{self._runtime.listening_address}/v1", {"Authorization": f"Bearer {key}"}
-        transport = Transport(url, headers, key, settings.report)
+        transport = Transport(url, headers, key, settings)
         return OpenAIModel("llamacpp", weights.repo or weights.path.name, transport, settings)
 
 

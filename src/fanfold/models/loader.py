@@ -40,6 +40,7 @@ def load(
     threads: int | None = None,
     gpu_layers: int | None = None,
     keep_recall: bool | None = None,
+    patience: float | None = None,
     progress: Report | None = None,
     key_required: bool = True,
 ) -> Model:
@@ -61,6 +62,7 @@ def load(
         threads=threads,
         gpu_layers=gpu_layers,
         keep_recall=keep_recall,
+        patience=patience,
         progress=progress,
     )
     if spec == "none":
@@ -90,7 +92,7 @@ def _remote(kind: str, name: str, settings: Settings, key_required: bool) -> Mod
     else:
         headers = {"Authorization": f"Bearer {key}"} if key else {}
     client = AnthropicModel if kind == "anthropic" else OpenAIModel
-    return client(kind, name, Transport(url, headers, key, settings.report), settings)
+    return client(kind, name, Transport(url, headers, key, settings), settings)
 
 
 def _url_from_environment(kind: str) -> str | None:

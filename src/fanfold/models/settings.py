@@ -16,6 +16,7 @@ _RANGES = {
     "context_size": (128, 2**31 - 1),
     "threads": (1, 512),
     "gpu_layers": (-1, 2**31 - 1),
+    "patience": (0.01, 86400),
 }
 
 
@@ -32,6 +33,7 @@ class Settings:
     threads: int | None = None
     gpu_layers: int | None = None
     keep_recall: bool | None = None
+    patience: float | None = None
     progress: Report | None = None
 
     def __post_init__(self) -> None:

@@ -18,7 +18,7 @@ from fanfold.errors import InvalidInput, ModelError
 from fanfold.message import Json
 from fanfold.models.base import Progress
 from fanfold.models.failures import Failure, failure
-from fanfold.models.settings import Report
+from fanfold.models.settings import Settings
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Transport:
     """Paths follow `base_url`. One that starts with a slash replaces its final `/v1`."""
 
     def __init__(
-        self, base_url: str, headers: Mapping[str, str], key: str | None, report: Report
+        self, base_url: str, headers: Mapping[str, str], key: str | None, settings: Settings
     ) -> None:
         try:
             url = httpx2.URL(base_url)
@@ -55,7 +55,8 @@ class Transport:
         self._base = url
         self.headers = {"Content-Type": "application/json", "User-Agent": "fanfold", **headers}
         self.key = key
-        self._report = report
+        self.patience = settings.patience or PATIENCE
+        self._report = settings.report
         self._client: httpx2.Client | None = None
         self._lock = threading.Lock()
 
@@ -65,7 +66,7 @@ class Transport:
         """POST, and yield what `read` makes of the events. A plain JSON answer is one event."""
 
         def attempt() -> Generator[T, None, None]:
-            with self._open(path, body, PATIENCE) as response:
+            with self._open(path, body, self.patience) as response:
                 yield from read(self.events(self._chunks(response)))
 
         return self._retrying(attempt, lambda error: error.transient)
@@ -88,6 +89,10 @@ class Transport:
             if isinstance(error, Failure) and starting(error):
                 raise
             return {}
+
+    def silence(self, seconds: float) -> Failure:
+        advice = ", or raise --patience" * (seconds == self.patience)
+        return Failure(f"{self.url} sent nothing for {seconds:g} s: check on it{advice}")
 
     def close(self) -> None:
         with self._lock:
@@ -144,7 +149,7 @@ class Transport:
             raise Unreachable(f"cannot reach {self.url}: {error}", transient=True) from None
         except httpx2.TimeoutException:
             # The server may still be working, so a retry could be paid for twice.
-            raise Failure(f"{self.url} sent nothing for {timeout:.0f} s") from None
+            raise self.silence(timeout) from None
         except httpx2.HTTPError as error:
             raise Failure(f"the connection to {self.url} broke: {error}", transient=True) from None
 

@@ -13,7 +13,7 @@ from fanfold.models.anthropic import AnthropicModel
 from fanfold.models.embedded import EmbeddedModel
 from fanfold.models.failures import Failure
 from fanfold.models.remote import RemoteModel
-from fanfold.models.transport import CONNECT_TIMEOUT, PATIENCE
+from fanfold.models.transport import CONNECT_TIMEOUT
 from fanfold.proxy.delivery import Answer, Headers
 
 Caller = HTTPConnection
@@ -92,6 +92,8 @@ class Upstream:
             request = self._request(path, caller, content)
             async with aclosing(await self._connect().send(request, stream=True)) as response:
                 yield response
+        except httpx2.ReadTimeout:
+            raise transport.silence(transport.patience) from None
         except httpx2.HTTPError as error:
             cause = str(error) if isinstance(error, _SAFE_TO_QUOTE) else ""
             raise Failure(
@@ -143,7 +145,7 @@ class Upstream:
     def _connect(self) -> httpx2.AsyncClient:
         if self._client is None:
             self._client = httpx2.AsyncClient(
-                timeout=httpx2.Timeout(PATIENCE, connect=CONNECT_TIMEOUT),
+                timeout=httpx2.Timeout(self.remote.transport.patience, connect=CONNECT_TIMEOUT),
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=_SECONDS_IDLE),
                 trust_env=not self.remote.transport.is_local,
             )
