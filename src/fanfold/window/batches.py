@@ -14,7 +14,6 @@ from fanfold.store import batches, contents, schema
 from fanfold.store.log import Log
 from fanfold.store.records import Note
 from fanfold.window import folding, state, tail
-from fanfold.window.draft import Draft
 from fanfold.window.edit import Edit
 from fanfold.window.prompt import Prompt
 
@@ -31,7 +30,7 @@ class Batch:
     """Where its source stood afterwards."""
 
 
-room = tail.batch_share
+on_show = tail.portion_on_show
 
 
 def deliver(edit: Edit, text: str, cursor: Json | None = None) -> Batch:
@@ -83,10 +82,6 @@ def latest(log: Log) -> Batch | None:
 def waiting(log: Log, most: int = 16) -> list[Batch]:
     """What is logged and not released, oldest first."""
     return read(log, batches.released(log), most)
-
-
-def on_show(draft: Draft) -> Note | None:
-    return next((note for note in draft.tail() if note.kind == tail.BATCH), None)
 
 
 def show(edit: Edit) -> bool:

@@ -36,6 +36,10 @@ def batch_share(draft: "Draft") -> int:
     return int(_room(draft) * _BATCH_SHARE)
 
 
+def portion_on_show(draft: "Draft") -> Note | None:
+    return next((note for note in draft.tail() if note.kind == BATCH), None)
+
+
 def cost(draft: "Draft", note: Note, keep: int | None) -> int:
     """For a batch, `keep` is the characters shown. For a state, it is the tokens set aside."""
     if note.kind == BATCH:

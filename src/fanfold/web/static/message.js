@@ -106,9 +106,11 @@ export function Message({ message, place, status = {}, setPinned, openReceipt, c
   </article>`;
 }
 
-export function placeOf(id, window) {
+export function placeOf({ id, role, name }, window) {
   if (!window || id > window.newest) return undefined;
   if (window.pinned.includes(id)) return "pinned";
-  if (!window.shown.includes(id)) return "in a summary";
+  if (!window.shown.includes(id)) {
+    return role === "tool" && name === "batch" ? "outside the window" : "in a summary";
+  }
   return window.next_to_go.includes(id) ? "next to go" : undefined;
 }

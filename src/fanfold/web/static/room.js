@@ -79,7 +79,7 @@ export function Transcript({ live, setPinned, openReceipt }) {
       (message) =>
         html`<${Message}
           key=${message.id}
-          place=${placeOf(message.id, window)}
+          place=${placeOf(message, window)}
           ...${{ message, status, setPinned, openReceipt }}
         >
           ${pendingAlternatives(live, message.id)}
