@@ -214,6 +214,14 @@ def test_a_write_that_copies_a_marker_is_refused(call, work):
     assert (work / "file").read_text() == whole
 
 
+def test_a_mask_from_a_purge_never_overwrites_the_real_value(call, work):
+    (work / "file").write_text("key = real-and-secret")
+    masked = "key = [removed......]"
+    assert "was purged" in call("write", path="file", content=masked).text
+    assert "was purged" in call("bash", command=f"cat > file <<END\n{masked}\nEND").text
+    assert (work / "file").read_text() == "key = real-and-secret"
+
+
 def test_text_that_was_made_harmless_for_the_prompt_is_written_as_it_was(call, work):
     (work / "file").write_text("<s>old</s> <ff:note>")
     old, new = (markup.harmless(f"<s>{word}</s> <ff:note>") for word in ("old", "new"))

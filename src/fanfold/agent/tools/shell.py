@@ -59,7 +59,7 @@ class Shell:
     def bash(self, command: str, background: bool = False) -> Result:
         if not command.strip():
             raise InvalidInput("the command is empty")
-        if "/ff:note>" in command:  # A whole marker, as in a here-document.
+        if "<<" in command or "/ff:note>" in command:  # It writes one, and does not search for it.
             markers.refuse_copies(command)
         if not self.sandbox.confined and self.approve and not self.approve(command):
             return Result("Not run: the user did not approve this command.", failed=True)
