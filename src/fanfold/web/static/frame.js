@@ -1,6 +1,6 @@
 // What is around every page: the header, and the operator's pages.
 
-import { Notice, ask, figure, html, useAnswer, useState } from "./ui.js";
+import { Notice, Table, ask, figure, html, useAnswer, useState } from "./ui.js";
 
 export const pathOf = (kind, name) => `/${kind}/${encodeURIComponent(name)}`;
 
@@ -60,16 +60,7 @@ export function Conversations() {
       answer &&
       html`<main class="plain">
         <h1>All conversations</h1>
-        <table>
-          <thead>
-            <tr>
-              ${headings.map((heading) => html`<th>${heading}</th>`)}
-            </tr>
-          </thead>
-          <tbody>
-            ${latestFirst.map(row)}
-          </tbody>
-        </table>
+        <${Table} headings=${headings}>${latestFirst.map(row)}<//>
       </main>`
     }`;
 }

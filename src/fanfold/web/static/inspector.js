@@ -1,8 +1,9 @@
 // The store at work: one line for each commit, newest first.
 
-import { classes, clock, figure, html, useEffect } from "./ui.js";
+import { Table, classes, clock, figure, html, useEffect } from "./ui.js";
 
 const MOST_NAMED = 6;
+const HEADINGS = ["Commit", "Time", "Action", "Rows in", "Rows out", "Tokens", "Folds and refusals"];
 
 function rows(sign, names) {
   const rest = names.length - MOST_NAMED;
@@ -35,25 +36,9 @@ function Line({ commit }) {
 
 export function Inspector({ live }) {
   useEffect(() => void live.loadCommits(), []);
-  const headings = [
-    "Commit",
-    "Time",
-    "Action",
-    "Rows in",
-    "Rows out",
-    "Tokens",
-    "Folds and refusals",
-  ];
   return html`<section class="inspector" aria-label="Inspector" tabindex="0">
-    <table>
-      <thead>
-        <tr>
-          ${headings.map((heading) => html`<th>${heading}</th>`)}
-        </tr>
-      </thead>
-      <tbody>
-        ${live.commits.toReversed().map((commit) => html`<${Line} key=${commit.seq} commit=${commit} />`)}
-      </tbody>
-    </table>
+    <${Table} headings=${HEADINGS}>
+      ${live.commits.toReversed().map((commit) => html`<${Line} key=${commit.seq} commit=${commit} />`)}
+    <//>
   </section>`;
 }

@@ -4,6 +4,7 @@ import { ask, useEffect, useReducer } from "./ui.js";
 
 const PAGE = 100;
 const RETRY_MS = 1000;
+const PASSING = ["offline", "unavailable", "connections"]; // Failures that waiting may cure.
 
 const START = {
   known: new Map(), // Every message that the page holds, by id.
@@ -65,7 +66,7 @@ function follow(api, change) {
         after = page.commit;
       }
     } catch (error) {
-      return ["offline", "unavailable"].includes(error.rule) ? retry() : change("set", { error });
+      return PASSING.includes(error.rule) ? retry() : change("set", { error });
     }
     if (stopped) return;
     source = new EventSource(`${api}/events?after=${after}`);

@@ -47,6 +47,19 @@ export function useAnswer(path, version) {
   return state.path === path ? state : {};
 }
 
+export function Table({ headings, children }) {
+  return html`<table>
+    <thead>
+      <tr>
+        ${headings.map((heading) => html`<th>${heading}</th>`)}
+      </tr>
+    </thead>
+    <tbody>
+      ${children}
+    </tbody>
+  </table>`;
+}
+
 /** A refusal or a note, with a countdown to when it lifts. */
 export function Notice({ notice }) {
   const [, tick] = useState();
