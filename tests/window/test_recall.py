@@ -72,7 +72,7 @@ def test_recall_is_word_for_word_with_speaker_and_date_in_the_last_turn(store):
 
 
 def test_an_answer_is_recalled_by_the_question_beside_it(store):
-    chat = buried(store, [assistant("What is your dog called?"), user("Biscuit, since you ask.")])
+    chat = buried(store, [assistant("What is your dog called?"), user("Biscuit. He was a stray.")])
     assert "Biscuit" in recalled(chat, "Tell me about my dog")
 
 
@@ -221,3 +221,16 @@ def test_fill_shows_each_outcome_and_the_latest_steps_in_a_large_window(tmp_path
     assert prompt.tokens >= 9000 * 0.97
     assert recall.text.count("touch") == recall.text.count("tool: ok") > 500
     assert all(f'f{n}"' in str(prompt.messages) for n in range(1100, 1500))
+
+
+def test_a_harnesss_stale_remarks_are_not_recalled(store):
+    said = [{"role": "system", "content": "You seem stuck on zlib."}, user("zlib?", name="fanfold")]
+    chat = buried(store, [user("We need zlib."), *said], layout="fill")
+    assert recalled(chat, "What about zlib?").count("zlib") == 1
+
+
+def test_a_correction_is_found_behind_hundreds_of_later_ones(tmp_path):
+    others = [f"Scratch that, shelf {n} holds the {'red' * (n % 9)} box." for n in range(300)]
+    said = ["My dentist is Dr Amari.", *chatter(30), "Oops, I meant Dr Voss.", *others]
+    with fanfold.open(tmp_path / "a.db") as store:
+        assert "Dr Voss" in recalled(buried(store, said, budget=2000), "Who is my dentist?")

@@ -15,8 +15,7 @@ from fanfold.store.log import Log
 from fanfold.window import importance
 from fanfold.window.edit import Edit
 
-_HARNESS = "fanfold"
-_CARRY_ON = Message("user", "Carry on with the work.", _HARNESS)
+_CARRY_ON = Message("user", "Carry on with the work.", importance.HARNESS)
 _REQUESTS_SHARE = 6
 _MOST_REQUESTS = 50
 _LEAST_ROOM = 100
@@ -86,7 +85,7 @@ def finish(edit: Edit, report: str) -> None:
     verdict = f"The goal, and all that was asked before #{edit.draft.next_id('message')}, is done."
     # As a system message it would be shown before the goal, and not after.
     text = f"{verdict} Do not do it again. Only later requests are open."
-    note = edit.append(Message("user", text, _HARNESS, trusted=False))
+    note = edit.append(Message("user", text, importance.HARNESS, trusted=False))
     edit.draft.rate(note.id, 0, "agent")
     _pin(edit, note.id)
     events.add(edit.commit, "finished", message=note.id)

@@ -45,13 +45,13 @@ _ANCESTORS = (
     .where(schema.lineage.c.conversation == CONVERSATION)
     .order_by(schema.lineage.c.ancestor.desc())
 )
-_REVISIONS = (
-    sa.select(_messages.c.id)
-    .where(_messages.c.conversation == sa.bindparam("owner"), sa.text("revises > 0"))
-    .where(_messages.c.id <= sa.bindparam("last"))
-    .order_by(_messages.c.id.desc())
-    .limit(sa.bindparam("most"))
+_revising = sa.select(_messages.c.id).where(
+    _messages.c.conversation == sa.bindparam("owner"),
+    sa.text("revises > 0"),  # Written out, or the partial index would not be used.
+    _messages.c.id.between(sa.bindparam("first"), sa.bindparam("last")),
 )
+_LATEST_REVISIONS = _revising.order_by(_messages.c.id.desc()).limit(sa.bindparam("most"))
+_FIRST_REVISIONS = _revising.order_by(_messages.c.id).limit(sa.bindparam("most"))
 COVERED = visible(_covers, _covers.c.kind, _covers.c.item).where(_covers.c.summary.in_(KEYS))
 
 
@@ -175,14 +175,14 @@ class Log:
         found = self.query(_RESULTS, call=call.id).scalars() if call.tool_calls else ()
         return list(self.messages([item for item in found if item in self.path]).values())
 
-    def latest_revisions(self, before: int, most: int) -> list[int]:
-        """The ids of the newest messages that sound like a change to something said earlier."""
+    def revisions(self, among: range, most: int, *, latest: bool) -> list[int]:
+        """The first or latest messages that sound like a change to something said earlier."""
         found: list[int] = []
         for owner, last in self.query(_ANCESTORS).all():
-            if len(found) < most:
-                limits = {"last": min(last, before - 1), "most": most - len(found)}
-                found += self.query(_REVISIONS, owner=owner, **limits).scalars()
-        return [item for item in found if item in self.path]
+            limits = {"first": among.start, "last": min(last, among.stop - 1), "most": most}
+            query = _LATEST_REVISIONS if latest else _FIRST_REVISIONS
+            found += self.query(query, owner=owner, **limits).scalars()
+        return [item for item in sorted(found, reverse=latest)[:most] if item in self.path]
 
     def latest_request(self) -> int:
         """The id of the newest user message, or 0."""

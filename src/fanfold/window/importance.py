@@ -9,6 +9,9 @@ from itertools import pairwise
 
 from fanfold.message import Message
 
+HARNESS = "fanfold"
+"""The name under which fanfold itself speaks."""
+
 _PLEASANTRIES = frozenset(
     """a afternoon agreed ah aha all alright amazing and any anytime are awesome bye can care
     cheers congrats cool course day do doing evening everyone excellent fine folks for glad going
@@ -65,6 +68,11 @@ def rate(message: Message) -> int:
     if message.tool_calls or message.attachments:
         return max(2, min(3, rate_text(text, by_user=False)))
     return rate_text(text, by_user=message.role == "user")
+
+
+def is_remark(message: Message) -> bool:
+    """Whether it is a passing word from a harness, which would mislead if it came back later."""
+    return not message.importance and (message.role == "system" or message.name == HARNESS)
 
 
 def failed(result: Message) -> bool:

@@ -6,7 +6,7 @@ pairs calls with their results, `corrections` pairs values with whatever later c
 """
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice, zip_longest
 
 from fanfold.store import batches
 from fanfold.store.log import Log
@@ -32,7 +32,6 @@ class Recaller:
     def __init__(self) -> None:
         self._shelf = Shelf()
         self._meanings = Meanings()
-        self._revisions = corrections.Revisions()
 
     def recall(self, draft: Draft, log: Log, role: str) -> Segment | None:
         """What to add to the last turn, in the room that the window leaves."""
@@ -48,19 +47,20 @@ class Recaller:
         ranked, weights = gathering.gather(draft, log, query, lines, self._shelf, self._meanings)
         step_of = steps.around(ranked, log, self._shelf)
         packer = Packer(draft, weights, room, role)
-        latest = corrections.Candidates(self._revisions.latest(log, draft.newest), ranked)
-        leading = [(m, latest.of(m, rank)) for rank, m in enumerate(ranked[: corrections.LEADING])]
-        for message, changes in leading:
-            packer.add(*changes[:1], *step_of[message.id])
-        for later in (
-            *(m for _, changes in leading for m in changes),
-            *latest.of_the_window(draft),
-        ):
+        latest = corrections.Candidates(log, self._shelf, draft.newest, ranked, weights)
+        changes = {message.id: latest.of(message) for message in latest.leading}
+        for item, likeliest in changes.items():
+            packer.add(*likeliest[:1], *step_of[item])
+        for later in latest.of_the_window(draft):
             packer.add(later)
+        reserved = packer.left // 3  # Less likely changes must not crowd out the other hits.
+        for later in chain(*zip_longest(*changes.values())):
+            if later and packer.left > reserved:
+                packer.add(later)
         # Work builds on its latest steps, so older matches leave half the room to those.
         spared = room // 2 if fills and query.at_work else 0
-        for message in ranked[corrections.LEADING :]:
-            if not packer.full and packer.left > spared:
+        for message in ranked:
+            if not packer.full and packer.left > spared and message.id not in changes:
                 packer.add(*latest.of(message), *step_of[message.id])
         if fills:
             packer.forget_misses()

@@ -15,13 +15,15 @@ from fanfold.store.log import Log
 from fanfold.store.terms import terms
 from fanfold.window import dates
 from fanfold.window.draft import Draft
+from fanfold.window.recall.query import Weights
+from fanfold.window.recall.shelf import Shelf
 
-LEADING = 4
-_LATEST = 64
+_LEADING, _CONSIDERED = 4, 16
+_LATEST, _FOLLOWING = 64, 32
 _SOON_AFTER = 4
-_MOST_FOR_THE_BEST = 12
+_MOST_FOR_THE_BEST = 16
 _POSSIBLE, _PROBABLE = 0.6, 3.5
-_SAMPLE = 600
+_SAMPLE, _LONGEST_STATEMENT = 600, 120
 
 # Each kind of value shows in certain words, or in how its figures are written.
 _KINDS_BY_WORD = {
@@ -44,7 +46,7 @@ _KINDS_BY_FIGURE = {
     "share": re.compile("%"),
     "decimal": re.compile(r"\d\.\d"),
 }
-_NAME = re.compile(r" (?<=[a-z] )[A-Z][a-z]")
+_NAME = re.compile(r" (?<=[a-z,] )[A-Z][a-z]")
 _EVERYDAY = frozenset(
     terms(
         """actually back better change day even feel get give go good got great help hey keep know
@@ -83,46 +85,58 @@ def _tie(later: _Remark, earlier: _Remark) -> float:
     (new, _, words, kinds), (old, _, old_words, old_kinds) = later, earlier
     # A short message that shares one word is mostly about that word.
     tie = min(3.0, len(words & old_words) * min(1.5, 12 / (len(words) or 1)))
-    tie += min(2.0, len(kinds & old_kinds)) - bool(old_kinds and not kinds)
-    tie += 2 * (new.id - old.id <= _SOON_AFTER) + new.revises * 0.7
+    tie += min(2.0, len(kinds & old_kinds)) - bool(old_kinds - {"name"} and not kinds)
+    tie += 2 * (new.id - old.id <= _SOON_AFTER) + new.revises * 0.9
     tie -= (later.length + earlier.length) / 150
     return tie if new.speaker == old.speaker else tie - 1.5
 
 
-class Revisions:
-    """The latest messages that sound like a change, remembered from one turn to the next."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, _Remark] = {}
-
-    def latest(self, log: Log, before: int) -> dict[int, _Remark]:
-        ids, known = log.latest_revisions(before, _LATEST), self._known
-        fresh = log.messages(item for item in ids if item not in known)
-        self._known = latest = {item: known.get(item) or _remark(fresh[item]) for item in ids}
-        return latest
-
-
 class Candidates:
-    """The latest revisions, and whatever else recall came upon."""
+    """The latest revisions, those that followed the best hit, and whatever else recall found."""
 
-    def __init__(self, latest: dict[int, _Remark], found: Sequence[Message]) -> None:
-        self._anything = latest | {message.id: _remark(message) for message in found}
+    def __init__(
+        self, log: Log, shelf: Shelf, before: int, found: Sequence[Message], weights: Weights
+    ) -> None:
+        self._anything = {message.id: _remark(message) for message in found}
+        self._ranks = {message.id: rank for rank, message in enumerate(found[:_LEADING])}
+        ids = log.revisions(range(before), _LATEST, latest=True)
+        if statement := self._answer(found[:_CONSIDERED], weights):
+            self._ranks[statement] = 0
+            if len(ids) == _LATEST:
+                ids += log.revisions(range(statement + 1, ids[-1]), _FOLLOWING, latest=False)
+        self._anything |= {item: _remark(m) for item, m in shelf.messages(log, ids).items()}
         self._revisions = [r for r in self._anything.values() if r.message.revises > 1]
 
-    def of(self, message: Message, rank: int = LEADING) -> list[Message]:
-        """What may have changed a message, likeliest first. `rank` is its place among the hits."""
+    def _answer(self, found: Sequence[Message], weights: Weights) -> int | None:
+        """The short statement that has most of the request's words, if it has a good part."""
+        shares = {
+            message.id: sum(weights.get(word, 0) for word in self._anything[message.id].words)
+            for message in found
+            if message.role == "user" and len(message.text) <= _LONGEST_STATEMENT
+        }
+        best = max(shares, key=shares.__getitem__, default=None)
+        return best if best and shares[best] * 3 > sum(weights.values()) else None
+
+    @property
+    def leading(self) -> list[Message]:
+        """The hits that a reader is likeliest to take a value from."""
+        return [self._anything[item].message for item in self._ranks]
+
+    def of(self, message: Message) -> list[Message]:
+        """What may have changed a message, likeliest first."""
         if message.role not in ("user", "assistant") or message.tool_calls:
             return []
+        rank = self._ranks.get(message.id, _LEADING)
         earlier, soon = self._anything.get(message.id) or _remark(message), message.id + _SOON_AFTER
         pool: Iterable[_Remark]
-        pool = self._anything.values() if rank < LEADING else self._revisions
+        pool = self._anything.values() if rank < _LEADING else self._revisions
         if rank > 1:  # Only the two best hits are tied to what shares neither word nor moment.
             pool = [
                 r for r in pool if r.message.id <= soon or not r.words.isdisjoint(earlier.words)
             ]
-        needed = _POSSIBLE + rank * 0.6 if rank < LEADING else _PROBABLE
+        needed = _POSSIBLE + rank * 0.6 if rank < _LEADING else _PROBABLE
         ties = [(_tie(r, earlier), r.message.id) for r in pool if r.message.id > message.id]
-        most = _MOST_FOR_THE_BEST // (rank + 1) if rank < LEADING else 1
+        most = _MOST_FOR_THE_BEST // (rank + 1) if rank < _LEADING else 1
         likeliest = sorted(ties, reverse=True)[:most]
         return [self._anything[item].message for tie, item in likeliest if tie >= needed]
 

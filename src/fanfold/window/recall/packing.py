@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date
 
 from fanfold.message import Message
-from fanfold.window import excerpts, markup, render
+from fanfold.window import excerpts, importance, markup, render
 from fanfold.window.draft import Draft
 from fanfold.window.excerpts import Span
 from fanfold.window.prompt import Segment
@@ -54,7 +54,7 @@ class Packer:
         """Add all of these, such as a value and its correction, or none."""
         if self.full:
             return
-        wanted = [message for message in messages if message.id not in self._shown]
+        wanted = [m for m in messages if m.id not in self._shown and not importance.is_remark(m)]
         identities = {_identity(message, messages): message for message in wanted}
         # A call may be a repeat, but if it ended in another way it is news.
         news = any(m.call and identity not in self._said for identity, m in identities.items())
