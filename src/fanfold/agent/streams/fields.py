@@ -20,6 +20,9 @@ _PAIR = re.compile(r"""(?<![\w.-])([\w.-]+)=("[^"]*"|'[^']*'|[^\s,;&|]*)""")
 _TOKEN = re.compile(r"^[^\w\s\[({<\"']|\w+")
 _CAPITALS = re.compile(r"\b[A-Z][A-Z_]+\b")
 _DIGIT = re.compile(r"\d")
+_OPERATION_NAME = re.compile(
+    r"(?:^|[\W_])(?:op|operation|action|event|kind|type|cmd|command|verb|method|status|level)$"
+)
 _COLUMN_NAME = re.compile(r"[^\W\d][\w ()/%#$€£.-]{0,60}|[#%]?")
 
 
@@ -91,13 +94,17 @@ def header_of(lines: Sequence[str]) -> str | None:
     if len(names) < 2 or (format == "words" and widths != {len(names)}) or len(names) < min(widths):
         return None
     others = [row for row in rows if row != names]
-    for key, name in names.items():
-        if not _COLUMN_NAME.fullmatch(name.strip()):
-            return None
-        if name and any(row.get(key) == name for row in others):
-            return None
+    signs = []
     for key, name in names.items():
         column = [row[key] for row in others if row.get(key)]
-        if column and name and not has_digit(name) and all(map(has_digit, column)):
-            return lines[0]
-    return None
+        # A word in capitals above others in capitals is one more operation.
+        alike = name.isupper() and not lines[0].isupper() and all(map(str.isupper, column))
+        if not _COLUMN_NAME.fullmatch(name.strip()) or name in column or alike:
+            return None
+        heads_numbers = bool(column and name) and not has_digit(name) and all(map(has_digit, column))
+        signs.append(heads_numbers or (format != "words" and names_an_operation(name)))
+    return lines[0] if any(signs) else None
+
+
+def names_an_operation(name: str) -> bool:
+    return _OPERATION_NAME.search(name.strip().lower()) is not None

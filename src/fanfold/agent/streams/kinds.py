@@ -21,9 +21,6 @@ _COMMENT = re.compile(r"\s*(#|//|--(?=\s))")
 _WRAPPING = " \t\"'[](){}<>:,;."
 _WORD = re.compile(r"[^\W\d_]+(?:[ _./:-][^\W\d_]+){0,3}|[^\w\s]{1,2}")
 _SENTENCE_END = re.compile(r"[^\W\d]{2}[.!?][\"'”]?(?:\s|$)|[。！？]")
-_TELLING_NAME = re.compile(
-    r"(?:^|[\W_])(?:op|operation|action|event|kind|type|cmd|command|verb|method|status|level)$"
-)
 _DATE_WORD = re.compile(
     r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun|[ap]m|utc|gmt"
 )
@@ -139,7 +136,7 @@ def _candidates(
             tested = len(lowered & named) / len(lowered)
             if len(values) > _FEW and tested < 1 / 3:
                 continue
-            telling = bool(_TELLING_NAME.search(titles.get(key, str(key)).strip().lower()))
+            telling = fields.names_an_operation(titles.get(key, str(key)))
             capitals = all(value.isupper() and len(value) > 1 for value in values)
             leads = key == 0 and format != "capitals"
             varies = len(values) > 1
