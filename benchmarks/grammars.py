@@ -8,7 +8,7 @@ NOISE = (
     *("juniper", "kelp", "lantern", "marble", "nectar", "onyx", "pewter", "quartz", "russet"),
     *("saffron", "tundra", "umber", "velvet", "walnut", "xenon", "yarrow", "zephyr"),
 )
-ENDINGS = ("ish", "wise", "ward", "ling", "kin", "")
+ENDINGS = ("ish", "wise", "ward", "ling", "kin", "let", "most", "", "")
 
 
 class Grammar:

@@ -12,6 +12,7 @@ GRAMMARS = {
     "syslog": "Mar  1 10:00:{n:02} host shop[{n}]: {OP} {who}",
     "access log": '192.0.2.{n} - - [01/Mar/2026:10:00:{n:02} +0000] "{OP} /{word} HTTP/1.1" 200 {n}',
     "bracketed": "[10:00:{n:02}] [{OP}] {who} {word}",
+    "numbered": "#{n} {OP} {who}",
     "csv": '{n},"{who}, Ltd",{OP},{n}.50',
     "semicolons": "{n};{who};{OP};{n},50",
     "tabs": "{n}\t{who} {word}\t{OP}",
@@ -50,7 +51,7 @@ def assert_found(form, named):
 
 @pytest.mark.parametrize("name", GRAMMARS)
 def test_the_operation_is_found_from_the_lines_alone(name):
-    assert_found(GRAMMARS[name], set())
+    assert_found(GRAMMARS[name], None)
 
 
 @pytest.mark.parametrize("name", GRAMMARS | NEED_A_SCRIPT)
@@ -61,6 +62,7 @@ def test_a_script_that_overlooks_a_kind_still_points_to_the_field(name):
 def test_names_and_numbers_make_no_kinds():
     lines = [line for _, line in written("{who} {n} 200")]
     assert kinds.find(lines, {"total", "200"}).key is None
+    assert kinds.find(lines, set()).key is None
 
 
 def test_codes_are_kinds_for_a_script_that_ignores_some():
@@ -76,6 +78,8 @@ def test_codes_are_kinds_for_a_script_that_ignores_some():
         (["who,action", "ann,login", "bob,logout"], True),
         (["NOTE,ann,hello", "ADD,ann,5", "ADD,bob,7"], False),
         (["OPEN,cy,savings", "ADD,ann,5", "ADD,bob,7"], False),
+        (["ID,action", "A1,login", "B2,logout"], True),
+        (["id,status,amount"], True),
         (["DEL a", "SET a 5", "ADD a 7"], False),
     ],
 )

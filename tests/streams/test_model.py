@@ -56,7 +56,7 @@ def test_the_model_sees_a_sample_once_and_code_does_the_rest(desk):
 
 
 def test_the_deletion_bug_goes_back_with_its_line(desk):
-    with FakeOpenAI(BUGGY, GOOD) as server:
+    with FakeOpenAI(BUGGY, GOOD.split("def selftest")[0]) as server:
         assert desk.run(TEXT, script=None, server=server)["state"] == TOTALS
     assert re.search("DEL .*", TEXT)[0] in sent(server.requests[1])
 
@@ -67,6 +67,19 @@ def test_a_new_kind_is_repaired_and_the_stream_goes_on(desk):
     with FakeOpenAI(wider) as server:
         assert desk.run(TEXT + "PUT z 9\n", script=None, server=server)["state"] == TOTALS | {"z": 9}
     assert "line 401: PUT z 9" in sent(server.requests[0])
+
+
+def test_talk_after_the_script_is_not_waited_for(desk):
+    with FakeOpenAI(f"```python\n{GOOD}```\nThe `apply` function is a marvel.") as server:
+        assert desk.run(TEXT, script=None, server=server)["state"] == TOTALS
+    with fanfold.open(desk.db) as store:
+        assert store.conversation("s").messages()[-1].text.endswith("```\nThe")
+
+
+def test_a_model_that_thinks_is_told_not_to_for_routine_batches(desk):
+    with FakeOpenAI(default={"content": "Crates.", "reasoning_content": "Hm."}) as server:
+        desk.run("".join(STORY[:200]), "--budget", 2000, script=None, server=server)
+    assert [body.get("reasoning_effort") for body in server.requests[:2]] == [None, "none"]
 
 
 def test_repairs_are_bounded(desk):

@@ -1,12 +1,13 @@
 """A stream's calls to the model. Each is an ordinary turn, logged with its receipt and counted."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Generator, Set
+from contextlib import closing
 from dataclasses import replace
 
 from fanfold import turns
 from fanfold.agent.streams.decoding import Notify
 from fanfold.message import Message
-from fanfold.models import Model
+from fanfold.models import Completion, Delta, Model, Profile, Request, Usage
 from fanfold.store import events
 from fanfold.turns import sizing
 from fanfold.window.conversation import Conversation, keeper_of
@@ -29,19 +30,30 @@ class Asker:
     ) -> None:
         self._chat, self._keeper = chat, keeper_of(chat)
         self._load, self._notify, self._cap = load, notify, daily_cap
-        self._model: Model | None = None
+        self._model: _Brisk | None = None
 
-    def ready(self) -> Model:
+    def ready(self) -> "_Brisk":
         """The model, with the window fitted to it."""
-        self._model = self._model or self._load()
+        self._model = self._model or _Brisk(self._load())
         sizing.adapt(self._keeper, self._model, self._notify)
         return self._model
 
-    def ask(self, request: str, showing: Set[str] = frozenset()) -> turns.Reply:
-        """The model sees the request and these kinds of segment, and none of the earlier turns."""
+    def ask(
+        self,
+        request: str,
+        showing: Set[str] = frozenset(),
+        *,
+        routine: bool = False,
+        enough: Callable[[str], bool] | None = None,
+    ) -> turns.Reply:
+        """The model sees the request and these kinds of segment, and none of the earlier turns.
+
+        A `routine` call gets no thinking. A reply may be ended once it is `enough`.
+        """
         # Untrusted, since lines of the stream that it quotes must not become directives.
         message = Message("user", request, trusted=False)
         model, hooks = self.ready(), _Alone(showing)
+        model.routine, model.enough = routine, enough
         reply = turns.ask(self._chat, message, model, daily_cap=self._cap, hooks=hooks)
         with self._keeper.edit(_READ) as edit:
             before = events.last(edit.commit, _READ)
@@ -52,6 +64,40 @@ class Asker:
         for notice in reply.notices:
             self._notify(notice)
         return reply
+
+
+class _Brisk(Model):
+    """A model that spends no time on what the present call does not need."""
+
+    def __init__(self, model: Model) -> None:
+        self.name, self._model = model.name, model
+        self.routine = False
+        self._thinks = False
+        """Some servers refuse to be told of thinking, so it is turned off only once it is seen."""
+        self.enough: Callable[[str], bool] | None = None
+
+    def profile(self) -> Profile:
+        return self._model.profile()
+
+    def count(self, request: Request) -> int | None:
+        return self._model.count(request)
+
+    def worst_case(self, prompt_tokens: int, reply_tokens: int) -> float:
+        return self._model.worst_case(prompt_tokens, reply_tokens)
+
+    def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
+        if self.routine and self._thinks:
+            request = replace(request, thinking=False)
+        # A paid call that is cut off costs its whole reservation.
+        text, enough = "", None if self.worst_case(1, 1) else self.enough
+        with closing(self._model.stream(request)) as events:
+            for event in events:
+                yield event
+                if isinstance(event, Delta):
+                    text += event.text
+                    self._thinks |= bool(event.thinking)
+                    if enough and enough(text):
+                        yield Completion(Message("assistant", text), "stop", Usage())
 
 
 class _Alone(turns.Hooks):

@@ -87,18 +87,18 @@ def format_of(lines: Sequence[str]) -> str:
 def header_of(lines: Sequence[str]) -> str | None:
     """The first line, if it names the columns of the rest."""
     format = format_of(lines)
-    if len(lines) < 2 or format == "json":
+    if not lines or format == "json":
         return None
     names, *rows = (split(format, line) for line in lines)
     widths = {len(row) for row in rows}
-    if len(names) < 2 or (format == "words" and widths != {len(names)}) or len(names) < min(widths):
+    if len(names) < 2 or (format == "words" and widths != {len(names)}) or len(names) < min(widths, default=0):
         return None
     others = [row for row in rows if row != names]
     signs = []
     for key, name in names.items():
         column = [row[key] for row in others if row.get(key)]
         # A word in capitals above others in capitals is one more operation.
-        alike = name.isupper() and not lines[0].isupper() and all(map(str.isupper, column))
+        alike = name.isupper() and not lines[0].isupper() and all(map(_CAPITALS.fullmatch, column))
         if not _COLUMN_NAME.fullmatch(name.strip()) or name in column or alike:
             return None
         heads_numbers = bool(column and name) and not has_digit(name) and all(map(has_digit, column))

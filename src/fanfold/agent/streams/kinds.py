@@ -17,7 +17,7 @@ HEADER, OTHER, ANY = "(header)", "(other)", "(any)"
 COMMENTS = ("#", "//", "--")
 
 _SAMPLE, _MOST_KINDS, _FEW = 600, 60, 12
-_COMMENT = re.compile(r"\s*(#|//|--(?=\s))")
+_COMMENT = re.compile(r"\s*(#(?!\w)|#(?=[A-Z]\w+:)|//|--(?=\s))")
 _WRAPPING = " \t\"'[](){}<>:,;."
 _WORD = re.compile(r"[^\W\d_]+(?:[ _./:-][^\W\d_]+){0,3}|[^\w\s]{1,2}")
 _SENTENCE_END = re.compile(r"[^\W\d]{2}[.!?][\"'”]?(?:\s|$)|[。！？]")
@@ -46,6 +46,8 @@ class Kinds:
         value = bare(fields.split(self.format, line).get(self.key, ""))
         if _is_operation(value, self.coded):
             return value
+        if line.startswith("#"):
+            return "#"
         opening = bare(line[:100].split(maxsplit=1)[0]) if line[:100].strip() else ""
         return opening if opening.isupper() and _is_operation(opening, False) else OTHER
 
@@ -57,7 +59,7 @@ class Kinds:
 
 def find(
     lines: Sequence[str],
-    named: Set[str] = frozenset(),
+    named: Set[str] | None = None,
     ignored: Set[str] = frozenset(),
     chosen: str | None = None,
 ) -> Kinds:
@@ -67,7 +69,7 @@ def find(
     sample = [line for line in sample if line != header]
     if chosen is not None:
         return replace(_chosen(chosen, sample, header), header=header)
-    scored = _candidates(sample, header, named | ignored, ignored)
+    scored = _candidates(sample, header, None if named is None else named | ignored, ignored)
     return replace(max(scored, key=lambda pair: pair[0], default=(0, Kinds()))[1], header=header)
 
 
@@ -111,9 +113,10 @@ def _chosen(chosen: str, sample: Sequence[str], header: str | None) -> Kinds:
 
 
 def _candidates(
-    sample: Sequence[str], header: str | None, named: Set[str], ignored: Set[str]
+    sample: Sequence[str], header: str | None, words: Set[str] | None, ignored: Set[str]
 ) -> Iterator[tuple[float, Kinds]]:
     """Each field that has few values and some sign of being the operation, with its score."""
+    named = words or frozenset()
     for rank, format in enumerate(fields.FORMATS):
         rows = [fields.split(format, line) for line in sample]
         titles = fields.split(format, header or "")
@@ -140,13 +143,13 @@ def _candidates(
             capitals = all(value.isupper() and len(value) > 1 for value in values)
             leads = key == 0 and format != "capitals"
             varies = len(values) > 1
-            if not varies and not (telling or (leads and tested) or (capitals and not makeshift)):
+            if not varies and not (telling or (leads and tested) or ((capitals or tested) and not makeshift)):
                 continue
             shapes = varies and _tells_shape(rows, key)
             if tested or (
-                not makeshift and (telling or capitals or shapes or (leads and not named))
+                not makeshift and (telling or capitals or shapes or (leads and words is None))
             ):
-                score = (2 + 3 * tested if tested else 0) + 2 * bool(lowered & ignored)
+                score = (4 + 3 * tested if tested else 0) + 2 * bool(lowered & ignored)
                 score += 2 * telling + 1.5 * shapes + capitals + leads + 1.25 * (not earlier)
                 yield score + 3 * varies - 2.5 * makeshift - rank / 100, Kinds(format, key, coded)
             earlier += varies

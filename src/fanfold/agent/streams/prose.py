@@ -31,7 +31,7 @@ def read_portion(chat: Conversation, asker: Asker, task: str) -> None:
     request = _REQUEST.format(task=task or _DEFAULT_TASK, words=share // _TOKENS_A_WORD)
     complaint = ""
     for _ in range(_TRIES):
-        reply = asker.ask(request + complaint, {"batch", "state"})
+        reply = asker.ask(request + complaint, {"batch", "state"}, routine=True)
         text = wrapped[1] if (wrapped := _WRAPPED.fullmatch(reply.text)) else reply.text
         try:
             if reply.finish == "length":

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from fanfold.agent.streams import fields
 from fanfold.agent.streams.kinds import COMMENTS, HEADER, Kinds
@@ -21,7 +22,8 @@ class Samples:
     header: str | None
     lines: tuple[str, ...]
     """In the stream's order. Free text at the end of a line is cut short."""
-    cut: bool
+    text_from: dict[str, int]
+    """For a line that was cut, the field at which that text begins."""
 
     @property
     def splitter(self) -> str:
@@ -34,19 +36,18 @@ class Samples:
         return f"next(csv.reader([line]{option}))"
 
     def __str__(self) -> str:
-        rows = [self._fields(line) + " ..." * self.cut for line in self.lines]
-        return "\n".join(
-            [f"{self._fields(self.header)} (column names)", *rows] if self.header else rows
-        )
+        rows = [f"{self._fields(self.header)} (column names)"] if self.header else []
+        return "\n".join([*rows, *map(self._fields, self.lines)])
 
     def _fields(self, line: str) -> str:
         if not (row := fields.split(self.format, line)):
             return repr(line)
         if self.format == "json":
             return f"f = {clipped(repr(json.loads(line)), _LONGEST_LINE)}"
-        return " ".join(
-            f"f[{key}]={clipped(value, _LONGEST_FIELD)!r}" for key, value in row.items()
-        )
+        cells = [f"f[{key}]={clipped(value, _LONGEST_FIELD)!r}" for key, value in row.items()]
+        # Shown as fields, free text tempts a small model to keep it.
+        start = self.text_from.get(line)
+        return " ".join(cells[:start]) + " and then more words" * bool(start)
 
 
 def of(lines: Sequence[str], kinds: Kinds, also: Sequence[str] = ()) -> Samples:
@@ -61,26 +62,44 @@ def of(lines: Sequence[str], kinds: Kinds, also: Sequence[str] = ()) -> Samples:
     indexes = set(chosen.values())
     indexes.update(range(min(len(labelled), _FEWEST_LINES)) if len(indexes) < _FEWEST_LINES else ())
     picked = list(dict.fromkeys([*(labelled[index][1] for index in sorted(indexes)), *also]))
-    short = [
-        clipped(_shortened(line) if format == "words" else line, _LONGEST_LINE) for line in picked
-    ]
-    return Samples(format, kinds.header, tuple(dict.fromkeys(short)), short != picked)
+    shown: dict[str, int | None] = {}
+    for line in picked:
+        start = _text_from(line) if format == "words" else None
+        short = " ".join(line.split()[: max(start + 2, 5)]) if start else line
+        shown[clipped(short, _LONGEST_LINE)] = start
+    starts = {line: start for line, start in shown.items() if start}
+    return Samples(format, kinds.header, tuple(shown), starts)
 
 
 def _about_one_thing(labelled: Sequence[tuple[str, str]], format: str) -> dict[str, int]:
-    """The first line of as many kinds as share one name, so that in order they tell a story."""
-    stories: dict[fields.Key, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
-    for index, (kind, line) in enumerate(labelled):
+    """Lines of as many kinds as follow one another for one name, so that they tell a story."""
+    columns: dict[fields.Key, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, (_, line) in enumerate(labelled):
         for key, value in list(fields.split(format, line).items())[:8]:
             if any(map(str.isalpha, value)):
-                stories[key][value].setdefault(kind, index)
-    fullest = (max(by_name.values(), key=len) for by_name in stories.values() if len(by_name) > 3)
-    return next((story for story in fullest if len(story) > 1), {})
+                columns[key][value].append(index)
+
+    def story(indexes: list[int]) -> dict[str, int]:
+        told: dict[str, int] = {}
+        for kind, run in groupby(indexes, key=lambda index: labelled[index][0]):
+            if kind in told:
+                break
+            told[kind] = next(run)
+        return told
+
+    frequency = Counter(kind for kind, _ in labelled)
+
+    def merit(told: dict[str, int]) -> tuple[int, list[int]]:
+        return len(told), [frequency[kind] for kind in told]  # The usual case is best told first.
+
+    fullest = (max(map(story, c.values()), key=merit) for c in columns.values() if len(c) > 3)
+    return next((told for told in fullest if len(told) > 1), {})
 
 
-def _shortened(line: str) -> str:
+def _text_from(line: str) -> int | None:
+    """Where a long run of plain words at the end of a line begins."""
     words = line.split()
-    text_from = len(words)
-    while text_from > 2 and _PLAIN_WORD.fullmatch(words[text_from - 1]):
-        text_from -= 1
-    return line if len(words) - text_from < _LONG_TEXT else " ".join(words[: max(text_from + 2, 5)])
+    start = len(words)
+    while start > 2 and _PLAIN_WORD.fullmatch(words[start - 1]):
+        start -= 1
+    return start if len(words) - start >= _LONG_TEXT else None

@@ -126,6 +126,7 @@ class Stream:
 
     def _checked(self, act: Callable[[], None]) -> None:
         offending: list[str] = []
+        last = ""
         for repairs in itertools.count():
             try:
                 act()
@@ -140,6 +141,9 @@ class Stream:
                     ) from None
                 self._watcher.notice(f"repair {repairs + 1} of {self._repairs}: {fault}")
                 offending += [fault.line] if fault.line else []
+                if str(fault) == last:  # A small model that is shown its mistake may only copy it.
+                    self._plan = replace(self._plan, script="")
+                last = str(fault)
                 self._write(fault, offending)
 
     def _write(self, fault: Fault | None, offending: list[str]) -> None:
@@ -151,8 +155,10 @@ class Stream:
         if not self.reduction.plan.script:
             found = kinds.find(lines, chosen=self._plan.kind)
         self._watcher.doing("the model is writing a script")
-        reply = asker.ask(writing.request(self._plan, samples.of(lines, found, offending), fault))
-        self._plan = replace(self._plan, script=writing.script_in(reply.text))
+        request = writing.request(self._plan, samples.of(lines, found, offending), fault)
+        reply = asker.ask(request, enough=writing.runs_on)
+        script = writing.mended(self._plan.script, writing.script_in(reply.text))
+        self._plan = replace(self._plan, script=script)
         self._watcher.written(self._plan.script)
 
     def _needed(self, purpose: str) -> Asker:

@@ -17,15 +17,16 @@ _DEFAULT_TASK = "Keep the running totals or current values that these lines desc
 
 # IGNORED is left for a fault to mention. Told of it at the start, a small model lists every kind.
 _REQUEST = """\
-Task: {task}{examples}
-
-A line of each kind, split into fields:
+Here is a line of each kind from a stream, split into fields:
 {samples}
 
-Complete this Python script, which keeps the result in the dict `state`. Convert numbers before \
-storing them. Write code only, with no comments or explanation.
+Task: {task}{examples}
+
+Complete this Python script for the task. Store only what the task asks for, and numbers as \
+numbers. Write code only.
 ```python
 def apply(state, line):
+    # The dict `state` maps each ... to its ...
     f = {splitter}
     ...  # raise ValueError for a line that you do not understand
 
@@ -41,9 +42,13 @@ This attempt failed:
 ```
 The fault: {fault}
 
-Write the whole corrected script. Code only."""
+Write only the parts that must change, each function whole. Code only."""
+_AFRESH = """
+
+Avoid the fault of an earlier attempt: {fault}"""
 
 _FENCED = re.compile(r"```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
+_RUNS_ON = re.compile(r"\ndef selftest.*?\n```\n\s*[^`\s]", re.DOTALL)
 _CODE = re.compile(r"^(?:def |import |from \S+ import |[A-Z_]+(?::.*)? ?=)", re.MULTILINE)
 
 
@@ -59,7 +64,8 @@ def request(plan: Plan, samples: Samples, fault: Fault | None = None) -> str:
         splitter=samples.splitter,
         steps="\n".join(f"    apply(state, {line!r})\n    assert ..." for line in samples.lines),
     )
-    return text + (_REPAIR.format(script=plan.script.strip(), fault=fault) if fault else "")
+    ending = _REPAIR if plan.script else _AFRESH
+    return text + (ending.format(script=plan.script.strip(), fault=fault) if fault else "")
 
 
 def script_in(reply: str) -> str:
@@ -78,6 +84,28 @@ def script_in(reply: str) -> str:
         if lines.pop().startswith((" ", "\t")):  # Broken code must be reported, not trimmed away.
             break
     return text
+
+
+def runs_on(reply: str) -> bool:
+    """Whether a reply has given its script and gone on to talk about it."""
+    return "def apply" in reply and _RUNS_ON.search(reply) is not None
+
+
+def mended(script: str, parts: str) -> str:
+    """A script with these top-level parts in place of its own of the same names."""
+    if not (_is_python(script) and _is_python(parts)):
+        return parts
+    old, new = _parts(script), _parts(parts)
+    return parts if {"apply", "selftest"} <= new.keys() else "\n\n".join((old | new).values()) + "\n"
+
+
+def _parts(script: str) -> dict[str, str]:
+    found, lines, start = {}, script.split("\n"), 0
+    for node in ast.parse(script).body:
+        text = "\n".join(lines[start : node.end_lineno]).strip("\n")
+        name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else None
+        found[getattr(node, "name", name) or text], start = text, node.end_lineno or 0
+    return found
 
 
 def _is_python(text: str) -> bool:
