@@ -58,7 +58,9 @@ class Desk:
 
     def arguments(self, *options, script=GOOD, source=None, server=None):
         given = ["stream", "s", source or self.file, "--db", self.db, "--json"]
-        given += ["--model", "openai:test", "--base-url", server.url] if server else ["--model=none"]
+        given += (
+            ["--model", "openai:test", "--base-url", server.url] if server else ["--model=none"]
+        )
         if script:
             self.script.write_text(script)
             given += ["--script", self.script]

@@ -59,7 +59,9 @@ def test_a_good_script_accounts_for_every_line(tmp_path, location):
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_is_named_and_changes_nothing(desk, name):
     script, complaint = FAULTS[name]
-    assert complaint in desk.fails(TEXT, "--time-limit", 1 if name == "endless" else 60, script=script)
+    assert complaint in desk.fails(
+        TEXT, "--time-limit", 1 if name == "endless" else 60, script=script
+    )
     with fanfold.open(desk.db) as store:
         assert store.conversation("s").state() is None
 

@@ -88,7 +88,11 @@ def test_a_header_is_told_from_a_first_line_of_data(lines, is_header):
 
 
 def test_sentences_are_prose_and_a_ledger_with_sentences_is_not():
-    story = ["Ann went to Oslo in May.", "She left 3 boxes there, and came", "home by sea. It rained."]
+    story = [
+        "Ann went to Oslo in May.",
+        "She left 3 boxes there, and came",
+        "home by sea. It rained.",
+    ]
     assert kinds.is_prose(story * 5)
     assert not kinds.is_prose([line for _, line in written("{op} {who} {n} It went {word}.")])
 

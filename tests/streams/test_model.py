@@ -65,7 +65,9 @@ def test_a_new_kind_is_repaired_and_the_stream_goes_on(desk):
     wider = GOOD.replace('op == "SET"', 'op in ("SET", "PUT")') + "    apply(state, 'PUT a 1')\n"
     desk.run(TEXT)
     with FakeOpenAI(wider) as server:
-        assert desk.run(TEXT + "PUT z 9\n", script=None, server=server)["state"] == TOTALS | {"z": 9}
+        assert desk.run(TEXT + "PUT z 9\n", script=None, server=server)["state"] == TOTALS | {
+            "z": 9
+        }
     assert "line 401: PUT z 9" in sent(server.requests[0])
 
 

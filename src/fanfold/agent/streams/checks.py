@@ -89,7 +89,9 @@ class Reducer:
             return self._ignores(kind)
         row = fields.split(self.kinds.format, line)
         earlier = takewhile(lambda key: key != self.kinds.key, row)
-        if kind == kinds.OTHER and line.lstrip().lower().startswith(tuple(filter(None, self._ignored))):
+        if kind == kinds.OTHER and line.lstrip().lower().startswith(
+            tuple(filter(None, self._ignored))
+        ):
             return True
         return any(kinds.bare(row[key]).lower() in self._ignored for key in earlier)
 

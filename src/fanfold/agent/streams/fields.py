@@ -91,7 +91,11 @@ def header_of(lines: Sequence[str]) -> str | None:
         return None
     names, *rows = (split(format, line) for line in lines)
     widths = {len(row) for row in rows}
-    if len(names) < 2 or (format == "words" and widths != {len(names)}) or len(names) < min(widths, default=0):
+    if (
+        len(names) < 2
+        or (format == "words" and widths != {len(names)})
+        or len(names) < min(widths, default=0)
+    ):
         return None
     others = [row for row in rows if row != names]
     signs = []
@@ -101,7 +105,9 @@ def header_of(lines: Sequence[str]) -> str | None:
         alike = name.isupper() and not lines[0].isupper() and all(map(_CAPITALS.fullmatch, column))
         if not _COLUMN_NAME.fullmatch(name.strip()) or name in column or alike:
             return None
-        heads_numbers = bool(column and name) and not has_digit(name) and all(map(has_digit, column))
+        heads_numbers = (
+            bool(column and name) and not has_digit(name) and all(map(has_digit, column))
+        )
         signs.append(heads_numbers or (format != "words" and names_an_operation(name)))
     return lines[0] if any(signs) else None
 

@@ -143,7 +143,9 @@ def _candidates(
             capitals = all(value.isupper() and len(value) > 1 for value in values)
             leads = key == 0 and format != "capitals"
             varies = len(values) > 1
-            if not varies and not (telling or (leads and tested) or ((capitals or tested) and not makeshift)):
+            if not varies and not (
+                telling or (leads and tested) or ((capitals or tested) and not makeshift)
+            ):
                 continue
             shapes = varies and _tells_shape(rows, key)
             if tested or (

@@ -96,7 +96,9 @@ def mended(script: str, parts: str) -> str:
     if not (_is_python(script) and _is_python(parts)):
         return parts
     old, new = _parts(script), _parts(parts)
-    return parts if {"apply", "selftest"} <= new.keys() else "\n\n".join((old | new).values()) + "\n"
+    return (
+        parts if {"apply", "selftest"} <= new.keys() else "\n\n".join((old | new).values()) + "\n"
+    )
 
 
 def _parts(script: str) -> dict[str, str]:
