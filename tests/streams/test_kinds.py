@@ -10,7 +10,7 @@ GRAMMARS = {
     "first word": "{op} item{n} {n} {word} {word}",
     "timestamp first": "2026-03-01 10:00:{n:02},123 {OP} {who} {n}",
     "syslog": "Mar  1 10:00:{n:02} host shop[{n}]: {OP} {who}",
-    "access log": '192.0.2.{n} - - [01/Mar/2026:10:00:{n:02} +0000] "{OP} /{word} HTTP/1.1" 200 {n}',
+    "access log": '192.0.2.{n} - - [01/Mar/2026:10:00:{n:02} +0000] "{OP} /a HTTP/1.1" 200 {n}',
     "bracketed": "[10:00:{n:02}] [{OP}] {who} {word}",
     "numbered": "#{n} {OP} {who}",
     "csv": '{n},"{who}, Ltd",{OP},{n}.50',
