@@ -34,8 +34,12 @@ class Reply:
             self.finish = choice.get("finish_reason") or ("stop" if whole else self.finish)
             for step in (choice.get("logprobs") or {}).get("content") or ():
                 candidates = [step, *(step.get("top_logprobs") or ())]
-                odds = {c["token"]: c["logprob"] for c in candidates if c["logprob"] is not None}
-                self.logprobs.append((step["token"], odds))
+                odds = {
+                    str(candidate["token"]): candidate["logprob"]
+                    for candidate in candidates
+                    if isinstance(candidate["logprob"], int | float)
+                }
+                self.logprobs.append((str(step["token"]), odds))
             for call in delta.get("tool_calls") or ():
                 self._add_call(call)
             if thinking := self._add_thinking(delta):

@@ -143,9 +143,9 @@ class Anthropic(Wire):
         cached = cached and _has_breakpoint_left(body, self.system(body))
         messages: list[Json] = translate(turns if cached else Request(turns.messages))["messages"]
         _keep_lifetime(body, messages)
-        failed = {b.get("tool_use_id") for b in _blocks(body["messages"]) if b.get("is_error")}
+        failed = {str(b.get("tool_use_id")) for b in _blocks(body["messages"]) if b.get("is_error")}
         for block in _blocks(messages):
-            if block["type"] == "tool_result" and block["tool_use_id"] in failed:
+            if block["type"] == "tool_result" and str(block.get("tool_use_id")) in failed:
                 block["is_error"] = True
         return [*messages[:1], *_briefing(body), *messages[1:]]
 

@@ -46,6 +46,10 @@ class Removal:
             owner: {row.message for row in Log(connection, owner).facts(_batches, "message", ids)}
             for owner, ids in self.messages.items()
         }
+        self._texts = {
+            owner: {row.content for row in Log(connection, owner).facts(schema.messages, "id", ids)}
+            for owner, ids in self.messages.items()
+        }
 
     def scope(self, table: sa.Table) -> sa.ColumnElement[bool]:
         if not self._seen or (
@@ -58,7 +62,7 @@ class Removal:
             return among & table.c.id.between(min(ids), max(ids))
         if table is _summaries:
             return among & (table.c.last_message >= min(ids))
-        return among if table is _notes else among & (table.c.message >= min(ids))
+        return among if table in (_notes, schema.events) else among & (table.c.message >= min(ids))
 
     def rewrite(self, table: sa.Table, row: Row, values: Values) -> Values:
         ids, copies = self._seen[row.conversation], self._copies[row.conversation]
@@ -79,7 +83,13 @@ class Removal:
         if table is schema.receipts:
             prompt = values["segments"]
             return values | {"segments": prompt and _without(prompt, ids, copies)}
-        if row.message not in ids:
+        # What a person tells an agent waits as an event, and only later becomes a message.
+        waited = (
+            table is schema.events
+            and row.text
+            and row.text in self._texts.get(row.conversation, ())
+        )
+        if row.message not in ids and not waited:
             return values
         if table is schema.alternatives:
             return values | {"reply": {"role": "assistant", "content": REMOVED}}
