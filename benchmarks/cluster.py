@@ -15,7 +15,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from itertools import cycle
+from itertools import count, cycle
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -41,12 +41,13 @@ class Model(FakeOpenRouter):
     """Names the message that it answers, and takes a second over it."""
 
     def __init__(self) -> None:
-        super().__init__(
-            pricing={"prompt": "0.0000001", "completion": "0.0000004"},
-            default=lambda body: (
-                f"On no{TAG.findall(body['messages'][-1]['content'])[-1]}" + " indeed" * (WORDS - 2)
-            ),
-        )
+        super().__init__(pricing={"prompt": "0.0000001", "completion": "0.0000004"})
+        self.default, self._serials = self._reply, count()
+
+    def _reply(self, body: dict) -> str:
+        """No two are alike, so that one that is lost or stored twice will show."""
+        tag = TAG.findall(body["messages"][-1]["content"])[-1]
+        return f"no{tag} take{next(self._serials)}" + " indeed" * (WORDS - 2)
 
     def stream(self, message: dict, size: int) -> Iterator[object]:
         self.calls.clear()
@@ -67,7 +68,8 @@ async def disturb(servers: Iterator[Server], postgres: Postgres, seconds: float)
             await asyncio.to_thread(postgres.start)
 
     for fault in FAULTS:
-        await asyncio.gather(inflict(fault), asyncio.sleep(seconds / len(FAULTS)))
+        await asyncio.sleep(pause := seconds / len(FAULTS) / 2)
+        await asyncio.gather(inflict(fault), asyncio.sleep(pause))
 
 
 async def supervise(servers: list[Server], traffic: Traffic, most: dict[str, float]) -> None:
@@ -86,13 +88,8 @@ async def supervise(servers: list[Server], traffic: Traffic, most: dict[str, flo
 async def drive(
     servers: list[Server], postgres: Postgres, store: fanfold.Store, seconds: float
 ) -> Traffic:
-    async with client() as probe:
-        for server in servers:
-            while True:
-                with suppress(httpx2.TransportError):
-                    if (await probe.get(f"{server.url}/health")).json()["model"] == "ready":
-                        break
-                await asyncio.sleep(0.2)
+    for server in servers:
+        server.wait()
     traffic, memory = Traffic([server.url for server in servers]), defaultdict(float)
     watching = [asyncio.create_task(traffic.follow(room)) for room in ROOMS]
     watching.append(asyncio.create_task(supervise(servers, traffic, memory)))

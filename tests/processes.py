@@ -9,6 +9,8 @@ import time
 from contextlib import suppress
 from itertools import count
 
+import httpx2
+
 import fanfold
 from fanfold.models import ScriptedModel
 from servers import free_port
@@ -28,6 +30,16 @@ class Server:
             command = list(map(str, self._command))
             self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
         return self
+
+    def wait(self):
+        """Until it answers, and knows its model."""
+        with httpx2.Client(trust_env=False, verify=False, timeout=60) as client:
+            while self.process.poll() is None:
+                with suppress(httpx2.ConnectError):
+                    if client.get(f"{self.url}/health").json()["model"] != "loading":
+                        return
+                time.sleep(0.05)
+        raise AssertionError(self.log.read_text())
 
     def kill(self, *_):
         self.process.kill()

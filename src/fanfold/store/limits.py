@@ -44,12 +44,9 @@ _OVERDRAWN = sa.select((_tanks.c.full_at - _SPAN).label("lifts")).where(
 @cache
 def _draw(dialect: str) -> sa.Executable:
     empty = _NOW + sa.bindparam("whole", type_=sa.BigInteger)
-    from_when = sa.case(
-        # Emptier than empty: the clock was set back. That must not lock anyone out meanwhile.
-        (_tanks.c.full_at > empty + _JUMP, empty - _SPAN),
-        (_tanks.c.full_at > _NOW, _tanks.c.full_at),
-        else_=_NOW,
-    )
+    # Emptier than empty means that the clock was set back, which must not lock anyone out.
+    is_drawn = (_tanks.c.full_at > _NOW) & (_tanks.c.full_at <= empty + _JUMP)
+    from_when = sa.case((is_drawn, _tanks.c.full_at), else_=_NOW)
     return (
         upsert(dialect, _tanks)
         .values(name=sa.bindparam("tank"), full_at=_NOW + _SPAN)
