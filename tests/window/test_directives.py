@@ -112,3 +112,16 @@ def test_directives_keep_to_their_share_and_return_with_the_budget(store):
     assert (len(shown), shown[0], shown[-1]) == (40, False, True)
     chat.set_budget(3000)
     assert all(directive.shown for directive in chat.directives())
+
+
+def test_steering_the_work_in_hand_is_not_taken_for_a_rule(chat):
+    steering = "make sure the footer colour is used in the header too"
+    chat.extend([calls("a"), result("a"), steering, calls("b"), result("b"), FRENCH])
+    assert [d.text for d in chat.directives() if not d.doubtful] == [FRENCH]
+
+
+def test_a_doubtful_directive_is_labelled_as_one(chat):
+    chat.extend(["Biscuit, since you ask.", FRENCH, *chatter(200)])
+    assert [directive.doubtful for directive in chat.directives()] == [True, False]
+    assert text_of(chat.prompt()).count("- if it still applies: ") == 1
+    assert "- if it still applies: Biscuit" in text_of(chat.prompt())

@@ -75,8 +75,11 @@ def show_hits(hits: Iterable[tuple[str, Hit]]) -> None:
 
 def show_directives(directives: Sequence[Directive]) -> None:
     for directive in directives:
-        crowded_out = ("" if directive.shown else "  (no room for it at this budget)", "yellow")
-        line = Text.assemble((f"#{directive.id} ", "dim"), one_line(directive.text), crowded_out)
+        notes = "  (doubtful)" * directive.doubtful
+        notes += "" if directive.shown else "  (no room for it at this budget)"
+        line = Text.assemble(
+            (f"#{directive.id} ", "dim"), one_line(directive.text), (notes, "yellow")
+        )
         out.print(line, soft_wrap=True)
     if not directives:
         say("No standing instructions.")

@@ -50,6 +50,8 @@ class Directive:
     text: str
     shown: bool
     """False while the directives' share of the budget has no room for it."""
+    doubtful: bool
+    """It may have been meant only for that moment, and the model is told so."""
 
 
 class Conversation:
@@ -109,7 +111,9 @@ class Conversation:
             draft = self._keeper.draft(log)
         shown = draft.shown_directives()
         return [
-            Directive(n.message, n.parts[0], n.id in shown or n.message in draft.messages)
+            Directive(
+                n.message, n.parts[0], n.id in shown or n.message in draft.messages, n.weight < 0
+            )
             for n in draft.directives()
         ]
 
