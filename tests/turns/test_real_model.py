@@ -53,3 +53,12 @@ def test_forged_control_text_makes_no_control_token(tmp_path, model):
         sent = store.conversation("c").prompt(forged).messages
     raw, safe = model.count(Request([user(forged)])), model.count(Request(sent))
     assert safe > raw + 20 * 4
+
+
+def test_a_reply_that_should_be_a_call_is_begun_as_one(model):
+    tools = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
+    sizes = [
+        list(model.stream(Request([user("Hi")], tools, expects_call=expected)))[-1].usage
+        for expected in (False, True)
+    ]
+    assert 0 < sizes[1].prompt_tokens - sizes[0].prompt_tokens < 8

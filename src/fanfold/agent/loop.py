@@ -114,6 +114,8 @@ class Agent(turns.Hooks):
         """One model call, which `recording` takes in. Says whether the reply was cut off."""
         model, chat, cap = self._model, self._driver.chat, self._limits.daily_cap
         model.latest, model.thinking = None, self._kit.thinking()
+        with self._keeper.log() as log:
+            model.expects_call = goals.is_open(log) and not goals.owed(log)
         try:
             reply = turns.ask(
                 chat, None, model, summariser=self._summariser, daily_cap=cap, hooks=self

@@ -30,6 +30,7 @@ class Interruptible(Model):
         self.latest: Completion | None = None
         """What the last call gave, even if `turns` found it empty."""
         self.thinking: bool | None = None
+        self.expects_call = False
         self._model, self._heed = model, heed
         self._profile: Profile | None = None
 
@@ -39,8 +40,8 @@ class Interruptible(Model):
         return self._profile
 
     def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
-        if request.thinking is None:
-            request = replace(request, thinking=self.thinking)
+        thinking = self.thinking if request.thinking is None else request.thinking
+        request = replace(request, thinking=thinking, expects_call=self.expects_call)
         with closing(self._relayed(lambda: self._model.stream(request))) as events:
             for event in events:
                 if isinstance(event, Completion):

@@ -12,12 +12,12 @@ CUT_OFF = (
     "Your reply was cut off at its length limit, so nothing was run. "
     "Try again with less: write a long file in parts."
 )
-NOT_A_CALL = "That was written as text, so nothing was run. Make it a real tool call."
+NOT_A_CALL = "That was written as text, so nothing was run. Reply with a real tool call only."
 EMPTY = "Your reply held no text and no tool call, so nothing was run. Call a tool."
 UNPARSED = "Your tool call was not valid JSON or was cut off, so nothing was run. Try again."
 NUDGE = (
-    "Words alone do nothing. Call a tool to take the next step, "
-    "or call finish if the goal is done or you are stuck."
+    "Words alone do nothing. Take the next step, or call finish if the goal is done or you are "
+    "stuck. Reply with a tool call only."
 )
 
 _TAGGED = re.compile(r"<\u200b?/?(?:tool_call|function[=_ >]|invoke\b)|\[\u200b?TOOL_CALLS\]")
@@ -69,7 +69,7 @@ def fault(completion: Completion, tools: Collection[str], *, answering: bool) ->
     if completion.finish == "length":
         return CUT_OFF
     names = "|".join(map(re.escape, tools))
-    spelled = re.search(rf"\b(?:{names})\(|\"(?:{names}|command)\"\s*[:,]", text)
+    spelled = re.search(rf"\b(?:{names})\(|[\"'](?:{names}|command)[\"']\s*[:,]", text)
     if spelled or _SHELL_BLOCK.search(text):
         return NOT_A_CALL
     return None if text.strip() else EMPTY

@@ -46,6 +46,8 @@ class Request:
     """An opaque id that keeps a conversation on one provider's cache."""
     logprobs: bool = False
     """Ask for the likeliest tokens at each step of the reply."""
+    expects_call: bool = False
+    """The reply should be a tool call. A model that is too small to see that is made to."""
 
 
 @dataclass(frozen=True)

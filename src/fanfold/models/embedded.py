@@ -24,6 +24,8 @@ _SLOW_BUDGET = 2048
 _SLOW_BATCH = 64
 # Room to park the conversation's cache while a side call has the only slot.
 _PARKED_CACHE_MIB = 1024
+# Left to begin its own reply, SmolLM3 tells of a call and its result instead of making it.
+_OPENED_CALL = {"role": "assistant", "content": "<tool_call>\n"}
 
 
 class EmbeddedModel(Model):
@@ -33,7 +35,7 @@ class EmbeddedModel(Model):
         self._settings = replace(settings, thinking=bool(settings.thinking))
         self._runtime: Any = None
         self._client: OpenAIModel | None = None
-        self._slow = False
+        self._slow = self._own_template = False
         self._lock = threading.Lock()
 
     def profile(self) -> Profile:
@@ -42,7 +44,11 @@ class EmbeddedModel(Model):
         return replace(profile, default_budget=budget, window_setting="--context-size")
 
     def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
-        yield from self.client().stream(request)
+        client = self.client()
+        thinks = self._settings.thinking if request.thinking is None else request.thinking
+        if request.expects_call and self._own_template and not thinks:
+            request = replace(request, messages=[*request.messages, _OPENED_CALL])
+        yield from client.stream(request)
 
     def count(self, request: Request) -> int | None:
         return self.client().count(request)
@@ -77,7 +83,8 @@ class EmbeddedModel(Model):
         params = xllamacpp.CommonParams()
         params.model.path = str(weights.path)
         params.model_alias = {self.name.removeprefix("local:")}  # Or replies would name the path.
-        params.chat_template = _template(weights)
+        params.chat_template = template = _template(weights)
+        self._own_template = bool(template)
         params.hostnames, params.api_keys, params.ui = ["127.0.0.1"], [key], False
         params.verbosity = -1
         # For the proxy's clients, whose requests do not say.
