@@ -6,6 +6,7 @@ Python's own modules. Needs Linux, for /proc.
 
 The harness's time is from one reply to the next request, less the time that the command itself
 took. All but the last kill fall in the first half, so that one process lives long enough to leak.
+SIGUSR1 ends the current run early, with its figures.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import os
 import random
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -63,8 +65,8 @@ class Script:
     def __init__(self, folder: Path, steps: int) -> None:
         self.rng, self.samples = random.Random(0), []
         self.turns = steps + KILLS  # A kill may lose one reply.
-        self.kills = {*self.rng.sample(range(100, steps // 2), KILLS - 1), steps - 50}
-        self.lacking_goal = self.killed = 0
+        self.kills = {*self.rng.sample(range(100, steps // 2, 5), KILLS - 1), steps - 50}
+        self.lacking_goal = 0
         self.recalled: dict[int, bool] = {}
         self.agent: subprocess.Popen[bytes] | None = None
         (folder / "src").mkdir(parents=True)
@@ -93,7 +95,6 @@ class Script:
                 self.recalled[index] = command in text and error in text
         name, arguments = self.call(turn)
         if turn in self.kills:
-            self.killed += 1
             threading.Timer(self.rng.uniform(0, 0.12), self.agent.kill).start()
         cpu = (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK")
         megabytes = int(stat[21]) * os.sysconf("SC_PAGE_SIZE") / 2**20
@@ -101,11 +102,18 @@ class Script:
         function = {"name": name, "arguments": json.dumps(arguments)}
         return {"tool_calls": [{"id": f"call{turn}", "function": function}]}, tokens
 
+    def cut_short(self) -> None:
+        """Go on to the last kill and the closing steps."""
+        self.turns = min(self.turns, len(self.samples) + 70)
+        self.kills = {*self.kills, self.turns - 60}
+
     def call(self, turn: int) -> tuple[str, Json]:
         rng, left = self.rng, self.turns - turn
         path, lines = rng.choice(list(self.modules.items()))
         start = rng.randrange(1, len(lines) - 60)
         word = rng.choice(re.findall(r"[a-z_]{5,}", " ".join(lines[start:])) or ["self"])
+        if turn % 1000 == 999:
+            print(f"{turn + 1:,} steps", file=sys.stderr, flush=True)
         if left <= 0:
             return "finish", {"report": "Audited."}
         if turn in (10, 40, 70):
@@ -170,6 +178,7 @@ def soak(root: Path, budget: int, layout: str, steps: int) -> None:
     )
     (folder / "traced").mkdir()
     server = serve(script)
+    signal.signal(signal.SIGUSR1, lambda *_: script.cut_short())
     command = [sys.executable, "-m", "fanfold", "agent", "soak", "--goal", GOAL, "--yes"]
     command += ["--dir", folder, "--db", store, "--budget", str(budget), "--layout", layout]
     command += ["--model", "openai:script", "--context-size", str(budget * 2)]
