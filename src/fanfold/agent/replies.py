@@ -27,7 +27,8 @@ _SHELL_BLOCK = re.compile(r"```(?:bash|sh|shell|console)\b")
 _DONE = re.compile(
     r"^\W*(?:all |i am |i'm |i have )?(?:done|finished|completed?)\s*(?:[.!:]|$)"
     r"|\b(?:goal|task|work|everything)(?: is| has been| was)?(?: now| all| successfully)?"
-    r" (?:done|finished|completed?|achieved|accomplished|met|reached)\b",
+    r" (?:done|finished|completed?|achieved|accomplished|met|reached)\b"
+    r"|\b(?:finished|completed|achieved|accomplished) the (?:goal|task)\b",
     re.IGNORECASE,
 )
 _STUCK = re.compile(r"^\W*stuck\b|\bi(?: am|'m) stuck\b", re.IGNORECASE)

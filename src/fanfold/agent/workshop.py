@@ -4,13 +4,14 @@ from fanfold.agent import state_file
 from fanfold.agent.calls import FINISH
 from fanfold.agent.driver import Driver
 from fanfold.agent.kit import Kit
-from fanfold.agent.sandbox import Sandbox
 from fanfold.agent.tools.files import Files
 from fanfold.agent.tools.log import History
 from fanfold.agent.tools.shell import Shell
 from fanfold.agent.tools.window import EDIT_WINDOW
 from fanfold.errors import FanfoldError
-from fanfold.window import excerpts
+from fanfold.store.records import Settings
+from fanfold.window import excerpts, render
+from fanfold.window.tokens import Counter
 from fanfold.window.markup import harmless
 
 ROLE = (
@@ -22,8 +23,8 @@ ROLE = (
 GUIDE = "AGENTS.md"
 _GUIDE_SHARE = 5
 _LONGEST_PAGE = 16_000
-# Below this budget the schemas of the other tools would leave no room to work in.
-_ROOMY_FROM = 1500
+# Schemas that took more of the budget would leave no room to work in.
+_TOOLS_SHARE = 0.6
 # Below this, the automatic fold comes too often for a model to gain by doing it first.
 _EDITABLE_FROM = 3000
 _ESSENTIAL = ("bash", FINISH.name)
@@ -35,11 +36,15 @@ def equip(driver: Driver, shell: Shell, extra_instructions: str, budget: int) ->
     files = Files(shell.sandbox, page)
     tools = [*shell.tools(), *files.tools(), *History(driver.chat, page).tools(), FINISH]
     tools += [EDIT_WINDOW] * (budget >= _EDITABLE_FROM)
-    role = f"{ROLE} {state_file.INSTRUCTION}" if budget >= _ROOMY_FROM else ROLE
-    instructions = [role, extra_instructions, _guide(driver, shell.sandbox, files, budget)]
+    with driver.keeper.log() as log:
+        count = driver.keeper.draft(log).count
+    schemas = render.tools(Settings(tools=tuple(tool.schema for tool in tools)))
+    roomy = render.cost(schemas, count) <= budget * _TOOLS_SHARE
+    role = f"{ROLE} {state_file.INSTRUCTION}" if roomy else ROLE
+    instructions = [role, extra_instructions, _guide(driver, files, count, budget)]
     notes = state_file.StateFile(driver, files.folder)
     return Kit(
-        [tool for tool in tools if budget >= _ROOMY_FROM or tool.name in _ESSENTIAL],
+        [tool for tool in tools if roomy or tool.name in _ESSENTIAL],
         [text for text in instructions if text],
         before_step=[notes.sync],
         after_step=[notes.sync],
@@ -47,17 +52,15 @@ def equip(driver: Driver, shell: Shell, extra_instructions: str, budget: int) ->
     )
 
 
-def _guide(driver: Driver, sandbox: Sandbox, files: Files, budget: int) -> str:
+def _guide(driver: Driver, files: Files, count: Counter, budget: int) -> str:
     """It is read once a run, since a change to the system prompt voids the server's cache."""
-    if not (sandbox.folder and (sandbox.folder / GUIDE).is_file()):
+    if not (files.folder.root / GUIDE).is_file():
         return ""
     try:
         text = files.text(GUIDE).strip()
     except FanfoldError as error:
         driver.notify(f"{GUIDE} is not followed: {error}")
         return ""
-    with driver.keeper.log() as log:
-        count = driver.keeper.draft(log).count
     share, shown = budget // _GUIDE_SHARE, excerpts.page(text, 1, budget * 2).text
     while (tokens := count(shown)) > share:
         shown = excerpts.page(shown, 1, max(1, len(shown) * share // tokens - 1)).text
