@@ -33,7 +33,9 @@ def agent(root: Path, goal: str, *options: str) -> list[str]:
 def trail(root: Path, options: list[str]) -> None:
     (root / "work").mkdir(parents=True)
     for number, place in enumerate(PLACES, 1):
-        shelves = "".join(f"Shelf {n} in the {place} holds {n * number + 3} jars.\n" for n in range(7))
+        shelves = "".join(
+            f"Shelf {n} in the {place} holds {n * number + 3} jars.\n" for n in range(7)
+        )
         onward = f"Next, read {PLACES[number]}.txt." if PLACES[number:] else f"The code is {CODE}."
         (root / "work" / f"{place}.txt").write_text(f"{shelves}{onward}\n")
     settings = ["--layout", "fill", "--budget", "1500", "--max-steps", "20"]

@@ -11,7 +11,7 @@ from fanfold.agent.controls import State
 from fanfold.agent.loop import MOST_CORRECTIONS, MOST_NUDGES
 from fanfold.message import Message
 from fanfold.models import Completion, Usage
-from fanfold.models.failures import Failure
+from fanfold.models.failures import Failure, failure
 
 LAYOUTS = pytest.mark.parametrize("layout", ["steady", "fill"])
 
@@ -200,8 +200,8 @@ def test_it_can_say_why_it_is_stuck_and_a_question_does_not_reopen_finished_work
 @LAYOUTS
 def test_a_failed_attempt_comes_back_when_its_file_does(new_bench, layout):
     bench = new_bench(layout=layout, budget=3000)
-    failure = bash("echo 'wombat.cfg: error: unknown key retries'; exit 1")
-    bench.run([failure, *noise(25), bash("touch wombat.cfg"), finish()])
+    attempt = bash("echo 'wombat.cfg: error: unknown key retries'; exit 1")
+    bench.run([attempt, *noise(25), bash("touch wombat.cfg"), finish()])
     assert "unknown key retries" in bench.prompts()[-1]
 
 
@@ -230,7 +230,8 @@ BOTCHED = [
     cut_off(bash("echo x >> ran")),
     raw_call('{"command": "echo x >> ran'),
     call("shell", command="echo x >> ran"),
-    Failure("HTTP 500: Failed to parse tool call arguments as JSON", status=500, transient=True),
+    failure("llama.cpp", "Failed to parse tool call arguments as JSON", 500),
+    failure("llama.cpp", "The model produced output that does not match the expected format", 500),
 ]
 
 

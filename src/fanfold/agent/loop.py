@@ -20,6 +20,7 @@ from fanfold.agent.kit import Kit
 from fanfold.errors import FanfoldError, ModelError, Refused
 from fanfold.message import Message, ToolCall
 from fanfold.models import Completion, Model
+from fanfold.models.failures import UnparsedCall
 from fanfold.store import events
 from fanfold.turns import sizing
 from fanfold.window.edit import Edit
@@ -122,7 +123,7 @@ class Agent(turns.Hooks):
             )
         except ModelError as error:
             empty = model.latest is not None and not model.latest.message.full_text.strip()
-            if not (empty or patience.is_unparsed_call(error)):
+            if not (empty or isinstance(error, UnparsedCall)):
                 raise
             with self._driver.edit("fault") as edit:
                 events.add(edit.commit, "step", number=self._number)

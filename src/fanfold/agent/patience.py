@@ -2,7 +2,6 @@
 
 import itertools
 import queue
-import re
 import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -18,8 +17,6 @@ T = TypeVar("T")
 
 FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
 _DOUBTFUL_TRIES = 10
-# llama.cpp and Ollama answer 500 when it is the model's own call that is broken.
-_UNPARSED = re.compile(r"(?:parse|parsing) (?:tool.call|input)", re.IGNORECASE)
 
 
 class Interruptible(Model):
@@ -88,10 +85,6 @@ class Interruptible(Model):
             abandoned.set()
 
 
-def is_unparsed_call(error: Exception) -> bool:
-    return isinstance(error, Failure) and bool(_UNPARSED.search(str(error)))
-
-
 def outlasting(driver: Driver, call: Callable[[], T]) -> T:
     """Make a call, again and again while the server is down, busy or breaking off."""
     pause = FIRST_PAUSE
@@ -101,7 +94,7 @@ def outlasting(driver: Driver, call: Callable[[], T]) -> T:
             break
         except Failure as error:
             doubtful = error.status is None and tries < _DOUBTFUL_TRIES
-            if is_unparsed_call(error) or not (error.transient or doubtful):
+            if not (error.transient or doubtful):
                 raise
             if not tries:
                 driver.announce(State.WAITING, str(error))

@@ -11,8 +11,8 @@ from fanfold.agent.tools.window import EDIT_WINDOW
 from fanfold.errors import FanfoldError
 from fanfold.store.records import Settings
 from fanfold.window import excerpts, render
-from fanfold.window.tokens import Counter
 from fanfold.window.markup import harmless
+from fanfold.window.tokens import Counter
 
 ROLE = (
     "You are an agent who works alone in a folder until the user's pinned goal is met. "

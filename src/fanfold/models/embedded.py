@@ -25,7 +25,7 @@ _SLOW_BATCH = 64
 # Room to park the conversation's cache while a side call has the only slot.
 _PARKED_CACHE_MIB = 1024
 # Left to begin its own reply, SmolLM3 tells of a call and its result instead of making it.
-_OPENED_CALL = {"role": "assistant", "content": "<tool_call>\n"}
+_OPENED_CALL = {"role": "assistant", "content": '<tool_call>\n{"name":'}
 
 
 class EmbeddedModel(Model):

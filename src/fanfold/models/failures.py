@@ -25,6 +25,10 @@ _PROMPT = re.compile(
 _BUSY = re.compile(
     r"overloaded|rate_limit|\b(api|server|timeout|unavailable)_error|provider_unavailable"
 )
+# llama.cpp and Ollama answer 500 when it is the model's own tool call that is broken.
+_UNPARSED = re.compile(
+    r"(?i:pars(?:e|ing) (?:tool.call|input))|model produced output that does not"
+)
 _LONGEST = 600
 
 
@@ -45,6 +49,10 @@ class Failure(ModelError):
         self.retry_after = retry_after
 
 
+class UnparsedCall(Failure):
+    """The server could not read the model's tool call. The same prompt may well fail again."""
+
+
 def failure(
     server: str, body: object, status: int | None = None, retry_after: float | None = None
 ) -> ModelError:
@@ -59,6 +67,8 @@ def failure(
         return ContextOverflow(
             message, prompt_tokens=_number(_PROMPT, whole), window=_number(_WINDOW, whole)
         )
+    if status in (None, 500) and _UNPARSED.search(whole):
+        return UnparsedCall(message, status=500)
     if status is None:
         transient = bool(_BUSY.search(whole))
     else:
