@@ -160,7 +160,9 @@ def test_repairs_are_bounded_and_finishing_early_is_reported(new_bench, feed):
     bench = new_bench(budget=4096)
     status = bench.run(call("reduce", script=f"{KEEPS_DELETED}# {n}") for n in range(9))
     assert (status.state, status.steps, bench.chat.state()) == (State.STUCK, 5, None)
-    bench.run([finish()])
+    bench.run([call("reduce", script=SCRIPT.partition("def selftest")[0]), finish()])
+    assert "no function selftest" in bench.results()[-2]
+    assert "def selftest():" in bench.results()[-2]
     assert "before the stream's end" in bench.news("notice")[-1].text
 
 

@@ -34,7 +34,8 @@ _PROSE = "The stream looks like prose. Call next_batch to begin."
 _CONTRACT = """\
 A line of each kind in the stream, split into fields:
 {samples}
-Now call reduce with a script like this one. It keeps the result in the dict `state`.
+Now call reduce with a script that completes both these functions. It keeps the result in the \
+dict `state`. Convert numbers before storing them.
 def apply(state, line):
     f = {splitter}
     ...  # raise ValueError for a line that you do not understand
@@ -132,6 +133,8 @@ class Reader:
                 self._faults = 0
                 self._driver.announce(State.STUCK, f"no script passed the checks: {fault}")
             advice = "That part was not applied. Call reduce with a corrected script."
+            if "def selftest" not in script:
+                advice = _contract(reduction)
             return Result(f"Error: {fault}\n{advice}", failed=True)
         self._faults = 0
         counts = ", ".join(f"{c.lines} {kind}" for kind, c in reduction.totals.counts.items())
