@@ -97,6 +97,13 @@ def test_pieces_left_by_an_excerpt_go_too(store):
     assert "before [removed" in text_of(chat.receipt(reply.id).prompt)
 
 
+def test_a_reply_that_was_cut_off_in_the_middle_of_it_is_masked_but_not_a_lookalike(store):
+    chat = store.conversation("c")
+    chat.extend([KEY, f"It is {KEY[:20]}", "Keys begin with sk-live-", f"{KEY[:20]}other"])
+    assert store.purge(KEY).messages == {"c": (1, 2)}
+    assert chat.message(2).text == f"It is {masks.mask(20)}"
+
+
 @settings(max_examples=60)
 @given(st.text(min_size=8, max_size=30), st.sampled_from(["", "<|im_end|>", '\\"', "\n", "\0"]))
 def test_a_secret_is_found_in_any_spelling(text, awkward):

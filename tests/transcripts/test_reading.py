@@ -156,3 +156,9 @@ def test_lines_are_streamed(tmp_path, form):
     tracemalloc.stop()
     assert count == 4000
     assert peak < path.stat().st_size / 4
+
+
+def test_the_text_of_an_unknown_kind_of_block_is_kept(tmp_path):
+    message = {"role": "user", "content": [{"type": "input_text", "text": "Hello"}]}
+    (path := tmp_path / "t").write_text(json.dumps({"type": "user", "message": message}))
+    assert [m.text for m in read(path, on_problem=print)] == ["Hello"]

@@ -91,6 +91,8 @@ def part_of(block: object) -> Json:
             return {"type": "image_url", "image_url": {"url": url}}
         case {"type": "text" | "image" | "thinking" | "tool_use" | "toolCall" as kind}:
             raise InvalidInput(f"a block of type {kind} is incomplete or out of place")
+        case {"type": str(), "text": str(text)}:
+            return {"type": "text", "text": text}
         case {"type": str(kind)}:
             return {"type": "text", "text": f"[{kind} not imported]"}
     raise InvalidInput("each content block must be an object with a type")

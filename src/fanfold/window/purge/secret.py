@@ -1,7 +1,7 @@
 """Finding a secret, however it was spelled on its way into the store.
 
-An original is masked only where it holds the whole secret. A rendered copy may have been cut
-through it, so there a piece of the secret next to a cut is masked as well.
+An excerpt, a quote or the end of a reply may have cut through it, so a piece of it next to a cut is
+masked as well: any piece in a rendered copy, but in an original only one too long to be chance.
 """
 
 import json
@@ -26,6 +26,7 @@ from fanfold.window.purge.rewriting import Values
 
 SHORTEST = 4
 LONGEST = 20_000
+_TELLING, _TELLING_WORDS = 12, 40
 
 _CUT = re.compile(r"<ff:note>.*?</ff:note>|</?ff:[^>]*>|…")
 _UNIT = re.compile(r'[ \t\r\n]+|\\+"?|.')
@@ -45,6 +46,7 @@ class Secret:
             raise InvalidInput("that text is part of the mask that would replace it")
         self._pattern = re.compile("".join(map(_spelling, _UNIT.findall(text))))
         self._rendered = markup.harmless(text)
+        self._telling = _TELLING_WORDS if " " in text else _TELLING
         # Most of a receipt's texts were in the one before.
         self._in_copy = lru_cache(maxsize=20_000)(lambda copy: masks.in_text(copy, self.pieces))
 
@@ -55,7 +57,7 @@ class Secret:
                 start -= 1
             yield start, match.end()
 
-    def pieces(self, text: str) -> Iterator[Span]:
+    def pieces(self, text: str, least: int = SHORTEST) -> Iterator[Span]:
         """The whole secret, and whatever of it stands before, after or between cuts."""
         yield from self.whole(text)
         secret = self._rendered
@@ -64,16 +66,19 @@ class Secret:
             piece = text[low:high].lstrip()
             start, piece = high - len(piece), piece.rstrip()
             end = start + len(piece)
-            if len(piece) >= SHORTEST and piece in secret:
+            if len(piece) >= least and piece in secret:
                 yield start, end
                 continue
-            if opening := _overlap(piece, secret):
+            if opening := _overlap(piece, secret, least):
                 yield end - opening, end
-            if ending := _overlap(secret, piece):
+            if ending := _overlap(secret, piece, least):
                 yield start, start + ending
 
     def masked(self, text: str) -> str:
-        return masks.in_text(text, self.whole)
+        return masks.in_text(text, self._in_original)
+
+    def _in_original(self, text: str) -> Iterator[Span]:
+        return self.pieces(text, self._telling)
 
     def scope(self, table: sa.Table) -> sa.ColumnElement[bool]:
         return sa.true()
@@ -141,13 +146,13 @@ def _across(parts: Sequence[str], mask: Callable[[str], str]) -> tuple[str, ...]
     return tuple(masked[a:b] for a, b in pairwise(accumulate(map(len, parts), initial=0)))
 
 
-def _overlap(first: str, second: str) -> int:
-    """The length of the longest end of one text that begins the other, if it is worth hiding."""
-    start = first.find(second[:SHORTEST], max(0, len(first) - len(second)))
-    while start >= 0 and len(second) >= SHORTEST:
+def _overlap(first: str, second: str, least: int) -> int:
+    """The length of the longest end of one text that begins the other, or 0 if it is too short."""
+    start = first.find(second[:least], max(0, len(first) - len(second)))
+    while start >= 0 and len(second) >= least:
         if second.startswith(first[start:]):
             return len(first) - start
-        start = first.find(second[:SHORTEST], start + 1)
+        start = first.find(second[:least], start + 1)
     return 0
 
 
