@@ -78,6 +78,12 @@ def test_a_secret_goes_from_every_place_that_it_reached(store, location):
     assert store.purge(KEY).rows == {}
 
 
+def test_a_long_log_is_read_to_its_end(store):
+    chat = store.conversation("c", budget=100_000)
+    chat.extend(KEY if number % 200 < 2 else f"n{number}" for number in range(1, 403))
+    assert store.purge(KEY).messages == {"c": (1, 200, 201, 400, 401)}
+
+
 def test_a_mask_never_stands_in_for_a_real_value_that_is_said_again(store):
     chat = store.conversation("c")
     chat.append(KEY)
