@@ -29,7 +29,7 @@ FIRST_BUDGET = 500  # Small, so that a newcomer soon sees a fold.
 
 _SYSTEM = " in a group chat. Answer the last message, briefly and in your own voice."
 _TICK_SECONDS = 0.25
-_SHORTEST_ROUND = 0.025  # Seconds. In a busy store, one look then serves for many commits.
+_SHORTEST_ROUND = 0.05  # Seconds. In a busy store, one look then serves for many commits.
 _LONGEST_ROUND = 5
 _SECONDS_TO_WAKE = 2
 _log = logging.getLogger(__name__)
