@@ -10,14 +10,11 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import fanfold
-from fanfold.models import ScriptedModel
 from processes import kill_writers
 
 if __name__ == "__main__":
     kills = int(sys.argv[1]) if sys.argv[1:] else 200
     with tempfile.TemporaryDirectory() as folder:
-        with fanfold.open(":memory:") as store:  # So that each fork starts with everything loaded.
-            fanfold.ask(store.conversation("warm"), "Hello", ScriptedModel("Hello"))
         with fanfold.open(location := f"{folder}/kills.db") as store:
             store.conversation("c", budget=500)
         acknowledged = kill_writers(location, kills)

@@ -7,12 +7,13 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 
 import httpx2
 
 import fanfold
 from fanfold.models import ScriptedModel
+from fanfold.window.library import database_of
 from servers import free_port
 from talk import words
 
@@ -51,15 +52,20 @@ class Server:
 def kill_writers(location, kills, at_once=2):
     """Kill writers at random moments. Gives each (id, text) that one was told had been stored.
 
-    They are forked, so the caller must have no store open and no other thread.
+    They are forked, which makes each cheap, so the caller must have no other thread.
     """
     chance, acknowledged = random.Random(kills), []
+    store = fanfold.open(location)
+    for _ in islice(_write(store, "parent"), 20):  # Compiles the statements, once for all forks.
+        pass
+    database_of(store).engine.dispose()  # Each fork connects, and recovers the file, by itself.
 
     def fork(name):
         heard, told = os.pipe()
         if not (pid := os.fork()):
             try:
-                _write(location, name, told)
+                for message in _write(store, name):
+                    os.write(told, f"{message.id} {message.text}\n".encode())
             finally:
                 os._exit(1)
         os.close(told)
@@ -68,7 +74,7 @@ def kill_writers(location, kills, at_once=2):
     writers = [fork(f"w{number}") for number in range(at_once)]
     for number in range(at_once, kills + at_once):
         pid, pipe = writers.pop(0)
-        # Most die well under way, and the rest at any point from opening the store onward.
+        # Most die well under way, and the rest at any point from connecting onward.
         lines = [pipe.readline()] if chance.random() < 0.8 else []
         time.sleep(chance.uniform(0, 0.08))
         os.kill(pid, signal.SIGKILL)
@@ -78,21 +84,22 @@ def kill_writers(location, kills, at_once=2):
             acknowledged += ((int(id_), text) for id_, text in said)
         if number < kills:
             writers.append(fork(f"w{number}"))
+    store.close()
     return acknowledged
 
 
-def _write(location, name, told):
+def _write(store, name):
     """Appends, paid turns, pins and changes of budget, with the folds that they bring."""
     chance, replies = random.Random(name), (f"{name} reply {number}" for number in count())
     model = ScriptedModel(replies, tokenizer=words, price_per_token=1e-9)
-    chat = fanfold.open(location).conversation("c", tokenizer=words)
+    chat = store.conversation("c", tokenizer=words)
     for number in count():
         text = f"{name} message {number}" + " and so on" * chance.randrange(12)
         if chance.random() < 0.3:
             message = fanfold.ask(chat, text, model).message
         else:
             message = chat.append(text)
-        os.write(told, f"{message.id} {message.text}\n".encode())
+        yield message
         if chance.random() < 0.2:
             with suppress(fanfold.Refused):
                 chat.set_budget(chance.randrange(300, 900))

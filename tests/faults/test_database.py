@@ -27,8 +27,7 @@ from servers import unavailable
 from talk import chatter, user, words
 
 KILLING = """
-import json, sys, fanfold, processes
-fanfold.open(sys.argv[1]).close()
+import json, sys, processes
 print(json.dumps(processes.kill_writers(sys.argv[1], 8)))
 """
 
