@@ -81,7 +81,8 @@ async def supervise(servers: list[Server], traffic: Traffic, most: dict[str, flo
             with suppress(httpx2.TransportError):
                 text = (await operator.get(f"{server.url}/metrics")).text
                 resident = re.search(r"^process_resident_memory_bytes (\S+)", text, re.M)
-                most[traffic.phase] = max(most[traffic.phase], float(resident[1]) / 1e6)
+                if resident:  # An overloaded server may answer with an error.
+                    most[traffic.phase] = max(most[traffic.phase], float(resident[1]) / 1e6)
             await asyncio.sleep(1)
 
 
