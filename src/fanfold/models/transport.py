@@ -58,6 +58,7 @@ class Transport:
         self.patience = settings.patience or PATIENCE
         self._report = settings.report
         self._client: httpx2.Client | None = None
+        self._closings = 0
         self._lock = threading.Lock()
 
     def stream(
@@ -96,6 +97,7 @@ class Transport:
 
     def close(self) -> None:
         with self._lock:
+            self._closings += 1
             if self._client is not None:
                 self._client.close()
             self._client = None
@@ -113,6 +115,7 @@ class Transport:
     def _retrying(
         self, attempt: Callable[[], Generator[T, None, None]], again: Callable[[Failure], bool]
     ) -> Generator[T, None, None]:
+        closings = self._closings
         for tries in itertools.count():
             started = False
             try:
@@ -123,7 +126,8 @@ class Transport:
                 return
             except Failure as error:
                 retries = _CONNECT_RETRIES if isinstance(error, Unreachable) else len(PAUSES)
-                if started or tries >= retries or not again(error):
+                abandoned = closings != self._closings  # Another thread hung up on this call.
+                if started or abandoned or tries >= retries or not again(error):
                     raise
                 pause = error.retry_after
                 if pause is None:
