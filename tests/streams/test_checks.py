@@ -26,6 +26,7 @@ FAULTS = {
     ),
     "a kind not tested": (GOOD.split('    apply(state, "DEL')[0], "no line of kind 'DEL'"),
     "a failing test": (GOOD.replace("+=", "-="), "AssertionError, at `assert state =="),
+    "a test run on loading": (GOOD.replace("+=", "-=") + "selftest()\n", "state was {'a': -1}"),
     "no assertion": (GOOD.replace("assert ", ""), "asserts nothing"),
     "no test": (GOOD.split("def selftest")[0], "no function selftest"),
     "all ignored": (

@@ -97,6 +97,10 @@ def test_sentences_are_prose_and_a_ledger_with_sentences_is_not():
     assert not kinds.is_prose([line for _, line in written("{op} {who} {n} It went {word}.")])
 
 
+def test_records_that_end_as_sentences_are_not_prose():
+    assert not kinds.is_prose([line for _, line in written("Today {who} paid {n} dollars.")])
+
+
 def test_samples_follow_one_name_through_every_kind_and_drop_the_noise():
     lines = ledger(500)[0].split("\n")
     shown = samples.of(lines, kinds.find(lines)).lines

@@ -11,7 +11,7 @@ from talk import chatter
 
 TEXT, TOTALS = ledger(400)
 BUGGY = GOOD.replace("del state[name]", "if not rest: del state[name]")
-STORY = [f"On day {n}, the crew hauled in {n % 7} crates and slept well.\n" for n in range(900)]
+STORY = [f"The crew hauled in {n % 7} crates on day {n}, and slept well.\n" for n in range(900)]
 STORY[40] = "That night Ingrid hid the brass sextant under the stairs.\n"
 
 

@@ -153,9 +153,10 @@ class Reducer:
 
     def _untested(self, kind: str, new: bool) -> str:
         found = f"a new kind of line, {kind!r}, has appeared, and " if new else ""
+        where = f" (by {self.kinds})" if self.kinds.key not in (None, 0) else ""
         return (
-            f"{found}selftest() applies no line of kind {kind!r}. Handle that kind and test it, "
-            "or list it in IGNORED"
+            f"{found}selftest() applies no line of kind {kind!r}{where}. Handle that kind and "
+            "test it, or list it in IGNORED"
         )
 
     def _reduce(
@@ -196,4 +197,5 @@ class Reducer:
             text += ", once restarted: keep everything in `state`"
         if "after" in answer:
             text += f". After {clipped(answer['after'])!r} the state was {answer['state']}"
+            text += ". If the task makes that right, correct the assertion"
         return text

@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fanfold.agent.streams import fields
 from fanfold.agent.streams.fields import Fields, Key, has_digit
@@ -52,8 +53,6 @@ class Kinds:
         return opening if opening.isupper() and _is_operation(opening, False) else OTHER
 
     def __str__(self) -> str:
-        if self.key is None:
-            return "no field"
         return f"field {self.key + 1 if isinstance(self.key, int) else repr(self.key)}"
 
 
@@ -69,8 +68,12 @@ def find(
     sample = [line for line in sample if line != header]
     if chosen is not None:
         return replace(_chosen(chosen, sample, header), header=header)
-    scored = _candidates(sample, header, None if named is None else named | ignored, ignored)
-    return replace(max(scored, key=lambda pair: pair[0], default=(0, Kinds()))[1], header=header)
+    best, found = 0.0, Kinds()
+    for format in fields.FORMATS:
+        for column in _columns(format, sample, header, (named or set()) | ignored, ignored):
+            if (score := _score(column, named, ignored)) > best:
+                best, found = score, column.kinds
+    return replace(found, header=header)
 
 
 def is_prose(lines: Sequence[str]) -> bool:
@@ -78,6 +81,9 @@ def is_prose(lines: Sequence[str]) -> bool:
     sample = _sample(lines)
     sentences = sum(bool(_SENTENCE_END.search(line[:2000])) for line in sample)
     if sentences * 4 < len(sample) or fields.split("json", sample[0] if sample else "{}"):
+        return False
+    numbered = sum(any(map(has_digit, line[:200].split()[:4])) for line in sample)
+    if numbered >= 0.8 * len(sample):  # Records, although they end as sentences do.
         return False
     kinds = find(sample)
     values = {kinds.of(line) for line in sample} - {OTHER, ANY}
@@ -112,49 +118,64 @@ def _chosen(chosen: str, sample: Sequence[str], header: str | None) -> Kinds:
     raise InvalidInput(f"no line has a field {chosen!r}: give --kind a name, or a number from 1")
 
 
-def _candidates(
-    sample: Sequence[str], header: str | None, words: Set[str] | None, ignored: Set[str]
-) -> Iterator[tuple[float, Kinds]]:
-    """Each field that has few values and some sign of being the operation, with its score."""
-    named = words or frozenset()
-    for rank, format in enumerate(fields.FORMATS):
-        rows = [fields.split(format, line) for line in sample]
-        titles = fields.split(format, header or "")
-        columns: dict[Key, Counter[str]] = defaultdict(Counter)
-        for row in rows:
-            for key, value in row.items():
-                columns[key][bare(value)] += 1
-        makeshift = format in ("tokens", "capitals")
-        earlier = 0
-        for key, column in columns.items():
-            # Numbers make kinds only where a script plainly treats them as such.
-            codes = {value.lower() for value in column if has_digit(value)}
-            coded = bool(codes & ignored) or (len(codes) > 1 and codes <= named)
-            values = [value for value in column if _is_operation(value, coded)]
-            if not values or sum(column[value] for value in values) < 0.7 * len(rows):
-                continue
-            if len(values) > _MOST_KINDS or all(map(_DATE_WORD.fullmatch, values)):
-                continue
-            lowered = {value.lower() for value in values}
-            tested = len(lowered & named) / len(lowered)
-            if len(values) > _FEW and tested < 1 / 3:
-                continue
-            telling = fields.names_an_operation(titles.get(key, str(key)))
-            capitals = all(value.isupper() and len(value) > 1 for value in values)
-            leads = key == 0 and format != "capitals"
-            varies = len(values) > 1
-            if not varies and not (
-                telling or (leads and tested) or ((capitals or tested) and not makeshift)
-            ):
-                continue
-            shapes = varies and _tells_shape(rows, key)
-            if tested or (
-                not makeshift and (telling or capitals or shapes or (leads and words is None))
-            ):
-                score = (4 + 3 * tested if tested else 0) + 2 * bool(lowered & ignored)
-                score += 2 * telling + 1.5 * shapes + capitals + leads + 1.25 * (not earlier)
-                yield score + 3 * varies - 2.5 * makeshift - rank / 100, Kinds(format, key, coded)
-            earlier += varies
+class _Column(NamedTuple):
+    """A field with few enough values to be the operation."""
+
+    kinds: Kinds
+    values: frozenset[str]
+    title: str
+    is_first: bool
+    """No field before it has a few different values."""
+    rows: Sequence[Fields]
+
+
+def _columns(
+    format: str, sample: Sequence[str], header: str | None, named: Set[str], ignored: Set[str]
+) -> Iterator[_Column]:
+    rows, titles = (
+        [fields.split(format, line) for line in sample],
+        fields.split(format, header or ""),
+    )
+    counted: dict[Key, Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        for key, value in row.items():
+            counted[key][bare(value)] += 1
+    is_first = True
+    for key, counts in counted.items():
+        # Numbers make kinds only where a script plainly treats them as such.
+        codes = {value.lower() for value in counts if has_digit(value)}
+        coded = bool(codes & ignored) or (len(codes) > 1 and codes <= named)
+        values = frozenset(value for value in counts if _is_operation(value, coded))
+        most = _MOST_KINDS if _share(values, named) >= 1 / 3 else _FEW
+        is_usual = sum(counts[value] for value in values) >= 0.7 * len(rows)
+        if is_usual and len(values) <= most and not all(map(_DATE_WORD.fullmatch, values)):
+            yield _Column(
+                Kinds(format, key, coded), values, titles.get(key, str(key)), is_first, rows
+            )
+            is_first &= len(values) == 1
+
+
+def _score(column: _Column, named: Set[str] | None, ignored: Set[str]) -> float:
+    """How much a field looks like the operation. Few values alone, as names have, score nothing."""
+    format, key, values = column.kinds.format, column.kinds.key, column.values
+    tested, varies = _share(values, (named or set()) | ignored), len(values) > 1
+    telling = fields.names_an_operation(column.title)
+    capitals = all(value.isupper() and len(value) > 1 for value in values)
+    leads = key == 0 and format != "capitals"
+    shapes = varies and key is not None and _tells_shape(column.rows, key)
+    if makeshift := format in ("tokens", "capitals") or key == fields.FIRST_KEY:
+        plausible = tested and (varies or leads)
+    else:
+        plausible = tested or telling or capitals or shapes or (varies and leads and named is None)
+    if not plausible:
+        return 0
+    by_script = 4 * bool(tested) + 3 * tested + 2 * bool(_share(values, ignored))
+    by_looks = 3 * varies + 2 * telling + 1.5 * shapes + 1.25 * column.is_first + capitals + leads
+    return by_script + by_looks - 2.5 * makeshift
+
+
+def _share(values: Set[str], words: Set[str]) -> float:
+    return sum(value.lower() in words for value in values) / max(1, len(values))
 
 
 def _tells_shape(rows: Sequence[Fields], key: Key) -> bool:

@@ -4,6 +4,7 @@ It needs only the standard library. It observes and does not judge, and it answe
 whatever the script prints or raises.
 """
 
+import ast
 import json
 import os
 import signal
@@ -59,7 +60,10 @@ class Runner:
         self.start_clock()
         module = sys.modules["reducer"] = types.ModuleType("reducer")
         vars(module).update(csv=__import__("csv"), json=json, re=__import__("re"))
-        exec(compile(self.request["script"], _FILE, "exec"), vars(module))
+        tree = ast.parse(self.request["script"], _FILE)
+        # A self-test that ran on loading would fail unobserved, and with less to tell.
+        tree.body = [node for node in tree.body if not _calls_selftest(node)]
+        exec(compile(tree, _FILE, "exec"), vars(module))
         for name in ("apply", "selftest"):
             if not callable(getattr(module, name, None)):
                 self.fail(f"has no function {name}()")
@@ -144,6 +148,10 @@ class Runner:
         if isinstance(value, list | tuple):
             for member in value:
                 self.check_keys(member)
+
+
+def _calls_selftest(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and ast.unparse(node) == "selftest()"
 
 
 def _apply(apply: Any, state: State, line: str, excused: bool) -> None:

@@ -13,6 +13,7 @@ from fanfold.agent.streams.script import clipped
 
 _MOST_KINDS, _FEWEST_LINES = 30, 2
 _LONG_TEXT, _LONGEST_FIELD, _LONGEST_LINE = 8, 60, 600
+_NUMERAL = re.compile(r"[-\d]")
 _PLAIN_WORD = re.compile(r"[^\W\d]\w*[,.]?")
 
 
@@ -50,12 +51,12 @@ class Samples:
         return " ".join(cells[:start]) + " and then more words" * bool(start)
 
 
-def of(lines: Sequence[str], kinds: Kinds, also: Sequence[str] = ()) -> Samples:
-    """`also` are lines that must be among them."""
+def of(lines: Sequence[str], kinds: Kinds, also: Sequence[str] = (), choice: int = 0) -> Samples:
+    """`also` are lines that must be among them. Another `choice` gives other lines."""
     labelled = [(kinds.of(line), line) for line in lines if line.strip()]
     labelled = [(kind, line) for kind, line in labelled if kind != HEADER]
     format = fields.format_of([line for kind, line in labelled if kind not in COMMENTS])
-    chosen = _about_one_thing(labelled, format)
+    chosen = _about_one_thing(labelled, format, choice)
     for index, (kind, _) in enumerate(labelled):
         if len(chosen) < _MOST_KINDS:
             chosen.setdefault(kind, index)
@@ -71,7 +72,9 @@ def of(lines: Sequence[str], kinds: Kinds, also: Sequence[str] = ()) -> Samples:
     return Samples(format, kinds.header, tuple(shown), starts)
 
 
-def _about_one_thing(labelled: Sequence[tuple[str, str]], format: str) -> dict[str, int]:
+def _about_one_thing(
+    labelled: Sequence[tuple[str, str]], format: str, choice: int
+) -> dict[str, int]:
     """Lines of as many kinds as follow one another for one name, so that they tell a story."""
     columns: dict[fields.Key, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, (_, line) in enumerate(labelled):
@@ -89,11 +92,16 @@ def _about_one_thing(labelled: Sequence[tuple[str, str]], format: str) -> dict[s
 
     frequency = Counter(kind for kind, _ in labelled)
 
-    def merit(told: dict[str, int]) -> tuple[int, list[int]]:
-        return len(told), [frequency[kind] for kind in told]  # The usual case is best told first.
+    def merit(told: dict[str, int]) -> tuple[int, list[int], int]:
+        """The usual case is best told first, and with sums that are easy to check."""
+        digits = sum(len(_NUMERAL.findall(labelled[index][1])) for index in told.values())
+        return len(told), [frequency[kind] for kind in told], -digits
 
-    fullest = (max(map(story, c.values()), key=merit) for c in columns.values() if len(c) > 3)
-    return next((told for told in fullest if len(told) > 1), {})
+    for by_name in columns.values():
+        stories = sorted(map(story, by_name.values()), key=merit, reverse=True)
+        if len(stories) > 3 and len(stories[0]) > 1:
+            return stories[choice % len(stories)]
+    return {}
 
 
 def _text_from(line: str) -> int | None:

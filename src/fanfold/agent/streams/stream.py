@@ -1,6 +1,7 @@
 """One run of a stream: fetch, apply, release, and a bounded number of repairs at each fault."""
 
 import itertools
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from fanfold.window import state
 from fanfold.window.conversation import Conversation, keeper_of
 
 REPAIRS = 4
-_READ_AHEAD, _SAMPLE_LINES = 8, 1000
+_GATHERED, _GATHERING_SECONDS = 16, 3
 
 
 class Watcher:
@@ -49,6 +50,7 @@ class Stream:
         repairs: int = REPAIRS,
     ) -> None:
         self._chat, self._asker, self._watcher, self._repairs = chat, asker, watcher, repairs
+        self._restarts = 0
         self.reduction = Reduction(chat, runs)
         self.changes: list[Change] = []
         """The totals that a replay corrected."""
@@ -73,19 +75,18 @@ class Stream:
         if source and source.once:  # Take no more while there may be a fault in what was taken.
             self._work(final=False)
         while intake and not intake.source.ended:
-            intake.fetch()
-            if not self._plan.script and not self.as_prose:
-                self._read_ahead(intake)
+            self._gather(intake)
             self._work(final=intake.source.ended)
         self._work(final=True)
         if not self.as_prose and self._plan.script:
             self._checked(self._finish)
 
-    def _read_ahead(self, intake: Intake) -> None:
-        """A larger sample has more of the kinds, which saves repairs."""
-        for _ in range(_READ_AHEAD):
-            enough = len(self.reduction.sample()) > _SAMPLE_LINES
-            if enough or intake.source.ended or not intake.fetch():
+    def _gather(self, intake: Intake) -> None:
+        """Batches that come quickly are applied together, and make a fuller sample."""
+        gathered, started = 0, time.monotonic()
+        while not intake.source.ended and gathered < _GATHERED and (more := intake.fetch()):
+            gathered += more
+            if self._plan.script and time.monotonic() - started > _GATHERING_SECONDS:
                 return
 
     def _finish(self) -> None:
@@ -142,7 +143,7 @@ class Stream:
                 self._watcher.notice(f"repair {repairs + 1} of {self._repairs}: {fault}")
                 offending += [fault.line] if fault.line else []
                 if str(fault) == last:  # A small model that is shown its mistake may only copy it.
-                    self._plan = replace(self._plan, script="")
+                    self._plan, self._restarts = replace(self._plan, script=""), self._restarts + 1
                 last = str(fault)
                 self._write(fault, offending)
 
@@ -155,7 +156,8 @@ class Stream:
         if not self.reduction.plan.script:
             found = kinds.find(lines, chosen=self._plan.kind)
         self._watcher.doing("the model is writing a script")
-        request = writing.request(self._plan, samples.of(lines, found, offending), fault)
+        shown = samples.of(lines, found, offending, choice=self._restarts)
+        request = writing.request(self._plan, shown, fault)
         reply = asker.ask(request, enough=writing.runs_on)
         script = writing.mended(self._plan.script, writing.script_in(reply.text))
         self._plan = replace(self._plan, script=script)
