@@ -11,7 +11,7 @@ import pytest
 
 import fanfold
 from agents import until
-from fanfold.agent.streams import sources
+from fanfold.agent.streams import sources, stream
 from fanfold.store.commit import Commit
 from fanfold.window.keeper import Keeper
 from ledgers import Desk, ledger
@@ -25,6 +25,7 @@ LOST = "may have been read and lost"
 def small_batches(monkeypatch):
     monkeypatch.setattr(sources, "_BATCH", 2000)
     monkeypatch.setattr(sources, "_FETCH", 8000)
+    monkeypatch.setattr(stream, "_GATHERED", 1)
 
 
 @pytest.mark.parametrize(
