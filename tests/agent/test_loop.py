@@ -166,6 +166,12 @@ def test_questions_are_told_from_requests(text, asks_for_work):
     assert goals.is_request(text) == asks_for_work
 
 
+def test_a_request_that_a_program_appended_is_taken_up(bench):
+    bench.run([finish()])
+    bench.chat.append("Now rename the giraffe module.")
+    assert bench.run([bash("true"), finish()]).steps == 3
+
+
 # The record
 
 
@@ -182,9 +188,7 @@ def test_a_question_is_answered_from_the_record_and_the_work_goes_on(new_bench, 
         ("ann", "The goal is done, nearly.")
     ]
     assert status.steps == 13 and (bench.folder / "later").exists()
-    assert bench.chat.directives() == [] or all(
-        "Carry" not in d.text for d in bench.chat.directives()
-    )
+    assert all("Carry" not in directive.text for directive in bench.chat.directives())
 
 
 def test_it_can_say_why_it_is_stuck_and_a_question_does_not_reopen_finished_work(bench):
@@ -201,8 +205,10 @@ def test_it_can_say_why_it_is_stuck_and_a_question_does_not_reopen_finished_work
 def test_a_failed_attempt_comes_back_when_its_file_does(new_bench, layout):
     bench = new_bench(layout=layout, budget=3000)
     attempt = bash("echo 'wombat.cfg: error: unknown key retries'; exit 1")
-    bench.run([attempt, *noise(25), bash("touch wombat.cfg"), finish()])
+    bench.run([attempt, *noise(12), bash("touch wombat.cfg"), finish()])
     assert "unknown key retries" in bench.prompts()[-1]
+    # Or a small model would go on from the recalled step.
+    assert bench.prompts()[-1].count("which ended: [exit status 0]") == 1
 
 
 # Pitfall 13: malformed calls.

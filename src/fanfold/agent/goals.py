@@ -73,6 +73,16 @@ def hear(edit: Edit) -> bool:
     return True
 
 
+def notice_appended(edit: Edit) -> None:
+    """Take up a request that a program appended to the log while the agent was not running."""
+    commit, newest = edit.commit, edit.draft.messages.get(edit.draft.newest)
+    known = {event.message for kind in ("heard", "asked") for event in events.latest(commit, kind, 1)}
+    if not newest or newest.role != "user" or newest.id in known or importance.is_remark(newest):
+        return
+    if newest.trusted and is_request(newest.text):
+        events.add(commit, "asked", message=newest.id)
+
+
 def carry_on(edit: Edit) -> None:
     """As the newest request, this lets an answered question fold and not read as open."""
     _keep_request(edit)

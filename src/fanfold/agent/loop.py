@@ -60,6 +60,7 @@ class Agent(turns.Hooks):
 
     def run(self) -> Status:
         """Work until it is stopped, or until it halts with nobody to wait for."""
+        self._driver.commit("heard", goals.notice_appended)
         self._driver.commit("status", self._wake)
         while self._driver.state() is State.WORKING or self._wait_for_a_person():
             try:

@@ -128,8 +128,11 @@ class Packer:
 
 
 def _reminder(draft: Draft) -> list[str]:
-    """In a room's talk, a small model carries on the recalled lines instead of answering."""
+    """A small model carries on from the last lines that it read, though they were only recalled."""
     newest = draft.messages.get(draft.newest)
+    if newest and newest.call:
+        ending = markup.passages(newest, [excerpts.ending(newest.full_text, _LONGEST_REMINDER)])
+        return ["\n", markup.said(f"That is past. Go on from #{newest.id}, which ended", ending)]
     if not newest or newest.role != "user" or newest.trusted or not newest.name:
         return []
     text = markup.passages(newest, [(0, _LONGEST_REMINDER)])
