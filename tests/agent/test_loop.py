@@ -295,6 +295,11 @@ def test_going_round_a_cycle_is_repetition_and_testing_after_each_edit_is_not(be
     assert bench.run(bash(c) for c in itertools.cycle(["ls", "pwd", "id"])).state is State.REPEATING
 
 
+def test_running_the_same_job_over_and_over_is_repetition(bench):
+    jobs = ([bash("echo 1", background=True), call("wait", job=n)] for n in range(1, 9))
+    assert bench.run(itertools.chain(*jobs), steps=16).state is State.REPEATING
+
+
 def test_rereading_a_file_after_every_fold_is_repetition(bench):
     (bench.folder / "plan").write_text("Step one.")
 

@@ -127,7 +127,7 @@ class Agent(turns.Hooks):
             if not (empty or isinstance(error, UnparsedCall)):
                 raise
             with self._driver.edit("fault") as edit:
-                events.add(edit.commit, "step", number=self._number)
+                events.add(edit.commit, "step", f"no usable reply: {error}", number=self._number)
                 self._correct(edit, replies.EMPTY if empty else replies.UNPARSED)
             return False
         for notice in reply.notices:

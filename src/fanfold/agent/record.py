@@ -23,6 +23,7 @@ OUTCOME_BITS = 31
 _LATEST, _FAILURES, _STATUSES = 5, 3, 4
 _CALL_WIDTH, _OUTCOME_WIDTH = 100, 140
 _DURATION = re.compile(r"\d+(?:\.\d+)? ?(?:m?s|sec(?:ond)?s?)\b|\b\d\d:\d\d:\d\d\b|0x[0-9a-f]{8,}")
+_JOB = re.compile(r'(?:\[job|as job|"job":) \d+')
 _SETBACKS = (State.STUCK, State.REPEATING, State.IDLE, State.LIMITED, State.FAILED)
 
 
@@ -34,13 +35,13 @@ def remark(edit: Edit, text: str) -> Message:
 
 
 def fingerprint(call: ToolCall, result: Result) -> int:
-    """The call in the high bits, and its outcome, timings aside, in the low."""
+    """The call in the high bits, and its outcome in the low. Timings and job numbers aside."""
     try:
         arguments = json.dumps(json.loads(call.arguments), sort_keys=True)
     except (ValueError, RecursionError):
         arguments = call.arguments
-    outcome = _DURATION.sub("", result.text[:4000] + result.text[-4000:])
-    return _hash(f"{call.name} {arguments}") << OUTCOME_BITS | _hash(outcome)
+    outcome = _JOB.sub("", _DURATION.sub("", result.text[:4000] + result.text[-4000:]))
+    return _hash(_JOB.sub("", f"{call.name} {arguments}")) << OUTCOME_BITS | _hash(outcome)
 
 
 def _hash(text: str) -> int:
