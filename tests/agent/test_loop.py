@@ -191,6 +191,13 @@ def test_a_question_is_answered_from_the_record_and_the_work_goes_on(new_bench, 
     assert all("Carry" not in directive.text for directive in bench.chat.directives())
 
 
+def test_a_question_that_the_model_ignores_is_answered_for_it(bench):
+    script = [saying(bench, "What is going on?", bash("ls nowhere"), "ann"), *noise(5, 1)]
+    bench.run([*script, finish()])
+    (answer,) = bench.news("answer")
+    assert answer.name == "ann" and "has not answered" in answer.text and "nowhere" in answer.text
+
+
 def test_it_can_say_why_it_is_stuck_and_a_question_does_not_reopen_finished_work(bench):
     assert bench.run([finish("The disk is full.", stuck=True)]).state is State.STUCK
     bench.controls.say("why are you stuck?")

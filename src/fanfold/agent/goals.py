@@ -19,6 +19,7 @@ _CARRY_ON = Message("user", "Carry on with the work.", importance.HARNESS)
 _REQUESTS_SHARE = 6
 _MOST_REQUESTS = 50
 _LEAST_ROOM = 100
+_PATIENCE = 3
 _ASKS = re.compile(
     r"(?:(?:hi|hey|hello|so|and|ok|okay)\W+)*(?:what|why|where|which|who|how|status|progress"
     r"|(?:is|are|was|were|did|has|have|does|when|any)\b.*[?？]\s*$)\b(?! about)",
@@ -71,6 +72,21 @@ def hear(edit: Edit) -> bool:
             events.add(commit, "asked", message=message.id)
     record.start_afresh(commit)
     return True
+
+
+def is_ignored(log: Log) -> bool:
+    """Whether a question has waited too long while the model only made calls."""
+    question = owed(log)
+    if not question or len(events.after(log, "step", question.seq, _PATIENCE)) < _PATIENCE:
+        return False
+    return not is_request(log.message(question.message or 0).text)
+
+
+def answer_from_record(edit: Edit) -> None:
+    question, (_, _, calls) = owed(edit.commit), record.account(edit.commit, edit.draft).partition("\n")
+    text = f"The model has not answered, and is working on. From its record:\n{calls}"
+    events.add(edit.commit, "answer", text, author=question.author if question else "")
+    carry_on(edit)
 
 
 def notice_appended(edit: Edit) -> None:

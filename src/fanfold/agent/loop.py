@@ -100,8 +100,10 @@ class Agent(turns.Hooks):
                 self._faults = self._nudges = 0
             else:
                 driver.commit("fault", lambda edit: self._correct(edit, None))
-            if self._answered and driver.state() is State.WORKING:
-                driver.commit("carry on", goals.carry_on)
+            with self._keeper.log() as log:
+                ignored, working = goals.is_ignored(log), state_of(log) is State.WORKING
+            if working and (ignored or self._answered):
+                driver.commit("answer", goals.answer_from_record if ignored else goals.carry_on)
         for hook in self._kit.after_step:
             hook(self._number)
 
