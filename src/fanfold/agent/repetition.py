@@ -38,7 +38,8 @@ class Repetition(NamedTuple):
 
     @property
     def warning(self) -> str:
-        return f"Warning: you are repeating yourself ({self.what}). Do something different."
+        advice = "Do something different, or call finish if the goal is met."
+        return f"Warning: you are repeating yourself ({self.what}). {advice}"
 
 
 def find(
