@@ -229,7 +229,8 @@ def report(script: Script, folder: Path, store: Path, budget: int, name: str, ki
         f"{folds:,}",
         f"{kills} ({kinds['tool', True]})",
         *map(" / ".join, zip(*stretches, strict=True)),
-        f"{statistics.median(sizes) / budget:.0%}, {max(sizes) / budget:.0%}",
+        f"{statistics.median(sizes) / budget:.0%}, {max(sizes) / budget:.1%}",
+        sum(size > budget for size in sizes),
         script.lacking_goal,
         sum(count > 1 for count in began.values()),
         f"{sum(script.recalled.values())} of {len(FAILURES)}",
@@ -245,8 +246,8 @@ def main() -> None:
     print("Three figures are for early, middle and late steps. Sizes are by GPT-2's tokenizer.")
     heading(
         *("Run", "Steps", "Folds", "Kills (outcome unknown)", "CPU, ms a step"),
-        *("Wall, median ms a step", "Memory, MB", "Prompt: median, largest", "Without the goal"),
-        *("Commands run twice", "Early failures recalled", "Store, MB"),
+        *("Wall, median ms a step", "Memory, MB", "Prompt: median, largest", "Over budget"),
+        *("Without the goal", "Commands run twice", "Early failures recalled", "Store, MB"),
     )
     for run in given.runs:
         budget, layout, steps = run.split(":")

@@ -83,7 +83,10 @@ def is_ignored(log: Log) -> bool:
 
 
 def answer_from_record(edit: Edit) -> None:
-    question, (_, _, calls) = owed(edit.commit), record.account(edit.commit, edit.draft).partition("\n")
+    question, (_, _, calls) = (
+        owed(edit.commit),
+        record.account(edit.commit, edit.draft).partition("\n"),
+    )
     text = f"The model has not answered, and is working on. From its record:\n{calls}"
     events.add(edit.commit, "answer", text, author=question.author if question else "")
     carry_on(edit)
@@ -92,7 +95,9 @@ def answer_from_record(edit: Edit) -> None:
 def notice_appended(edit: Edit) -> None:
     """Take up a request that a program appended to the log while the agent was not running."""
     commit, newest = edit.commit, edit.draft.messages.get(edit.draft.newest)
-    known = {event.message for kind in ("heard", "asked") for event in events.latest(commit, kind, 1)}
+    known = {
+        event.message for kind in ("heard", "asked") for event in events.latest(commit, kind, 1)
+    }
     if not newest or newest.role != "user" or newest.id in known or importance.is_remark(newest):
         return
     if newest.trusted and is_request(newest.text):
