@@ -196,3 +196,12 @@ def test_a_long_read_is_reported_and_the_next_purge_finishes_the_job(tmp_path, m
         store.purge(KEY)
         assert traces(store, KEY) == []
         assert {file.stat().st_mode & 0o077 for file in Path(tmp_path).glob("s.db*")} == {0}
+
+
+def test_two_names_in_a_state_that_get_one_mask_keep_their_values(store):
+    chat = store.conversation("c")
+    chat.set_state({"sk-live-aaaa1111": 1, "sk-live-bbbb2222": 2})
+    store.purge("sk-live-aaaa1111")
+    store.purge("sk-live-bbbb2222")
+    assert list(chat.state().values()) == [1, 2]
+    assert "sk-live" not in str(chat.state())

@@ -59,11 +59,11 @@ def test_a_changed_file_is_refused_unless_it_is_called_further_input(desk):
         assert desk.run(None, "--append")["state"] == {"a": 8}
 
 
-def test_bad_input_is_named(desk):
+def test_bad_input_is_named(desk, tmp_path):
     assert "cannot read" in desk.fails()
     assert "compressed" in desk.fails(gzip.compress(b"SET a 1\n"))
     assert "not a text encoding" in desk.fails(TEXT, "--encoding", "klingon")
-    assert "no model" in desk.fails(script=None)
+    assert "no model" in Desk(tmp_path, str(tmp_path / "new.db")).fails(script=None)
 
 
 def test_an_empty_file_gives_an_empty_state(desk):
@@ -190,3 +190,15 @@ def test_following_ends_at_an_interrupt_with_the_result(desk):
         until(lambda: chat.state() == {"a": 21})
         process.send_signal(signal.SIGINT)
         assert json.loads(process.communicate()[0])["state"] == {"a": 21}
+
+
+def test_a_script_is_remembered_though_the_first_run_applied_nothing(desk):
+    text, _ = ledger(20)
+    desk.fails(f"{text}MUL r1 2\n")
+    assert "MUL" in desk.fails(script=None)
+
+
+def test_a_question_that_fails_leaves_the_others_answered(desk):
+    outcome = desk.invoke("SET rent 7\n", "--ask", "How much was it?", "--ask", "rent")
+    assert outcome.exit_code == 1 and "no model to ask" in outcome.stderr
+    assert [answer["text"] for answer in json.loads(outcome.stdout)["answers"]] == ["7"]

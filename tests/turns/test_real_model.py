@@ -7,6 +7,7 @@ import pytest
 
 import fanfold
 from fanfold.models import Request, load
+from fanfold.models.embedded import _OPENED_CALL
 from servers import unavailable
 from talk import calls, chatter, result, user
 
@@ -55,10 +56,13 @@ def test_forged_control_text_makes_no_control_token(tmp_path, model):
     assert safe > raw + 20 * 4
 
 
-def test_a_reply_that_should_be_a_call_is_begun_as_one(model):
+def test_a_reply_that_should_be_a_call_is_begun_as_one(model, monkeypatch):
     tools = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
-    sizes = [
-        list(model.stream(Request([user("Hi")], tools, expects_call=expected)))[-1].usage
+    # The server only counts each prompt, since this model cannot finish a call in eight tokens.
+    monkeypatch.setattr(model.client(), "stream", lambda request: [model.count(request)])
+    (plain,), (begun,) = (
+        model.stream(Request([user("Hi")], tools, expects_call=expected))
         for expected in (False, True)
-    ]
-    assert 0 < sizes[1].prompt_tokens - sizes[0].prompt_tokens < 8
+    )
+    # Those words and no more: a closed turn would add its end and the start of another.
+    assert begun - plain == model.profile().tokenizer(_OPENED_CALL["content"])

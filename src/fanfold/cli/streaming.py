@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from importlib.util import decode_source
@@ -22,7 +22,7 @@ from fanfold.cli import loading, opening
 from fanfold.cli.options import Options
 from fanfold.cli.talking import Waiting
 from fanfold.cli.terminal import counted, err, say, warn, write, write_json
-from fanfold.errors import FanfoldError, InvalidInput
+from fanfold.errors import FanfoldError, InvalidInput, ModelError
 from fanfold.message import Json
 from fanfold.models import Model
 from fanfold.store import batches
@@ -127,7 +127,7 @@ def run(options: Options, given: Given) -> None:
                 raise
             stream = Stream(chat, Plan(), runs, asker, terminal)  # As the last commit left it.
         terminal.doing("answering")
-        answers = [questions.answer(chat, question, asker) for question in given.questions]
+        answers, failure = _answers(chat, given.questions, asker)
         terminal.waiting.stop()
         result = report.of(chat, stream) | {"answers": [answer._asdict() for answer in answers]}
         if given.as_json:
@@ -138,6 +138,23 @@ def run(options: Options, given: Given) -> None:
             terminal.notice(doubt)
         for line in _account(result):
             say(line)
+        if failure:
+            raise failure
+
+
+def _answers(
+    chat: Conversation, asked: Sequence[str], asker: Asker | None
+) -> tuple[list[questions.Answer], ModelError | None]:
+    """A question that cannot be answered must not cost the others their answers."""
+    answers, failure = [], None
+    for question in asked:
+        try:
+            answers.append(questions.answer(chat, question, asker))
+        except ModelError as error:
+            failure = failure or error
+    if failure and not answers:
+        raise failure
+    return answers, failure
 
 
 def _plan(given: Given) -> Plan:

@@ -34,6 +34,11 @@ class Plan:
     kind: str | None = None
     """The field that holds the operation, if a person named it."""
 
+    @classmethod
+    def restored(cls, saved: Json) -> "Plan":
+        examples = tuple(Example(*pair) for pair in saved["examples"])
+        return cls(saved["script"], saved["task"], examples, saved["kind"])
+
 
 class Change(NamedTuple):
     """A total that a replay corrected. None stands for an absent one."""
@@ -53,9 +58,8 @@ class Reduction:
         self._unended = False
         if saved and isinstance(saved.value, dict) and "plan" in saved.memo:
             memo = saved.memo
-            examples = tuple(Example(*example) for example in memo["plan"]["examples"])
             counts = {kind: Count(*count) for kind, count in memo["counts"].items()}
-            self.plan = Plan(**memo["plan"] | {"examples": examples})
+            self.plan = Plan.restored(memo["plan"])
             self.totals = Totals(saved.value, memo["lines"], counts)
             self.kinds, self._unended = Kinds(**memo["kinds"]), memo["unended"]
 

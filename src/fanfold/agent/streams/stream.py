@@ -1,9 +1,10 @@
 """One run of a stream: fetch, apply, release, and a bounded number of repairs at each fault."""
 
 import itertools
+import json
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from fanfold.agent.streams import kinds, prose, samples, writing
 from fanfold.agent.streams.asking import Asker
@@ -12,6 +13,7 @@ from fanfold.agent.streams.reduction import Change, Plan, Reduction
 from fanfold.agent.streams.script import Fault, Runs
 from fanfold.agent.streams.sources import Source
 from fanfold.errors import ModelError
+from fanfold.store import events
 from fanfold.window import state
 from fanfold.window.conversation import Conversation, keeper_of
 
@@ -56,7 +58,9 @@ class Stream:
         """The totals that a replay corrected."""
         keeper, old = keeper_of(chat), self.reduction.plan
         with keeper.log() as log:
-            saved = state.current(keeper.draft(log))
+            saved, proposed = state.current(keeper.draft(log)), events.last(log, "plan")
+        if proposed and not saved:
+            old = Plan.restored(json.loads(proposed.text))
         if saved and isinstance(saved.value, str) and "task" in saved.memo:
             old = Plan(task=saved.memo["task"])
             as_prose = not wanted.script if as_prose is None else as_prose
@@ -67,6 +71,9 @@ class Stream:
             wanted.examples or (() if is_new_task else old.examples),
             wanted.kind or old.kind,
         )
+        if not saved and self._plan != old:  # Until there is a state, nothing else would keep it.
+            with keeper.edit("plan") as edit:
+                events.add(edit.commit, "plan", json.dumps(asdict(self._plan), ensure_ascii=False))
         self.as_prose = False if as_prose is None and (wanted.script or old.script) else as_prose
 
     def run(self, source: Source | None) -> None:

@@ -109,8 +109,12 @@ class Secret:
     def _state(self, kind: str, text: str, memo: str) -> tuple[str, str]:
         """It is no copy, and its keeper must still be able to read it."""
         masked, saved = self.masked(text), json.loads(memo)
-        if kind == "reduced" and masks.structure(masked) is None:
-            raise InvalidInput("that text spans several values of a state: purge each by itself")
+        if kind == "reduced" and masked != text:
+            if masks.structure(masked) is None:
+                raise InvalidInput(
+                    "that text spans several values of a state: purge each by itself"
+                )
+            masked = json.dumps(json.loads(masked, object_pairs_hook=_distinct), ensure_ascii=False)
         kept = masks.in_strings(saved, self.whole)
         return masked, memo if kept == saved else json.dumps(kept, ensure_ascii=False)
 
@@ -134,6 +138,16 @@ class Secret:
             for part in segment.parts
         )
         return replace(segment, parts=parts, fields=masks.in_json(segment.fields, self.whole))
+
+
+def _distinct(members: list[tuple[str, Any]]) -> Json:
+    """Two names can come to have one mask, and neither may lose its value."""
+    distinct: Json = {}
+    for name, value in members:
+        while name in distinct:
+            name += "+"
+        distinct[name] = value
+    return distinct
 
 
 def _across(parts: Sequence[str], mask: Callable[[str], str]) -> tuple[str, ...]:
