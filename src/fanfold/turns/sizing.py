@@ -1,5 +1,6 @@
 """Fitting a conversation to a model: its tokenizer, its real window, and its server's counts."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ Notify = Callable[[str], object]
 _HEADROOM = 1.04
 # The estimate's error differs from one kind of text to the next, so it is never trusted far down.
 _LOWEST_SCALE, _HIGHEST_SCALE = 0.75, 8.0
+_REMEMBERED = 500
 _BLIND_RETREAT = 0.6
 _MOST_CHARACTERS_A_TOKEN = 6
 
@@ -28,6 +30,8 @@ class _Learned:
 
 
 _learned: WeakKeyDictionary[Model, _Learned] = WeakKeyDictionary()
+_needed: WeakKeyDictionary[Keeper, deque[float]] = WeakKeyDictionary()
+"""The scale that would have been exact for each of a conversation's latest prompts."""
 
 
 def _about(model: Model) -> _Learned:
@@ -77,10 +81,14 @@ def correct(keeper: Keeper, prompt: Prompt, counted: int) -> None:
     if not prompt.tokens or max(prompt.tokens, counted) < prompt.budget // 3:
         return
     ratio, scale = counted / prompt.tokens, keeper.settings().scale
+    needed = _needed.setdefault(keeper, deque(maxlen=_REMEMBERED))
+    needed.append(scale * ratio)
+    # Text that once proved dense is likely to come back, so a raised scale is slow to come down.
+    may_fall = prompt.estimated and (scale <= 1 or len(needed) == _REMEMBERED)
     if ratio > 1:
         scale = min(_HIGHEST_SCALE, scale * ratio * _HEADROOM)
-    elif prompt.estimated and ratio < 0.8:
-        scale = max(_LOWEST_SCALE, scale * ratio * 1.1)
+    elif may_fall and max(needed) < scale * 0.8:
+        scale = max(_LOWEST_SCALE, max(needed) * 1.1)
     keeper.configure(scale=round(scale, 2))
 
 
