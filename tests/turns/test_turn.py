@@ -7,6 +7,7 @@ from fake_servers import FakeOpenAI
 from fanfold.models import Completion, ScriptedModel, Usage, load
 from fanfold.window import markup
 from fanfold.window.conversation import parse
+from fanfold.window.conversation import keeper_of
 from talk import assert_sound, assistant, calls, chatter, result, segments, text_of, words
 
 SIGNED = [{"type": "thinking", "thinking": "a <|plan|>", "signature": "abc"}]
@@ -145,6 +146,15 @@ def test_an_estimate_is_corrected_from_reported_usage(chat, store):
     asked = next(s for s in reply.prompt.segments if s.text == "The river?")
     again = next(s for s in store.conversation("c").prompt().segments if s.id == asked.id)
     assert again.tokens >= asked.tokens * 2
+
+
+def test_one_light_prompt_does_not_undo_the_correction(chat):
+    estimated = chat.prompt("The river?").tokens
+    model = ScriptedModel([reporting(estimated * 2), reporting(estimated // 2)])
+    fanfold.ask(chat, "The river?", model)
+    raised = keeper_of(chat).settings().scale
+    fanfold.ask(chat, "The garden?", model)
+    assert keeper_of(chat).settings().scale == raised >= 2
 
 
 def test_a_server_that_trims_silently_is_noticed(store):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from fanfold.message import Message
 from fanfold.store.log import Log
 from fanfold.store.terms import terms
-from fanfold.window import dates
+from fanfold.window import cues, dates
 from fanfold.window.draft import Draft
 from fanfold.window.recall.query import Weights
 from fanfold.window.recall.shelf import Shelf
@@ -88,6 +88,8 @@ def _tie(later: _Remark, earlier: _Remark) -> float:
     tie += min(2.0, len(kinds & old_kinds)) - bool(old_kinds - {"name"} and not kinds)
     tie += 2 * (new.id - old.id <= _SOON_AFTER) + new.revises * 0.9
     tie -= (later.length + earlier.length) / 150
+    if new.revises < cues.CORRECTS:  # A long message is too dear to show on a mere chance.
+        tie -= max(0, later.length - _LONGEST_STATEMENT) / 60
     return tie if new.speaker == old.speaker else tie - 1.5
 
 
