@@ -6,8 +6,7 @@ import fanfold
 from fake_servers import FakeOpenAI
 from fanfold.models import Completion, ScriptedModel, Usage, load
 from fanfold.window import markup
-from fanfold.window.conversation import parse
-from fanfold.window.conversation import keeper_of
+from fanfold.window.conversation import keeper_of, parse
 from talk import assert_sound, assistant, calls, chatter, result, segments, text_of, words
 
 SIGNED = [{"type": "thinking", "thinking": "a <|plan|>", "signature": "abc"}]
