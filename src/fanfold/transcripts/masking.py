@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fanfold.message import Message
 from fanfold.window import masks
+from fanfold.window.excerpts import Span
 
 _NAMED = r"(?:pass(?:word|wd|phrase)|secret|token|(?:api|access|private|secret)[ _-]?key)"
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))"  # In arguments, a new line is written out.
@@ -36,5 +37,5 @@ def masked(message: Message) -> Message:
     return replace(message, content=content, fields=fields)
 
 
-def _keys(text: str) -> Iterator[masks.Span]:
+def _keys(text: str) -> Iterator[Span]:
     return (match.span(1) for shape in _SHAPES for match in shape.finditer(text))

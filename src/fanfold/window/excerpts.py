@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fanfold.errors import InvalidInput, NotFound
@@ -111,11 +111,11 @@ def ending(text: str, characters: int) -> Span:
     return text.find("\n", start, len(text) - characters // 2) + 1 or start, len(text)
 
 
-def joined(spans: list[Span]) -> list[Span]:
-    """In order, and with those that touch made one."""
+def joined(spans: Iterable[Span], apart: int = 2) -> list[Span]:
+    """In order, and with those that are less than so many characters apart made one."""
     merged: list[Span] = []
     for start, stop in sorted(spans):
-        if merged and start <= merged[-1][1] + 1:
+        if merged and start - merged[-1][1] < apart:
             start, earlier_stop = merged.pop()
             stop = max(stop, earlier_stop)
         merged.append((start, stop))

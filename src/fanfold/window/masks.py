@@ -7,11 +7,11 @@ from typing import Any
 
 from fanfold import sizes
 from fanfold.message import Json
+from fanfold.window.excerpts import Span, joined
 
 REMOVED = "[removed]"
 MASK = re.compile(r"\[(?:removed\.*|\*{2,6})\]")
 
-Span = tuple[int, int]
 Finder = Callable[[str], Iterable[Span]]
 
 # The frame of a message, which nobody wrote, and without which it could not be read back.
@@ -32,14 +32,8 @@ def mask(length: int) -> str:
 
 def covered(text: str, spans: Iterable[Span]) -> str:
     """The text with these stretches masked. They may overlap."""
-    joined: list[Span] = []
-    for start, end in sorted(spans):
-        if joined and start < joined[-1][1]:
-            start, earlier_end = joined.pop()
-            end = max(end, earlier_end)
-        joined.append((start, end))
     pieces, position = [], 0
-    for start, end in joined:
+    for start, end in joined(spans, apart=0):
         pieces += [text[position:start], mask(end - start)]
         position = end
     return "".join([*pieces, text[position:]])

@@ -20,7 +20,8 @@ from fanfold.store import schema
 from fanfold.store.holdings import Holds, written
 from fanfold.store.sql import Row
 from fanfold.window import markup, masks, tail
-from fanfold.window.masks import Finder, Span
+from fanfold.window.excerpts import Span
+from fanfold.window.masks import Finder
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.purge.rewriting import Values
 
