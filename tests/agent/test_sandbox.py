@@ -143,10 +143,11 @@ print(process.stdout.read().decode())"""
 
 
 @pytest.mark.parametrize("confine", ["yes", ""])
-def test_commands_die_with_the_agent(work, confine):
+def test_commands_die_with_the_agent_even_while_they_fork(work, confine):
     script = """
 sandbox = Sandbox(pathlib.Path(sys.argv[1]), confine=bool(sys.argv[2]))
-job = sandbox.start(["bash", "-c", "timeout 60 flock held -c 'echo held; sleep 60' &"])
+forking = "for n in $(seq 300); do sleep 60 & [ $n = 50 ] && echo held; done; wait"
+job = sandbox.start(["bash", "-c", f"timeout 60 flock held -c '{forking}' &"])
 print(job.stdout.readline().decode(), end="", flush=True)
 input()"""
     with run_script(script, work, confine) as agent, (work / "held").open("w") as held:

@@ -42,6 +42,7 @@ _CONFINED = {
     "EMAIL": "agent@fanfold.invalid",
 }
 _KILLED = -9
+_DYING_SECONDS = 2
 
 
 @functools.cache
@@ -90,11 +91,9 @@ class Process:
         return self._alive
 
     def kill(self) -> None:
-        for _ in range(20):  # Again, for whatever was forked in the meantime.
-            with suppress(OSError):
-                self._channel.send(b"k")
-            if not self.running(0.1):
-                return
+        with suppress(OSError):
+            self._channel.send(b"k")
+        self.running(_DYING_SECONDS)
 
     def close(self) -> None:
         self.kill()

@@ -35,9 +35,13 @@ def members(session: int) -> list[int]:
 
 
 def kill(session: int) -> None:
-    for process in (-session, *members(session)):
-        with suppress(OSError):
-            os.kill(process, signal.SIGKILL)
+    """A process may fork between being listed and being killed, so look until none is new."""
+    killed: set[int] = set()
+    while living := {-session, *members(session)} - killed:
+        for process in living:
+            with suppress(OSError):
+                os.kill(process, signal.SIGKILL)
+        killed |= living
 
 
 def start(channel: socket.socket, files: list[int]) -> "subprocess.Popen[bytes]":
