@@ -20,7 +20,8 @@ from fanfold.errors import (
 if TYPE_CHECKING:
     from fanfold.message import Message
     from fanfold.store.records import Change
-    from fanfold.turns import Reply, ask, resend
+    from fanfold.turns import Reply
+    from fanfold.turns.plain import ask, resend
     from fanfold.window.conversation import Conversation, Directive, Status
     from fanfold.window.library import Store, open
     from fanfold.window.prompt import Prompt, Segment
@@ -56,7 +57,8 @@ __all__ = [
 _HOMES = {
     "message": ("Message",),
     "store.records": ("Change",),
-    "turns": ("Reply", "ask", "resend"),
+    "turns": ("Reply",),
+    "turns.plain": ("ask", "resend"),
     "window.conversation": ("Conversation", "Directive", "Status"),
     "window.library": ("Store", "open"),
     "window.prompt": ("Prompt", "Segment"),

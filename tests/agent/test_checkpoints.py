@@ -134,3 +134,15 @@ def test_a_purge_removes_copies_and_never_writes_a_mask(history, work, file, tmp
     assert not any(b"cdef" in path.read_bytes() for path in file.parent.iterdir())
     assert "purged" in "".join(history.undo(Point(2), 3).left.values())
     assert (work / "settings").read_text() == "gone"
+
+
+def test_a_file_that_is_hidden_later_is_neither_shown_nor_in_the_way(history, file, work):
+    history.record(0)
+    (work / ".env").write_text("KEY=1")
+    (work / "a").write_text("a")
+    history.record(1)
+    with closing(Checkpoints(file, work, hidden=[work / ".env"])) as later:
+        assert later.record(2) == []
+        assert [change.path.name for change in later.net(Point(0))] == ["a"]
+        assert later.undo(Point(0), 2).left == {}
+    assert [path.name for path in work.iterdir()] == [".env"]

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 import fanfold
-from agents import GOAL, bash, finish, sent, until
+from agents import GOAL, bash, call, finish, sent, until
 from fake_servers import HANG_UP, FakeOpenAI, chunk, error, events
 from fanfold.agent.calls import UNKNOWN
 from fanfold.agent.controls import Controls, State
@@ -94,7 +94,7 @@ def test_without_a_goal_nothing_is_created(run, tmp_path, more, cause):
 
 
 def test_a_server_that_breaks_off_is_asked_again(run, server, work, monkeypatch):
-    monkeypatch.setattr("fanfold.agent.patience.FIRST_PAUSE", 0)
+    monkeypatch.setattr("fanfold.agent.outages.FIRST_PAUSE", 0)
     monkeypatch.setattr("fanfold.models.transport.PAUSES", ())
     half = events([chunk(content="The goal is done.")])
     server.replies += [HANG_UP, half, error(503, "Loading model"), finish("Really.")]
@@ -139,3 +139,18 @@ def test_in_a_terminal_it_asks_talks_and_waits(start, server, work, tmp_path):
     assert process.returncode == 0 and (work / "allowed").exists()
     with fanfold.open(tmp_path / "store.db") as store:
         assert Controls(store.conversation("worker")).status().state is State.DONE
+
+
+def test_a_relative_path_to_hide_may_mean_the_agents_folder(run, server, work):
+    work.mkdir()
+    (work / ".env").write_text("hunter2")
+    server.replies += [call("read", path=".env"), finish()]
+    assert run("--goal", GOAL, "--dir", work, "--hide", ".env").exit_code == 0
+    assert "hunter2" not in sent(server.requests[-1])
+
+
+def test_a_stalled_stream_command_does_not_outlast_the_time_limit(run, server, work):
+    server.replies += [call("next_batch")]
+    stream = ["--stream-command", "echo SET a 1; sleep 600", "--yes"]
+    outcome = run("--goal", GOAL, "--dir", work, "--max-minutes", "0.03", *stream)
+    assert "its time is up" in outcome.stderr

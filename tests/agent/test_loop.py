@@ -98,7 +98,7 @@ def test_a_time_limit_ends_a_long_command(bench):
 
 
 def test_a_server_that_goes_away_is_waited_for_and_a_refusal_is_not(bench, monkeypatch):
-    monkeypatch.setattr("fanfold.agent.patience.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("fanfold.agent.outages.FIRST_PAUSE", 0.001)
     down, refusal = Failure("cannot reach it", transient=True), Failure("no such model", status=404)
     status = bench.run([bash("echo 1"), down, down, Failure("broke off"), bash("echo 2"), refusal])
 
@@ -159,6 +159,9 @@ def test_finished_work_never_reads_as_pending(new_bench, layout):
         ("What is going on? Skip the docs.", True),
         ("How about a hash table?", True),
         ("when that is over, delete the logs", True),
+        ("Where possible, use iterators.", True),
+        ("Status codes must stay the same.", True),
+        ("Can we also add a --verbose flag?", True),
         ("改用端口 81", True),
     ],
 )
@@ -326,3 +329,10 @@ def test_waiting_on_a_build_is_not_repetition(bench):
     polls = [bash(command) for command in ["cat build.log", "sleep 0.01"] for _ in range(8)]
     assert bench.run([build, *polls, finish()]).state is State.DONE
     assert not bench.news("notice")
+
+
+@pytest.mark.parametrize(
+    "progress", ["The first task is done. Moving on to the parser.", "None of the work is done."]
+)
+def test_a_report_of_progress_is_not_completion(bench, progress):
+    assert bench.run([progress, finish("All of it.")]).reason == "All of it."

@@ -18,7 +18,7 @@ from fanfold.agent import workshop
 from fanfold.agent.controls import State
 from fanfold.agent.driver import Driver
 from fanfold.agent.sandbox import Sandbox
-from fanfold.cli import feeding
+from fanfold.cli import agent_stream
 from fanfold.store.database import Database
 
 SCRIPT = """\
@@ -73,11 +73,13 @@ def feed(monkeypatch, tmp_path):
 
     def feed(text, command=None, thinks=False):
         path.write_text(text)
-        source = feeding.named(None if command else str(path), command, follow=False)
+        source = agent_stream.named(None if command else str(path), command, follow=False)
 
         def with_stream(driver, shell, *rest):
             kit, options = equip(driver, shell, *rest), {"approve": None, "thinks": thinks}
-            feeding.reader(driver, shell.sandbox, source, stack, given=True, **options).join(kit)
+            agent_stream.reader(driver, shell.sandbox, source, stack, given=True, **options).join(
+                kit
+            )
             return kit
 
         monkeypatch.setattr(workshop, "equip", with_stream)
@@ -233,12 +235,12 @@ def test_the_command_resumes_its_stream_by_name_after_kill_9(tmp_path):
 
 def test_a_source_that_the_model_could_redirect_is_not_read(bench, tmp_path):
     (path := bench.folder / "in.log").write_text("")
-    source = feeding.named(str(path), None, follow=False)
+    source = agent_stream.named(str(path), None, follow=False)
     path.unlink()
     (tmp_path / "private").write_text("hunter2\n")
     path.symlink_to(tmp_path / "private")
     with Driver.of(bench.chat) as driver, Sandbox(bench.folder) as box, ExitStack() as stack:
-        feeding.reader(driver, box, source, stack, given=False, approve=None, thinks=False)
+        agent_stream.reader(driver, box, source, stack, given=False, approve=None, thinks=False)
     assert "has become a link" in bench.news("notice")[-1].text
 
 

@@ -81,7 +81,10 @@ def test_how_commands_end(call, command, text, failed):
 def test_an_interruption_kills_all_that_a_command_started(make, work, confine):
     call = make(confine, interrupted=(work / "started").exists)
     command = "echo so far; timeout 60 flock held -c 'touch started; sleep 60'"
-    assert call("bash", command=command).text == "so far\n[killed: interrupted by the user]"
+    assert (
+        call("bash", command=command).text
+        == "so far\n[killed: the agent was stopped, or its time was up]"
+    )
     (work / "started").unlink()
     assert not call("bash", command="flock -w 20 held true").failed
 
@@ -110,13 +113,11 @@ def test_waiting_on_a_job_is_told_from_repetition(make, work, ending):
     build = f"(until [ -e go ]; do sleep 0.02; done; echo built) {ending}"
     assert "job 1" in call("bash", command=build, background=not ending).text
     assert call("wait", job="1").waiting
-    assert call("bash", command="sleep 0.01; ls").waiting
     assert not call("bash", command="ls").waiting
     (work / "go").touch()
     impatient[0] = False
     ended = call("wait", job=1)
     assert (ended.text, ended.waiting) == ("built\n[job 1 ended] [exit status 0]", False)
-    assert not call("bash", command="sleep 0.01; ls").waiting
     assert "there is no job 1" in call("wait", job=1).text
 
 
@@ -131,7 +132,7 @@ def test_jobs_can_be_killed_and_are_limited_in_number(call):
 def test_without_a_sandbox_each_command_needs_approval(make, work):
     asked = []
     call = make(False, approve=lambda command: asked.append(command) or "yes" in command)
-    assert "did not approve" in call("bash", command="touch no").text
+    assert "not approved" in call("bash", command="touch no").text
     call("bash", command="touch yes")
     assert (asked, os.listdir(work)) == (["touch no", "touch yes"], ["yes"])  # noqa: PTH208
 

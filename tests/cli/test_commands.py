@@ -131,6 +131,11 @@ def test_a_flag_outranks_a_variable_which_outranks_the_file(
     assert run_json("prompt", "c", "--budget", 700)["budget"] == 700
 
 
+def test_each_command_has_a_table_keyed_by_its_flags(imported, tmp_path):
+    (tmp_path / "a.toml").write_text("[list]\njson = true\n[stream]\nrepairs = 2")
+    assert json.loads(run("list", "--config", tmp_path / "a.toml").stdout)[0]["name"] == "c"
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("budgte = 1", "'budgte' is not"), ("budget = 1.5", "budget:"), ("=", "line 1")],

@@ -205,3 +205,26 @@ def test_two_names_in_a_state_that_get_one_mask_keep_their_values(store):
     store.purge("sk-live-bbbb2222")
     assert list(chat.state().values()) == [1, 2]
     assert "sk-live" not in str(chat.state())
+
+
+def test_text_that_only_ends_as_a_secret_begins_is_spared(store):
+    chat = store.conversation("c")
+    chat.append("From now on, answer in French")
+    reply = fanfold.ask(chat, "I lost my pass", model())
+    assert store.purge("French2024!").rows == store.purge("password123").rows == {}
+    assert chat.directives()[0].text.endswith("French")
+    assert not chat.receipt(reply.id).removed
+
+
+def test_a_reply_that_a_purge_overtook_says_so(store):
+    chat = store.conversation("c")
+    overtaken = ScriptedModel(lambda request: store.purge(KEY) and "Noted.")
+    assert "purge again" in fanfold.ask(chat, KEY, overtaken).notices[0]
+
+
+def test_reading_a_purged_conversation_fails(store):
+    chat = store.conversation("c")
+    store.purge(conversation="c")
+    for read in (chat.messages, lambda: chat.search("x"), lambda: list(chat.changes())):
+        with pytest.raises(fanfold.NotFound):
+            read()

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import groupby
+from itertools import filterfalse, groupby
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -118,7 +118,7 @@ class Checkpoints:
                 changes = [
                     Change(Path(os.fsdecode(row[4])), Version(*row[5:8]), Version(*row[8:]))
                     for row in group
-                    if row[4]
+                    if row[4] and not self._is_hidden(row[4])
                 ]
                 yield Checkpoint(Point(step, part), datetime.fromtimestamp(at, UTC), note, changes)
 
@@ -189,6 +189,10 @@ class Checkpoints:
             with self._folder.replacing(path, stat.S_IMODE(old.mode)) as file:
                 file.write(data)
 
+    def _is_hidden(self, path: bytes) -> bool:
+        """A path may have been recorded before it was hidden."""
+        return any(path == hidden or path.startswith(hidden + b"/") for hidden in self._hidden)
+
     def _files(self) -> dict[bytes, tuple[Version, int | None]]:
         if self._known is not None:
             return self._known
@@ -227,7 +231,7 @@ class Checkpoints:
     ) -> Iterator[Change]:
         """Bring `known` up to date. Only a file whose inode has changed is read."""
         unknown, allowance = (Version(), None), MOST_BYTES_A_STEP
-        for name in known.keys() - found.keys():
+        for name in filterfalse(self._is_hidden, known.keys() - found.keys()):
             self._database.execute("DELETE FROM files WHERE path = ?", [name])
             yield Change(Path(os.fsdecode(name)), known.pop(name)[0], Version())
         stale = [name for name, s in found.items() if known.get(name, unknown)[1] != _stamp(s)]

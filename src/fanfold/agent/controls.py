@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from fanfold.errors import InvalidInput, Refused
+from fanfold.errors import FanfoldError, InvalidInput, Refused
 from fanfold.store import events, locks
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
@@ -19,6 +19,7 @@ from fanfold.window.conversation import Conversation, keeper_of
 NEWS = ("said", "control", "step", "answer", "attempt", "notice", "status")
 _AT_ONCE = 200
 _WAKE_SECONDS = 0.1
+_GATHERING_SECONDS = 0.1  # A step is several commits, and a look after each would slow it.
 
 
 class State(IntEnum):
@@ -154,6 +155,19 @@ class Controls:
         self, after: int, until: threading.Event, kinds: Collection[str] = NEWS
     ) -> Iterator[News]:
         """All news after that commit, in order. Once `until` is set it catches up and ends."""
+        while True:
+            try:
+                for item in self._following(after, until, kinds):
+                    after = item.seq
+                    yield item
+                return
+            except FanfoldError:  # The store is away, which the agent reports.
+                if until.wait(1):
+                    return
+
+    def _following(
+        self, after: int, until: threading.Event, kinds: Collection[str]
+    ) -> Iterator[News]:
         with self._keeper.database.watch() as wake:
             while True:
                 last_round = until.is_set()
@@ -165,6 +179,7 @@ class Controls:
                 if (after := upto) == head:
                     if last_round:
                         return
+                    until.wait(_GATHERING_SECONDS)
                     wake(_WAKE_SECONDS)
 
     def _add(self, kind: str, text: str, name: str = "", number: int | None = None) -> None:

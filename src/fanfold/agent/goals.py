@@ -21,11 +21,14 @@ _MOST_REQUESTS = 50
 _LEAST_ROOM = 100
 _PATIENCE = 3
 _ASKS = re.compile(
-    r"(?:(?:hi|hey|hello|so|and|ok|okay)\W+)*(?:what|why|where|which|who|how|status|progress"
-    r"|(?:is|are|was|were|did|has|have|does|when|any)\b.*[?？]\s*$)\b(?! about)",
+    r"(?:(?:hi|hey|hello|so|and|ok|okay)\W+)*(?:(?:status|progress)(?: update| report)?\W*$"
+    r"|(?:what|why|where|which|who|how)(?:'?s|(?: \w+)? (?:is|are|was|were|did|do|does|has|have))\b"
+    r"|what (?:happened|now|next|went)\b)",
     re.IGNORECASE,
 )
-_ASKS_FOR = re.compile(r"\b(?:(?:can|could|would|will) you|please|instead|about)\b", re.IGNORECASE)
+_ASKS_FOR = re.compile(
+    r"\b(?:(?:can|could|would|will|shall) (?:you|we)|please|instead|about)\b", re.IGNORECASE
+)
 
 
 def is_request(text: str) -> bool:
@@ -50,13 +53,13 @@ def owed(log: Log) -> events.Event | None:
     return heard if heard and heard.message and heard.seq > (answer.seq if answer else 0) else None
 
 
-def hear(edit: Edit) -> bool:
-    """Let the oldest waiting goal or message join the conversation. False if none waits."""
+def hear(edit: Edit) -> None:
+    """Let the oldest waiting goal or message join the conversation."""
     commit = edit.commit
     heard, goal = heard_up_to(commit), events.last(commit, "goal")
     waiting = events.after(commit, "said", heard, 1) + ([goal] if goal and goal.seq > heard else [])
     if not waiting:
-        return False
+        return
     said = min(waiting, key=lambda event: event.seq)
     message = Message("user", said.text, said.author or None)
     if said is goal:
@@ -71,7 +74,6 @@ def hear(edit: Edit) -> bool:
         if is_request(said.text):
             events.add(commit, "asked", message=message.id)
     record.start_afresh(commit)
-    return True
 
 
 def is_ignored(log: Log) -> bool:
@@ -92,7 +94,7 @@ def answer_from_record(edit: Edit) -> None:
     carry_on(edit)
 
 
-def notice_appended(edit: Edit) -> None:
+def take_up_appended(edit: Edit) -> None:
     """Take up a request that a program appended to the log while the agent was not running."""
     commit, newest = edit.commit, edit.draft.messages.get(edit.draft.newest)
     known = {

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fanfold import turns
-from fanfold.agent import goals, patience, record, replies
+from fanfold.agent import goals, outages, record, replies
 from fanfold.agent.calls import Caller
 from fanfold.agent.controls import Controls, State, Status, announce, state_of, steps_taken
 from fanfold.agent.driver import POLL_SECONDS, Driver, Halt
@@ -31,11 +31,13 @@ MOST_CORRECTIONS, MOST_NUDGES = 5, 3
 
 @dataclass(frozen=True)
 class Limits:
-    """Steps and time are for one run, and start afresh when a person wakes it at a limit."""
+    """Steps and time are for one run, and start afresh when a person wakes it from a halt."""
 
     steps: float = math.inf
     seconds: float = math.inf
     daily_cap: float = turns.DAILY_CAP
+    waits: bool = True
+    """Whether, once halted, it waits for a person who is there."""
 
 
 class Agent(turns.Hooks):
@@ -49,8 +51,8 @@ class Agent(turns.Hooks):
     ) -> None:
         """`equip` is given the budget, which is known once the model's server has been reached."""
         self._driver, self._keeper = driver, driver.keeper
-        self._model = patience.Interruptible(model, driver.heed)
-        self._summariser = summariser and patience.Interruptible(summariser, driver.heed)
+        self._model = outages.Interruptible(model, driver.heed)
+        self._summariser = summariser and outages.Interruptible(summariser, driver.heed)
         self._equip, self._limits = equip, limits
         self._caller: Caller | None = None
         self._told: set[str] = set()
@@ -60,7 +62,7 @@ class Agent(turns.Hooks):
 
     def run(self) -> Status:
         """Work until it is stopped, or until it halts with nobody to wait for."""
-        self._driver.commit("heard", goals.notice_appended)
+        self._driver.commit("heard", goals.take_up_appended)
         self._driver.commit("status", self._wake)
         while self._driver.state() is State.WORKING or self._wait_for_a_person():
             try:
@@ -79,7 +81,7 @@ class Agent(turns.Hooks):
         driver.listen(now=True)
         driver.heed()
         if self._caller is None:
-            self._caller = patience.outlasting(driver, self._prepare)
+            self._caller = outages.outlasting(driver, self._prepare)
             self._caller.recover()
             return
         while driver.has_mail():
@@ -93,7 +95,7 @@ class Agent(turns.Hooks):
             hook(self._number)
 
         self._calls, self._answered = (), False
-        cut_off = patience.outlasting(driver, self._ask)
+        cut_off = outages.outlasting(driver, self._ask)
         self._steps += 1
         if self._calls:
             if self._caller.run(self._calls, cut_off=cut_off):
@@ -196,12 +198,12 @@ class Agent(turns.Hooks):
             since = halted.seq if halted.state in (State.LIMITED, State.FAILED) else 0
             woken = paused or driver.has_mail(since) or driver.resumed_since(halted.seq)
             if woken and not driver.paused():
-                if halted.state is State.LIMITED:
+                if not paused:
                     self._renew_limits()
                 driver.commit("status", self._wake)
                 if (halted := Controls(driver.chat).status()).state is State.WORKING:
                     return True
-            if not (driver.attended or paused):
+            if not ((driver.attended and self._limits.waits) or paused):
                 return False
             time.sleep(POLL_SECONDS)
         if halted.state is State.PAUSED:

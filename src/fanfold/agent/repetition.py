@@ -4,31 +4,33 @@ There are three signs: a run of attempts that all ended as they had before, one 
 and over whatever it gives, and the same text read again after every fold.
 """
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from fanfold.agent import record
+from fanfold.agent import record, replies
 from fanfold.agent.tools.base import Result
 from fanfold.message import ToolCall
 from fanfold.store import events, schema
 from fanfold.store.log import Log
 
 
-class Patience(NamedTuple):
+class _Limits(NamedTuple):
     warn: int
     pause: int
 
 
-_STALE, _SAME_CALL, _REREAD = Patience(2, 5), Patience(10, 20), Patience(3, 6)
+_STALE, _SAME_CALL, _REREAD = _Limits(2, 5), _Limits(10, 20), _Limits(3, 6)
 # Sleeping for something that the agent did not start is waiting too, but not for ever.
-_SLEEPING = Patience(40, 80)
+_SLEEPING = _Limits(40, 80)
 _REMEMBERED = 100
 _REMEMBERED_FOR_READS = 2000
 _READS = re.compile(r"\s*(?:cat|head|tail|less|more|nl|sed -n)\b[^>;&]*$")
-_POLLS = re.compile(r"\b(?:cat|tail|head|grep|ls|ps|pgrep|jobs|wait|test|wc|stat|kill -0)\b")
+_POLLS = re.compile(
+    r"(?:^|[;&\n(]|\b(?:do|while|until|if)\s)\s*"
+    r"(?:cat|tail|head|grep|ls|ps|pgrep|jobs|wait|test|wc|stat|kill -0)\b"
+)
 _SLEEPS = re.compile(r"\bsleep\s+[\d.]")
 
 
@@ -65,10 +67,8 @@ def find(
 
 
 def _command(call: ToolCall) -> str:
-    try:
-        return str(json.loads(call.arguments)["command"]) if call.name == "bash" else ""
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return ""
+    arguments = replies.arguments_of(call) if call.name == "bash" else None
+    return str((arguments or {}).get("command", ""))
 
 
 def _attempts(log: Log, most: int) -> list[events.Event]:

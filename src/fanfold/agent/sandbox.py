@@ -248,7 +248,9 @@ class Sandbox:
 
     def _environment(self) -> dict[str, str]:
         """Only named variables pass, since a key can have any name."""
-        path = [str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/bin", "/bin"]
+        # Our own Python is sure to be readable, but one that the user activated comes first.
+        active = [f"{venv}/bin"] if (venv := os.environ.get("VIRTUAL_ENV")) else []
+        path = [*active, str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/bin", "/bin"]
         given = {name: os.environ[name] for name in self._variables if name in os.environ}
         return {
             **_UNATTENDED,

@@ -27,7 +27,7 @@ _LONGEST_PAGE = 16_000
 _TOOLS_SHARE = 0.6
 # Below this, the automatic fold comes too often for a model to gain by doing it first.
 _EDITABLE_FROM = 3000
-_ESSENTIAL = ("bash", FINISH.name)
+_WAITS_FROM = 900
 
 
 def equip(driver: Driver, shell: Shell, extra_instructions: str, budget: int) -> Kit:
@@ -42,9 +42,10 @@ def equip(driver: Driver, shell: Shell, extra_instructions: str, budget: int) ->
     roomy = render.cost(schemas, count) <= budget * _TOOLS_SHARE
     role = f"{ROLE} {state_file.INSTRUCTION}" if roomy else ROLE
     instructions = [role, extra_instructions, _guide(driver, files, count, budget)]
+    essential = ["bash", FINISH.name] + ["wait"] * (budget >= _WAITS_FROM)
     notes = state_file.StateFile(driver, files.folder)
     return Kit(
-        [tool for tool in tools if roomy or tool.name in _ESSENTIAL],
+        [tool for tool in tools if roomy or tool.name in essential],
         [text for text in instructions if text],
         before_step=[notes.sync],
         after_step=[notes.sync],

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fanfold.cli import (
+from fanfold.cli.commands import (
     agent,
     ask,
     backup,
@@ -46,8 +46,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Keep an LLM conversation of any length inside a small context window.
 
-    Options follow the command's name. Each can also come from a FANFOLD_* variable or from a
-    TOML settings file.
+    Options follow the command's name. They can also come from a TOML settings file, and those that
+    commands share from FANFOLD_* variables.
     """
 
 

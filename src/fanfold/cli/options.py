@@ -133,23 +133,31 @@ def _read_settings(context: click.Context, parameter: click.Parameter, given: st
     except ValueError as error:
         raise click.ClickException(f"{path} is not valid TOML in UTF-8: {error}") from None
 
-    options = {option.name: option for option in context.command.params}
+    options = {_key(o): o for o in context.command.params if isinstance(o, click.Option)}
     known = [option.name for option in fields(Options)]
-    for command in ("agent", "serve"):  # Each has a table, for the options that only it has.
-        own = settings.pop(command, {})
-        if context.command.name == command:
-            settings |= own if isinstance(own, dict) else {command: own}
-            known = [name for name in options if name and name not in ("config", "name")]
+    root = context.find_root().command
+    for command in root.commands if isinstance(root, click.Group) else ():
+        # Each has a table, for the options that only it has.
+        if isinstance(settings.get(command), dict):
+            own = settings.pop(command)
+            if context.command.name == command:
+                settings |= own
+                known = [name for name in options if name != "config"]
     context.default_map = {}
     for key, value in settings.items():
         if (name := key.replace("-", "_")) not in known:
             raise click.ClickException(f"{path}: {key!r} is not one of {', '.join(known)}")
-        if options[name].multiple:
-            context.default_map[name] = value if isinstance(value, list) else [value]
+        option = options[name]
+        if option.multiple:
+            context.default_map[option.name] = value if isinstance(value, list) else [value]
             continue
         try:
             if isinstance(value, list | dict) or (isinstance(value, float) and math.isnan(value)):
                 raise click.BadParameter("it must be one plain value")
-            context.default_map[name] = options[name].type.convert(str(value), None, context)
+            context.default_map[option.name] = option.type.convert(str(value), None, context)
         except click.BadParameter as error:
             raise click.ClickException(f"{path}: {key}: {error.message}") from None
+
+
+def _key(option: click.Option) -> str:
+    return option.opts[0].lstrip("-").replace("-", "_")

@@ -1,6 +1,7 @@
 """One request from start to finish. A turn is taken by `turns.ask`, like any other."""
 
 import json
+import logging
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,12 +21,14 @@ from fanfold.proxy.state import Proxy
 from fanfold.proxy.upstream import Caller
 from fanfold.store import marks
 from fanfold.turns import sizing
-from fanfold.turns.paying import paid_call
+from fanfold.turns.paying import Call
 from fanfold.window.conversation import keeper_of
 from fanfold.window.draft import Draft
 from fanfold.window.edit import Edit
 from fanfold.window.keeper import Keeper
 from fanfold.window.prompt import Prompt
+
+_log = logging.getLogger("fanfold.proxy")
 
 _ATTEMPTS = 5
 _RETREAT = 0.6
@@ -110,10 +113,11 @@ class Exchange(turns.Hooks):
             chat = proxy.conversation(found.mark.name)
             if found.newest is None:
                 chat = proxy.conversation(chat.branch(new_name(), found.mark.message).name)
-        sizing.adapt(keeper_of(chat), self._relay, lambda notice: None, **self._settings)
+        warn = partial(_log.warning, "%s: %s", chat.name)
+        sizing.adapt(keeper_of(chat), self._relay, warn, **self._settings)
         self._seat, self._trimmed = Seat(chat, self._history, found), found.trimmed
         self._seat.catch_up(new)
-        turns.ask(
+        reply = turns.ask(
             chat,
             None,
             self._relay,
@@ -121,6 +125,9 @@ class Exchange(turns.Hooks):
             daily_cap=proxy.daily_cap,
             hooks=self,
         )
+        for notice in reply.notices:
+            if notice != turns.CUT_OFF:  # The allowance is the client's own.
+                warn(notice)
 
     def prompt(self, keeper: Keeper) -> Prompt:
         view, seat = keeper.prompt(), self._seat
@@ -164,7 +171,7 @@ class Exchange(turns.Hooks):
             keeper, prompt = self._preview(found, budget)
             cap = self._proxy.daily_cap
             with (
-                paid_call(keeper, self._relay, "side call", prompt.tokens, cap) as call,
+                Call(keeper, self._relay, "side call", prompt.tokens, cap) as call,
                 suppress(ContextOverflow),
             ):
                 call.run(Request(prompt.messages))

@@ -4,6 +4,7 @@ A test fails if such a column is missing here. Until then it is searched as plai
 """
 
 from enum import Enum, auto
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -71,6 +72,7 @@ def holdings(table: sa.Table) -> dict[str, Holds]:
     return found
 
 
+@cache
 def written(table: sa.Table) -> dict[str, Holds]:
     """The columns that hold what a person, a tool or a model wrote."""
     spared = (Holds.RECORD, Holds.DERIVED, Holds.OURS)

@@ -96,6 +96,10 @@ class Log:
         """The number of the latest finished commit."""
         return int(self.query(_HEAD).scalar_one())
 
+    def check_exists(self) -> None:
+        """Fails if the conversation has been purged, where most reads would just find nothing."""
+        self.query(_HEAD).one()
+
     @cached_property
     def path(self) -> Path:
         return Path(self.last(_messages), [(row.kept, row.through) for row in self.query(_REWINDS)])

@@ -75,7 +75,7 @@ class Charge:
 
 class Call(Charge):
     def __init__(
-        self, keeper: Keeper, model: Model, purpose: str, tokens: int, cap: float, task: Task | None
+        self, keeper: Keeper, model: Model, purpose: str, tokens: int, cap: float, task: Task | None = None
     ) -> None:
         self._worst = _worst_case(model, tokens)
         super().__init__(keeper, purpose, self._worst, cap, task)
@@ -109,9 +109,3 @@ class Call(Charge):
                 if on_delta:
                     on_delta(event)
         raise ModelError(f"{self._model.name} stopped before finishing its reply")
-
-
-def paid_call(
-    keeper: Keeper, model: Model, purpose: str, tokens: int, cap: float, task: Task | None = None
-) -> Call:
-    return Call(keeper, model, purpose, tokens, cap, task)

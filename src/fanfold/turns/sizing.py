@@ -15,6 +15,8 @@ from fanfold.window.tokens import ESTIMATE, Tokenizer, estimator
 Notify = Callable[[str], object]
 
 _HEADROOM = 1.04
+# The next text may be this much denser than any so far, which an estimate cannot see.
+_MARGIN = 1.1
 # The estimate's error differs from one kind of text to the next, so it is never trusted far down.
 _LOWEST_SCALE, _HIGHEST_SCALE = 0.75, 8.0
 _REMEMBERED = 500
@@ -85,10 +87,10 @@ def correct(keeper: Keeper, prompt: Prompt, counted: int) -> None:
     needed.append(scale * ratio)
     # Text that once proved dense is likely to come back, so a raised scale is slow to come down.
     may_fall = prompt.estimated and (scale <= 1 or len(needed) == _REMEMBERED)
-    if ratio > 1:
+    if (ratio := ratio * (_MARGIN if prompt.estimated else 1)) > 1:
         scale = min(_HIGHEST_SCALE, scale * ratio * _HEADROOM)
     elif may_fall and max(needed) < scale * 0.8:
-        scale = max(_LOWEST_SCALE, max(needed) * 1.1)
+        scale = max(_LOWEST_SCALE, max(needed) * _MARGIN * _HEADROOM)
     keeper.configure(scale=round(scale, 2))
 
 
@@ -104,6 +106,11 @@ def retreat(keeper: Keeper, model: Model, prompt: Prompt, overflow: ContextOverf
     elif counted and counted > prompt.budget:
         return
     learned.largest_prompt = limit
+
+
+def forget_retreats(model: Model) -> None:
+    """No smaller prompt was taken either, so the refusals told nothing of its window."""
+    _about(model).largest_prompt = None
 
 
 def looks_trimmed(prompt: Prompt, counted: int) -> bool:

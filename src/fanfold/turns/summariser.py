@@ -15,7 +15,7 @@ from fanfold.store import schema
 from fanfold.store.log import Log
 from fanfold.store.records import Covered, Summary
 from fanfold.turns import sizing
-from fanfold.turns.paying import paid_call
+from fanfold.turns.paying import Call
 from fanfold.window import markup, render
 from fanfold.window.draft import Draft
 from fanfold.window.keeper import Keeper
@@ -69,7 +69,7 @@ def _rewrite(keeper: Keeper, model: Model, item: int, cap: float) -> str | None:
     request, tokens, read = _request(model, originals, room)
     if not read:
         return None
-    with paid_call(keeper, model, "summary", tokens, cap) as call:
+    with Call(keeper, model, "summary", tokens, cap) as call:
         completion = call.run(request)
     text = completion.message.text.strip()
     if fault := _fault(completion, text, read):

@@ -11,7 +11,7 @@ from fanfold.message import Message
 from fanfold.models import Completion, Delta, Model, Request, Usage
 from fanfold.store.tasks import Task
 from fanfold.turns import sizing
-from fanfold.turns.paying import DAILY_CAP, Call, paid_call
+from fanfold.turns.paying import DAILY_CAP, Call
 from fanfold.turns.summariser import summarise_new_folds
 from fanfold.window import receipts, render
 from fanfold.window.conversation import Conversation, Said, keeper_of, parse
@@ -20,6 +20,8 @@ from fanfold.window.keeper import Keeper
 from fanfold.window.prompt import Prompt
 
 _ATTEMPTS = 7
+CUT_OFF = "the reply was cut off at its allowance; --reply-tokens raises that"
+_PURGED = "a purge ran during this reply. If the reply repeats what was purged, purge again"
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,6 @@ def ask(
     daily_cap: float = DAILY_CAP,
     hooks: Hooks | None = None,
 ) -> Reply:
-    """Say something, and log the model's reply with its receipt.
-
-    With None for the message, the model answers the log as it stands, as after a tool's result.
-    """
     _check(model)
     keeper, hooks = keeper_of(chat), hooks or Hooks()
     notices: list[str] = []
@@ -91,10 +89,11 @@ def ask(
             break
         except ContextOverflow as overflow:
             if not (attempts_left := attempts_left - 1):
+                sizing.forget_retreats(model)
                 raise
             sizing.retreat(keeper, model, prompt, overflow)
             sizing.adapt(keeper, model, notices.append)
-    return replace(reply, notices=(*notices, *_review(keeper, model, reply)))
+    return replace(reply, notices=(*notices, *reply.notices, *_review(keeper, model, reply)))
 
 
 def resend(
@@ -107,15 +106,11 @@ def resend(
     daily_cap: float = DAILY_CAP,
     hooks: Hooks | None = None,
 ) -> Reply:
-    """Send a past reply's prompt again with one segment left out.
-
-    The answer is kept with that reply's receipt, and never enters the window.
-    """
     _check(model)
     keeper = keeper_of(chat)
     prompt = chat.receipt(reply_id).prompt.without(without)
     task = hooks.task if hooks else None
-    with paid_call(keeper, model, "alternative", prompt.tokens, daily_cap, task) as call:
+    with Call(keeper, model, "alternative", prompt.tokens, daily_cap, task) as call:
         completion = call.run(_request(keeper, prompt), on_delta)
         with hooks.recording(keeper) if hooks else keeper.edit("alternative") as edit:
             alternative = receipts.Alternative(without, completion.message, model.name)
@@ -166,7 +161,7 @@ def _answer(
             f"{model.name} counts {counted} tokens in a prompt whose budget is {prompt.budget}",
             prompt_tokens=counted,
         )
-    with paid_call(keeper, model, "reply", prompt.tokens, cap, hooks.task) as call:
+    with Call(keeper, model, "reply", prompt.tokens, cap, hooks.task) as call:
         try:
             completion = call.run(request, on_delta)
         except KeyboardInterrupt:
@@ -205,14 +200,14 @@ def _record(
         usage = asdict(completion.usage) | {"finish": completion.finish}
         receipts.record(edit.commit, message.id, prompt, model.name, usage, purged=purged)
         call.settle(edit.commit)
-    return Reply(message, prompt, completion.finish, completion.usage)
+    return Reply(message, prompt, completion.finish, completion.usage, (_PURGED,) * purged)
 
 
 def _review(keeper: Keeper, model: Model, reply: Reply) -> list[str]:
     """Learn from what the server reported, and say if it looks wrong."""
     notices = []
     if reply.finish == "length":
-        notices.append("the reply was cut off at its allowance; --reply-tokens raises that")
+        notices.append(CUT_OFF)
     counted = reply.usage.prompt_tokens
     if counted and sizing.looks_trimmed(reply.prompt, counted):
         notices.append(

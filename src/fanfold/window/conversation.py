@@ -177,9 +177,10 @@ class Conversation:
     ) -> list[Message]:
         """The log's messages in order. With `abandoned`, those that were rewound away as well."""
         with self._keeper.log() as log:
+            log.check_exists()
             everything = range(after + 1, log.last(schema.messages) + 1)
             ids = everything if abandoned else log.path.after(after)
-            return list(log.messages(islice(ids, limit)).values())
+            return list(log.messages(islice(ids, limit and max(0, limit))).values())
 
     def __iter__(self) -> Iterator[Message]:
         """The messages in order, read a page at a time."""
@@ -193,6 +194,7 @@ class Conversation:
         if not isinstance(query, str):
             raise InvalidInput(f"a search query must be text, not {type(query).__name__}")
         with self._keeper.log() as log:
+            log.check_exists()
             return search.search(log, query, max(0, limit))
 
     def status(self) -> Status:
@@ -220,6 +222,7 @@ class Conversation:
             quiet_since = time.monotonic()
             while True:
                 with self._keeper.log() as log:
+                    log.check_exists()
                     found = changes.read(log.connection, log.conversation, after, 200)
                 if found:
                     yield from found

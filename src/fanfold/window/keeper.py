@@ -89,8 +89,12 @@ class Keeper:
         except Disconnected:
             return act()
         except ModelError:
-            self.tokenizer = None  # The next turn puts it back.
-            return act()
+            absent, self.tokenizer = self.tokenizer, None
+            try:
+                return act()
+            finally:
+                if self.tokenizer_is_chosen:  # A model's own is put back by its next turn.
+                    self.tokenizer = absent
 
     def append(self, message: Message) -> Message:
         def commit() -> Message:

@@ -42,7 +42,10 @@ class Store:
         self._database.close()
 
     def __contains__(self, name: str) -> bool:
-        return self._database.find(name) is not None
+        try:
+            return self._database.find(name) is not None
+        except InvalidInput:
+            return False
 
     def conversation(
         self,

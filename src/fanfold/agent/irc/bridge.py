@@ -113,16 +113,10 @@ class Bridge:
         return most + 1 - run.exchanges
 
     def _follow(self, after: int) -> None:
-        while True:
-            try:
-                kinds = ("status", "notice", "step", "answer")
-                for news in self._controls.follow(after, self._done, kinds):
-                    after = news.seq
-                    self._tell(news)
-                return
-            except FanfoldError:  # The store is away, which the agent reports.
-                if self._done.wait(1):
-                    return
+        for news in self._controls.follow(
+            after, self._done, ("status", "notice", "step", "answer")
+        ):
+            self._tell(news)
 
     def _tell(self, news: News) -> None:
         if news.kind == "answer" and news.name.endswith(_FROM_IRC):

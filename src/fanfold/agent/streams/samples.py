@@ -11,10 +11,24 @@ from fanfold.agent.streams import fields
 from fanfold.agent.streams.kinds import COMMENTS, HEADER, Kinds
 from fanfold.agent.streams.script import clipped
 
-_MOST_KINDS, _FEWEST_LINES = 30, 2
+_MOST_KINDS, _MOST_BRANCHES, _FEWEST_LINES = 30, 8, 2
 _LONG_TEXT, _LONGEST_FIELD, _LONGEST_LINE = 8, 60, 600
 _NUMERAL = re.compile(r"[-\d]")
 _PLAIN_WORD = re.compile(r"[^\W\d]\w*[,.]?")
+_BETWEEN_CLAUSES = re.compile(r"[.;,](?:\s+(?:and )?|$)|\n")
+_STEP = "    apply(state, {!r})\n    assert state == ..."
+_OUTLINE = """\
+def apply(state, line):
+    # {aim}
+    f = {splitter}
+    key = ...  # which field the dict `state` is keyed by
+    {branches}
+
+IGNORED = [...]  # the kinds whose branch above is only `pass`, if any
+
+def selftest():
+    state = {{}}
+{steps}"""
 
 
 @dataclass(frozen=True)
@@ -25,19 +39,48 @@ class Samples:
     """In the stream's order. Free text at the end of a line is cut short."""
     text_from: dict[str, int]
     """For a line that was cut, the field at which that text begins."""
+    operation: fields.Key | None
+    """The field that tells the kinds apart, if it is one of those shown."""
+
+    def outline(self, task: str) -> str:
+        """A script with the gaps that a model is to fill."""
+        steps = "\n".join(map(_STEP.format, self.lines))
+        aim = clipped(_clauses(task)[0]) or "Update `state`."
+        branches = self._branches(task)
+        return _OUTLINE.format(aim=aim, splitter=self._splitter, branches=branches, steps=steps)
+
+    def _branches(self, task: str) -> str:
+        """A small model goes by the kind's name, unless the task's words for it stand beside it."""
+        rows = [fields.split(self.format, line) for line in self.lines]
+        at = self.operation
+        values = list(dict.fromkeys(row.get(at, "") for row in rows if at is not None))
+        key = at if at is None else self._columns.get(at, at)
+        if "" in values or not 1 < len(values) <= _MOST_BRANCHES:
+            return "...  # raise ValueError for a line that you do not understand"
+        tests = (f"if f[{key!r}] == {v!r}:{_said_of(v, task)}\n        ...\n    " for v in values)
+        return "el".join(tests) + "else:\n        raise ValueError(line)"
 
     @property
-    def splitter(self) -> str:
-        """Python that splits `line` as the samples are split."""
+    def _columns(self) -> dict[fields.Key, str]:
+        """A table's names for its fields. By number, a small model takes the wrong one."""
+        is_table = self.header and self.format not in ("words", "json")
+        names = fields.split(self.format, self.header or "") if is_table else {}
+        return names if len(set(names.values())) == len(names) else {}
+
+    @property
+    def _splitter(self) -> str:
         if self.format == "words":
             return "line.split()"
         if self.format == "json":
             return "json.loads(line)"
         option = "" if self.format == "," else f", delimiter={self.format!r}"
-        return f"next(csv.reader([line]{option}))"
+        cells = f"next(csv.reader([line]{option}))"
+        row = f"dict(zip({list(self._columns.values())}, {cells}))" if self._columns else cells
+        return f"{row}  # all strings, so a number needs int() or float()"
 
     def __str__(self) -> str:
-        rows = [f"{self._fields(self.header)} (column names)"] if self.header else []
+        header = None if self._columns else self.header
+        rows = [f"{self._fields(header)} (column names)"] if header else []
         return "\n".join([*rows, *map(self._fields, self.lines)])
 
     def _fields(self, line: str) -> str:
@@ -45,7 +88,10 @@ class Samples:
             return repr(line)
         if self.format == "json":
             return f"f = {clipped(repr(json.loads(line)), _LONGEST_LINE)}"
-        cells = [f"f[{key}]={clipped(value, _LONGEST_FIELD)!r}" for key, value in row.items()]
+        cells = [
+            f"f[{self._columns.get(key, key)!r}]={clipped(value, _LONGEST_FIELD)!r}"
+            for key, value in row.items()
+        ]
         # Shown as fields, free text tempts a small model to keep it.
         start = self.text_from.get(line)
         return " ".join(cells[:start]) + " and then more words" * bool(start)
@@ -69,7 +115,20 @@ def of(lines: Sequence[str], kinds: Kinds, also: Sequence[str] = (), choice: int
         short = " ".join(line.split()[: max(start + 2, 5)]) if start else line
         shown[clipped(short, _LONGEST_LINE)] = start
     starts = {line: start for line, start in shown.items() if start}
-    return Samples(format, kinds.header, tuple(shown), starts)
+    is_nested = isinstance(kinds.key, str) and (kinds.key == fields.FIRST_KEY or "." in kinds.key)
+    is_shown = kinds.format == format and not (is_nested or kinds.coded)
+    return Samples(format, kinds.header, tuple(shown), starts, kinds.key if is_shown else None)
+
+
+def _clauses(task: str) -> list[str]:
+    return [" ".join(part.split()) for part in _BETWEEN_CLAUSES.split(task)]
+
+
+def _said_of(kind: str, task: str) -> str:
+    """The clauses of the task that name a kind of line, as a comment."""
+    named = re.compile(rf"(?<!\w){re.escape(kind)}(?!\w)", re.IGNORECASE)
+    clauses = list(filter(named.search, _clauses(task)))
+    return f"  # {clipped('; '.join(clauses))}" if clauses else ""
 
 
 def _about_one_thing(

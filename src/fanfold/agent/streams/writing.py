@@ -25,14 +25,7 @@ Task: {task}{examples}
 Complete this Python script for the task. Store only what the task asks for, and numbers as \
 numbers. Write code only.
 ```python
-def apply(state, line):
-    # The dict `state` maps each ... to its ...
-    f = {splitter}
-    ...  # raise ValueError for a line that you do not understand
-
-def selftest():
-    state = {{}}
-{steps}
+{outline}
 ```"""
 _REPAIR = """
 
@@ -61,8 +54,7 @@ def request(plan: Plan, samples: Samples, fault: Fault | None = None) -> str:
             for lines, state in plan.examples
         ),
         samples=samples,
-        splitter=samples.splitter,
-        steps="\n".join(f"    apply(state, {line!r})\n    assert ..." for line in samples.lines),
+        outline=samples.outline(plan.task),
     )
     ending = _REPAIR if plan.script else _AFRESH
     return text + (ending.format(script=plan.script.strip(), fault=fault) if fault else "")

@@ -1,6 +1,5 @@
 """The `bash` and `wait` tools. No call outlasts its time limit, or a request to stop."""
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from fanfold.errors import InvalidInput, NotFound
 TIME_LIMIT = 120
 MOST_JOBS = 16
 _POLL_SECONDS = 0.05
-_SLEEPS = re.compile(r"\bsleep\s+[\d.]")
 
 
 @dataclass(frozen=True)
@@ -61,11 +59,11 @@ class Shell:
             raise InvalidInput("the command is empty")
         if "<<" in command or "/ff:note>" in command:  # It writes one, and does not search for it.
             markers.refuse_copies(command)
+        command = markers.restored(command)
         if not self.sandbox.confined and self.approve and not self.approve(command):
-            return Result("Not run: the user did not approve this command.", failed=True)
+            return Result("Not run: this command was not approved.", failed=True)
         if self.interrupted():
-            return Result("Not run: interrupted by the user.", failed=True)
-        waiting = bool(_SLEEPS.search(command) and self.running())
+            return Result("Not run: the agent was stopped, or its time was up.", failed=True)
         process = self.sandbox.start(["bash", "-c", command])
         process.stdin.close()
         job = _Job(process, Output(process.stdout))
@@ -75,18 +73,18 @@ class Shell:
         deadline = time.monotonic() + self.time_limit
         while (status := process.wait(_POLL_SECONDS)) is None:
             if self.interrupted():
-                return _end(job, "[killed: interrupted by the user]")
+                return _end(job, "[killed: the agent was stopped, or its time was up]")
             if time.monotonic() > deadline:
                 advice = "run long jobs with background=true"
                 return _end(job, f"[killed: timed out after {self.time_limit:g} s; {advice}]")
         if process.running():  # It left something behind, as with `make &`.
             text = _joined(job.output.take(), _status(status) if status else "", self._keep(job))
-            return Result(text, status != 0, waiting)
+            return Result(text, status != 0)
         text = job.output.take()
         process.close()
         if status or not text.strip():
             text = _joined(text, _status(status))
-        return Result(text, status != 0, waiting)
+        return Result(text, status != 0)
 
     def wait(self, job: int, kill: bool = False) -> Result:
         if job not in self._jobs:

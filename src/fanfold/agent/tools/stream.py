@@ -36,13 +36,7 @@ A line of each kind in the stream, split into fields:
 {samples}
 Now call reduce with a script that completes both these functions. It keeps the result in the \
 dict `state`. Convert numbers before storing them.
-def apply(state, line):
-    f = {splitter}
-    ...  # raise ValueError for a line that you do not understand
-
-def selftest():
-    state = {{}}
-{steps}"""
+{outline}"""
 _SECONDS_A_CALL = 60
 _MOST_CHANGES = 10
 
@@ -206,8 +200,7 @@ def _release(text: str, edit: Edit) -> str:
 def _contract(reduction: Reduction) -> str:
     lines = reduction.sample()
     shown = samples.of(lines, reduction.kinds if reduction.plan.script else kinds.find(lines))
-    steps = "\n".join(f"    apply(state, {line!r})\n    assert ..." for line in shown.lines)
-    return _CONTRACT.format(samples=shown, splitter=shown.splitter, steps=steps)
+    return _CONTRACT.format(samples=shown, outline=shown.outline(reduction.plan.task))
 
 
 def _corrected(changes: list[Change]) -> str:

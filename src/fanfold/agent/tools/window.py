@@ -15,7 +15,7 @@ _IDS = re.compile(r"(\d{1,9})(?:\s*(?:-|to|\.\.)\s*#?(\d{1,9}))?")
 
 def _edit_window(edit: Edit, action: str, ids: str = "", note: str = "") -> str:
     draft, action = edit.draft, action.strip().lower()
-    before, named = draft.size(), _named(draft, ids)
+    before, named = draft.size(), _named(draft, ids, pinned=action == "unpin")
     if action not in ("fold", "rewind", "unfold", "pin", "unpin"):
         raise InvalidInput("the actions are fold, rewind, unfold, pin and unpin")
     if not named:
@@ -39,12 +39,13 @@ def _edit_window(edit: Edit, action: str, ids: str = "", note: str = "") -> str:
     return f"{action.title()}ned {' '.join(f'#{item}' for item in sorted(named))}."
 
 
-def _named(draft: Draft, ids: str) -> set[int]:
-    """A range stands for what the window holds of it, or else for its start."""
+def _named(draft: Draft, ids: str, pinned: bool) -> set[int]:
+    """A range stands for the window's pinned or unpinned messages in it, or else for its start."""
     named = set()
     for first, last in _IDS.findall(ids):
         span = range(int(first), int(last or first) + 1)
-        named |= {i for i in draft.messages if i in span and i not in draft.pinned} or {span.start}
+        held = {i for i in draft.messages if i in span and (i in draft.pinned) == pinned}
+        named |= held or {span.start}
     return named
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fanfold.window import cues
 
 _LONGEST_WHOLE, _LONGEST_SENTENCE, OPENING = 320, 400, 2000
+_BEYOND_DOUBT = 4.0
 
 _NOT_THE_AUTHORS = re.compile(
     r"""
@@ -40,6 +41,7 @@ _OF_THE_MOMENT = re.compile(
     r"^(?:ok|okay|alright|now|read|look|check|try|fix)\b|\b(?:still|currently|right now|for now)\b"
     r"|\b(?:doesn't|does not|didn't|did not) (?:work|seem|look)|\.(?:png|jpg)\b"
 )
+_GREETS = re.compile(r"(?:(?:[\w']+,? ){0,3}[\w']+, |(?:Hey|Hi|Hello|Thanks) )[A-Z][a-z]+[,.!]")
 
 
 class Found(NamedTuple):
@@ -62,17 +64,25 @@ def spot(text: str, needed: float) -> Found | None:
     own = own_words(text)
     said = [own[start:end] for start, end in cues.sentences(own)]
     odds = {s: _odds(s) for s in said if len(s) <= _LONGEST_SENTENCE}
-    # Each further sentence is another chance to be wrong, and a long text is often a paste.
-    best = (
-        max(odds.values(), default=-9.0)
-        - min(3, max(0, len(said) - 2)) * 0.5
-        - (len(own) > 600) * 1.5
-    )
+    best = max(odds.values(), default=-9.0)
+    if best >= needed:
+        best -= _doubt(own, said, best)
     if best < needed:
         return None
     if own == text and len(text) <= _LONGEST_WHOLE:  # The reason is often in another sentence.
         return Found(text.strip(), best)
     return Found(" … ".join(s for s in odds if odds[s] >= max(needed, min(best, 1.0))), best)
+
+
+def _doubt(own: str, sentences: list[str], best: float) -> float:
+    """What the rest of a message takes from the odds of its likeliest sentence."""
+    # Each further sentence is another chance to be wrong, and a long text is often a paste.
+    doubt = min(3, max(0, len(sentences) - 2)) * 0.5 + (len(own) > 600) * 1.5
+    if len(sentences) < 2 or best >= _BEYOND_DOUBT:
+        return doubt
+    # Small talk shows in the whole message: it greets people by name, and exclaims.
+    doubt += max(0.0, best - cues.odds(own[:_LONGEST_WHOLE]).instructs) * 0.3
+    return doubt + bool(_GREETS.match(own)) * 1.5 + min(2, own.count("! ")) * 0.5
 
 
 def _odds(sentence: str) -> float:

@@ -86,7 +86,8 @@ class Purging:
             for owner, ids in _by_conversation(found, _messages).items():
                 erasure.forget_derived(connection, owner, ids)
             _refit(connection, found)
-            erasure.collect(connection)
+            if found or plan.dropped:
+                erasure.collect(connection)
         erasure.scrub(self._database)
         return _outcome(names, plan, found | lost)
 

@@ -1,7 +1,8 @@
 """Finding a secret, however it was spelled on its way into the store.
 
-An excerpt, a quote or the end of a reply may have cut through it, so a piece of it next to a cut is
-masked as well: any piece in a rendered copy, but in an original only one too long to be chance.
+An excerpt, a quote or the end of a reply may have cut through it, so a piece of it at an edge is
+masked as well: any piece at a marked cut in a rendered copy, but elsewhere only one too long to be
+chance.
 """
 
 import json
@@ -29,7 +30,7 @@ SHORTEST = 4
 LONGEST = 20_000
 _TELLING, _TELLING_WORDS = 12, 40
 
-_CUT = re.compile(r"<ff:note>.*?</ff:note>|</?ff:[^>]*>|…")
+_EDGE = re.compile(r"(?P<cut><ff:note>.*?</ff:note>|…)|</?ff:[^>]*>|\Z")
 _UNIT = re.compile(r'[ \t\r\n]+|\\+"?|.')
 _ESCAPE = r"\\{1,16}"  # JSON within JSON doubles its backslashes each time.
 _SHORT_ESCAPES = {'"': '"', "/": "/", "\b": "b", "\f": "f"}
@@ -59,21 +60,22 @@ class Secret:
             yield start, match.end()
 
     def pieces(self, text: str, least: int = SHORTEST) -> Iterator[Span]:
-        """The whole secret, and whatever of it stands before, after or between cuts."""
+        """The whole secret, and whatever of it stands at an edge. `least` holds at a cut."""
         yield from self.whole(text)
-        secret = self._rendered
-        edges = [0, *(edge for cut in _CUT.finditer(text) for edge in cut.span()), len(text)]
-        for low, high in zip(edges[::2], edges[1::2], strict=True):
-            piece = text[low:high].lstrip()
-            start, piece = high - len(piece), piece.rstrip()
+        secret, low, after = self._rendered, 0, self._telling
+        for edge in _EDGE.finditer(text):
+            before = least if edge["cut"] else self._telling
+            piece = text[low : edge.start()].lstrip()
+            start, piece = edge.start() - len(piece), piece.rstrip()
             end = start + len(piece)
-            if len(piece) >= least and piece in secret:
+            if len(piece) >= max(after, before) and piece in secret:
                 yield start, end
-                continue
-            if opening := _overlap(piece, secret, least):
-                yield end - opening, end
-            if ending := _overlap(secret, piece, least):
-                yield start, start + ending
+            else:
+                if opening := _overlap(piece, secret, before):
+                    yield end - opening, end
+                if ending := _overlap(secret, piece, after):
+                    yield start, start + ending
+            low, after = edge.end(), before
 
     def masked(self, text: str) -> str:
         return masks.in_text(text, self._in_original)

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from fanfold.cli import reach
+from fanfold.cli import agent_options
 from fanfold.cli.options import Options, shared
 
 
@@ -29,13 +29,13 @@ from fanfold.cli.options import Options, shared
 @click.option("--stream", metavar="FILE", help="A long input to work through; - is standard input.")
 @click.option("--stream-command", metavar="COMMAND", help="Or one that prints the next batch.")
 @click.option("--follow", is_flag=True, help="Wait for more of the stream.")
-@reach.options
+@agent_options.options
 @shared("window", "model")
 def command(options: Options, name: str, **given: Any) -> None:
     """Work towards a goal unattended. The agent NAME is created or resumed.
 
     It exits with 0 when done, stopped or at a limit, and with 3 when stuck or repeating itself.
     """
-    from fanfold.cli import running
+    from fanfold.cli import agent_run
 
-    running.run(options, name, reach.Reach.take(given), running.Run(**given))
+    agent_run.run(options, name, agent_options.Reach.take(given), agent_run.Run(**given))

@@ -71,7 +71,11 @@ def serve(
             database_of(store).observers.append(logs.record)
         for name in (LOBBY, *room):
             store.conversation(
-                name, budget=options.budget, system=options.system, layout=options.layout
+                name,
+                budget=options.budget,
+                system=options.system,
+                layout=options.layout,
+                semantic=options.semantic,
             )
         rooms = stack.enter_context(Host(store, Attention(chosen, voice, limits), room))
         proxy = None

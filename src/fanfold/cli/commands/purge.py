@@ -58,9 +58,10 @@ def command(
             if not sys.stdin.isatty():
                 raise click.ClickException("nothing was purged: add --yes to go ahead")
             click.confirm("This cannot be undone. Go ahead?", abort=True, err=True)
+        purged = purging.run()  # First, since a rule may yet refuse it.
         if secret and (count := copies.purge(database.location, secret.strip())):
             terminal.write(f"Deleted {terminal.counted(count, 'file')} from checkpoints.\n")
-        if purging.run().rows or whole:
+        if purged.rows or whole:
             kept = "Backups, exports and the model's provider keep what they had"
             if database.engine.dialect.name == "postgresql":
                 kept += ", as do PostgreSQL's write-ahead log, its archives and any replicas"

@@ -64,6 +64,6 @@ def command(options: Options, **given: Any) -> None:
 
     A FILE of - is standard input. With no FILE, it works on what is already logged.
     """
-    from fanfold.cli import streaming
+    from fanfold.cli import stream_run
 
-    streaming.run(options, streaming.Given(**given))
+    stream_run.run(options, stream_run.Given(**given))

@@ -1,13 +1,16 @@
 """From the agent's stream options to its stream tools. A resumed agent reopens the same source."""
 
 import json
+import os
+import select
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from fanfold.agent.driver import Driver
+from fanfold.agent.driver import POLL_SECONDS, Driver
 from fanfold.agent.sandbox import Sandbox
 from fanfold.agent.streams import sources
 from fanfold.agent.streams.intake import Intake
@@ -63,7 +66,8 @@ def _opened(
     driver: Driver, sandbox: Sandbox, given: bool, file: str, command: str | None, follow: bool
 ) -> sources.Source:
     if command:
-        return sources.Command(partial(_output, sandbox, command), driver.notify, follow=follow)
+        run = partial(_output, sandbox, command, driver.must_end)
+        return sources.Command(run, driver.notify, follow=follow)
     path = Path(file)
     if file == "-" or (path.exists() and not path.is_file()):
         if not given:
@@ -77,7 +81,14 @@ def _opened(
     return sources.File(path, driver.notify, follow=follow)
 
 
-def _output(sandbox: Sandbox, command: str) -> tuple[bytes, int]:
+def _output(sandbox: Sandbox, command: str, must_end: Callable[[], bool]) -> tuple[bytes, int]:
+    """If the agent must end, the command is killed, and its whole lines so far are the batch."""
+    printed = bytearray()
     with closing(sandbox.start(["sh", "-c", command], errors=False)) as process:
         process.stdin.close()
-        return process.stdout.read(), process.wait(None) or 0
+        while not must_end():
+            if select.select([process.stdout], [], [], POLL_SECONDS)[0]:
+                if not (more := os.read(process.stdout.fileno(), 1 << 20)):
+                    return bytes(printed), process.wait(None) or 0
+                printed += more
+    return bytes(printed[: printed.rfind(b"\n") + 1]), -signal.SIGKILL

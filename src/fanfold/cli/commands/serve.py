@@ -48,7 +48,7 @@ def _limits(command: Command) -> Command:
 @shared("window", "model")
 def command(options: Options, **values: Any) -> None:
     """Open a chat room beside the model's live context window."""
-    from fanfold.cli import serving
+    from fanfold.cli import serve_run
 
     limits = Limits(**{limit.name: values.pop(limit.name) for limit in fields(Limits)})
-    serving.serve(options, limits, **values)
+    serve_run.serve(options, limits, **values)

@@ -16,9 +16,9 @@ from fanfold.agent.kit import Kit
 from fanfold.agent.loop import Agent, Limits
 from fanfold.agent.tools.shell import Shell
 from fanfold.agent.undoing import Recorder
-from fanfold.cli import feeding, loading, opening, reaching, watching
+from fanfold.cli import agent_console, agent_reach, agent_stream, loading, opening
+from fanfold.cli.agent_options import Reach
 from fanfold.cli.options import Options
-from fanfold.cli.reach import Reach
 from fanfold.cli.talking import Waiting
 from fanfold.errors import FanfoldError, InvalidInput, NotFound
 from fanfold.store import events
@@ -41,25 +41,25 @@ class Run:
 
 
 def run(options: Options, name: str, reach: Reach, given: Run) -> None:
-    has_terminal = watching.has_terminal() and given.stream != "-"
-    source = feeding.named(given.stream, given.stream_command, given.follow)
-    irc, hidden = reaching.irc_settings(reach), reaching.to_hide(reach)
+    has_terminal = agent_console.has_terminal() and given.stream != "-"
+    source = agent_stream.named(given.stream, given.stream_command, given.follow)
+    irc = agent_reach.irc_settings(reach)
     with ExitStack() as stack:
         waiting = Waiting()
         stack.callback(waiting.stop)
         model = loading.main_model(options, stack, waiting.report)
         summariser = loading.summariser(model, options, stack, waiting.report)
         store = stack.enter_context(_store(options, name, given.goal))
-        without_irc = has_terminal if given.wait is None else given.wait
-        attended = without_irc or (irc is not None and given.wait is None)
+        without_irc = has_terminal or bool(given.wait)
+        attended = without_irc or irc is not None
         driver = stack.enter_context(Driver.of(store.conversation(name), attended=attended))
         stack.enter_context(_stopped_by_signals(driver))
 
         # Only now, with the lock held, may anything about the agent change.
         controls = Controls(driver.chat)
         folder = _folder(driver, given.folder)
-        _remembered(driver, "hidden", hidden)
-        sandbox = stack.enter_context(reaching.sandbox(driver.chat, folder, reach))
+        _remembered(driver, "hidden", agent_reach.to_hide(reach, folder))
+        sandbox = stack.enter_context(agent_reach.sandbox(driver.chat, folder, reach))
         store.conversation(
             name, budget=options.budget, layout=options.layout, semantic=options.semantic
         )
@@ -67,7 +67,7 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
             controls.set_goal(given.goal)
         approve, reader = None if given.yes else driver.approve, None
         if known := source or _remembered(driver, "stream", None):
-            reader = feeding.reader(
+            reader = agent_stream.reader(
                 driver,
                 sandbox,
                 known,
@@ -105,10 +105,11 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
             math.inf if given.max_steps is None else given.max_steps,
             math.inf if given.max_minutes is None else given.max_minutes * 60,
             loading.daily_cap(options),
+            waits=given.wait is not False,
         )
         with (
-            watching.watched(controls, folder, driver.stop, typing=has_terminal),
-            reaching.bridge(irc, controls, irc_is_gone),
+            agent_console.watched(controls, folder, driver.stop, typing=has_terminal),
+            agent_reach.bridge(irc, controls, irc_is_gone),
         ):
             status = Agent(driver, model, equip, limits, summariser).run()
     if status.state is State.FAILED:

@@ -1,4 +1,4 @@
-"""From those options to a sandbox and an IRC channel."""
+"""From an agent's options to its sandbox and its IRC channel."""
 
 import os
 from collections.abc import Callable
@@ -12,18 +12,21 @@ from fanfold.agent import copies, undoing
 from fanfold.agent.controls import Controls
 from fanfold.agent.irc.settings import Settings
 from fanfold.agent.sandbox import Sandbox, why_unconfined
-from fanfold.cli.reach import Reach
+from fanfold.cli.agent_options import Reach
 from fanfold.cli.terminal import warn
 from fanfold.errors import FanfoldError, InvalidInput
 from fanfold.window.conversation import Conversation, keeper_of
 
 
-def to_hide(reach: Reach) -> str | None:
-    """The paths, one to a line. A mistyped one would leave a secret in sight."""
+def to_hide(reach: Reach, folder: Path) -> str | None:
+    """The paths, one to a line. A relative one may mean the agent's folder or the current one."""
+    found = []
     for path in reach.hide:
-        if not path.expanduser().exists():
+        meant = [p for base in (folder, Path()) if (p := base / path.expanduser()).exists()]
+        if not meant:  # A mistyped one would leave a secret in sight.
             raise InvalidInput(f"cannot hide {path}: it does not exist")
-    return "\n".join(str(path.expanduser().resolve()) for path in reach.hide) or None
+        found += [str(path.resolve()) for path in meant]
+    return "\n".join(dict.fromkeys(found)) or None
 
 
 def sandbox(chat: Conversation, folder: Path, reach: Reach) -> Sandbox:
@@ -37,12 +40,13 @@ def sandbox(chat: Conversation, folder: Path, reach: Reach) -> Sandbox:
         network=reach.network,
         read_only=reach.mount,
         hidden=[*undoing.private_paths(chat), *(path for path in ours if path.resolve() != folder)],
-        variables=reach.env,
+        variables=reach.pass_env,
         confine=reach.sandbox,
     )
     if not made.confined:
         why = why_unconfined() if reach.sandbox else "it is turned off"
-        warn(f"Commands run without a sandbox: {why}.")
+        exposed = " They can read what --hide hides from the file tools." * bool(reach.hide)
+        warn(f"Commands run without a sandbox: {why}.{exposed}")
     return made
 
 

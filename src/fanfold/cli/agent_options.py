@@ -23,7 +23,9 @@ class Reach:
     hide: tuple[Path, ...] = _option(
         "Hide this, such as .env. Remembered.", multiple=True, type=click.Path(path_type=Path)
     )
-    env: tuple[str, ...] = _option("Pass commands this variable.", multiple=True, metavar="NAME")
+    pass_env: tuple[str, ...] = _option(
+        "Pass commands this variable.", multiple=True, metavar="NAME"
+    )
     command_seconds: float = _option(
         "A command's time limit. [default: 120]",
         type=click.FloatRange(min=0, min_open=True),
