@@ -1,5 +1,6 @@
-"""Seeded streams in three unrelated grammars. Each keeps the true totals as it writes its lines."""
+"""Seeded streams in four unrelated grammars. Each keeps the true totals as it writes its lines."""
 
+import json
 import random
 from collections.abc import Iterator
 
@@ -96,3 +97,19 @@ class Orders(Grammar):
         item = f'"{pick.choice(NOISE)}, {pick.choice(("small", "large"))}"'
         day = f"2026-03-{pick.randint(1, 28):02}"
         return f"{pick.randrange(10**6)},{day},{customer},{item},{status},{cents}"
+
+
+class Stock(Grammar):
+    task = (
+        "Track the units on hand of each sku. A received event adds its units, a shipped event "
+        "takes them away, and a counted event replaces the total with its units."
+    )
+
+    def line(self) -> str:
+        pick = self.random
+        sku, units = f"{pick.choice(NOISE)}-{pick.randint(1, 4)}", pick.randint(1, 60)
+        event = pick.choices(("received", "shipped", "counted"), (48, 45, 7))[0]
+        held = self.totals.get(sku, 0)
+        self.put(sku, {"received": held + units, "shipped": held - units, "counted": units}[event])
+        at = f"2026-03-{pick.randint(1, 28):02}T{pick.randrange(24):02}:00Z"
+        return json.dumps({"at": at, "event": event, "sku": sku, "units": units})

@@ -17,7 +17,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         with fanfold.open(location := f"{folder}/kills.db") as store:
             store.conversation("c", budget=500)
-        acknowledged = kill_writers(location, kills)
+        acknowledged = kill_writers(location, kills, longest_life=0.5)
         with fanfold.open(location) as store:
             chat = store.conversation("c")
             stored = {(message.id, message.text) for message in chat}

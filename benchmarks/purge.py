@@ -17,7 +17,7 @@ from fanfold.window.purge import Purging
 SECRET = "sk-live-Zq7Xv9Kw2Mj4Rt8Yp3Hn6Bd5Gf1Ls0Vc"
 
 
-def main(messages=100_000, replies=1000):
+def main(messages=100_000, replies=200):
     rng = random.Random(0)
     words = ["".join(rng.choices("abcdefghijklmnop", k=6)) for _ in range(5000)]
     model = ScriptedModel(lambda request: " ".join(rng.choices(words, k=20)))
@@ -30,6 +30,7 @@ def main(messages=100_000, replies=1000):
         for turn in range(replies):
             said = SECRET if turn == replies // 2 else " ".join(rng.choices(words, k=10))
             fanfold.ask(chat, said, model)
+        print("The store is built.", flush=True)
         started = time.perf_counter()
         purging = Purging(database_of(store), SECRET, None, None)
         read = time.perf_counter()

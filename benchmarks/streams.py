@@ -13,9 +13,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from grammars import AccessLog, Grammar, Ledger, Orders
+from grammars import AccessLog, Grammar, Ledger, Orders, Stock
 
-GRAMMARS = {"ledger": Ledger, "access": AccessLog, "orders": Orders}
+GRAMMARS = {"ledger": Ledger, "access": AccessLog, "orders": Orders, "stock": Stock}
 # Prints the oldest batch and destroys it.
 NEXT_BATCH = 'set -- spool/*; [ -e "$1" ] || exit 0; cat "$1" && rm "$1"'
 

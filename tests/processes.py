@@ -49,7 +49,7 @@ class Server:
     __enter__, __exit__ = start, kill
 
 
-def kill_writers(location, kills, at_once=2):
+def kill_writers(location, kills, at_once=2, longest_life=0.08):
     """Kill writers at random moments. Gives each (id, text) that one was told had been stored.
 
     They are forked, which makes each cheap, so the caller must have no other thread.
@@ -76,7 +76,7 @@ def kill_writers(location, kills, at_once=2):
         pid, pipe = writers.pop(0)
         # Most die well under way, and the rest at any point from connecting onward.
         lines = [pipe.readline()] if chance.random() < 0.8 else []
-        time.sleep(chance.uniform(0, 0.08))
+        time.sleep(chance.uniform(0, longest_life))
         os.kill(pid, signal.SIGKILL)
         assert os.WIFSIGNALED(os.waitpid(pid, 0)[1]), "a writer failed by itself"
         with pipe:

@@ -5,7 +5,7 @@ import pytest
 import fanfold
 from fake_servers import FakeOpenAI
 from fanfold.agent import sandbox
-from fanfold.agent.streams.writing import script_in
+from fanfold.agent.streams.writing import runs_on, script_in
 from ledgers import GOOD, ledger
 from talk import chatter
 
@@ -38,6 +38,13 @@ def counting(body):
 )
 def test_the_script_is_found_in_a_reply(reply):
     assert script_in(reply).split() == GOOD.split()
+
+
+def test_a_self_test_that_goes_round_is_ended_as_whole_code():
+    step = "    apply(state, 'SET b 1')\n    assert state['b'] == 1\n"
+    reply = f"```python\n{GOOD}{step * 50}"
+    ended = next(reply[:end] for end in range(len(reply)) if runs_on(reply[:end]))
+    assert script_in(ended).strip() == f"{GOOD}{step * 2}    apply(state, 'SET b 1')"
 
 
 def test_the_model_sees_a_sample_once_and_code_does_the_rest(desk):
@@ -134,3 +141,20 @@ def test_a_state_that_outgrows_its_share_is_said_plainly_and_loses_nothing(desk)
         assert "outgrown its share" in said
         server.default = counting
         assert desk.run(script=None, server=server)["state"] == "200"
+
+
+def test_a_kind_that_the_task_leaves_out_is_declared_on_the_models_word(desk):
+    skipping = GOOD.replace("del state[name]", "pass").replace('not state.get("a")', "state")
+    task = ["--task", "Keep the counters, and skip DEL lines."]
+    with FakeOpenAI(skipping, "The answer is A) skip the line.") as server:
+        assert desk.run(TEXT, *task, script=None, server=server)["ignored"] == ["DEL"]
+    assert "skip DEL lines" in sent(server.requests[1])
+    assert "def apply" not in sent(server.requests[1])
+
+
+@pytest.mark.parametrize("answers", [["B) update a total", GOOD], [GOOD]])
+def test_a_kind_that_the_task_gives_work_is_repaired(desk, answers):
+    task = ["--task", "Keep the counters. DEL removes one."]
+    with FakeOpenAI(BUGGY, *answers) as server:
+        assert desk.run(TEXT, *task, script=None, server=server)["state"] == TOTALS
+    assert "elif f[0] == 'DEL':  # DEL removes one" in sent(server.requests[0])

@@ -75,7 +75,13 @@ class Charge:
 
 class Call(Charge):
     def __init__(
-        self, keeper: Keeper, model: Model, purpose: str, tokens: int, cap: float, task: Task | None = None
+        self,
+        keeper: Keeper,
+        model: Model,
+        purpose: str,
+        tokens: int,
+        cap: float,
+        task: Task | None = None,
     ) -> None:
         self._worst = _worst_case(model, tokens)
         super().__init__(keeper, purpose, self._worst, cap, task)

@@ -18,6 +18,20 @@ from fanfold.message import Json
 _PATIENCE = 20
 
 
+class Idle(Fault):
+    """A kind of line never changes the state. `declaration` would make that no fault."""
+
+    def __init__(self, kind: str, count: "Count", ignored: Iterable[str]) -> None:
+        number, line = count.first_idle or (None, None)
+        self.kind, self.declaration = kind, f"IGNORED = {[*sorted(ignored), kind]}"
+        super().__init__(
+            f"lines of kind {kind!r} never change the state ({count.lines:,} so far). "
+            f"Handle them, or if that is right, list the kind: {self.declaration}",
+            line,
+            number,
+        )
+
+
 class Example(NamedTuple):
     lines: str
     state: Json
@@ -143,13 +157,7 @@ class Reducer:
             if count.changes or not count.first_idle:
                 continue
             if final or count.idle >= _PATIENCE or not self._tested.get(kind):
-                number, line = count.first_idle
-                raise Fault(
-                    f"lines of kind {kind!r} never change the state ({count.lines:,} so far). "
-                    f"Handle them, or if that is right, list the kind: IGNORED = [{kind!r}]",
-                    line,
-                    number,
-                )
+                raise Idle(kind, count, self._ignored)
 
     def _untested(self, kind: str, new: bool) -> str:
         found = f"a new kind of line, {kind!r}, has appeared, and " if new else ""

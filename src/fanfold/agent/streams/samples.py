@@ -13,22 +13,22 @@ from fanfold.agent.streams.script import clipped
 
 _MOST_KINDS, _MOST_BRANCHES, _FEWEST_LINES = 30, 8, 2
 _LONG_TEXT, _LONGEST_FIELD, _LONGEST_LINE = 8, 60, 600
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _NUMERAL = re.compile(r"[-\d]")
 _PLAIN_WORD = re.compile(r"[^\W\d]\w*[,.]?")
 _BETWEEN_CLAUSES = re.compile(r"[.;,](?:\s+(?:and )?|$)|\n")
 _STEP = "    apply(state, {!r})\n    assert state == ..."
 _OUTLINE = """\
 def apply(state, line):
-    # {aim}
-    f = {splitter}
-    key = ...  # which field the dict `state` is keyed by
+    # The dict `state` maps each ... to its ...
+    f = {splitter}{key}
     {branches}
-
-IGNORED = [...]  # the kinds whose branch above is only `pass`, if any
 
 def selftest():
     state = {{}}
-{steps}"""
+{steps}
+
+IGNORED = []"""
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,10 @@ class Samples:
     def outline(self, task: str) -> str:
         """A script with the gaps that a model is to fill."""
         steps = "\n".join(map(_STEP.format, self.lines))
-        aim = clipped(_clauses(task)[0]) or "Update `state`."
+        # Among named fields, a small model takes the first for the key unless it is reminded.
+        key = f"\n    key = ...  # {clipped(_clauses(task)[0])}" * (self.format != "words")
         branches = self._branches(task)
-        return _OUTLINE.format(aim=aim, splitter=self._splitter, branches=branches, steps=steps)
+        return _OUTLINE.format(splitter=self._splitter, key=key, branches=branches, steps=steps)
 
     def _branches(self, task: str) -> str:
         """A small model goes by the kind's name, unless the task's words for it stand beside it."""
@@ -57,7 +58,8 @@ class Samples:
         key = at if at is None else self._columns.get(at, at)
         if "" in values or not 1 < len(values) <= _MOST_BRANCHES:
             return "...  # raise ValueError for a line that you do not understand"
-        tests = (f"if f[{key!r}] == {v!r}:{_said_of(v, task)}\n        ...\n    " for v in values)
+        comments = {v: f"  # {said}" if (said := said_of(v, task)) else "" for v in values}
+        tests = (f"if f[{key!r}] == {v!r}:{comments[v]}\n        ...\n    " for v in values)
         return "el".join(tests) + "else:\n        raise ValueError(line)"
 
     @property
@@ -124,11 +126,10 @@ def _clauses(task: str) -> list[str]:
     return [" ".join(part.split()) for part in _BETWEEN_CLAUSES.split(task)]
 
 
-def _said_of(kind: str, task: str) -> str:
-    """The clauses of the task that name a kind of line, as a comment."""
+def said_of(kind: str, task: str) -> str:
+    """The clauses of the task that name a kind of line."""
     named = re.compile(rf"(?<!\w){re.escape(kind)}(?!\w)", re.IGNORECASE)
-    clauses = list(filter(named.search, _clauses(task)))
-    return f"  # {clipped('; '.join(clauses))}" if clauses else ""
+    return clipped("; ".join(filter(named.search, _clauses(task))))
 
 
 def _about_one_thing(
@@ -138,23 +139,25 @@ def _about_one_thing(
     columns: dict[fields.Key, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, (_, line) in enumerate(labelled):
         for key, value in list(fields.split(format, line).items())[:8]:
-            if any(map(str.isalpha, value)):
+            if any(map(str.isalpha, value)) and not _DATE.match(value):
                 columns[key][value].append(index)
+
+    def digits(index: int) -> int:
+        return len(_NUMERAL.findall(labelled[index][1]))
 
     def story(indexes: list[int]) -> dict[str, int]:
         told: dict[str, int] = {}
         for kind, run in groupby(indexes, key=lambda index: labelled[index][0]):
             if kind in told:
                 break
-            told[kind] = next(run)
+            told[kind] = min(run, key=digits)
         return told
 
     frequency = Counter(kind for kind, _ in labelled)
 
     def merit(told: dict[str, int]) -> tuple[int, list[int], int]:
         """The usual case is best told first, and with sums that are easy to check."""
-        digits = sum(len(_NUMERAL.findall(labelled[index][1])) for index in told.values())
-        return len(told), [frequency[kind] for kind in told], -digits
+        return len(told), [frequency[kind] for kind in told], -sum(map(digits, told.values()))
 
     for by_name in columns.values():
         stories = sorted(map(story, by_name.values()), key=merit, reverse=True)

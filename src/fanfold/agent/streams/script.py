@@ -85,9 +85,9 @@ def parsed(script: str) -> ast.Module:
     try:
         return ast.parse(script)
     except SyntaxError as error:
-        raise Fault(
-            f"the script is not valid Python: {error.msg}, on its line {error.lineno}"
-        ) from None
+        code = f": `{clipped(error.text.strip())}`" if error.text else ""
+        problem = f"{error.msg}, on its line {error.lineno}{code}"
+        raise Fault(f"the script is not valid Python: {problem}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise Fault(f"the script is not valid Python: {error}") from None
 

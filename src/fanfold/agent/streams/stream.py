@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 
 from fanfold.agent.streams import kinds, prose, samples, writing
 from fanfold.agent.streams.asking import Asker
+from fanfold.agent.streams.checks import Idle
 from fanfold.agent.streams.intake import Intake
 from fanfold.agent.streams.reduction import Change, Plan, Reduction
 from fanfold.agent.streams.script import Fault, Runs
@@ -152,7 +153,18 @@ class Stream:
                 if str(fault) == last:  # A small model that is shown its mistake may only copy it.
                     self._plan, self._restarts = replace(self._plan, script=""), self._restarts + 1
                 last = str(fault)
-                self._write(fault, offending)
+                if not (isinstance(fault, Idle) and self._settle(fault)):
+                    self._write(fault, offending)
+
+    def _settle(self, idle: Idle) -> bool:
+        """Ask whether the task means those lines to change nothing. False if that mends nothing."""
+        question = writing.question_about(idle, self._plan.task)
+        if not (self._asker and self._plan.script and question):
+            return False
+        reply = self._asker.ask(question, routine=True, enough=writing.has_chosen)
+        if parts := writing.parts_chosen(reply.text, idle):
+            self._mend(parts)
+        return bool(parts)
 
     def _write(self, fault: Fault | None, offending: list[str]) -> None:
         asker, lines = (
@@ -166,8 +178,10 @@ class Stream:
         shown = samples.of(lines, found, offending, choice=self._restarts)
         request = writing.request(self._plan, shown, fault)
         reply = asker.ask(request, enough=writing.runs_on)
-        script = writing.mended(self._plan.script, writing.script_in(reply.text))
-        self._plan = replace(self._plan, script=script)
+        self._mend(writing.script_in(reply.text))
+
+    def _mend(self, parts: str) -> None:
+        self._plan = replace(self._plan, script=writing.mended(self._plan.script, parts))
         self._watcher.written(self._plan.script)
 
     def _needed(self, purpose: str) -> Asker:

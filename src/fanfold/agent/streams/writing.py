@@ -9,13 +9,15 @@ import re
 import textwrap
 from contextlib import suppress
 
+from fanfold.agent.streams.checks import Idle
 from fanfold.agent.streams.reduction import Plan
-from fanfold.agent.streams.samples import Samples
-from fanfold.agent.streams.script import Fault
+from fanfold.agent.streams.samples import Samples, said_of
+from fanfold.agent.streams.script import Fault, clipped
 
+_LONGEST_EXAMPLE, _MOST_REPEATS = 120, 2
 _DEFAULT_TASK = "Keep the running totals or current values that these lines describe."
 
-# IGNORED is left for a fault to mention. Told of it at the start, a small model lists every kind.
+# IGNORED is left for a fault to explain. Told of it at the start, a small model lists every kind.
 _REQUEST = """\
 Here is a line of each kind from a stream, split into fields:
 {samples}
@@ -39,7 +41,15 @@ Write only the parts that must change, each function whole. Code only."""
 _AFRESH = """
 
 Avoid the fault of an earlier attempt: {fault}"""
+# Shown its script, a small model copies it. And asked without it, it does not excuse its own bug.
+_IS_IDLE = """\
+A rule for keeping totals says: "{said}".
+Which code handles a {kind!r} line, such as {line!r}?
+A) skip the line
+B) update or delete a total
+Answer A or B."""
 
+_CHOICE = re.compile(r"^\W*([AB])\W*(?:$|\n)|\b([AB])\)")
 _FENCED = re.compile(r"```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
 _RUNS_ON = re.compile(r"\ndef selftest.*?\n```\n\s*[^`\s]", re.DOTALL)
 _CODE = re.compile(r"^(?:def |import |from \S+ import |[A-Z_]+(?::.*)? ?=)", re.MULTILINE)
@@ -58,6 +68,25 @@ def request(plan: Plan, samples: Samples, fault: Fault | None = None) -> str:
     )
     ending = _REPAIR if plan.script else _AFRESH
     return text + (ending.format(script=plan.script.strip(), fault=fault) if fault else "")
+
+
+def question_about(idle: Idle, task: str) -> str | None:
+    """Whether the task means a kind of line to change nothing. None if it does not name it."""
+    said = said_of(idle.kind, task)
+    line = clipped(idle.line or "", _LONGEST_EXAMPLE)
+    return _IS_IDLE.format(said=said, kind=idle.kind, line=line) if said else None
+
+
+def has_chosen(reply: str) -> bool:
+    return bool(re.search(r"\b[AB]\)", reply)) and not _CODE.search(reply)
+
+
+def parts_chosen(reply: str, idle: Idle) -> str | None:
+    """The code that follows from an answer to that question, if any does."""
+    if _CODE.search(reply):
+        return script_in(reply)
+    choice = _CHOICE.search(reply)
+    return idle.declaration if choice and "A" in choice.groups() else None
 
 
 def script_in(reply: str) -> str:
@@ -79,8 +108,11 @@ def script_in(reply: str) -> str:
 
 
 def runs_on(reply: str) -> bool:
-    """Whether a reply has given its script and gone on to talk about it."""
-    return "def apply" in reply and _RUNS_ON.search(reply) is not None
+    """Whether a reply has given its script and gone on to talk, or its self-test goes round."""
+    tests = reply.partition("\ndef selftest")[2].rstrip(" ")
+    *earlier, last = tests.splitlines() or [""]
+    goes_round = tests.endswith("\n") and "apply(" in last and earlier.count(last) >= _MOST_REPEATS
+    return "def apply" in reply and (goes_round or _RUNS_ON.search(reply) is not None)
 
 
 def mended(script: str, parts: str) -> str:
