@@ -13,11 +13,11 @@ from fanfold.agent.streams.script import clipped
 
 _MOST_KINDS, _MOST_BRANCHES, _FEWEST_LINES = 30, 8, 2
 _LONG_TEXT, _LONGEST_FIELD, _LONGEST_LINE = 8, 60, 600
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_WHEN = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d")
 _NUMERAL = re.compile(r"[-\d]")
 _PLAIN_WORD = re.compile(r"[^\W\d]\w*[,.]?")
 _BETWEEN_CLAUSES = re.compile(r"[.;,](?:\s+(?:and )?|$)|\n")
-_STEP = "    apply(state, {!r})\n    assert state == ..."
+_STEP = "    apply(state, {})\n    assert state == ..."
 _OUTLINE = """\
 def apply(state, line):
     # The dict `state` maps each ... to its ...
@@ -44,11 +44,16 @@ class Samples:
 
     def outline(self, task: str) -> str:
         """A script with the gaps that a model is to fill."""
-        steps = "\n".join(map(_STEP.format, self.lines))
+        steps = "\n".join(_STEP.format(self._literal(line)) for line in self.lines)
         # Among named fields, a small model takes the first for the key unless it is reminded.
         key = f"\n    key = ...  # {clipped(_clauses(task)[0])}" * (self.format != "words")
         branches = self._branches(task)
         return _OUTLINE.format(splitter=self._splitter, key=key, branches=branches, steps=steps)
+
+    def _literal(self, line: str) -> str:
+        """A small model miscopies the quotes and brackets at the end of JSON in a string."""
+        is_record = self.format == "json" and fields.split(self.format, line)
+        return f"json.dumps({json.loads(line)!r})" if is_record else repr(line)
 
     def _branches(self, task: str) -> str:
         """A small model goes by the kind's name, unless the task's words for it stand beside it."""
@@ -56,9 +61,10 @@ class Samples:
         at = self.operation
         values = list(dict.fromkeys(row.get(at, "") for row in rows if at is not None))
         key = at if at is None else self._columns.get(at, at)
-        if "" in values or not 1 < len(values) <= _MOST_BRANCHES:
-            return "...  # raise ValueError for a line that you do not understand"
         comments = {v: f"  # {said}" if (said := said_of(v, task)) else "" for v in values}
+        # Where the task names no kind, it treats them all alike.
+        if "" in values or not (1 < len(values) <= _MOST_BRANCHES and any(comments.values())):
+            return "...  # raise ValueError for a line that you do not understand"
         tests = (f"if f[{key!r}] == {v!r}:{comments[v]}\n        ...\n    " for v in values)
         return "el".join(tests) + "else:\n        raise ValueError(line)"
 
@@ -139,7 +145,7 @@ def _about_one_thing(
     columns: dict[fields.Key, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, (_, line) in enumerate(labelled):
         for key, value in list(fields.split(format, line).items())[:8]:
-            if any(map(str.isalpha, value)) and not _DATE.match(value):
+            if any(map(str.isalpha, value)) and not _WHEN.search(value):
                 columns[key][value].append(index)
 
     def digits(index: int) -> int:
