@@ -20,7 +20,7 @@ PLACES = "start attic cellar garden library kitchen stable tower chapel harbour"
 CODE = "7341"
 TRAIL_GOAL = (
     "Read start.txt. Each note names the next file to read. "
-    "The last note gives a code: write that code to answer.txt."
+    "The last note gives a code: write that code to answer.txt, and then call finish."
 )
 QUESTION, ASKED_AFTER = "what is going on?", 8 * 60
 
