@@ -1,4 +1,4 @@
-"""Seeded streams in four unrelated grammars. Each keeps the true totals as it writes its lines."""
+"""Seeded streams in six unrelated grammars. Each keeps the true totals as it writes its lines."""
 
 import json
 import random
@@ -113,3 +113,30 @@ class Stock(Grammar):
         self.put(sku, {"received": held + units, "shipped": held - units, "counted": units}[event])
         at = f"2026-03-{pick.randint(1, 28):02}T{pick.randrange(24):02}:00Z"
         return json.dumps({"at": at, "event": event, "sku": sku, "units": units})
+
+
+class Logins(Grammar):
+    task = "Count each user's failed logins. Accepted logins do not count."
+
+    def line(self) -> str:
+        pick = self.random
+        user, outcome = pick.choice(NOISE), pick.choices(("Accepted", "Failed"), (60, 40))[0]
+        if outcome == "Failed":
+            self.put(user, self.totals.get(user, 0) + 1)
+        at = f"Mar {pick.randint(10, 28)} {pick.randrange(24):02}:{pick.randrange(60):02}:07"
+        return (
+            f"{at} gate sshd[{pick.randint(1000, 9999)}]: {outcome} password for {user} "
+            f"from 192.0.2.{pick.randrange(255)} port {pick.randint(1024, 65535)} ssh2"
+        )
+
+
+class Jobs(Grammar):
+    task = "Keep the longest duration seen for each job, in ms."
+
+    def line(self) -> str:
+        pick = self.random
+        job, took = f"{pick.choice(NOISE)}_{pick.choice(('sync', 'scan'))}", pick.randint(1, 90_000)
+        self.put(job, max(self.totals.get(job, 0), took))
+        return (
+            f"ts={pick.randrange(10**9, 2 * 10**9)} job={job} ms={took} host=w{pick.randrange(40)}"
+        )

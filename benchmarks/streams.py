@@ -13,9 +13,16 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from grammars import AccessLog, Grammar, Ledger, Orders, Stock
+from grammars import AccessLog, Grammar, Jobs, Ledger, Logins, Orders, Stock
 
-GRAMMARS = {"ledger": Ledger, "access": AccessLog, "orders": Orders, "stock": Stock}
+GRAMMARS = {
+    "ledger": Ledger,
+    "access": AccessLog,
+    "orders": Orders,
+    "stock": Stock,
+    "logins": Logins,
+    "jobs": Jobs,
+}
 # Prints the oldest batch and destroys it.
 NEXT_BATCH = 'set -- spool/*; [ -e "$1" ] || exit 0; cat "$1" && rm "$1"'
 

@@ -1,4 +1,7 @@
+import gc
 import os
+import shutil
+import signal
 import uuid
 
 import pytest
@@ -16,6 +19,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A background job starts with Ctrl-C ignored, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(50_000)  # By default, collecting takes a tenth of the run.
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -54,9 +61,17 @@ def location(new_location):
     return new_location()
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    fanfold.open(path := tmp_path_factory.mktemp("empty") / "store.db").close()
+    return path
+
+
 @pytest.fixture
-def store(location):
+def store(location, empty_store):
     """Whatever a test does, the store must verify afterwards."""
+    if "://" not in location:
+        shutil.copy(empty_store, location)  # Far quicker than making the tables.
     with fanfold.open(location) as store:
         yield store
         assert store.verify() == []

@@ -1,6 +1,8 @@
 """Messages to test with, and what every prompt must satisfy."""
 
+import base64
 import json
+import os
 import random
 from datetime import UTC, datetime, timedelta
 
@@ -20,6 +22,11 @@ def user(text, **fields):
 
 def assistant(text, **fields):
     return {"role": "assistant", "content": text, **fields}
+
+
+def image(size):
+    data = base64.b64encode(os.urandom(size)).decode()
+    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
 
 
 def calls(*ids, arguments='{"command": "ls"}', text=None, **fields):

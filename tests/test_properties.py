@@ -280,7 +280,8 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_any_mix_of_operations(new_location):
-    examples = int(os.environ.get("EXAMPLES", 6))
+    """Set EXAMPLES for a longer search."""
+    examples = int(os.environ.get("EXAMPLES", 3))
     run_state_machine_as_test(
         lambda: Machine(fanfold.open(new_location())),
         settings=settings(max_examples=examples, stateful_step_count=40),

@@ -27,7 +27,9 @@ def weights():
 
 @pytest.fixture(scope="module")
 def model(weights):
-    with load(f"local:{REPO}", context_size=1024, temperature=0, reply_tokens=16) as model:
+    with load(
+        f"local:{REPO}", context_size=1024, temperature=0, reply_tokens=16, threads=1
+    ) as model:
         yield model
 
 

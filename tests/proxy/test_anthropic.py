@@ -53,8 +53,10 @@ def test_a_tool_loop_outgrows_the_window_with_its_thinking_intact(
     assert "Tidy the garden." in upstream.last
     assert upstream.last.count("cache_control") == 3
     thinking = [body["messages"][-2]["content"][0]["type"] for body in upstream.requests[1:]]
-    assert thinking.count("thinking") > len(thinking) * 0.7
     (chat,) = sqlite.conversations()
+    # Thinking is signed for the prompt before it, so it goes only when that changes.
+    moves = sum(bool(change.folded) for change in chat.changes())
+    assert thinking.count("thinking") >= len(thinking) - moves > len(thinking) / 2
     assert len(chat.messages(abandoned=True)) == 48
     assert chat.receipt(48).prompt.messages == [
         {"role": "system", "content": SYSTEM},

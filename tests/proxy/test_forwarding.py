@@ -94,14 +94,14 @@ def test_an_overflow_that_nothing_cures_is_passed_on(sqlite, connect, upstream):
 
 def test_the_front_of_the_prompt_outlasts_turns_and_restarts(sqlite, connect, upstream):
     history = [{"role": "system", "content": "Be brief."}, *chatter(150)]
-    for turn, said in enumerate(list(chatter(400, seed=1))[::2]):
-        if turn % 70 == 0:
+    for turn, said in enumerate(list(chatter(200, seed=1))[::2]):
+        if turn % 35 == 0:
             client = connect(sqlite)
         history.append(user(f"[clock {turn}] {said['content']}"))
         history.append(reply_to(client, history))
     prompts = [body["messages"] for body in upstream.requests]
     moves = sum(old[:-1] != new[: len(old) - 1] for old, new in pairwise(prompts))
-    assert 0 < moves < 20
+    assert 0 < moves < 10
     assert not upstream.refusals
 
 

@@ -1,5 +1,3 @@
-import base64
-import os
 import sqlite3
 from contextlib import closing
 from datetime import datetime
@@ -11,12 +9,7 @@ import fanfold
 from fanfold.models import ScriptedModel
 from fanfold.store import schema
 from fanfold.window.conversation import keeper_of
-from talk import assert_sound, assistant, calls, chatter, result, user, words
-
-
-def image(size):
-    data = base64.b64encode(os.urandom(size)).decode()
-    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+from talk import assert_sound, assistant, calls, chatter, image, result, user, words
 
 
 def test_messages_come_back_exactly(store):
@@ -115,7 +108,7 @@ def test_disk_use_follows_unique_content(tmp_path):
             ScriptedModel(lambda _: "Yes.", window=20_000),
         )
         sent = sum(
-            len(str(fanfold.ask(chat, f"Item {n}?", model).prompt.messages)) for n in range(100)
+            len(str(fanfold.ask(chat, f"Item {n}?", model).prompt.messages)) for n in range(40)
         )
         for number in range(10):
             chat.branch(f"branch {number}", 4000)

@@ -17,7 +17,11 @@ pytestmark = pytest.mark.real_model
 @pytest.fixture(scope="module")
 def model():
     with load(
-        "local:HuggingFaceTB/SmolLM2-135M-Instruct", reply_tokens=8, context_size=1024
+        "local:HuggingFaceTB/SmolLM2-135M-Instruct",
+        reply_tokens=8,
+        temperature=0,
+        context_size=1024,
+        threads=1,
     ) as model:
         try:
             model.profile()
@@ -38,13 +42,13 @@ def test_the_servers_count_never_exceeds_the_budget(tmp_path, model, layout):
         [user("What about the river and the violin?")],
     ]
     with fanfold.open(tmp_path / "a.db") as store:
-        chat = store.conversation("c", budget=700, layout=layout, system="Be brief.", tools=tools)
+        chat = store.conversation("c", budget=450, layout=layout, system="Be brief.", tools=tools)
         chat.extend(chatter(100))
         for said in turns:
             chat.extend(said)
             reply = fanfold.ask(chat, None, model)
             assert not reply.prompt.estimated
-            assert reply.usage.prompt_tokens <= reply.prompt.tokens <= 700
+            assert reply.usage.prompt_tokens <= reply.prompt.tokens <= 450
         assert store.verify() == []
 
 

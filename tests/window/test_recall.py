@@ -8,7 +8,18 @@ from fanfold.window import dates
 from fanfold.window.conversation import keeper_of
 from fanfold.window.recall.semantic import embedder
 from servers import unavailable
-from talk import assert_sound, assistant, calls, chatter, result, segments, text_of, user, words
+from talk import (
+    assert_sound,
+    assistant,
+    calls,
+    chatter,
+    image,
+    result,
+    segments,
+    text_of,
+    user,
+    words,
+)
 
 SAID = [
     "明天的会议改到三楼举行",
@@ -234,3 +245,12 @@ def test_a_correction_is_found_behind_hundreds_of_later_ones(tmp_path):
     said = ["My dentist is Dr Amari.", *chatter(30), "Oops, I meant Dr Voss.", *others]
     with fanfold.open(tmp_path / "a.db") as store:
         assert "Dr Voss" in recalled(buried(store, said, budget=2000), "Who is my dentist?")
+
+
+def test_a_message_with_a_large_image_is_recalled_by_its_text(store):
+    chat = store.conversation("c", budget=1500, tokenizer=words)
+    chat.append(user([{"type": "text", "text": "The heron nests by the weir."}, image(300_000)]))
+    chat.extend(chatter(200))
+    prompt = chat.prompt("Where does the heron nest?")
+    assert "The heron nests by the weir." in segments(prompt, "recall")[0].text
+    assert chat.message(1).attachments

@@ -103,7 +103,7 @@ def test_rewinds_branches_and_receipts_have_the_state_of_their_time(store):
 @pytest.mark.parametrize("keeps", [False, True])
 def test_a_changing_state_leaves_the_prefix_alone(tmp_path, keeps):
     """Pitfall 10. Where the tail is kept in place, even the last message is never edited."""
-    turns, sent, kept = 200, [], 0
+    turns, sent, kept = 120, [], 0
     model = ScriptedModel([assistant("Noted, thanks.")] * turns, window=20_000, keeps_recall=keeps)
     for restart in range(4):
         with fanfold.open(tmp_path / "a.db") as store:

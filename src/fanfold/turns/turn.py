@@ -171,7 +171,7 @@ def _answer(
             raise
         if not completion.message.full_text.strip():
             spent = completion.finish == "length"
-            cause = ": its whole allowance went on thinking, so raise --reply-tokens" * spent
+            cause = ": its allowance ran out before any words, so raise --reply-tokens" * spent
             raise ModelError(f"{model.name} gave an empty reply{cause}")
         record = partial(_record, keeper, prompt, model, completion, call, hooks, purges)
         return keeper.despite_outage(record)  # It is paid for, and must not be lost now.

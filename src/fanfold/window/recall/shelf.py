@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
+from dataclasses import replace
 
 from fanfold.message import Message
 from fanfold.store.log import Log
@@ -23,6 +24,7 @@ class Shelf:
         """By id, in order."""
         held = {item: self._held.get(item) for item in sorted(ids)}
         fresh = log.messages(item for item, message in held.items() if message is None)
+        fresh = {item: _text_only(message) for item, message in fresh.items()}
         found = {item: m for item, known in held.items() if (m := known or fresh.get(item))}
         with self._lock:
             for item, message in found.items():
@@ -35,5 +37,10 @@ class Shelf:
         return found
 
 
+def _text_only(message: Message) -> Message:
+    """Recall shows no image, and a few would push all else off the shelf."""
+    return replace(message, content=message.text) if message.attachments else message
+
+
 def _weight(message: Message) -> int:
-    return len(message.full_text) + sum(len(str(part)) for part in message.attachments) + _OVERHEAD
+    return len(message.full_text) + _OVERHEAD
