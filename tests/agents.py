@@ -3,7 +3,6 @@
 import itertools
 import json
 import threading
-import time
 from contextlib import closing, contextmanager
 
 from fanfold.agent import workshop
@@ -14,6 +13,7 @@ from fanfold.agent.sandbox import Sandbox
 from fanfold.agent.tools.shell import Shell
 from fanfold.models import ScriptedModel
 from fanfold.window.conversation import keeper_of
+from servers import until
 
 GOAL = "Make the zebra parser accept  tabs.\nKeep `--strict` as it is."
 _ids = itertools.count()
@@ -45,14 +45,6 @@ def sent(request):
     messages = request["messages"] if isinstance(request, dict) else request.messages
     calls = (c["function"]["arguments"] for m in messages for c in m.get("tool_calls", ()))
     return "\n".join([*(message["content"] or "" for message in messages), *calls])
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return found
 
 
 class Bench:

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import islice
@@ -19,17 +18,10 @@ from fanfold.room.voice import Voice
 from fanfold.web.app import create_app
 from fanfold.web.guard import Access
 from fanfold.web.server import listen, server_for, url_of
+from servers import until
 from talk import words
 
 PATIENCE = 20
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (outcome := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return outcome
 
 
 def race(*acts):

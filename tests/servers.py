@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,14 @@ import pytest
 def unavailable(reason):
     """A user's machine may lack a program. CI may not."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
 
 
 def free_port():

@@ -16,7 +16,8 @@ from fanfold import sizes, transcripts
 from fanfold.models import Request, load
 from fanfold.web import connection
 from proxied import Upstream, proxied
-from rooms import Site, until
+from rooms import Site
+from servers import until
 from talk import assert_sound, calls, result, user
 
 MEMORY_CAP = 600_000_000

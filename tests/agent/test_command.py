@@ -11,11 +11,12 @@ import pytest
 from click.testing import CliRunner
 
 import fanfold
-from agents import GOAL, bash, call, finish, sent, until
+from agents import GOAL, bash, call, finish, sent
 from fake_servers import HANG_UP, FakeOpenAI, chunk, error, events
 from fanfold.agent.calls import UNKNOWN
 from fanfold.agent.controls import Controls, State
 from fanfold.cli import main
+from servers import until
 
 
 @pytest.fixture

@@ -5,10 +5,11 @@ import threading
 import pytest
 
 import fanfold
-from agents import Bench, bash, finish, noise, until
+from agents import Bench, bash, finish, noise
 from fanfold.agent.controls import State
 from fanfold.agent.driver import Driver
 from fanfold.models import ScriptedModel
+from servers import until
 
 
 class Silence:

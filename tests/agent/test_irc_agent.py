@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from agents import bash, finish, noise, sent, until
+from agents import bash, finish, noise, sent
 from fake_servers import FakeOpenAI
 from fanfold.agent.controls import State
 from fanfold.agent.irc import bridge
 from fanfold.agent.irc.bridge import Bridge
 from fanfold.agent.irc.settings import Settings, Timing
 from irc_servers import ngircd, person
+from servers import until
 
 OWNERS = tuple(f"*!~{name}@127.0.0.1" for name in ("ann", "bob", "robot"))
 

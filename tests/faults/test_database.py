@@ -22,8 +22,8 @@ from fanfold.models import ScriptedModel
 from fanfold.store import database, engines
 from fanfold.window.conversation import keeper_of
 from proxied import Upstream, logs, proxied, reply_to
-from rooms import HeldModel, until
-from servers import unavailable
+from rooms import HeldModel
+from servers import unavailable, until
 from talk import chatter, user, words
 
 KILLING = """

@@ -13,7 +13,8 @@ from fanfold.proxy import Proxy
 from fanfold.turns.paying import Charge
 from fanfold.window.conversation import keeper_of
 from proxied import complete, listening
-from rooms import PATIENCE, Guest, HeldJudge, HeldModel, outcomes, until
+from rooms import PATIENCE, Guest, HeldJudge, HeldModel, outcomes
+from servers import until
 from talk import user
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)

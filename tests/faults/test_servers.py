@@ -18,7 +18,8 @@ from fanfold.web import logs as json_logs
 from fanfold.web import server
 from processes import Server
 from proxied import Upstream, complete, logs, proxied, reply_to
-from rooms import PATIENCE, Guest, HeldModel, until
+from rooms import PATIENCE, Guest, HeldModel
+from servers import until
 from talk import chatter, user, words
 
 

@@ -10,7 +10,8 @@ from fanfold.cli import main
 from fanfold.models import ScriptedModel
 from fanfold.window.masks import mask
 from proxied import Upstream, logs, proxied, reply_to
-from rooms import HeldModel, Site, until
+from rooms import HeldModel, Site
+from servers import until
 from talk import calls, chatter, result, user
 from traces import KEY, traces
 

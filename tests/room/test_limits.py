@@ -7,7 +7,8 @@ from itertools import cycle
 import pytest
 
 import fanfold
-from rooms import HeldJudge, HeldModel, outcomes, race, until
+from rooms import HeldJudge, HeldModel, outcomes, race
+from servers import until
 from talk import chatter, words
 
 

@@ -8,7 +8,8 @@ from fake_servers import FakeLlamaCpp, error
 from fanfold import ModelError
 from fanfold.models import Progress, load
 from fanfold.room import host, leases
-from rooms import HeldJudge, HeldModel, until
+from rooms import HeldJudge, HeldModel
+from servers import until
 from talk import chatter
 
 

@@ -10,11 +10,11 @@ from itertools import count
 import pytest
 
 import fanfold
-from agents import until
 from fanfold.agent.streams import sources, stream
 from fanfold.store.commit import Commit
 from fanfold.window.keeper import Keeper
 from ledgers import Desk, ledger
+from servers import until
 
 TEXT, TOTALS = ledger(400)
 LINES = TEXT.splitlines(keepends=True)
