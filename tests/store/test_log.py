@@ -147,3 +147,22 @@ def test_no_query_of_a_turn_scans_the_log(tmp_path):
                         statement,
                     )
     assert len(statements) > 20
+
+
+def test_the_databases_work_for_a_turn_does_not_grow_with_the_log(tmp_path):
+    """A plan can use a key and still walk the whole log, so count SQLite's own instructions."""
+    with fanfold.open(tmp_path / "a.db") as store:
+        chat, ticks, work = store.conversation("c", budget=600, tokenizer=words), [], []
+
+        @sa.event.listens_for(store._database.engine, "before_cursor_execute")
+        def count(connection, cursor, *_):
+            cursor.connection.set_progress_handler(lambda: ticks.append(1), 100)
+
+        for size in (500, 4500):
+            chat.extend(chatter(size, size))
+            ticks.clear()
+            for _ in range(10):
+                chat.append("What of the river?")
+                chat.prompt()
+            work.append(len(ticks))
+    assert work[1] < work[0] * 1.5

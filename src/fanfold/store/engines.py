@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGCompiler
+from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 
 from fanfold.errors import Disconnected, InvalidInput, StoreError
 from fanfold.store.sql import KEYS
@@ -76,6 +77,13 @@ def connect(location: str) -> tuple[sa.Engine, str]:
     return _postgresql(parsed), parsed.set(query={}).render_as_string(hide_password=True)
 
 
+class _WithHints(SQLiteCompiler):
+    """SQLAlchemy drops SQLite's `INDEXED BY`."""
+
+    def get_from_hint_text(self, table: sa.FromClause, text: str | None) -> str | None:
+        return text
+
+
 def _sqlite(path: Path) -> sa.Engine:
     if path.is_dir():
         raise StoreError(f"{path} is a folder: name a file for the store")
@@ -95,6 +103,7 @@ def _sqlite(path: Path) -> sa.Engine:
         max_overflow=-1,
         hide_parameters=True,
     )
+    engine.dialect.statement_compiler = _WithHints
 
     @sa.event.listens_for(engine, "connect")
     def prepare(driver: Any, record: object) -> None:

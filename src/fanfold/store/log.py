@@ -45,10 +45,15 @@ _ANCESTORS = (
     .where(schema.lineage.c.conversation == CONVERSATION)
     .order_by(schema.lineage.c.ancestor.desc())
 )
-_revising = sa.select(_messages.c.id).where(
-    _messages.c.conversation == sa.bindparam("owner"),
-    sa.text("revises > 0"),  # Written out, or the partial index would not be used.
-    _messages.c.id.between(sa.bindparam("first"), sa.bindparam("last")),
+_revising = (
+    sa.select(_messages.c.id)
+    # SQLite would rather walk the primary key, through the whole log if few messages revise.
+    .with_hint(_messages, "INDEXED BY messages_that_revise", "sqlite")
+    .where(
+        _messages.c.conversation == sa.bindparam("owner"),
+        sa.text("revises > 0"),  # Written out, or the partial index could not be used.
+        _messages.c.id.between(sa.bindparam("first"), sa.bindparam("last")),
+    )
 )
 _LATEST_REVISIONS = _revising.order_by(_messages.c.id.desc()).limit(sa.bindparam("most"))
 _FIRST_REVISIONS = _revising.order_by(_messages.c.id).limit(sa.bindparam("most"))
