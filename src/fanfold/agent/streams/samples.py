@@ -17,6 +17,9 @@ _WHEN = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d")
 _NUMERAL = re.compile(r"[-\d]")
 _PLAIN_WORD = re.compile(r"[^\W\d]\w*[,.]?")
 _BETWEEN_CLAUSES = re.compile(r"[.;,](?:\s+(?:and )?|$)|\n")
+_ONLY_PAIRS = re.compile(r"""(?:[\w.-]+=(?:"[^"]*"|[^\s"',;&|]*)(?:\s+|$)){2,}""")
+_SPLIT_PAIRS = r"""{k: v.strip('"') for k, v in re.findall(r'(\S+?)=("[^"]*"|\S*)', line)}"""
+_STRINGS = "  # all strings, so a number needs int() or float()"
 _STEP = "    apply(state, {})\n    assert state == ..."
 _OUTLINE = """\
 def apply(state, line):
@@ -81,10 +84,12 @@ class Samples:
             return "line.split()"
         if self.format == "json":
             return "json.loads(line)"
+        if self.format == "pairs":
+            return _SPLIT_PAIRS + _STRINGS
         option = "" if self.format == "," else f", delimiter={self.format!r}"
         cells = f"next(csv.reader([line]{option}))"
         row = f"dict(zip({list(self._columns.values())}, {cells}))" if self._columns else cells
-        return f"{row}  # all strings, so a number needs int() or float()"
+        return row + _STRINGS
 
     def __str__(self) -> str:
         header = None if self._columns else self.header
@@ -109,7 +114,7 @@ def of(lines: Sequence[str], kinds: Kinds, also: Sequence[str] = (), choice: int
     """`also` are lines that must be among them. Another `choice` gives other lines."""
     labelled = [(kinds.of(line), line) for line in lines if line.strip()]
     labelled = [(kind, line) for kind, line in labelled if kind != HEADER]
-    format = fields.format_of([line for kind, line in labelled if kind not in COMMENTS])
+    format = _format([line for kind, line in labelled if kind not in COMMENTS])
     chosen = _about_one_thing(labelled, format, choice)
     for index, (kind, _) in enumerate(labelled):
         if len(chosen) < _MOST_KINDS:
@@ -126,6 +131,13 @@ def of(lines: Sequence[str], kinds: Kinds, also: Sequence[str] = (), choice: int
     is_nested = isinstance(kinds.key, str) and (kinds.key == fields.FIRST_KEY or "." in kinds.key)
     is_shown = kinds.format == format and not (is_nested or kinds.coded)
     return Samples(format, kinds.header, tuple(shown), starts, kinds.key if is_shown else None)
+
+
+def _format(lines: Sequence[str]) -> str:
+    """Shown `ms=5` as a word, a small model forgets to part the name from the value."""
+    if lines and all(_ONLY_PAIRS.fullmatch(line.strip()) for line in lines):
+        return "pairs"
+    return fields.format_of(lines)
 
 
 def _clauses(task: str) -> list[str]:
