@@ -224,6 +224,17 @@ def test_a_failed_attempt_comes_back_with_its_outcome(tmp_path, layout, return_t
         assert "error: undefined yywrap" in recalled(chat)
 
 
+def test_a_failed_attempt_outranks_other_uses_behind_thousands_of_later_failures(tmp_path):
+    failure = ("cc -O9 -Wall -static lexer.c", "error: no yywrap\n[exit status 1]")
+    uses = [(f"ls -{n} lexer.c", "ok") for n in range(5)]
+    failures = [(f"cat note{n}", "error: no such file\n[exit status 1]") for n in range(2200)]
+    aside = [(f"touch f{n}", "ok") for n in range(10)]
+    attempts = [*aside, failure, *aside, *uses, *failures, ("head lexer.c", "int main")]
+    store, chat = working(tmp_path, "steady", 250, attempts)
+    with store:
+        assert "error: no yywrap" in recalled(chat)
+
+
 def test_fill_shows_each_outcome_and_the_latest_steps_in_a_large_window(tmp_path):
     store, chat = working(tmp_path, "fill", 9000, [(f"touch f{n}", "ok") for n in range(1500)])
     with store:

@@ -10,7 +10,7 @@ from fanfold.store.records import Outline
 from fanfold.store.terms import terms
 from fanfold.window import importance
 from fanfold.window.draft import Draft
-from fanfold.window.recall import ranking
+from fanfold.window.recall import ranking, steps
 from fanfold.window.recall.query import Query, Weights
 from fanfold.window.recall.ranking import Scores
 from fanfold.window.recall.semantic import Meanings
@@ -78,7 +78,7 @@ class _Search:
         best = ranking.best(self._matched, self._most_scored)
         self._hits = [hit for hit in best if hit in self._log.path]
         ranking.blend(self._scores, ranking.with_neighbours(self.weights, postings, self._hits), 1)
-        self._scores = favouring(self._scores)
+        self._scores, self._favoured = favouring(self._scores), favoured
         self._seeds = ranking.best({hit: self._scores[hit] for hit in self._hits}, _SEEDS * 2)
 
     def _failures(self) -> set[int]:
@@ -155,7 +155,18 @@ class _Search:
         }
         found = self._shelf.messages(self._log, ranking.best(scores, self._most_read))
         scores = {i: ranking.by_text(scores[i], m, query, speakers) for i, m in found.items()}
+        for item in self._older_failures(found) if query.at_work else ():
+            scores[item] *= 2
         return ranking.in_order(scores, found)
+
+    def _older_failures(self, found: dict[int, Message]) -> list[int]:
+        """Where failures are many, the index gives only the newest of them."""
+        others = [message for item, message in found.items() if item not in self._favoured]
+        return [
+            item
+            for item, step in steps.around(others, self._log, self._shelf).items()
+            if any(message.call and importance.failed(message) for message in step)
+        ]
 
     def _named(self, speakers: set[str]) -> set[str]:
         return {name for name in speakers if terms(name).keys() & self._query.weights}
