@@ -158,3 +158,16 @@ def test_a_kind_that_the_task_gives_work_is_repaired(desk, answers):
     with FakeOpenAI(BUGGY, *answers) as server:
         assert desk.run(TEXT, *task, script=None, server=server)["state"] == TOTALS
     assert "elif f[0] == 'DEL':  # DEL removes one" in sent(server.requests[0])
+
+
+def test_a_self_test_bent_to_agree_with_its_script_is_pointed_out(desk):
+    with FakeOpenAI(GOOD.replace('{"a": 3}', '{"a": 4}'), GOOD) as server:
+        desk.run(TEXT, script=None, server=server)
+    assert "changed its self-test to agree" in desk.said
+
+
+def test_a_repair_of_the_code_is_not_taken_for_a_bent_self_test(desk):
+    with FakeOpenAI(GOOD.replace("+=", "-="), GOOD) as server:
+        desk.run(TEXT, script=None, server=server)
+    assert "repair 1" in desk.said
+    assert "changed its self-test" not in desk.said

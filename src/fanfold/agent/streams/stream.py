@@ -181,8 +181,14 @@ class Stream:
         self._mend(writing.script_in(reply.text))
 
     def _mend(self, parts: str) -> None:
-        self._plan = replace(self._plan, script=writing.mended(self._plan.script, parts))
+        old = self._plan.script
+        self._plan = replace(self._plan, script=writing.mended(old, parts))
         self._watcher.written(self._plan.script)
+        if writing.only_retested(old, self._plan.script) and not self._plan.examples:
+            self._watcher.notice(
+                "the model changed its self-test to agree with its script, so the test shows "
+                "little. Read the script, or check it with --example"
+            )
 
     def _needed(self, purpose: str) -> Asker:
         if self._asker is None:

@@ -52,6 +52,7 @@ Answer A or B."""
 _CHOICE = re.compile(r"^\W*([AB])\W*(?:$|\n)|\b([AB])\)")
 _FENCED = re.compile(r"```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
 _RUNS_ON = re.compile(r"\ndef selftest.*?\n```\n\s*[^`\s]", re.DOTALL)
+_ASSERTION = re.compile(r"\bassert .*")
 _CODE = re.compile(r"^(?:def |import |from \S+ import |[A-Z_]+(?::.*)? ?=)", re.MULTILINE)
 
 
@@ -123,6 +124,15 @@ def mended(script: str, parts: str) -> str:
     return (
         parts if {"apply", "selftest"} <= new.keys() else "\n\n".join((old | new).values()) + "\n"
     )
+
+
+def only_retested(script: str, mended: str) -> bool:
+    """Whether a repair left the code as it was, and changed or dropped an assertion instead."""
+    if not (_is_python(script) and _is_python(mended)):
+        return False
+    old, new = _parts(script), _parts(mended)
+    asserted, kept = (set(_ASSERTION.findall(parts.pop("selftest", ""))) for parts in (old, new))
+    return old == new and not asserted <= kept
 
 
 def _parts(script: str) -> dict[str, str]:
