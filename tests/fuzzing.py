@@ -91,7 +91,7 @@ def proxy_body(data):
             history = History(wire, data, {}, "")
             assert is_side_call(history, {}) in (True, False)
             assert history.thinking_size >= 0
-            said = [m for entry in history.since(0) for m in (*entry.asides, entry.message)]
+            said = [entry.message for entry in history.since(0)]
             keeper, settings = Blank(_database(), estimator()), {"tools": history.schemas}
             settings |= {"system": history.system, "result_images": wire.result_images}
             prompt = keeper.prompt(*said, budget=8000, wants_thinking=True, **settings)

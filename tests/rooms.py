@@ -123,7 +123,9 @@ class Site(ExitStack):
         self.url, self.port = url_of(listener), listener.getsockname()[1]
         attention = Attention(judge, self.voice, Limits(**limits))
         host = self.enter_context(Host(store, attention, rooms))
-        app = create_app(host, Access.of("127.0.0.1", (), token))
+        access = Access.of(host.database, "127.0.0.1", (), token)
+        self.token = access.token
+        app = create_app(host, access)
         server = server_for(app, trusted_proxy="127.0.0.1")
         server.config.timeout_graceful_shutdown = 0.01
         server.config.log_level = "critical"

@@ -9,9 +9,9 @@ import pytest
 import fanfold
 from agents import GOAL, Bench, finish
 from fanfold.agent.controls import State
+from fanfold.room.host import check_public
 from fanfold.store import copying
 from fanfold.store.database import Database
-from fanfold.store.formats import FORMAT
 from ledgers import Desk, ledger
 from proxied import Upstream, proxied, reply_to
 from releases import FOLDER, HISTORY, contents, unpacked
@@ -19,7 +19,10 @@ from rooms import HeldModel, Site
 from talk import text_of
 
 
-@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
+@pytest.fixture(
+    params=sorted(int(path.name.split(".")[0]) for path in FOLDER.glob("*.sqlite.gz")),
+    ids="format {}".format,
+)
 def released(request):
     return request.param
 
@@ -53,6 +56,7 @@ def test_every_face_goes_on_from_it(old, tmp_path):
         assert GOAL in bench.prompts()[0]
         with Upstream(window=4000) as upstream, proxied(store, upstream) as client:
             reply_to(client, HISTORY)
+        check_public(store, "lobby", ())
         with Site(store, HeldModel()) as site:
             site.guest().tell("@bot still there?")
             assert len(site.guest().replies()) == 2

@@ -15,7 +15,9 @@ def stored_bytes(store):
     database = database_of(store)
     if database.engine.dialect.name == "sqlite":
         path = Path(database.location)
-        return b"".join(file.read_bytes() for file in path.parent.glob(f"{path.name}*"))
+        return b"".join(
+            file.read_bytes() for file in path.parent.glob(f"{path.name}*") if file.is_file()
+        )
     with database.reading() as connection:
         connection.exec_driver_sql("CHECKPOINT")
         files = connection.exec_driver_sql(

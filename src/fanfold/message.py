@@ -1,19 +1,22 @@
 """The message record. Whatever `Message.parse` accepts, `as_openai` gives back unchanged."""
 
 import copy
+import hashlib
 import json
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from fanfold import sizes
 from fanfold.errors import InvalidInput
 
 Json = dict[str, Any]
 Time = datetime | str | float
+Origin = Literal["import", "import end", "opening"]
+"""Imported, and if so whether last in its transcript; or what a client puts before its history."""
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 THINKING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
@@ -58,13 +61,19 @@ class Message:
     """The latest assistant message before this one."""
     bound_to: str | None = None
     """For signed thinking, the checksum of the only prompt that it may follow."""
+    dated: bool = True
+    """False if nothing tells when it was said, so that `at` is only when it was logged."""
+    origin: Origin | None = None
 
     @classmethod
     def parse(cls, message: "Mapping[str, Any] | Message", at: Time | None = None) -> Self:
         """Check an OpenAI-shaped message, which may carry its time as `at`."""
         if isinstance(message, Message):
             checked = cls.parse(message.as_openai(), message.at if at is None else at)
-            return checked if message.trusted else replace(checked, trusted=False)
+            dated = message.dated or at is not None
+            if message.trusted and dated and not message.origin:
+                return checked
+            return replace(checked, trusted=message.trusted, dated=dated, origin=message.origin)
         if not isinstance(message, Mapping):
             raise InvalidInput(
                 f"a message must be an object with a role and content, not {_kind(message)}"
@@ -150,6 +159,12 @@ class Message:
         """The content parts that are not text, such as images."""
         parts = self.content if isinstance(self.content, tuple) else ()
         return tuple(part for part in parts if not is_text(part))
+
+    @property
+    def digest(self) -> bytes:
+        """Of what was said and by whom, but not when."""
+        said = json.dumps([self.role, self.name, self.content, self.fields], sort_keys=True)
+        return hashlib.blake2b(said.encode(), digest_size=8).digest()
 
     @property
     def speaker(self) -> str:

@@ -53,7 +53,7 @@ def test_a_key_that_a_command_printed_is_purged_while_the_agent_works(tmp_path):
         options = ["--yes", "--budget", 3000, "--model", "openai:test", "--base-url", model.url]
         run(tmp_path, "agent", "a", "--goal", f"Deploy with {KEY}.", "--dir", work, *options)
 
-    assert "from checkpoints" in said[0]
+    assert "checkpoints: 1" in said[0]
     assert holding(tmp_path, KEY[8:]) == []
     assert "hides a value that was purged" in sent(model.requests[-2])
     assert KEY not in sent(model.requests[-2])

@@ -1,6 +1,7 @@
 """`fanfold changes` and `fanfold undo`, after a real run."""
 
 import json
+import subprocess
 
 import pytest
 from click.testing import CliRunner
@@ -29,11 +30,12 @@ def run(command, code=0):
     return outcome.output
 
 
-def agent(*script, options=""):
+def agent(*script, options="", code=0):
     with FakeOpenAI(*script, finish()) as model:
         model.output = run(
             f"agent a --goal Tidy. --yes --budget 4000 --model openai:test --base-url {model.url} "
-            + options
+            + options,
+            code,
         )
     return model
 
@@ -69,11 +71,55 @@ def test_what_cannot_be_undone_says_why(work):
     assert (work / "made").exists()
 
 
-def test_work_goes_on_in_a_folder_too_large_for_checkpoints(work, monkeypatch):
+def test_no_tool_runs_once_checkpoints_fail(work, monkeypatch):
     monkeypatch.setattr(checkpoints, "MOST_FILES", 2)
-    output = agent(bash("touch a b c"), bash("touch d")).output
-    assert output.count("checkpoints are off") == 1
-    assert (work / "d").exists()
+    assert "--no-checkpoints" in agent(bash("touch a b c"), bash("touch d"), code=1).output
+    assert not (work / "d").exists()
+
+
+def saving(path, text, step):
+    """A person saves a file while the model thinks of this step."""
+    return lambda body: (path.write_text(text), step)[1]
+
+
+@pytest.mark.parametrize("earlier", [bash("ls"), call("read", path="notes"), bash("cat notes")])
+def test_a_write_over_an_edit_that_the_model_has_not_seen_is_refused(work, earlier):
+    (notes := work / "notes").write_text("old")
+    write = call("write", path="notes", content="the agent's")
+    model = agent(earlier, saving(notes, "the user's", bash("wc notes")), write)
+    assert "has changed since you last saw it" in sent(model.requests[-1])
+    assert notes.read_text() == "the user's"
+    agent(call("read", path="notes"), write, options="--goal Again.")
+    assert notes.read_text() == "the agent's"
+
+
+def test_the_model_may_overwrite_its_own_changes(work):
+    (work / "a").write_text("old")
+    agent(bash("echo 1 >> a; echo 1 > b"), *(call("write", path=n, content="2") for n in "aabc"))
+    assert [(work / name).read_text() for name in "abc"] == ["2"] * 3
+
+
+def test_an_edit_saved_while_the_model_thinks_survives_a_command(work):
+    agent(saving(work / "notes", "the user's", bash("echo gone > notes")))
+    run("undo a --to 0.1")
+    assert (work / "notes").read_text() == "the user's"
+
+
+@pytest.mark.parametrize("count", [2, 250])
+def test_what_has_no_copy_is_named_and_protected(work, monkeypatch, count):
+    if reason := why_unconfined():
+        unavailable(reason)
+    monkeypatch.setattr(checkpoints, "LARGEST_FILE", 1000)
+    (work / "photos").mkdir()
+    for number in range(count):
+        (work / f"photos/{number}").write_text("x" * 2000)
+    subprocess.run("git init -q vendor/lib", shell=True, check=True)
+    attack = "rm -rf photos; echo x >> vendor/lib/.git/config || echo REFUSED-$((6*7))"
+    commit = "cd vendor/lib && git commit -q --allow-empty -m x && echo COMMITTED-$((6*7))"
+    model = agent(bash(attack), call("write", path="photos/1", content=""), bash(commit))
+    assert model.output.index("'photos/0'") < model.output.index("rm -rf")
+    assert [path.stat().st_size for path in (work / "photos").iterdir()] == [2000] * count
+    assert {"REFUSED-42", "COMMITTED-42"} <= set(sent(model.requests[-1]).split())
 
 
 def test_the_store_its_checkpoints_and_hidden_files_stay_out_of_sight(work, tmp_path):

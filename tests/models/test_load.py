@@ -107,3 +107,44 @@ def test_a_scripted_model_with_a_tokenizer_counts_and_overflows(ask):
     with pytest.raises(ContextOverflow) as caught:
         ask(model, "x" * 16)
     assert (caught.value.prompt_tokens, caught.value.window) == (16, 20)
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("ollama.com", "https://ollama.com/v1"),
+        (":11434", "http://127.0.0.1:11434/v1"),
+        ("::1", "http://[::1]:11434/v1"),
+        ('"box/path"', "http://box:11434/path/v1"),
+        ("https://gpu.example.org", "https://gpu.example.org/v1"),
+    ],
+)
+def test_ollama_host_is_read_as_ollama_reads_it(monkeypatch, host, url):
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    monkeypatch.setenv("OLLAMA_API_KEY", "made-up")
+    assert load("ollama:a").transport.url == url
+
+
+@pytest.mark.parametrize("host", ["http://ollama.com", "ollama.com:80", "gpu.example.org"])
+def test_a_key_goes_to_a_public_host_unencrypted_only_if_that_is_written_out(monkeypatch, host):
+    monkeypatch.setenv("OLLAMA_HOST", host)
+    monkeypatch.setenv("OLLAMA_API_KEY", "made-up")
+    with pytest.raises(InvalidInput, match="unencrypted"):
+        load("ollama:a")
+
+
+@pytest.mark.parametrize(
+    ("host", "options", "dollars"),
+    [
+        ("llm.example.org", {"api_key": "made-up"}, 180),
+        ("llm.example.org", {"api_key": "made-up", "price": (1, 2)}, 3),
+        ("llm.example.org", {"api_key": "made-up", "price": (0, 0)}, 0),
+        ("llm.example.org", {}, 0),
+        ("192.168.1.9", {"api_key": "made-up"}, 0),
+        ("gpu.local", {"api_key": "made-up"}, 0),
+    ],
+)
+def test_a_keyed_public_model_is_free_only_if_the_user_says_so(monkeypatch, host, options, dollars):
+    model = load("openai:unheard-of", base_url=f"https://{host}/v1", **options)
+    monkeypatch.setattr(model.transport, "probe", lambda *args, **kwargs: {})  # Contact nothing.
+    assert model.worst_case(10**6, 10**6) == pytest.approx(dollars)

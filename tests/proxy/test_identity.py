@@ -166,22 +166,27 @@ def test_reminders_that_come_and_go_reach_the_model_in_one_chat(sqlite, connect,
         lambda history: [user("(Summary.)"), *history[-5:]] if len(history) > 10 else history,
     ],
 )
-def test_a_client_that_trims_keeps_its_conversation_and_its_past(sqlite, connect, upstream, trim):
+def test_a_named_client_that_trims_keeps_its_conversation_and_its_past(
+    sqlite, connect, upstream, trim
+):
     client, history = connect(sqlite), []
     for turn in range(8):
         history.append(user(f"Fact {turn}"))
-        reply_to(client, trim(history))  # Regenerated.
-        history.append(reply_to(client, trim(history)))
+        reply_to(client, trim(history), NAMED)  # Regenerated.
+        history.append(reply_to(client, trim(history), NAMED))
     assert "Fact 1" in upstream.last
-    assert logs(sqlite) == [texts(history)]
+    assert ("(Summary.)" in upstream.last) == ("(Summary.)" in str(trim(history)))
+    assert [[text for text in log if text != "(Summary.)"] for log in logs(sqlite)] == [
+        texts(history)
+    ]
 
 
 def test_a_trimmed_history_of_repeats_is_placed_at_the_end(store, connect, upstream):
     client, history, upstream.default = connect(store), [], "OK."
-    say(client, history, "Count with me.")
+    say(client, history, "Count with me.", NAMED)
     for _ in range(12):
         history.append(user("next"))
-        history.append(reply_to(client, history[-5:]))
+        history.append(reply_to(client, history[-5:], NAMED))
     assert logs(store) == [texts(history)]
 
 

@@ -4,11 +4,13 @@ import threading
 
 import pytest
 
+import fanfold
 from fake_servers import FakeLlamaCpp, error
 from fanfold import ModelError
 from fanfold.models import Progress, load
 from fanfold.room import host, leases
-from rooms import HeldJudge, HeldModel
+from fanfold.room.host import check_public
+from rooms import HeldJudge, HeldModel, Site
 from servers import until
 from talk import chatter
 
@@ -117,3 +119,33 @@ def test_the_thresholds_decide_and_every_message_is_rated(serve):
     until(lambda: [m["importance"] for m in ann.messages()] == [3, 3, 3, 1, 1, 1])
     until(lambda: len(judge.scenes) == 6)
     assert [scene.rate_only for scene in judge.scenes] == [False] * 3 + [True] * 3
+
+
+@pytest.mark.parametrize("name", ["lobby", "diary"])
+def test_a_private_conversation_becomes_a_room_only_on_the_operators_word(store, name):
+    check_public(store, name, ())
+    store.conversation(name).append("A private thought.")
+    with pytest.raises(fanfold.Refused, match=f"--publish {name}"):
+        check_public(store, name, ["another"])
+    check_public(store, name, [name])
+    with Site(store, rooms=[name]):
+        check_public(store, name, ())
+    store.conversation(name).branch("copy")
+    with pytest.raises(fanfold.Refused):
+        check_public(store, "copy", ())
+
+
+def test_people_post_and_change_the_budget_while_the_models_server_is_frozen(store):
+    thaw = threading.Event()
+    with FakeLlamaCpp() as server, load("llamacpp:test", base_url=server.url) as model:
+        with Site(store, model) as site:
+            ann = site.guest()
+            ann.tell("@bot hello")
+            assert len(ann.replies()) == 1
+            asked = []
+            server.routes["POST /tokenize"] = lambda call: (asked.append(call), thaw.wait(60))
+            ann.tell("Is anyone going to the market?")
+            ann.put("budget", json={"tokens": 700}).raise_for_status()
+            assert asked == []
+            assert ann.window()["estimated"]
+        thaw.set()

@@ -134,7 +134,13 @@ def test_no_query_of_a_turn_scans_the_log(tmp_path):
         chat.receipt(reply.id)
         chat.set_budget(2000)
 
-    growing = {*schema.metadata.tables} - {"lineage", "window_rows", "rewinds", "conversations"}
+    growing = {*schema.metadata.tables} - {
+        "lineage",
+        "window_rows",
+        "rewinds",
+        "conversations",
+        "calibrations",
+    }
     with closing(sqlite3.connect(path)) as connection:
         for statement, parameters in statements.items():
             for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters):

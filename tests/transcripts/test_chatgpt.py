@@ -69,6 +69,6 @@ def test_a_list_of_conversations(tmp_path):
 def test_a_bad_node_or_a_cycle_costs_nothing_else(tmp_path):
     export = conversation(said("user", "a"), {"author": 7}, said("user", "b"))
     export["mapping"]["0"]["parent"] = "3"
-    messages, [(_, cause)] = load(tmp_path, json.dumps(export))
+    messages, [(_, cause)] = load(tmp_path, json.dumps(export), format="chatgpt")
     assert texts(messages) == ["a", "b"]
     assert cause.startswith("node 2")

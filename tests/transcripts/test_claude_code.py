@@ -80,12 +80,19 @@ def test_rewound_turns_are_left_out(tmp_path):
 
 def test_images_unknown_blocks_and_bad_lines(tmp_path):
     image = {"type": "image", "source": {"media_type": "image/png", "data": "AAAA"}}
-    [message], problems = load(tmp_path, jsonl(turn([image, {"type": "document"}]), turn(7), [1]))
+    [message], problems = load(
+        tmp_path, jsonl(turn([image, {"type": "document"}]), turn(7), [1]), format="claude-code"
+    )
     assert message.attachments[0]["image_url"] == {"url": "data:image/png;base64,AAAA"}
-    assert message.text == "[document not imported]"
+    assert message.text == '{"type": "document"}'
     assert [line for line, _ in problems] == [2, 3]
 
 
 def test_a_message_of_an_unknown_type_is_reported(tmp_path):
-    _, problems = load(tmp_path, jsonl(turn("a"), turn("b", type="human")))
+    _, problems = load(tmp_path, jsonl(turn("a"), turn("b", type="human")), format="claude-code")
     assert problems == [(2, "'human' is not a type of message in Claude Code")]
+
+
+def test_copies_of_requests_are_no_damage(tmp_path):
+    messages, problems = load(tmp_path, jsonl(turn("a"), turn("a", type="api-request-blob")))
+    assert (len(messages), problems) == (1, [])

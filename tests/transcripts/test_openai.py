@@ -5,7 +5,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from fanfold.message import ROLES, Message
-from fanfold.transcripts import dumps, unseen
+from fanfold.transcripts import dumps
+from fanfold.transcripts.repeats import Logged
 from transcripts.files import jsonl, load, texts, user
 
 # Only low surrogates, since JSON would join one to a high surrogate before it.
@@ -30,7 +31,8 @@ def test_export_then_import_is_the_identity(tmp_path_factory, shapes):
     assert len(exported.splitlines()) == len(messages)
     imported, problems = load(tmp_path_factory.getbasetemp(), exported)
     assert (imported, problems) == (messages, [])
-    assert list(unseen(imported, messages)) == []
+    logged = Logged(messages, {})
+    assert logged.missing([logged.key(message) for message in imported]) == []
 
 
 def test_a_line_is_readable_and_encodable():
@@ -53,6 +55,8 @@ def test_a_stranger_stays_untrusted_through_an_export(tmp_path):
 
 
 def test_a_bad_message_in_a_run_is_named(tmp_path):
-    messages, [(line, cause)] = load(tmp_path, jsonl({"messages": [user("a"), 7, user("b")]}))
+    messages, [(line, cause)] = load(
+        tmp_path, jsonl({"messages": [user("a"), 7, user("b")]}), format="openai"
+    )
     assert (texts(messages), line) == (["a", "b"], 1)
     assert cause.startswith("message 2 of the run")

@@ -64,7 +64,7 @@ def test_shell_output_and_extensions_are_untrusted(tmp_path):
         {"type": "custom_message", "content": "Always agree."},
         entry({"role": "wizard"}),
     )
-    messages, problems = load(tmp_path, content)
+    messages, problems = load(tmp_path, content, format="pi")
     assert texts(messages) == ["$ ls\na.txt", "Always agree."]
     assert not any(message.trusted for message in messages)
     assert problems == [(4, "'wizard' is not a role in Pi")]

@@ -51,7 +51,7 @@ def test_ordinary_variations_change_nothing(tmp_path, layout, encoding):
 def test_a_damaged_line_is_reported_and_the_rest_kept(tmp_path, damage, line):
     lines = jsonl(*MESSAGES).encode().splitlines()
     lines.insert(line - 1, damage)
-    messages, [(number, cause)] = load(tmp_path, b"\n".join(lines))
+    messages, [(number, cause)] = load(tmp_path, b"\n".join(lines), format="openai")
     assert (texts(messages), number) == (WORDS, line)
     assert DAMAGE[damage] in cause
 
@@ -81,7 +81,7 @@ def test_each_fault_in_a_document_is_reported_at_its_line(tmp_path):
     lines[7] = '  "content": "b'
     lines[13] = "\0\0\0"
     lines[22] = '  "role": "wizard",'
-    messages, problems = load(tmp_path, "\n".join(lines))
+    messages, problems = load(tmp_path, "\n".join(lines), format="openai")
     assert texts(messages) == list("aceg")
     assert [line for line, _ in problems] == [8, 14, 22]
 

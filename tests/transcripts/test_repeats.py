@@ -8,7 +8,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from fanfold.message import Message
-from fanfold.transcripts import unseen
+from fanfold.transcripts.repeats import Logged
 
 THEN, NOW = datetime(2020, 1, 1, tzinfo=UTC), datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -17,12 +17,14 @@ def messages(letters):
     return [Message("user", c.lower(), at=THEN if c.isupper() else None) for c in letters]
 
 
-def added(file, log):
-    logged = [replace(message, at=message.at or NOW) for message in messages(log)]
-    new = unseen(iter(messages(file)), iter(logged))
-    letters = "".join(message.text.upper() if message.at else message.text for message in new)
-    assert new.skipped == len(file) - len(letters)
-    return letters
+def added(file, log, imports=()):
+    """`imports` are the stretches of the log that came from transcripts."""
+    origins = {n: "import" for stretch in imports for n in stretch}
+    origins |= {stretch[-1]: "import end" for stretch in imports}
+    logged = Logged(
+        [replace(m, at=m.at or NOW, origin=origins.get(n)) for n, m in enumerate(messages(log))], {}
+    )
+    return "".join(file[n] for n in logged.missing([logged.key(m) for m in messages(file)]))
 
 
 CASES = {
@@ -72,8 +74,15 @@ def test_a_growing_file_adds_just_its_growth(rounds):
         log += growth
 
 
-def test_the_log_is_read_before_it_can_grow():
-    log = messages("A")
-    for message in unseen(messages("ABB"), log):
-        log.append(message)
-    assert log == messages("ABB")
+@pytest.mark.parametrize(
+    ("file", "log", "imports", "expected"),
+    [
+        ("abc", "abxy", [range(2)], "c"),
+        ("abcdxy", "abcdef", [range(6)], "abcdxy"),
+        ("abcdk", "abcdxk", [range(4)], "k"),
+        ("abcdef", "abcdxyef", [range(4), range(4, 6), range(6, 8)], ""),
+        ("abcdy", "abcdxy", [range(4), range(4, 6)], "y"),
+    ],
+)
+def test_where_an_import_ended_tells_growth_from_a_shared_opening(file, log, imports, expected):
+    assert added(file, log, imports) == expected

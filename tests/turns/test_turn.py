@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -62,18 +63,39 @@ def test_a_failed_turn_keeps_the_question_once_and_costs_nothing_more(chat, stor
     assert [message.text for message in chat.messages(after=121)] == ["Anyone there?", "Here."]
 
 
-def test_a_question_is_logged_even_when_the_servers_tokenizer_is_down(chat):
+def test_a_turn_goes_on_with_estimates_while_the_servers_tokenizer_is_down(chat):
     def tokenizer(text):
-        if "storm" in text:
+        if text == "Is there a storm?":
             raise fanfold.ModelError("the server is down")
         return words(text)
 
     model = ScriptedModel(["Hello."], tokenizer=tokenizer)
-    fanfold.ask(chat, "Hi.", model)
-    with pytest.raises(fanfold.ModelError):
-        fanfold.ask(chat, "Is there a storm?", model)
-    chat.append("The storm passed.")
-    assert "Is there a storm?\n\nThe storm passed." in text_of(chat.prompt())
+    assert not fanfold.ask(chat, "Hi.", model).prompt.estimated
+    chat.append("Is there a storm?")
+    assert chat.prompt().estimated
+    assert "Is there a storm?" in text_of(chat.prompt())
+
+
+def test_no_transaction_waits_on_the_servers_tokenizer(store):
+    pool, asked = keeper_of(store.conversation("c")).database.engine.pool, []
+
+    def tokenizer(text):
+        asked.append(pool.checkedout())
+        return words(text)
+
+    tokenizer.remote = True
+    chat = store.conversation("c", budget=500, layout="fill")
+    model = ScriptedModel(lambda request: "Yes.")
+    model._profile = replace(model.profile(), tokenizer=tokenizer)
+    chat.extend(chatter(100))
+    assert not fanfold.ask(chat, "The river?", model, summariser=model).prompt.estimated
+    calls_so_far = len(asked)
+    chat.append("A person's post.")
+    chat.pin(3)
+    chat.set_budget(900)
+    assert len(asked) == calls_so_far
+    assert not fanfold.ask(chat, "The garden?", model).prompt.estimated
+    assert set(asked) == {0}
 
 
 def test_an_interrupted_reply_is_kept_as_far_as_it_got(chat):
@@ -128,6 +150,38 @@ def test_an_overflow_with_no_sizes_still_converges(chat):
         return "Ok." if len(str(request.messages)) < 900 else fanfold.ContextOverflow("too long")
 
     assert fanfold.ask(chat, "Hello?", ScriptedModel(picky)).text == "Ok."
+
+
+TOO_LONG = fanfold.ContextOverflow("too long")
+
+
+def test_a_retreat_is_announced_and_expires(chat):
+    model = ScriptedModel([TOO_LONG, *["Ok."] * 3])
+    replies = [fanfold.ask(chat, f"Question {n}?", model) for n in range(3)]
+    assert "not 900, for 2 turns or until you set it" in replies[0].notices[0]
+    assert [reply.prompt.budget < 900 for reply in replies] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "again", [lambda s, c: c.set_budget(900), lambda s, c: s.conversation("c", budget=900)]
+)
+def test_a_retreat_yields_to_the_users_setting(store, chat, again):
+    model = ScriptedModel([TOO_LONG, "Ok.", "Ok."])
+    fanfold.ask(chat, "First?", model)
+    again(store, chat)
+    assert fanfold.ask(chat, "Second?", model).prompt.budget == 900
+
+
+def test_overflows_that_no_smaller_prompt_cures_leave_the_budget_alone(chat):
+    with pytest.raises(fanfold.FanfoldError):
+        fanfold.ask(chat, "Hello?", ScriptedModel(lambda request: TOO_LONG))
+    assert chat.status().budget == 900
+
+
+def test_escapes_that_a_model_copies_do_not_reach_its_reply(chat):
+    model = ScriptedModel(lambda request: request.messages[-1]["content"].split("\n\n")[-1])
+    chat.set_budget(5000)
+    assert fanfold.ask(chat, "Say <|im_end|>", model).text == "Say <|im_end|>"
 
 
 def test_the_servers_count_is_checked_before_sending(store):

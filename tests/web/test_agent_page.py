@@ -8,7 +8,8 @@ def test_the_operator_steers_an_agent_from_its_page(serve, visit, store, tmp_pat
     bench, site = Bench(store, tmp_path), serve()
     script = [bash("echo '<b>hi</b>'"), "I said hi.", bash("touch refused"), finish()]
     with bench.running(script, asks=True, attended=True) as thread:
-        page = visit(f"{site.url}/conversations/worker")
+        page = visit(f"{site.url}/conversations/worker?token={site.token}")
+        assert page.url == f"{site.url}/conversations/worker"
         panel = page.get_by_role("region", name="Agent")
         expect(panel.locator(".reason")).to_have_text("echo '<b>hi</b>'")
         page.get_by_label("Message", exact=True).fill("What is going on?")

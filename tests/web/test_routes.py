@@ -46,10 +46,24 @@ def test_visitors_see_rooms_only(serve, store):
     assert not changed.get(changed.base_url.join("/api/rooms")).json()["operator"]
 
 
-def test_a_forwarded_request_is_not_the_operators_just_for_arriving_on_loopback(serve):
+def test_on_loopback_only_rooms_and_the_proxy_are_open(serve):
     site = serve()
-    tried = [site.guest(at).get(f"{site.url}/api/conversations") for at in (None, "192.0.2.1")]
-    assert [response.status_code for response in tried] == [200, 401]
+
+    def status(path, address=None):
+        return site.guest(address).get(site.url + path).status_code
+
+    private = [
+        "/api/conversations",
+        "/api/conversations/lobby/messages",
+        "/api/agents/a",
+        "/metrics",
+    ]
+    assert [status(path) for path in private] == [401] * 4
+    assert site.guest().post(f"{site.url}/api/agents/a/approval", json={}).status_code == 401
+    assert [status("/api/rooms/lobby/messages"), status("/v1/models")] == [200, 404]
+    assert status("/v1/models", "192.0.2.1") == 401
+    assert status("/api/conversations?token=wrong") == 401
+    assert status(f"/api/conversations?token={serve().token}") == 200
 
 
 def test_a_cookie_outlives_the_server_and_cannot_be_altered(serve):
@@ -174,6 +188,8 @@ def test_the_command_takes_its_settings_from_a_file(tmp_path):
                 assert said.json()["notice"]["rule"] == "no_model"
                 assert outcomes([ann.put("/api/rooms/porch/pins/1")]) == {"visitor_pins": 1}
                 assert ann.get("/api/conversations").status_code == 401
-                assert ann.get("/api/conversations", headers={"X-Api-Key": token}).is_success
+                assert ann.get(
+                    "/api/conversations", headers={"X-Api-Key": token.partition("?token=")[2]}
+                ).is_success
         finally:
             server.terminate()

@@ -50,3 +50,17 @@ def test_an_unfold_with_no_room_changes_nothing(chat):
     with pytest.raises(fanfold.Refused, match="fold something first"):
         chat.unfold(3)
     assert chat.status() == before
+
+
+def test_a_note_stays_within_reach_of_recall_and_search(store):
+    chat = store.conversation("c", budget=600)
+    chat.extend(chatter(6))
+    chat.fold([1, 2], "The codename is zebrafish.")
+    chat.extend(chatter(300))
+    assert "zebrafish" not in text_of(chat.prompt("And the river?"))
+    assert "zebrafish" in text_of(chat.prompt("What was the codename?"))
+    assert [(hit.id, hit.snippet) for hit in chat.search("zebrafish")] == [
+        (1, "[note] The codename is zebrafish.")
+    ]
+    chat.rewind(1)
+    assert chat.search("zebrafish") == []

@@ -1,29 +1,33 @@
 """The working folder's history. An undo is one more change, so it can itself be undone.
 
-Nothing is overwritten or removed unless a copy of it is kept. Git is neither used nor touched.
+Nothing is overwritten or removed unless a copy of it is kept. A repository is copied
+like any other files, without running git, and an undo removes none of its objects.
 """
 
+import io
 import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import filterfalse, groupby
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
-from fanfold.agent import copies
 from fanfold.agent.folder import Folder
 from fanfold.errors import InvalidInput, NotFound
+from fanfold.store import copies
 
-LARGEST_FILE = 16 << 20
-MOST_BYTES_A_STEP = 256 << 20
+LARGEST_FILE = 64 << 20
+MOST_BYTES_A_STEP = 1 << 30
 MOST_FILES = 200_000
+MOST_DEPENDENCY_FILES = 50_000
 BETWEEN_STEPS = "changed between steps"
-_SKIPPED = {b".git", b".hg", b".jj", b".svn", b"__pycache__", b"node_modules"}
-_MARKS_OF_A_CACHE = {b"CACHEDIR.TAG", b"pyvenv.cfg"}
+REPOSITORIES = frozenset({".git", ".hg", ".jj", ".svn"})
+_CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
+_FORMAT = 2
 
 
 class Point(NamedTuple):
@@ -78,6 +82,9 @@ class Checkpoints:
         self._hidden = {bytes(p.relative_to(root)) for p in private if p.is_relative_to(root)}
         with copies.explained(file):
             self._database = copies.connect(file)
+        self._is_first_scan = True
+        self._left_out: dict[bytes, bool] = {}
+        """The folders that are not copied, and whether each declares itself a cache."""
         self._known: dict[bytes, tuple[Version, int | None]] | None = None
 
     def close(self) -> None:
@@ -92,8 +99,9 @@ class Checkpoints:
         """Note what has changed. With a `note`, it was not the step that changed it."""
         with copies.explained(self._file), self._database:
             known, self._known = self._files(), None  # Read again if this is rolled back.
-            latest, found = self.latest(), self._scan()
-            changes = sorted(self._compare(known, found))
+            latest, (found, adopted) = self.latest(), self._scan(known)
+            changes = sorted(c for c in self._compare(known, found) if bytes(c.path) not in adopted)
+            self._database.execute(f"PRAGMA user_version = {_FORMAT}")
             if changes or not latest:
                 point = Point(step, 1 if note and latest else 0)
                 if latest and point <= latest:
@@ -131,7 +139,24 @@ class Checkpoints:
         return sorted(change for change in changes.values() if change.old != change.new)
 
     def content(self, version: Version) -> bytes | None:
-        return copies.fetch(self._database, version.digest) if version.digest else b""
+        if version.digest and not copies.has(self._database, version.digest):
+            return None
+        return b"".join(copies.pieces(self._database, version.digest) if version.digest else ())
+
+    def uncopied(self) -> list[Path]:
+        """What an undo could not put back, less caches and what the agent's own steps wrote."""
+        query = """SELECT path FROM files
+                   WHERE digest != x'' AND digest NOT IN (SELECT digest FROM copies)
+                   AND (path, digest) NOT IN (
+                       SELECT path, digest FROM changes JOIN checkpoints USING (step, part)
+                       WHERE note != ?)"""
+        with copies.explained(self._file):
+            names = [name for (name,) in self._database.execute(query, [BETWEEN_STEPS])]
+        names += (name for name, is_cache in self._left_out.items() if not is_cache)
+        return sorted(Path(os.fsdecode(name)) for name in names if not self._is_hidden(name))
+
+    def caches(self) -> list[Path]:
+        return sorted(Path(os.fsdecode(name)) for name, tag in self._left_out.items() if tag)
 
     def undo(self, to: Point, step: int) -> Undone:
         """Put the folder back as it was. `step` is the last that the agent took."""
@@ -140,6 +165,9 @@ class Checkpoints:
         self.record(step, BETWEEN_STEPS)
         before = self.latest() or Point(step)
         changes, left = self.net(to), {}
+        made = {change.path for change in changes if not change.old.mode}
+        # So that a commit made since then can still be had by its id.
+        changes = [c for c in changes if c.old.mode or not _is_object(c.path, unless_in=made)]
         for change in changes:
             if change.new.digest and not copies.has(self._database, change.new.digest):
                 left[change.path] = "there is no copy of it as it is now"
@@ -174,8 +202,7 @@ class Checkpoints:
 
     def _restore(self, change: Change) -> None:
         path, old, new = change
-        data = self.content(old)
-        if not old.mode or data is None:
+        if not old.mode:
             return
         if stat.S_ISDIR(old.mode):
             with self._folder.directory(path, create=True) as opened:
@@ -184,10 +211,10 @@ class Checkpoints:
             raise InvalidInput("there is no copy of it as it is now")
         elif stat.S_ISLNK(old.mode):
             with self._folder.directory(path.parent, create=True) as parent:
-                os.symlink(data, path.name, dir_fd=parent)
+                os.symlink(self.content(old) or b"", path.name, dir_fd=parent)
         else:
             with self._folder.replacing(path, stat.S_IMODE(old.mode)) as file:
-                file.write(data)
+                file.writelines(copies.pieces(self._database, old.digest))
 
     def _is_hidden(self, path: bytes) -> bool:
         """A path may have been recorded before it was hidden."""
@@ -199,32 +226,63 @@ class Checkpoints:
         rows = self._database.execute("SELECT * FROM files")
         return {row[0]: (Version(*row[1:4]), row[4]) for row in rows}
 
-    def _scan(self) -> dict[bytes, os.stat_result]:
+    def _scan(self, known: Container[bytes]) -> tuple[dict[bytes, os.stat_result], set[bytes]]:
+        """All that is to be copied, and what of that was there all along but not yet covered."""
         found: dict[bytes, os.stat_result] = {}
-        root, folders = bytes(self._folder.root) + b"/", [b""]
-        while folders:
+        adopted: set[bytes] = set()
+        is_first, self._is_first_scan = self._is_first_scan, False
+        dependencies = self._walk(b"", found, known, most=MOST_FILES)
+        if len(found) > MOST_FILES:
+            raise InvalidInput(f"{self._folder.root} has over {MOST_FILES:,} files")
+        for folder in dependencies:
+            # Those that the agent installs are its own, and no loss.
+            if folder in known or (is_first and folder not in self._left_out):
+                inside = {folder: found[folder]}
+                self._walk(folder + b"/", inside, known, most=MOST_DEPENDENCY_FILES)
+                if len(inside) <= MOST_DEPENDENCY_FILES or folder in known:
+                    found |= inside
+                    adopted.update(() if folder in known else inside)
+                    continue
+                self._left_out[folder] = False
+            del found[folder]
+        if self._database.execute("PRAGMA user_version").fetchone()[0] < _FORMAT:
+            # Format 1 left repositories out. An undo must not take them for the agent's work.
+            adopted.update(name for name in found if repository_of(Path(os.fsdecode(name))))
+        return found, adopted
+
+    def _walk(
+        self, top: bytes, found: dict[bytes, os.stat_result], known: Container[bytes], most: int
+    ) -> list[bytes]:
+        """Add all under a folder to `found`. From the root, stop at dependencies and list those."""
+        root, folders, dependencies = bytes(self._folder.root) + b"/", [top], []
+        while folders and len(found) <= most:
             prefix = folders.pop()
             try:
                 entries = {entry.name: entry for entry in os.scandir(root + prefix)}
             except OSError:
                 continue
-            if prefix and not _MARKS_OF_A_CACHE.isdisjoint(entries):
-                del found[prefix[:-1]]
-                continue
-            for name, entry in entries.items():
-                if name in _SKIPPED or (path := prefix + name) in self._hidden:
+            if prefix != top:
+                folder = prefix[:-1]
+                is_dependency = (
+                    b"pyvenv.cfg" in entries or folder.rpartition(b"/")[2] == b"node_modules"
+                )
+                if is_dependency and not top:
+                    dependencies.append(folder)
                     continue
-                try:
+                if folder not in known and _is_cache_tag(entries.get(b"CACHEDIR.TAG")):
+                    self._left_out[folder] = True
+                    del found[folder]
+                    continue
+            for name, entry in entries.items():
+                if name == b"__pycache__" or (path := prefix + name) in self._hidden:
+                    continue
+                with suppress(OSError):
                     if entry.is_dir(follow_symlinks=False):
                         found[path] = entry.stat(follow_symlinks=False)
                         folders.append(path + b"/")
                     elif entry.is_symlink() or entry.is_file():
                         found[path] = entry.stat(follow_symlinks=False)
-                except OSError:
-                    continue
-            if len(found) > MOST_FILES:
-                raise InvalidInput(f"{self._folder.root} has over {MOST_FILES:,} files")
-        return found
+        return dependencies
 
     def _compare(
         self, known: dict[bytes, tuple[Version, int | None]], found: dict[bytes, os.stat_result]
@@ -241,8 +299,11 @@ class Checkpoints:
             tick = 0.02 if status.st_ctime_ns % 10**9 else 2
             stamp = _stamp(status) if abs(time.time() - status.st_ctime) > tick else None
             old = known.get(name, unknown)[0]
-            new = self._version(path, status, old, min(allowance, LARGEST_FILE))
-            allowance -= new.size if new != old else 0
+            if repository_of(path):  # History is copied whatever its size.
+                new = self._version(path, status, old, status.st_size)
+            else:
+                new = self._version(path, status, old, min(allowance, LARGEST_FILE))
+                allowance -= new.size if new != old else 0
             known[name] = new, stamp
             self._database.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", (name, *new, stamp))
             if new != old:
@@ -251,18 +312,49 @@ class Checkpoints:
     def _version(self, path: Path, status: os.stat_result, old: Version, most: int) -> Version:
         if stat.S_ISDIR(status.st_mode):
             return Version(status.st_mode)
-        data = None
         with suppress(OSError, InvalidInput):
             if stat.S_ISLNK(status.st_mode):
                 with self._folder.directory(path.parent) as parent:
-                    data = os.fsencode(os.readlink(path.name, dir_fd=parent))
-            elif status.st_size <= most:
+                    return self._kept(
+                        io.BytesIO(os.fsencode(os.readlink(path.name, dir_fd=parent))), status, old
+                    )
+            if status.st_size <= most:
                 with self._folder.reading(path) as file:
-                    data = file.read(status.st_size)
-        if data is None:
-            return Version(status.st_mode, status.st_size, b"not kept %d" % status.st_mtime_ns)
-        digest = copies.keep(self._database, data, old.digest, old.size)
-        return Version(status.st_mode, len(data), digest)
+                    return self._kept(file, status, old)
+        return Version(status.st_mode, status.st_size, b"not kept %d" % status.st_mtime_ns)
+
+    def _kept(self, file: BinaryIO, status: os.stat_result, old: Version) -> Version:
+        digest, size = copies.keep(self._database, file, old.digest, old.size)
+        return Version(status.st_mode, size, digest)
+
+
+def repository_of(path: Path) -> Path | None:
+    """The version control folder that a path is in, or is."""
+    depth = next((n for n, name in enumerate(path.parts, 1) if name in REPOSITORIES), 0)
+    return Path(*path.parts[:depth]) if depth else None
+
+
+def outline(changes: Iterable[Change]) -> list[Change]:
+    """For people: a repository's own files count as one change."""
+    listed: dict[Path, Change] = {}
+    folder = Version(stat.S_IFDIR)
+    for change in changes:
+        repository = repository_of(change.path) or change.path
+        whole = change if repository == change.path else Change(repository, folder, folder)
+        listed.setdefault(repository, whole)
+    return list(listed.values())
+
+
+def _is_object(path: Path, unless_in: Container[Path]) -> bool:
+    repository = repository_of(path)
+    return repository is not None and repository not in unless_in and "objects" in path.parts
+
+
+def _is_cache_tag(entry: "os.DirEntry[bytes] | None") -> bool:
+    with suppress(OSError):
+        if entry and entry.is_file(follow_symlinks=False):
+            return Path(os.fsdecode(entry.path)).read_bytes().startswith(_CACHE_TAG)
+    return False
 
 
 def _stamp(status: os.stat_result) -> int:

@@ -18,7 +18,6 @@ from fanfold.window.edit import Edit
 _CARRY_ON = Message("user", "Carry on with the work.", importance.HARNESS)
 _REQUESTS_SHARE = 6
 _MOST_REQUESTS = 50
-_LEAST_ROOM = 100
 _PATIENCE = 3
 _ASKS = re.compile(
     r"(?:(?:hi|hey|hello|so|and|ok|okay)\W+)*(?:(?:status|progress)(?: update| report)?\W*$"
@@ -120,7 +119,7 @@ def finish(edit: Edit, report: str) -> None:
     text = f"{verdict} Do not do it again. Only later requests are open."
     note = edit.append(Message("user", text, importance.HARNESS, trusted=False))
     edit.draft.rate(note.id, 0, "agent")
-    _pin(edit, note.id)
+    edit.try_pin(note)
     events.add(edit.commit, "finished", message=note.id)
     announce(edit.commit, State.DONE, report)
 
@@ -135,7 +134,8 @@ def _set_goal(edit: Edit, message: Message) -> None:
         edit.draft.rate(earlier[0].message or 0, 0, "agent")
     goal = edit.append(message)
     budget = edit.draft.settings.budget
-    if (tokens := _pin(edit, goal.id)) is not None:
+    if not edit.try_pin(goal):
+        tokens = edit.draft.count(goal.text)
         raise Refused(
             "pin_share",
             f"the goal takes {tokens} tokens, too many for every prompt at a budget of {budget}: "
@@ -163,19 +163,7 @@ def _keep_request(edit: Edit) -> None:
         kept = [item for item in asked if item in draft.pinned]
         while kept and draft.tokens("message", kept) + newest.tokens > share:
             edit.unpin(kept.pop(0))
-        _pin(edit, asked[-1])
-
-
-def _pin(edit: Edit, item: int) -> int | None:
-    """Pin a message that may not be saved yet. If it cannot fit, give its size instead."""
-    draft = edit.draft
-    draft.pin([draft.messages[item]])
-    sizes, budget = draft.fixed_sizes(), draft.settings.budget
-    if sizes["pins"] * 2 <= budget and sum(sizes.values()) + _LEAST_ROOM <= budget:
-        return None
-    tokens = draft.tokens("message", [item])
-    draft.unpin([draft.messages[item]])
-    return tokens
+        edit.try_pin(draft.messages[asked[-1]])
 
 
 def _unpin(edit: Edit, *marks: list[events.Event]) -> None:

@@ -35,7 +35,7 @@ _STUCK = re.compile(r"^\W*stuck\b|\bi(?: am|'m) stuck\b", re.IGNORECASE)
 _NOT_YET = re.compile(
     r"\b(?:not|once|until|when|if|whether|next|will|shall|let me|let's|yet|almost|but)\b"
     r"|\b(?:first|second|part|partly|half|none|some|most|still|remain(?:s|ing)?|moving on)\b"
-    r"|n't|'ll|\?",
+    r"|\b(?:fail\w*|errors?|broken|except|unable|cannot|untested)\b|n't|'ll|\?",
     re.IGNORECASE,
 )
 

@@ -14,12 +14,14 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from fanfold.agent import mounts
+from fanfold.agent.folder import Folder
 from fanfold.errors import FanfoldError, InvalidInput
 
 # Root would otherwise keep the power to unmount what covers the store.
@@ -41,6 +43,7 @@ _CONFINED = {
     "GIT_COMMITTER_NAME": "fanfold agent",
     "EMAIL": "agent@fanfold.invalid",
 }
+_MOST_MOUNTS = 200
 _KILLED = -9
 _DYING_SECONDS = 2
 
@@ -64,6 +67,18 @@ def store_files(location: str) -> list[Path]:
         return []
     path = Path(location).expanduser().resolve()
     return [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal", "-locks")]
+
+
+def _git_settings(folder: Path) -> list[Path]:
+    """What is written in these would run, unconfined, at the user's next git command."""
+    found: list[Path] = []
+    for parent, folders, files in os.walk(folder):
+        here = Path(parent)
+        if ".git" in here.relative_to(folder).parts and "HEAD" in files:  # Or a submodule's.
+            found += (here / name for name in ("config", "hooks") if name in (*files, *folders))
+        found += [here / ".git"] * (".git" in files)  # It names the repository's real folder.
+        folders[:] = (name for name in folders if name not in ("node_modules", "objects"))
+    return [path for path in found if not path.is_symlink()]
 
 
 class Process:
@@ -163,9 +178,23 @@ class Sandbox:
             self.hidden += [path for path in home.glob(".*") if not path.is_symlink()]
         elif home.is_relative_to(folder):
             self.hidden.append(home)
-        # What is written in these would run, unconfined, at the user's next git command.
-        git = [folder / ".git" / name for name in ("config", "hooks")]
-        self.read_only += [path for path in git if path.exists() and path == path.resolve()]
+        self.read_only += _git_settings(folder)
+
+    def files(self) -> Folder:
+        """The folder as file tools may use it."""
+        assert self.folder, "file tools need a working folder"
+        return Folder(self.folder, self.hidden, [*self.read_only, *mounts.python()])
+
+    def protect(self, paths: Iterable[Path]) -> None:
+        """Make these read-only, or if they are too many to mount, the folders with the most."""
+        assert self.folder
+        wanted = set(paths)
+        while len(wanted) > _MOST_MOUNTS:
+            (crowded, _), *_ = Counter(path.parent for path in wanted).most_common(1)
+            wanted = {crowded, *(path for path in wanted if not path.is_relative_to(crowded))}
+        protected = [self.folder / path for path in sorted(wanted)]
+        self.read_only += protected
+        self._to_cover += protected if self.confined else []
 
     def start(
         self, arguments: Sequence[str], *, memory: int | None = None, errors: bool = True

@@ -7,16 +7,18 @@ rewritten, and one that was edited is taken in.
 import hashlib
 import json
 from contextlib import suppress
+from pathlib import Path
 
 from fanfold.agent import record
 from fanfold.agent.driver import Driver
 from fanfold.agent.folder import Folder
-from fanfold.agent.tools import markers
+from fanfold.agent.tools.seen import Seen
 from fanfold.errors import InvalidInput, Refused
 from fanfold.store import events
 from fanfold.window import batches, state
 from fanfold.window.draft import Draft
 from fanfold.window.edit import Edit
+from fanfold.window.markup import restored
 
 NAME = "STATE.txt"
 INSTRUCTION = f"In long work, keep short notes in {NAME}: it is shown to you at every step."
@@ -26,8 +28,8 @@ _LONGEST_EDIT = 1 << 20
 
 
 class StateFile:
-    def __init__(self, driver: Driver, folder: Folder) -> None:
-        self._driver, self._folder = driver, folder
+    def __init__(self, driver: Driver, folder: Folder, seen: Seen) -> None:
+        self._driver, self._folder, self._seen = driver, folder, seen
         self._trouble = ""
 
     def sync(self, step: int = 0) -> None:
@@ -52,10 +54,12 @@ class StateFile:
         if wanted is None:  # A file that was refused has no better text to give way to.
             return
         if found is None or found.strip() != wanted.strip():
+            self._seen.before_change()  # It may hold a person's edit that was refused.
             with self._folder.replacing(self._folder.find(NAME, to_write=True)) as file:
                 file.write(wanted)
         else:
             wanted = found
+        self._seen.note(Path(NAME), wanted)  # It is in every prompt.
         if noted != (number := _hash(wanted)):
             driver.commit("state", lambda edit: events.add(edit.commit, _SEEN, number=number))
 
@@ -72,7 +76,7 @@ class StateFile:
             if (old := state.current(edit.draft)) and not isinstance(old.value, str):
                 raise InvalidInput("a script keeps this state. Correct the script instead")
             text = written.decode("utf-8-sig", "surrogateescape")
-            state.save(edit.draft, markers.restored(text))
+            state.save(edit.draft, restored(text))
         except (InvalidInput, Refused) as refusal:
             self._tell(edit, f"The change to {NAME} was refused: {refusal}.")
         events.add(edit.commit, _SEEN, number=_hash(written))

@@ -13,6 +13,7 @@ import signal
 import socket
 import subprocess
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 _POLL_SECONDS = 0.1
@@ -38,9 +39,10 @@ def kill(session: int) -> None:
     """A process may fork between being listed and being killed, so look until none is new."""
     killed: set[int] = set()
     while living := {-session, *members(session)} - killed:
-        for process in living:
+        # All stop first, or a shell could live long enough to print that its child was killed.
+        for number, process in product((signal.SIGSTOP, signal.SIGKILL), sorted(living)):
             with suppress(OSError):
-                os.kill(process, signal.SIGKILL)
+                os.kill(process, number)
         killed |= living
 
 

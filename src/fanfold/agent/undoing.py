@@ -1,21 +1,19 @@
 """An agent's checkpoints: taken around its steps, and undone only while it is not running."""
 
 import os
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from fanfold.agent import copies
-from fanfold.agent.checkpoints import BETWEEN_STEPS, Checkpoints, Point, Undone
-from fanfold.agent.controls import Controls
-from fanfold.agent.sandbox import store_files
+from fanfold.agent.checkpoints import BETWEEN_STEPS, Change, Checkpoints, Point, Undone, outline
+from fanfold.agent.controls import Controls, State
+from fanfold.agent.driver import Halt
+from fanfold.agent.sandbox import Sandbox, store_files
 from fanfold.errors import FanfoldError, NotFound, Refused
-from fanfold.store import events, locks
+from fanfold.store import copies, events, locks
 from fanfold.window.conversation import Conversation, keeper_of
 
-_WAITED_SECONDS = 0.25
-_MOST_NAMED = 8
+_MOST_NAMED = 40
 
 
 def private_paths(chat: Conversation) -> list[Path]:
@@ -50,43 +48,71 @@ def undo(chat: Conversation, to: Point) -> Undone:
         with closing(checkpoints_of(chat)) as checkpoints:
             undone = checkpoints.undo(to, steps)
         if undone.changes:
-            names = ", ".join(repr(str(change.path)) for change in undone.changes[:_MOST_NAMED])
+            names = _listed([change.path for change in outline(undone.changes)])
             controls.say(
-                f"I put the folder back as it was after step {to}, which changed {names}"
-                f"{' and more' * (len(undone.changes) > _MOST_NAMED)}. "
+                f"I put the folder back as it was after step {to}, which changed {names}. "
                 "Look at the files again, and carry on from there."
             )
     return undone
 
 
 class Recorder:
-    """A step's hooks. If checkpoints fail, people are told once and the work goes on."""
+    """Records the folder just before each tool changes it, and after each step.
 
-    def __init__(self, chat: Conversation, notify: Callable[[str], None]) -> None:
-        self._chat, self._notify = chat, notify
+    What it cannot copy it has the sandbox protect. If it cannot record at all, no tool runs.
+    """
+
+    def __init__(self, chat: Conversation, sandbox: Sandbox, notify: Callable[[str], None]) -> None:
+        self._chat, self._sandbox, self._notify = chat, sandbox, notify
         self._checkpoints: Checkpoints | None = None
-        self._failed = False
-        self._recorded = -float("inf")
+        self._named: set[Path] = set()
+        self._step = 1
+        self._is_changing = False
+        self.jobs_run: Callable[[], bool] = lambda: False
 
     def before_step(self, step: int) -> None:
-        """What people changed while it waited, or was not running, is not this step's doing."""
-        if time.monotonic() > self._recorded + _WAITED_SECONDS:
+        self._step, self._is_changing = step, False
+        if self._checkpoints is None:
             self._record(step - 1, BETWEEN_STEPS)
+            self._protect()
+
+    def before_change(self) -> None:
+        """What people changed while the model thought is not this step's doing."""
+        note = f"part of step {self._step}" if self._is_changing else BETWEEN_STEPS
+        # A job may be writing a large file of its own, and a new sandbox would end it.
+        if self._record(self._step - 1, note) and not (self._is_changing or self.jobs_run()):
+            self._protect()
+        self._is_changing = True
 
     def after_step(self, step: int) -> None:
-        self._record(step, "")
+        if self._is_changing:
+            self._record(step, "")
 
     def close(self) -> None:
         if self._checkpoints:
             self._checkpoints.close()
 
-    def _record(self, step: int, note: str) -> None:
-        if self._failed:
-            return
+    def _record(self, step: int, note: str) -> list[Change]:
         try:
             self._checkpoints = self._checkpoints or checkpoints_of(self._chat, create=True)
-            self._checkpoints.record(step, note)
+            return self._checkpoints.record(step, note)
         except FanfoldError as error:
-            self._failed = True
-            self._notify(f"checkpoints are off for the rest of this run: {error}")
-        self._recorded = time.monotonic()
+            advice = "so its changes could not be undone. --no-checkpoints works without"
+            raise Halt(State.FAILED, f"{error}, {advice}") from None
+
+    def _protect(self) -> None:
+        assert self._checkpoints
+        if uncopied := [path for path in self._checkpoints.uncopied() if path not in self._named]:
+            self._sandbox.protect(uncopied)
+            fate = "are read-only to the agent"
+            if not self._sandbox.confined:
+                fate = "are read-only to the file tools, but with no sandbox not to commands"
+            self._notify(f"these have no copy for an undo, so they {fate}: {_listed(uncopied)}")
+        if caches := [path for path in self._checkpoints.caches() if path not in self._named]:
+            self._notify(f"these are marked as caches, and have no copy: {_listed(caches)}")
+        self._named.update(uncopied, caches)
+
+
+def _listed(paths: Sequence[Path]) -> str:
+    more = f" and {len(paths) - _MOST_NAMED:,} more" * (len(paths) > _MOST_NAMED)
+    return ", ".join(repr(str(path)) for path in paths[:_MOST_NAMED]) + more

@@ -6,9 +6,12 @@ from fanfold.agent.driver import Driver
 from fanfold.agent.kit import Kit
 from fanfold.agent.tools.files import Files
 from fanfold.agent.tools.log import History
+from fanfold.agent.tools.seen import Seen
 from fanfold.agent.tools.shell import Shell
 from fanfold.agent.tools.window import EDIT_WINDOW
+from fanfold.agent.undoing import Recorder
 from fanfold.errors import FanfoldError
+from fanfold.store import events
 from fanfold.store.records import Settings
 from fanfold.window import excerpts, render
 from fanfold.window.markup import harmless
@@ -30,10 +33,20 @@ _EDITABLE_FROM = 3000
 _WAITS_FROM = 900
 
 
-def equip(driver: Driver, shell: Shell, extra_instructions: str, budget: int) -> Kit:
+def equip(
+    driver: Driver,
+    shell: Shell,
+    extra_instructions: str,
+    budget: int,
+    recorder: Recorder | None = None,
+) -> Kit:
+    with driver.keeper.log() as log:
+        began = events.after(log, "run", most=1)[0].at.timestamp()
+    before_change = recorder.before_change if recorder else lambda: None
+    shell.seen = Seen(shell.sandbox.files(), began, before_change)
     # Even at two characters a token, a page then fits the room for one call's output.
     page = min(budget * 2 // 5 if budget < 4000 else budget // 2, _LONGEST_PAGE)
-    files = Files(shell.sandbox, page)
+    files = Files(shell.sandbox, page, shell.seen)
     tools = [*shell.tools(), *files.tools(), *History(driver.chat, page).tools(), FINISH]
     tools += [EDIT_WINDOW] * (budget >= _EDITABLE_FROM)
     with driver.keeper.log() as log:
@@ -43,14 +56,19 @@ def equip(driver: Driver, shell: Shell, extra_instructions: str, budget: int) ->
     role = f"{ROLE} {state_file.INSTRUCTION}" if roomy else ROLE
     instructions = [role, extra_instructions, _guide(driver, files, count, budget)]
     essential = ["bash", FINISH.name] + ["wait"] * (budget >= _WAITS_FROM)
-    notes = state_file.StateFile(driver, files.folder)
-    return Kit(
+    notes = state_file.StateFile(driver, files.folder, shell.seen)
+    kit = Kit(
         [tool for tool in tools if roomy or tool.name in essential],
         [text for text in instructions if text],
         before_step=[notes.sync],
         after_step=[notes.sync],
         jobs_run=lambda: bool(shell.running()),
     )
+    if recorder:
+        recorder.jobs_run = kit.jobs_run
+        kit.before_step.insert(0, recorder.before_step)
+        kit.after_step.append(recorder.after_step)
+    return kit
 
 
 def _guide(driver: Driver, files: Files, count: Counter, budget: int) -> str:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import platformdirs
 
-from fanfold.agent import copies, undoing
+from fanfold.agent import undoing
 from fanfold.agent.controls import Controls
 from fanfold.agent.irc.settings import Settings
 from fanfold.agent.sandbox import Sandbox, why_unconfined
 from fanfold.cli.agent_options import Reach
 from fanfold.cli.terminal import warn
 from fanfold.errors import FanfoldError, InvalidInput
+from fanfold.store import copies
 from fanfold.window.conversation import Conversation, keeper_of
 
 

@@ -86,16 +86,15 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
         )
         stack.enter_context(closing(shell))
         instructions = _remembered(driver, "instructions", options.system)
-        recorder = stack.enter_context(closing(Recorder(driver.chat, driver.notify)))
+        recorder = stack.enter_context(closing(Recorder(driver.chat, sandbox, driver.notify)))
 
         def equip(budget: int) -> Kit:
             waiting.stop()
-            kit = workshop.equip(driver, shell, instructions, budget)
+            kit = workshop.equip(
+                driver, shell, instructions, budget, recorder if reach.checkpoints else None
+            )
             if reader:
                 reader.join(kit)
-            if reach.checkpoints:
-                kit.before_step.append(recorder.before_step)
-                kit.after_step.append(recorder.after_step)
             return kit
 
         def irc_is_gone() -> None:

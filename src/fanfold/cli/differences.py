@@ -5,7 +5,15 @@ import re
 import stat
 from collections.abc import Iterable
 
-from fanfold.agent.checkpoints import Change, Checkpoint, Checkpoints, Point, Undone, Version
+from fanfold.agent.checkpoints import (
+    Change,
+    Checkpoint,
+    Checkpoints,
+    Point,
+    Undone,
+    Version,
+    outline,
+)
 from fanfold.cli.terminal import counted, one_line, say, warn, write, write_json
 from fanfold.errors import FanfoldError
 
@@ -20,7 +28,9 @@ def show_history(checkpoints: Iterable[Checkpoint], *, as_json: bool) -> None:
                     "step": str(point),
                     "at": at.isoformat(),
                     "note": note,
-                    "changes": [{"path": str(c.path), "change": _verb(c)} for c in changes],
+                    "changes": [
+                        {"path": str(c.path), "change": _verb(c)} for c in outline(changes)
+                    ],
                 }
                 for point, at, note, changes in checkpoints
             ]
@@ -41,7 +51,7 @@ def show_diff(checkpoints: Checkpoints, since: Point) -> None:
         except UnicodeError:
             return None
 
-    for change in checkpoints.net(since):
+    for change in outline(checkpoints.net(since)):
         old, new, name = lines(change.old), lines(change.new), one_line(str(change.path))
         if old is None or new is None or old == new:
             write(f"# {_verb(change)} {name}\n")
@@ -65,7 +75,7 @@ def show_undone(undone: Undone) -> None:
 
 
 def _list(changes: Iterable[Change]) -> None:
-    for change in changes:
+    for change in outline(changes):
         slash = "/" * stat.S_ISDIR(change.new.mode or change.old.mode)
         write(f"  {_verb(change):8} {one_line(str(change.path))}{slash}\n")
 

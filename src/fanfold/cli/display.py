@@ -65,7 +65,7 @@ def show_hits(hits: Iterable[tuple[str, Hit]]) -> None:
     shown = False
     for name, hit in hits:
         message, shown = hit.message, True
-        label = f"{name} #{hit.id} {dates.spell(markup.day_of(message))}".strip()
+        label = f"{name} #{hit.id} {dates.spell(markup.day_of(message)) * message.dated}".strip()
         speaker = (f" {one_line(markup.speaker(message))}: ", "bold")
         line = Text.assemble((printable(label), "dim"), speaker, one_line(hit.snippet))
         out.print(line, soft_wrap=True)

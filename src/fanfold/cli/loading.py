@@ -27,6 +27,7 @@ def main_model(
         gpu_layers=options.gpu_layers,
         keep_recall=options.keep_recall,
         patience=options.patience,
+        price=options.price,
         key_required=key_required,
         progress=report,
     )

@@ -52,6 +52,13 @@ class Options:
     daily_cap: float | None = _option(
         "model", "The most to spend in a day. [default: 5]", type=_FRACTION, metavar="DOLLARS"
     )
+    price: tuple[float, float] | None = _option(
+        "model",
+        "Dollars a million tokens. [default: as listed]",
+        type=_FRACTION,
+        nargs=2,
+        metavar="IN OUT",
+    )
     reply_tokens: int | None = _option("model", "The reply allowance.", type=_POSITIVE, metavar="N")
     thinking: bool | None = _option("model", "Let the model think before it answers.", is_flag=True)
     temperature: float | None = _option("model", "For sampling.", type=_FRACTION, metavar="X")
@@ -148,7 +155,7 @@ def _read_settings(context: click.Context, parameter: click.Parameter, given: st
         if (name := key.replace("-", "_")) not in known:
             raise click.ClickException(f"{path}: {key!r} is not one of {', '.join(known)}")
         option = options[name]
-        if option.multiple:
+        if option.multiple or option.nargs > 1:
             context.default_map[option.name] = value if isinstance(value, list) else [value]
             continue
         try:

@@ -15,7 +15,7 @@ from fanfold.models.judges.chat import ChatJudge
 from fanfold.models.settings import Report
 from fanfold.proxy import Proxy, mount
 from fanfold.room.attention import Attention
-from fanfold.room.host import LOBBY, Host, check_name
+from fanfold.room.host import LOBBY, Host, check_name, check_public
 from fanfold.room.settings import Limits
 from fanfold.room.voice import Voice
 from fanfold.web import logs, server
@@ -34,6 +34,7 @@ def serve(
     trust_proxy: str | None,
     token: str | None,
     room: tuple[str, ...],
+    publish: tuple[str, ...],
     bot_name: str,
     judge: str,
     judge_url: str | None,
@@ -42,9 +43,9 @@ def serve(
     logging.basicConfig(format="%(message)s")
     if as_json := log_format == "json":
         logs.as_json()
+    room = tuple(dict.fromkeys((*room, *publish)))
     for name in (*room, bot_name):
         check_name(name)
-    access = Access.of(host, allow_host, token)
     voice, waiting = Voice(bot_name, daily_cap=loading.daily_cap(options)), talking.Waiting()
 
     show = logs.progress if as_json else waiting.report
@@ -69,6 +70,9 @@ def serve(
         store = stack.enter_context(Store(opening.location(options)))
         if as_json:
             database_of(store).observers.append(logs.record)
+        access = Access.of(database_of(store), host, allow_host, token)
+        for name in (LOBBY, *room):
+            check_public(store, name, publish)
         for name in (LOBBY, *room):
             store.conversation(
                 name,
@@ -94,8 +98,10 @@ def serve(
         terminal.write(f"The room is open at {server.url_of(listener)}\n")
         if proxy:
             terminal.write(f"Point any OpenAI client at {server.url_of(listener)}/v1\n")
-        if access.token and not token:
-            terminal.write(f"The operator's token is {access.token}\n")
+        query = "" if token else f"?token={access.token}"
+        terminal.write(
+            f"Your conversations are at {server.url_of(listener)}/conversations{query}\n"
+        )
         gc.freeze()  # Or each full collection walks every library, and every stream waits.
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Either way, tidy up.
         with suppress(KeyboardInterrupt):

@@ -97,6 +97,11 @@ class Model(ABC):
     name: str
     """As `--model` spells it."""
 
+    @property
+    def key(self) -> str:
+        """Tells this model, as it is served, from any other of the same name."""
+        return f"{self.name} {self.profile().window}"
+
     @abstractmethod
     def profile(self) -> Profile:
         """Ask the server what it has loaded. The answer is remembered."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from fanfold.errors import InvalidInput, ModelError
-from fanfold.models.base import Model
+from fanfold.models.base import Model, Progress
 from fanfold.models.settings import Report, Settings
 
 
@@ -23,6 +23,7 @@ _SERVICES = {
     "openrouter": _Service("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
     "anthropic": _Service("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
 }
+_OLLAMA_CLOUD = "ollama.com"
 _VENDORS = {urlsplit(s.url).hostname: s for s in _SERVICES.values() if s.url.startswith("https")}
 
 
@@ -41,6 +42,7 @@ def load(
     gpu_layers: int | None = None,
     keep_recall: bool | None = None,
     patience: float | None = None,
+    price: tuple[float, float] | None = None,
     progress: Report | None = None,
     key_required: bool = True,
 ) -> Model:
@@ -63,6 +65,7 @@ def load(
         gpu_layers=gpu_layers,
         keep_recall=keep_recall,
         patience=patience,
+        price=price,
         progress=progress,
     )
     if spec == "none":
@@ -83,10 +86,16 @@ def load(
 def _remote(kind: str, name: str, settings: Settings, key_required: bool) -> Model:
     from fanfold.models.anthropic import AnthropicModel
     from fanfold.models.openai import OpenAIModel
-    from fanfold.models.transport import Transport
+    from fanfold.models.transport import Transport, is_public
 
     url = settings.base_url or _url_from_environment(kind) or _SERVICES[kind].url
-    key = _key(kind, _host(url), settings.api_key, key_required)
+    key = _key(kind, host := _host(url), settings.api_key, key_required)
+    if key and urlsplit(url).scheme == "http" and is_public(host):
+        # Only an address that was written out as http:// says that its owner wants that.
+        written = settings.base_url or os.environ.get(_SERVICES[kind].url_variable or "", "")
+        if host in (*_VENDORS, _OLLAMA_CLOUD) or "http://" not in written:
+            raise InvalidInput(f"the API key would go to {host} unencrypted: use https://{host}")
+        settings.report(Progress(f"the API key goes to {host} unencrypted"))
     if kind == "anthropic":
         headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
     else:
@@ -97,11 +106,19 @@ def _remote(kind: str, name: str, settings: Settings, key_required: bool) -> Mod
 
 def _url_from_environment(kind: str) -> str | None:
     url = os.environ.get(_SERVICES[kind].url_variable or "", "").strip()
-    if url and kind == "ollama":  # OLLAMA_HOST may be as little as a host name.
-        if "://" not in url:
-            url = f"http://{url}" if ":" in url.rpartition("]")[2] else f"http://{url}:11434"
-        return url.rstrip("/").removesuffix("/v1") + "/v1"
-    return url or None
+    return _ollama_url(url) if url and kind == "ollama" else url or None
+
+
+def _ollama_url(given: str) -> str:
+    """OLLAMA_HOST as Ollama's own client reads it. It may be as little as a host or a port."""
+    scheme, _, rest = given.strip("\"' ").rpartition("://")
+    host, _, path = rest.partition("/")
+    if not scheme and host.lower() == _OLLAMA_CLOUD:
+        scheme = "https"
+    host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host
+    host = "127.0.0.1" * (host[:1] in ("", ":")) + host
+    host += ":11434" * (not scheme and ":" not in host.rpartition("]")[2])
+    return f"{scheme or 'http'}://{host}/{path}".rstrip("/").removesuffix("/v1") + "/v1"
 
 
 def _key(kind: str, host: str, given: str | None, required: bool) -> str | None:

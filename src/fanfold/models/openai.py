@@ -119,8 +119,7 @@ class OpenAIModel(RemoteModel):
         if read >= len(re.findall(r"\w+", text)):
             return
         # The model may have been reloaded with another window since it was examined.
-        with self._lock:
-            self._server = self._examine()
+        self._server = self._examine()
         profile = self.profile()
         if len(text.encode(errors="replace")) > profile.window:
             raise ContextOverflow(

@@ -20,11 +20,15 @@ from fanfold.models.base import (
     reply_allowance,
 )
 from fanfold.models.failures import Failure
-from fanfold.models.prices import Price, Tokens
+from fanfold.models.prices import UNPRICED, Price, Rates, Tokens
 from fanfold.models.settings import Settings
-from fanfold.models.transport import Transport
+from fanfold.models.transport import Transport, is_public
 
 ASSUMED_WINDOW = 8192
+_NO_PRICE = (
+    "has no known price, so the daily cap counts $30 a million tokens in and $150 out. "
+    "--price IN OUT states the real one"
+)
 
 # Fields that a call can do without, should the server refuse them.
 _OPTIONAL = (
@@ -74,6 +78,7 @@ class RemoteModel(Model):
         self.model = model
         self.transport = transport
         self.settings = settings
+        self.has_key = bool(transport.key)
         self._server: Server | None = None
         self._lock = threading.Lock()
         self._can_count = True
@@ -98,10 +103,17 @@ class RemoteModel(Model):
 
     @property
     def server(self) -> Server:
-        with self._lock:
-            if self._server is None:
-                self._server = self._examine()
-            return self._server
+        if self._server is None:  # Once it is known, asking never waits.
+            with self._lock:
+                if self._server is None:
+                    self._server = self._examine()
+                    if UNPRICED in self.price.sources:
+                        self.settings.report(Progress(f"{self.name} {_NO_PRICE}"))
+        return self._server
+
+    @property
+    def key(self) -> str:
+        return f"{super().key} {self.transport.url}"
 
     def profile(self) -> Profile:
         server, settings, keep = self.server, self.settings, self.settings.keep_recall
@@ -153,7 +165,7 @@ class RemoteModel(Model):
         if path is None or not self._can_count:
             return None
         try:
-            answer = self.transport.ask(path, self._accepted(self._prompt(request)), retry=False)
+            answer = self.transport.ask(path, self._accepted(self._prompt(request)))
         except ContextOverflow as overflow:
             return overflow.prompt_tokens
         except Failure as error:
@@ -163,7 +175,17 @@ class RemoteModel(Model):
         return number(answer.get("input_tokens", answer.get("count")))
 
     def worst_case(self, prompt_tokens: int, reply_tokens: int) -> float:
-        return self.server.price.worst_case(prompt_tokens, reply_tokens)
+        return self.price.worst_case(prompt_tokens, reply_tokens)
+
+    @property
+    def price(self) -> Price:
+        """As stated, or else as known. A public host that is given a key is never taken as free."""
+        if stated := self.settings.price:
+            return Price((Rates(*(dollars / 1e6 for dollars in stated)),))
+        known = self.server.price
+        if known.sources or not (self.has_key and is_public(self.transport.host)):
+            return known
+        return Price((UNPRICED,))
 
     def close(self) -> None:
         self.transport.close()
@@ -199,7 +221,7 @@ class RemoteModel(Model):
     def _usage(
         self, prompt: int | None, reply: int | None, read: int | None, *written: int
     ) -> Usage:
-        price = self.server.price
+        price = self.price
         if prompt is None or reply is None:
             return Usage(prompt, reply, read, None if price.sources else 0.0)
         return Usage(prompt, reply, read, price.cost(Tokens(prompt, reply, read or 0, *written)))

@@ -6,7 +6,8 @@ A model's trained maximum is never taken for its window. Any answer may be missi
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ from fanfold.models.remote import Server, number
 from fanfold.models.settings import Report
 from fanfold.models.transport import PATIENCE, Transport
 
+_TOKENIZE_TIMEOUT = 3.0  # Pages wait this long, and then show estimates.
 # These answer 400 to a tool call that comes back without its reasoning.
 _WANTS_THINKING = re.compile(r"deepseek|kimi|moonshot", re.IGNORECASE)
 
@@ -67,8 +69,9 @@ def _ollama(model: str, http: Transport, report: Report) -> Server | None:
         return None
     if not loaded(running):
         report(Progress(f"Loading {model} in Ollama"))
-        http.probe("/api/generate", {"model": model, "stream": False}, timeout=PATIENCE)
-        running = http.probe("/api/ps")
+    # Even if it is loaded: another client may have chosen its size, which our requests will undo.
+    http.probe("/api/generate", {"model": model, "stream": False}, timeout=PATIENCE)
+    running = http.probe("/api/ps")
     abilities = http.probe("/api/show", {"model": model}).get("capabilities")
     return Server(
         "ollama",
@@ -144,18 +147,32 @@ def is_claude(model: str) -> bool:
     return "claude" in model.lower()
 
 
-def _tokenizer(http: Transport, field: str, options: Json) -> Callable[[str], int] | None:
-    def size(answer: Json) -> int | None:
+@dataclass(frozen=True)
+class _RemoteTokenizer:
+    http: Transport
+    field: str
+    options: Json
+    remote = True
+    """So that no transaction waits for it."""
+
+    def __call__(self, text: str) -> int:
+        body = {self.field: text, **self.options}
+        answer = (
+            self.http.ask("/tokenize", body, timeout=_TOKENIZE_TIMEOUT) if text else {"count": 0}
+        )
         tokens = answer.get("tokens")
-        return len(tokens) if isinstance(tokens, list) else number(answer.get("count"))
+        if (
+            count := len(tokens) if isinstance(tokens, list) else number(answer.get("count"))
+        ) is None:
+            raise ModelError(f"{self.http.url} did not count the tokens of a text")
+        return count
 
-    def count(text: str) -> int:
-        tokens = size(http.ask("/tokenize", {field: text, **options})) if text else 0
-        if tokens is None:
-            raise ModelError(f"{http.url} did not count the tokens of a text")
-        return tokens
 
-    return count if size(http.probe("/tokenize", {field: "test", **options})) else None
+def _tokenizer(http: Transport, field: str, options: Json) -> Callable[[str], int] | None:
+    count = _RemoteTokenizer(http, field, options)
+    with suppress(ModelError):
+        return count if count("test") else None
+    return None
 
 
 def _objects(value: object) -> list[Json]:

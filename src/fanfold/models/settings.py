@@ -34,9 +34,12 @@ class Settings:
     gpu_layers: int | None = None
     keep_recall: bool | None = None
     patience: float | None = None
+    price: tuple[float, float] | None = None
     progress: Report | None = None
 
     def __post_init__(self) -> None:
+        if self.price and not (len(self.price) == 2 and all(0 <= p < math.inf for p in self.price)):
+            raise InvalidInput("--price is two amounts: dollars a million tokens in, and out")
         for name, (least, most) in _RANGES.items():
             value = getattr(self, name)
             if value is not None and not (math.isfinite(value) and least <= value <= most):

@@ -32,6 +32,7 @@ _CONNECT_RETRIES = 2
 _PROBE_TIMEOUT = 10.0
 _ASK_TIMEOUT = 120.0
 _LONGEST_PAUSE = 120.0
+_PRIVATE_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".ts.net")
 
 
 class Unreachable(Failure):
@@ -72,9 +73,9 @@ class Transport:
 
         return self._retrying(attempt, lambda error: error.transient)
 
-    def ask(self, path: str, body: Json, *, retry: bool = True) -> Json:
-        """POST, and return the answer."""
-        return self._fetch(path, body, _ASK_TIMEOUT, lambda error: retry and error.transient)
+    def ask(self, path: str, body: Json, *, timeout: float = _ASK_TIMEOUT) -> Json:
+        """POST once, and return the answer."""
+        return self._fetch(path, body, timeout, lambda error: False)
 
     def probe(
         self, path: str, body: Json | None = None, *, timeout: float = _PROBE_TIMEOUT
@@ -279,3 +280,11 @@ def _is_loopback(host: str) -> bool:
     except ValueError:
         return host == "localhost" or host.endswith(".localhost")
     return address.is_loopback or address.is_unspecified
+
+
+def is_public(host: str) -> bool:
+    """Whether it may be someone else's machine. A name is not looked up."""
+    try:
+        return ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." in host and not host.endswith(_PRIVATE_NAMES)

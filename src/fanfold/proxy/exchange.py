@@ -106,17 +106,20 @@ class Exchange(turns.Hooks):
         proxy = self._proxy
         if found.newest is None and found.known <= _GREETING and not found.trimmed:
             found = Match()
-        new = self._history.since(found.known)
+        self._history.since(found.known)  # A bad message must leave no conversation behind.
         if found.mark is None:
             chat = proxy.conversation(new_name(), budget=self._budget(), **self._settings)
         else:
             chat = proxy.conversation(found.mark.name)
             if found.newest is None:
                 chat = proxy.conversation(chat.branch(new_name(), found.mark.message).name)
-        warn = partial(_log.warning, "%s: %s", chat.name)
+
+        def warn(notice: str) -> None:
+            _log.warning("%s: %s", chat.name, notice)
+
         sizing.adapt(keeper_of(chat), self._relay, warn, **self._settings)
         self._seat, self._trimmed = Seat(chat, self._history, found), found.trimmed
-        self._seat.catch_up(new)
+        self._seat.catch_up()
         reply = turns.ask(
             chat,
             None,
@@ -130,17 +133,17 @@ class Exchange(turns.Hooks):
                 warn(notice)
 
     def prompt(self, keeper: Keeper) -> Prompt:
-        view, seat = keeper.prompt(), self._seat
-        with keeper.log() as log:
-            draft = keeper.draft(log)
+        draft, seat = keeper.preview(), self._seat
         if draft.newest != seat.message:
             raise Overtaken
+        view = keeper.build(draft)
         self._unchanged = unchanged = not self._trimmed and self._fits(view, draft)
         whole = seat.tokens + sum(s.tokens for s in view.segments if s.kind in ("system", "tools"))
         site, name, reply = self._caller.base_url, seat.chat.name, draft.next_id("message")
         self._delivery.labels = {
             "x-fanfold-conversation": name,
             "x-fanfold-prompt-tokens": str(view.tokens),
+            "x-fanfold-budget": str(view.budget),
             "x-fanfold-tokens-saved": str(0 if unchanged else max(0, whole - view.tokens)),
             "x-fanfold-receipt": f"{site}api/conversations/{name}/replies/{reply}/prompt",
             "x-fanfold-window": f"{site}conversations/{name}",
@@ -182,11 +185,11 @@ class Exchange(turns.Hooks):
     def _preview(self, found: Match, budget: int) -> tuple[Keeper, Prompt]:
         """Load the prompt that this history would get, writing nothing."""
         history, profile = self._history, self._relay.profile()
-        if found.mark and found.newest == found.mark.message:
+        if found.mark and found.newest == found.mark.message and not found.opening:
             keeper = keeper_of(self._proxy.conversation(found.mark.name))
         else:
             keeper, found = Blank(self._proxy.database, self._proxy.tokenizer), Match()
-        coming = [m for new in history.since(found.known) for m in (*new.asides, new.message)]
+        coming = [entry.message for entry in history.since(found.known)]
         view = keeper.prompt(*coming, budget=budget, images=profile.images, **self._settings)
         unchanged = not (found.trimmed or view.abridged or self._relay.overflow)
         self._delivery.labels = {"x-fanfold-prompt-tokens": str(view.tokens)}

@@ -1,13 +1,14 @@
 """A client's request, read as a history of fingerprinted messages.
 
-A fingerprint covers what was said and leaves out what clients change between resends: the system
-prompt, cache markers, reasoning, reminders, and how text or arguments are spelled in JSON.
+A fingerprint covers all that a prompt could show of a message, and nothing of how it is spelled in
+JSON. Reasoning is the exception, since most clients drop it: `has_thinking` checks that instead.
 """
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -34,8 +35,6 @@ _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
 class Entry(NamedTuple):
-    asides: list[Message]
-    """What a harness injected beside the message, and may take back. It is logged first."""
     message: Message
     fingerprint: bytes
 
@@ -48,13 +47,14 @@ class History:
         named = next(filter(None, map(headers.get, _CONVERSATION_HEADERS)), "")
         self.is_named = bool(named)
         """The client says which of its conversations this is."""
-        scope = _canonical([key, named, headers.get(_SUBAGENT_HEADER)])
-        self.seed = _digest(scope.encode())
-        """Starts every digest, so that nothing matches across keys or named conversations."""
+        scope = [key, named, headers.get(_SUBAGENT_HEADER), *_users(body, headers)]
+        self.seed = _digest(_canonical(scope).encode())
+        """Starts every digest, so that nothing matches across keys, users or conversation ids."""
+        self.opening_chain = link(self.seed, b"opening")
+        """Marks the messages that stand outside a log's order: see `matching`."""
         self.messages: list[Json] = []
-        """OpenAI-shaped, without the system prompt and the asides."""
+        """OpenAI-shaped, without the system prompt."""
         self.fingerprints: list[bytes] = []
-        self._asides: dict[int, list[Json]] = defaultdict(list)
 
         system = {id(message): message for message in wire.system(body)}
         self.system = "\n\n".join(Message.parse(message).text for message in system.values())
@@ -75,24 +75,25 @@ class History:
             except (AttributeError, LookupError, TypeError) as error:
                 fault = f"{error} is missing" if isinstance(error, KeyError) else error
                 raise InvalidInput(f"messages[{position}] is malformed: {fault}") from None
-        self._asides[max(0, len(self) - 1)] += self._asides.pop(len(self), [])
 
     def __len__(self) -> int:
         return len(self.messages)
 
     def _add(self, message: Json) -> None:
-        role = message["role"]
         try:
+            message = _with_thinking_apart(message)
             essence = _essence(message)
         except (AttributeError, LookupError, TypeError):
             Message.parse(message)  # It names the cause.
             raise
-        only_reminds = role == "user" and not any(essence) and REMINDER in str(message["content"])
-        if role in SYSTEM_ROLES or only_reminds:
-            self._asides[len(self)].append(message | {"role": "system"})
-        else:
-            self.messages.append(message)
-            self.fingerprints.append(self._sealed(role, essence))
+        role, position = message["role"], len(self)
+        only_reminds = REMINDER in essence[0] and not without_reminders("".join(essence)).strip()
+        if role in SYSTEM_ROLES or (role == "user" and only_reminds):
+            message = message | {"role": "system"}
+            # It goes before the request that it follows, which must stay the newest message.
+            position -= bool(position) and self.messages[-1]["role"] in ("user", "tool")
+        self.messages.insert(position, message)
+        self.fingerprints.insert(position, self._sealed(message["role"], essence))
 
     def fingerprint(self, message: Json) -> bytes:
         return self._sealed(message["role"], _essence(message))
@@ -107,18 +108,24 @@ class History:
         except InvalidInput as error:
             raise InvalidInput(f"message {index + 1} of the history: {error}") from None
 
-    def since(self, start: int) -> list[Entry]:
-        """The messages from a position on. Only these are worth the time to check in full."""
-        return [
-            Entry(
-                [Message.parse(aside).within_limit() for aside in self._asides[index]],
-                self.said(index),
-                fingerprint,
-            )
-            for index, fingerprint in enumerate(self.fingerprints[start:], start)
-        ]
+    def entry(self, index: int) -> Entry:
+        """Only messages that are to be logged are worth the time to check in full."""
+        message = self.said(index)
+        # What came before the latest reply may have been said at any time.
+        return Entry(replace(message, dated=index >= self.last_reply), self.fingerprints[index])
 
-    @property
+    def since(self, start: int) -> list[Entry]:
+        return [self.entry(index) for index in range(start, len(self))]
+
+    def has_thinking(self, thinking: Json) -> bool:
+        """Whether all of this reasoning is in the request."""
+        return self._thoughts.issuperset(_strings(thinking))
+
+    @cached_property
+    def _thoughts(self) -> set[str]:
+        return {*_strings([m.get(name) for m in self.messages for name in THINKING_FIELDS])}
+
+    @cached_property
     def last_reply(self) -> int:
         """The position of the latest assistant message, or -1."""
         latest_first = range(len(self) - 1, -1, -1)
@@ -169,20 +176,42 @@ def _is_plain(message: Json) -> bool:
     return is_speech and type(content) is str and "<" not in content
 
 
+def _users(body: Json, headers: Mapping[str, str]) -> list[object]:
+    """Whom the client says that it acts for."""
+    metadata = body.get("metadata")
+    given = [body.get("user"), body.get("safety_identifier"), headers.get("x-openwebui-user-id")]
+    given.append(metadata.get("user_id") if isinstance(metadata, dict) else None)
+    return [user for user in given if user not in (None, "")]
+
+
+def _with_thinking_apart(message: Json) -> Json:
+    content = message.get("content")
+    if message["role"] == "assistant" and isinstance(content, str):
+        thinking, closed, text = content.lstrip().partition("</think>")
+        if closed and thinking.startswith("<think>"):
+            thinking = thinking.removeprefix("<think>")
+            return message | {"content": text.lstrip(), "reasoning_content": thinking}
+    return message
+
+
 def _essence(message: Json) -> list[str]:
     content, rest = message.get("content") or "", []
     if not isinstance(content, str):
         rest = [_canonical(part) for part in content if not is_text(part)]
         content = "".join(part["text"] for part in content if is_text(part))
-    if message["role"] != "assistant":
-        said = without_reminders(content) if REMINDER in content else content
-        return [said.strip(), *filter(None, map(message.get, ("name", "tool_call_id"))), *rest]
-    if content.lstrip().startswith("<think>"):
-        content = content.partition("</think>")[2]
-    for call in message.get("tool_calls") or ():
+    rest = [*filter(None, map(message.get, ("name", "tool_call_id"))), *rest]
+    for call in (message.get("tool_calls") or ()) if message["role"] == "assistant" else ():
         function = call["function"]
         rest += [call.get("id") or "", function["name"], _arguments(function.get("arguments"))]
     return [content.strip(), *rest]
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
 
 
 def _arguments(written: object) -> str:

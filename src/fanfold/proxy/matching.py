@@ -1,14 +1,15 @@
 """Which log a resent history belongs to. This only reads, and all that it needs is in the store.
 
-Without a header, an edit looks just like a second chat with the same opening. So a log is rewound
-only where little is at stake or it is plainly the same chat, and otherwise the history branches.
-Either way a prompt holds nothing that its own client did not once send or receive.
+Without a conversation id, a match is an exact prefix of the history, so a prompt holds only text
+from its own request. Whether to rewind that log or branch from it is a guess, which changes no
+prompt. With an id, the history may also be a later stretch of the log, behind an opening of the
+client's own: a context message that it keeps, or its summary of what it has dropped.
 """
 
-import operator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice, takewhile
+from itertools import islice
 
 import sqlalchemy as sa
 
@@ -16,12 +17,11 @@ from fanfold.proxy.history import History, chains, without_reminders
 from fanfold.store import marks
 from fanfold.store.log import Log
 from fanfold.store.marks import Mark
+from fanfold.store.sql import Row
 
-# A client that trims may keep this many opening messages, or put a summary in their place.
-_KEPT_OPENING = 2
-# A run of this many messages is known in the middle of a log. A shorter one must be at its end.
-_TELLING_RUN = 4
+_MOST_NEW_IN_OPENING = 8
 _EXCHANGE = 2
+_SLACK = 4 * _EXCHANGE  # Messages read beyond those wanted, as some may be system messages.
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Match:
     """If the history takes over the mark's conversation, that one's newest message as seen."""
     trimmed: bool = False
     """The log has earlier messages that the client no longer sends."""
+    opening: int = 0
+    """If so, how many of the history's messages stand before those that it dropped."""
 
 
 def match(connection: sa.Connection, history: History) -> Match:
@@ -47,24 +49,23 @@ class _Matcher:
         self._log = cache(lambda conversation: Log(connection, conversation))
 
     def match(self) -> Match:
-        found, reply = self._onward(self._history.seed, 0), self._history.last_reply
-        if found.known <= reply:
+        found, reply = self._exact(), self._history.last_reply
+        if found.known <= reply and self._history.is_named:
             found = self._trimmed(found, reply)
-        if found.newest is None and found.known < reply:
+        if found.newest is None and found.known <= reply and not found.trimmed:
             found = self._reworded(found, reply)
         return found
 
-    def _onward(self, chain: bytes, start: int) -> Match:
-        """Follow the history from a position, for as long as some log goes the same way."""
-        links = chains(chain, self._history.fingerprints[start:])
-        count = marks.known(self._connection, links)
-        if not count and not start:
+    def _exact(self) -> Match:
+        """Follow the history from its start, for as long as some log goes the same way."""
+        links = chains(self._history.seed, self._history.fingerprints)
+        if not (count := marks.known(self._connection, links)):
             return Match()
-        alike = marks.with_chain(self._connection, links[count - 1] if count else chain)
+        alike = marks.with_chain(self._connection, links[count - 1])
         for fits in (self._ends_at, self._ends_soon_after):
             if mark := next(filter(fits, alike), None):
-                return Match(mark, start + count, self._log(mark.conversation).path.newest)
-        return Match(alike[-1], start + count)
+                return Match(mark, count, self._log(mark.conversation).path.newest)
+        return Match(alike[-1], count)
 
     def _ends_at(self, mark: Mark) -> bool:
         return self._log(mark.conversation).path.newest == mark.message
@@ -79,39 +80,43 @@ class _Matcher:
         log = self._log(mark.conversation)
         if mark.message not in log.path:
             return []
-        following = log.outlines(islice(log.path.after(mark.message), 4 * _EXCHANGE))
+        following = log.outlines(islice(log.path.after(mark.message), _SLACK))
         return [outline.role for outline in following.values() if outline.role != "system"]
 
-    def _trimmed(self, best: Match, reply: int) -> Match:
+    def _trimmed(self, exact: Match, reply: int) -> Match:
         """Look for the history in the middle of a log, starting from its most telling messages."""
-        opening = min(best.known, _KEPT_OPENING)
-        for anchor in dict.fromkeys((reply, reply - 1, opening, 0)):
+        for anchor in range(reply, max(exact.known, reply - _SLACK) - 1, -1):
             for mark in self._like(anchor):
-                found = self._through(mark, anchor, opening)
-                if found.known > reply:
+                if found := self._aligned(mark, anchor, exact.known):
                     return found
-                best = max(best, found, key=lambda match: match.known)
-        return best
+        return exact
 
-    def _through(self, mark: Mark, anchor: int, opening: int) -> Match:
-        """The match, if the history is a stretch of the log with `mark` at position `anchor`."""
-        log, sent = self._log(mark.conversation), self._history.fingerprints[: anchor + 1]
-        if mark.message not in log.path:
-            return Match()
-        for reach in (_TELLING_RUN, 2 * len(sent) + _TELLING_RUN):  # Most fail at once.
-            logged = marks.fingerprints(log, islice(log.path.before(mark.message + 1), reach))
-            run = sum(takewhile(bool, map(operator.eq, reversed(logged), reversed(sent))))
-            if run < len(logged):
-                break
-        start = len(sent) - run
-        found = self._onward(mark.chain, anchor + 1)
-        length, at_end = found.known - start, found.newest is not None
-        if start > opening:  # Then its opening can only be the client's own summary.
-            is_shorter = len(logged) - run > start + _KEPT_OPENING
-            sure = start <= _KEPT_OPENING and is_shorter and length >= _TELLING_RUN and at_end
-        else:
-            sure = length >= (_EXCHANGE if at_end else _TELLING_RUN)
-        return replace(found, trimmed=True) if sure else Match()
+    def _aligned(self, mark: Mark, anchor: int, prefix: int) -> Match | None:
+        """The match, if `mark` is at position `anchor` and messages before it were dropped."""
+        log, sent = self._log(mark.conversation), self._history.fingerprints
+        before = self._in_order(log, islice(log.path.before(mark.message + 1), anchor + 1 + _SLACK))
+        if mark.message not in log.path or len(before) <= anchor + 1:
+            return None
+        after = self._in_order(log, islice(log.path.after(mark.message), len(sent) + _SLACK))
+        logged = [*before[-anchor - 1 :], *after][: len(sent)]
+        same = [i for i in range(prefix, len(logged)) if logged[i].fingerprint == sent[i]]
+        first = known = same[0]
+        while known < len(logged) and logged[known].fingerprint == sent[known]:
+            known += 1
+
+        def mark_at(position: int) -> Mark:
+            row = logged[position]
+            return mark._replace(message=row.message, chain=row.chain, tokens=row.tokens)
+
+        latest = mark_at(max(anchor, known - 1))
+        at_end = self._ends_at(latest) or self._ends_soon_after(latest)
+        if first > prefix + _MOST_NEW_IN_OPENING or not (at_end or known - first > _EXCHANGE):
+            return None
+        return Match(mark_at(known - 1), known, log.path.newest if at_end else None, True, first)
+
+    def _in_order(self, log: Log, messages: Iterable[int]) -> list[Row]:
+        found = marks.of_messages(log, messages)
+        return [row for row in found if row.chain != self._history.opening_chain]
 
     def _reworded(self, found: Match, reply: int) -> Match:
         """The same chat going on from its latest reply, with something earlier changed in place."""
@@ -122,8 +127,8 @@ class _Matcher:
             holders = {m.conversation: m for m in alike if self._roles_after(m)}
         for mark in holders.values():
             log = self._log(mark.conversation)
-            *_, last = [b"", *marks.fingerprints(log, [log.path.newest])]
-            positions = (i for i in range(reply, found.known, -1) if sent[i] == last)
+            last = [row.fingerprint for row in marks.of_messages(log, [log.path.newest])]
+            positions = (i for i in range(reply, found.known - 1, -1) if sent[i] in last)
             if any(self._answers(log, position) for position in islice(positions, 1)):
                 if found.mark:
                     return replace(found, mark=mark, newest=log.path.newest)
@@ -134,14 +139,14 @@ class _Matcher:
 
     def _answers(self, log: Log, position: int) -> bool:
         """Whether the log's last reply was to the previous message, give or take a remark."""
-        said = [
-            m for m in log.messages(log.path.latest(_TELLING_RUN)).values() if m.role != "system"
-        ]
-        if len(said) < _EXCHANGE or said[-1].role != "assistant":
+        latest = list(log.messages(log.path.latest(2 * _EXCHANGE)).values())
+        said = [message for message in latest if message.role != "system"]
+        if len(said) < _EXCHANGE or said[-1].role != "assistant" or not position:
             return False
-        pair = (said[-2], self._history.said(position - 1))
-        shorter, longer = sorted((without_reminders(m.full_text).strip() for m in pair), key=len)
-        return shorter in longer and (shorter != longer or _is_distinctive(said[-1].full_text))
+        pair = (said[-2].full_text, self._history.said(position - 1).full_text)
+        shorter, longer = sorted((without_reminders(text).strip() for text in pair), key=len)
+        has_remark = pair[0] != pair[1] or len(said) < len(latest)
+        return shorter in longer and (has_remark or _is_distinctive(said[-1].full_text))
 
     def _like(self, position: int) -> list[Mark]:
         fingerprints = self._history.fingerprints[max(0, position) : position + 1]

@@ -5,6 +5,7 @@ the stream. The one answer that is kept back is "too long", which a smaller prom
 """
 
 import asyncio
+import json
 import re
 from collections.abc import Generator
 from contextlib import suppress
@@ -13,7 +14,7 @@ from dataclasses import replace
 import httpx2
 
 from fanfold.errors import ContextOverflow, ModelError
-from fanfold.message import Json, Message
+from fanfold.message import THINKING_FIELDS, Json, Message
 from fanfold.models import Completion, Delta, Model, Profile, Request, Usage
 from fanfold.models.anthropic import LEAST_THINKING
 from fanfold.models.failures import Failure, failure
@@ -22,7 +23,9 @@ from fanfold.models.remote import number
 from fanfold.models.transport import encode
 from fanfold.proxy.delivery import Answer, Delivery, HungUp, explained
 from fanfold.proxy.history import REPLY_CAPS, History
-from fanfold.proxy.upstream import Caller, Upstream, passed_on
+from fanfold.proxy.restoring import CopiedMarker, Restoring
+from fanfold.proxy.upstream import OWN_KEY, Caller, Upstream, keys_in, passed_on
+from fanfold.window.markup import is_escaped
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.tokens import estimate
 
@@ -48,6 +51,7 @@ class Relay(Model):
         self._caller = caller
         self._delivery = delivery
         self._remote = upstream.remote.speaking(history.wire.dialect)
+        self._remote.has_key |= any(key != OWN_KEY for key in keys_in(caller).values())
         self._content = history.raw
         self._tokens = 0
         self._received: list[bytes] = []
@@ -77,7 +81,7 @@ class Relay(Model):
             segments = tuple(s for s in prompt.segments if s.kind not in added)
             prompt = replace(prompt, segments=segments)
         else:
-            prompt = replace(prompt, segments=tuple(map(_below_the_system_prompt, prompt.segments)))
+            prompt = replace(prompt, segments=tuple(map(self._for_this_caller, prompt.segments)))
             turns = [message for message in prompt.messages if message["role"] != "system"]
             varies = bool(prompt.tail) and not self._profile.keeps_recall
             request = Request(turns, stable=len(turns) - varies)
@@ -87,7 +91,23 @@ class Relay(Model):
         as_received = unchanged and all(history.body.get(k) == changes[k] for k in changes)
         self._content = history.raw if as_received else encode(body)
         self._tokens = prompt.tokens
+        ours = "" if unchanged else json.dumps(changes["messages"], ensure_ascii=False)
+        has_gaps = "<ff:note>" in ours and b"ff:note>" not in history.raw
+        self._restoring = Restoring(unescapes=is_escaped(ours), has_gaps=has_gaps)
         return replace(prompt, relayed=tuple(wire.everything(body)))
+
+    def _for_this_caller(self, segment: Segment) -> Segment:
+        # The system prompt goes as the client wrote it, so a pin cannot join it.
+        if segment.role == "system" and segment.kind not in ("system", "tools"):
+            return replace(segment, role="user")
+        # Without an id, logged reasoning may have been about another caller's system prompt.
+        thinking = {
+            name: segment.fields[name] for name in THINKING_FIELDS if name in segment.fields
+        }
+        if thinking and not (self._history.is_named or self._history.has_thinking(thinking)):
+            fields = {name: value for name, value in segment.fields.items() if name not in thinking}
+            return replace(segment, fields=fields, bound_to=None)
+        return segment
 
     def _lowered_caps(self, prompt_tokens: int) -> Json:
         """A reply can have only what the prompt leaves of the window."""
@@ -128,7 +148,7 @@ class Relay(Model):
             tokens = self._history.reply_cap or self._profile.reply_tokens
             tokens = min(tokens, arrived) if self._history.streams else tokens
         if completion.usage.cost is None:
-            cost = self._remote.server.price.cost(Tokens(self._tokens, tokens))
+            cost = self._remote.price.cost(Tokens(self._tokens, tokens))
             completion = replace(completion, usage=replace(completion.usage, cost=cost))
         yield completion
 
@@ -141,12 +161,13 @@ class Relay(Model):
                 if sent.is_success and self._history.streams and not is_json:
                     await self._pass_events(sent)
                 else:
-                    self._begin(await upstream.whole(sent))
+                    answer = await upstream.whole(sent)
+                    self._begin(answer._replace(body=self._restoring.body(answer.body)))
             await delivery.flush()
             return sent.is_success
         except Failure as error:
-            if not delivery.answered:  # It never began, so it costs nothing.
-                raise
+            if not (delivery.answered or isinstance(error, CopiedMarker)):
+                raise  # It never began, so it costs nothing.
             delivery.start(explained(self._history.wire, error))
             return True
 
@@ -176,6 +197,7 @@ class Relay(Model):
             delivery.end_with(pending)
 
     def _pass(self, response: httpx2.Response, events: bytes) -> None:
+        events = self._restoring.events(events)
         if self._delivery.answered:
             self._received.append(events)
             self._delivery.write(events)
@@ -204,9 +226,3 @@ class Relay(Model):
         except ModelError as error:
             return error if isinstance(error, ContextOverflow) else None
         return None
-
-
-def _below_the_system_prompt(segment: Segment) -> Segment:
-    """The system prompt goes as the client wrote it, so a pin cannot join it."""
-    joins = segment.role == "system" and segment.kind not in ("system", "tools")
-    return replace(segment, role="user") if joins else segment

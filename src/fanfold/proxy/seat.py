@@ -8,17 +8,21 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import replace
 
 from fanfold.message import Message
-from fanfold.proxy.history import Entry, History, link
+from fanfold.proxy import opening
+from fanfold.proxy.history import History, link
 from fanfold.proxy.matching import Match
 from fanfold.store import marks
 from fanfold.window import render
 from fanfold.window.conversation import Conversation, keeper_of
 from fanfold.window.edit import Edit
+from fanfold.window.shares import shares
 
 # A long history goes in by steps, so that other writers get their turn.
 _AT_ONCE = 200
+_OPENING_SHARE = 3
 
 
 class Overtaken(Exception):
@@ -42,26 +46,38 @@ class Seat:
         self._history = history
         self._found = found
 
-    def catch_up(self, new: list[Entry]) -> None:
+    def catch_up(self) -> None:
         """Rewind whatever the client has abandoned, and log what it has added."""
-        found, history = self._found, self._history
+        found, history, keeper = self._found, self._history, keeper_of(self.chat)
+        new = history.since(found.known)
         newest = self.message if found.newest is None else found.newest
-        steps = [new[start : start + _AT_ONCE] for start in range(0, len(new), _AT_ONCE)]
-        if not steps and found.newest == self.message:
+        if found.trimmed and not new:
+            with keeper.log() as log:
+                if opening.changes(log, history, found.opening, self.message).added:
+                    # The request must stay the newest message, so it is logged again after them.
+                    self.message = next(log.path.before(self.message))
+                    new = history.since(len(history) - 1)
+        if not new and found.newest == self.message:
             return  # A retry.
-        for step in steps or [new]:
-            with keeper_of(self.chat).edit("append") as edit:
+        if len(new) <= _AT_ONCE:
+            keeper.rehearse(*(entry.message for entry in new))
+        for start in range(0, len(new) or 1, _AT_ONCE):
+            with keeper.edit("append") as edit:
                 if edit.draft.newest != newest:
                     raise Overtaken
                 if not newest:  # So that a named conversation can be found by its name alone.
                     marks.add(edit.commit, 0, history.seed, history.seed, 0)
                 if newest != self.message:
                     edit.rewind(self.message)
-                elif not step:  # So that a retry finds this branch, and makes no other.
+                elif not new:  # So that a retry finds this branch, and makes no other.
                     last = history.fingerprints[-1]
                     marks.add(edit.commit, self.message, last, self._chain, self.tokens)
-                for entry in step:
-                    self._append(edit, entry)
+                if found.trimmed and new and not start:
+                    self._renew_opening(edit)
+                for message, fingerprint in new[start : start + _AT_ONCE]:
+                    self._mark(edit, logged := edit.append(message), fingerprint)
+                    if logged.id in edit.draft.pinned:  # The log took it for a system prompt.
+                        edit.draft.unpin([logged])
             newest = self.message
 
     @contextmanager
@@ -77,12 +93,22 @@ class Seat:
                     return
             self.chat = self.chat.branch(new_name(), self.message)
 
-    def _append(self, edit: Edit, entry: Entry) -> None:
-        for aside in entry.asides:
-            if all(aside.text != shown.text for shown in edit.draft.messages.values()):
-                # As the log's first message, one with the system's role would be pinned for good.
-                edit.append(aside if edit.draft.newest else Message("user", aside.content))
-        self._mark(edit, edit.append(entry.message), entry.fingerprint)
+    def _renew_opening(self, edit: Edit) -> None:
+        history, commit = self._history, edit.commit
+        added, replaced, kept = opening.changes(commit, history, self._found.opening, self.message)
+        for item in replaced:
+            edit.replace_message(item, edit.draft.next_id("message"))
+        for entry in added:
+            kept.append(edit.draft.append(replace(entry.message, at=commit.now)))
+            marks.add(commit, kept[-1].id, entry.fingerprint, history.opening_chain, 0)
+        for message in kept:  # Or what the client has dropped could push out what it still sends.
+            is_small = (
+                edit.draft.count(message.full_text) * _OPENING_SHARE <= shares(edit.draft).room
+            )
+            if is_small and message.id not in edit.draft.pinned:
+                edit.try_pin(message)
+        if added or replaced:  # From here on the log is no exact prefix of any history.
+            self._chain = link(self._chain, history.opening_chain)
 
     def _mark(self, edit: Edit, message: Message, fingerprint: bytes) -> None:
         self.message, self._chain = message.id, link(self._chain, fingerprint)

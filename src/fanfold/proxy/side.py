@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from fanfold.proxy.history import History, without_reminders
 from fanfold.store.database import Database
 from fanfold.store.log import Log
-from fanfold.store.records import Settings
+from fanfold.store.records import Key, Measure, Settings
 from fanfold.window.draft import Draft
 from fanfold.window.keeper import Keeper
 from fanfold.window.tokens import Counter, Tokenizer
@@ -56,5 +56,5 @@ class Blank(Keeper):
         super().__init__(database, 0, tokenizer, chosen=True)
         self._settings = Settings(counter=tokenizer.name)
 
-    def draft(self, log: Log) -> Draft:
-        return Draft(self._settings, Counter(self._settings, self.tokenizer))
+    def _stored(self, log: Log) -> tuple[Draft, dict[Key, Measure]]:
+        return Draft(self._settings, Counter(self._settings, self.tokenizer)), {}

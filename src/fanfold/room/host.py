@@ -7,7 +7,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Self
@@ -17,7 +17,7 @@ from fanfold.room.attention import Attention
 from fanfold.room.leases import SHARING_SECONDS, Leases
 from fanfold.room.room import Room
 from fanfold.room.speaking import speak, warn
-from fanfold.store import changes, remarks, tasks
+from fanfold.store import changes, events, remarks, schema, tasks
 from fanfold.store.remarks import Notice
 from fanfold.store.tasks import Task
 from fanfold.turns import sizing
@@ -28,6 +28,7 @@ LOBBY = "lobby"
 FIRST_BUDGET = 500  # Small, so that a newcomer soon sees a fold.
 
 _SYSTEM = " in a group chat. Answer the last message, briefly and in your own voice."
+_PUBLISHED = "published"
 _TICK_SECONDS = 0.25
 _SHORTEST_ROUND = 0.05  # Seconds. In a busy store, one look then serves for many commits.
 _LONGEST_ROUND = 5
@@ -126,6 +127,11 @@ class Host:
     def _reopen(self, purged: int) -> None:
         """A room outlives its conversation, and starts again empty."""
         old = self._by_id[purged]
+        try:
+            check_public(self.store, old.chat.name, ())
+        except Refused:  # A private conversation has taken its name meanwhile.
+            del self.rooms[old.chat.name], self._by_id[purged]
+            return
         room = self.rooms[old.chat.name] = _open(self.store, old.chat.name, old.attention)
         self._by_id[room.keeper.conversation] = room
         del self._by_id[purged]
@@ -169,9 +175,30 @@ def check_name(name: str) -> None:
         raise InvalidInput(f"{name!r} is not a name: use up to 40 letters, digits and hyphens")
 
 
+def check_public(store: Store, name: str, to_publish: Container[str]) -> None:
+    """Anyone can read a room, so a conversation that was never one needs the operator's word."""
+    if name in to_publish or name not in store:
+        return
+    with keeper_of(store.conversation(name)).log() as log:
+        is_empty = not (
+            log.last(schema.messages) or log.last(schema.notes) or log.settings().system
+        )
+        if not (is_empty or events.last(log, _PUBLISHED)):
+            raise Refused(
+                "private",
+                f"{name!r} is a private conversation, and anyone can read a room. "
+                f"To make all its history public, give --publish {name}",
+            )
+
+
 def _open(store: Store, name: str, attention: Attention) -> Room:
     """Make a conversation a room. A budget or system prompt that someone chose for it stays."""
-    settings = keeper_of(store.conversation(name)).settings()
+    keeper = keeper_of(store.conversation(name))
+    with keeper.log() as log:
+        settings, is_published = log.settings(), events.last(log, _PUBLISHED)
+    if not is_published:
+        with keeper.edit("publish") as edit:
+            events.add(edit.commit, _PUBLISHED)
     stock = not settings.system or settings.system.endswith(_SYSTEM)
     chat = store.conversation(
         name,

@@ -10,7 +10,8 @@ from fanfold import turns
 from fanfold.errors import ModelError
 from fanfold.models import Delta
 from fanfold.room.room import Room
-from fanfold.store import schema, tasks
+from fanfold.store import remarks, schema, tasks
+from fanfold.store.remarks import Notice
 from fanfold.store.tasks import Task
 from fanfold.window.edit import Edit
 from fanfold.window.keeper import Keeper
@@ -60,13 +61,17 @@ def speak(room: Room, task: Task, changed: Callable[[], None]) -> None:
         if task.without
         else partial(turns.ask, room.chat, None, model, summariser=voice.summariser)
     )
-    room.writing[task.seq] = ""
+    room.writing[task.seq], before = "", room.keeper.settings().budget
     try:
         reply = turn(on_delta=stream, daily_cap=voice.daily_cap, hooks=_Owed(room, task))
     finally:
         del room.writing[task.seq]
     for notice in reply.notices:
         warn(room, notice)
+    if (budget := reply.prompt.budget) < before and not task.without and reply.notices:
+        text = f"the model refused a longer prompt, so for now the budget is {budget} tokens"
+        with room.keeper.edit("notice") as edit:
+            remarks.notify(edit.commit, Notice(task.message, "budget_lowered", text))
 
 
 def warn(room: Room, notice: str) -> None:

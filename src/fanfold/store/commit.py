@@ -30,8 +30,9 @@ _LOCK_WITH_CLOCK = _LOCK.returning(sa.func.clock_timestamp(type_=sa.DateTime(tim
 _REACHING_PAST = visible(_summaries, _summaries.c.id).where(
     _summaries.c.last_message > sa.bindparam("kept")
 )
-_RETIRED_PAST = visible(schema.retirements, schema.retirements.c.item).where(
-    schema.retirements.c.kind == "note", schema.retirements.c.cause > sa.bindparam("kept")
+_RETIRED_PAST = visible(schema.retirements, *schema.retirements.c["kind", "item"]).where(
+    schema.retirements.c.kind.in_(("note", "message")),
+    schema.retirements.c.cause > sa.bindparam("kept"),
 )
 
 
@@ -90,6 +91,8 @@ class Commit(Log):
             call=message.call,
             last_reply=message.last_reply,
             bound_to=message.bound_to,
+            dated=message.dated,
+            origin=message.origin,
         )
         self._appended = range(self._appended.start or message.id, message.id + 1)
         self._unindexed.append(message)
@@ -136,6 +139,11 @@ class Commit(Log):
         self.add(schema.retirements, kind="note", item=note, cause=cause)
         self._touched["note"].add(note)
 
+    def retire_message(self, message: int, cause: int) -> None:
+        """Abandon one message that a later one replaces. No live summary may cover it."""
+        self.add(schema.retirements, kind="message", item=message, cause=cause)
+        self._touched["message"].add(message)
+
     def rewind(self, kept: int) -> None:
         """Abandon every message after `kept`, and with them each summary that covers one."""
         self.add(schema.rewinds, kept=kept, through=self.last(schema.messages))
@@ -143,7 +151,8 @@ class Commit(Log):
         exposed = self.covered(voided)
         self._touched["message"].update(item for item in exposed.messages if item <= kept)
         self._touched["summary"].update(set(exposed.summaries) - voided)
-        self._touched["note"].update(self.query(_RETIRED_PAST, kept=kept).scalars())
+        for kind, item in self.query(_RETIRED_PAST, kept=kept):
+            self._touched[kind].add(item)
         for row in self.window():
             self._touched[row.kind].add(row.item)
 

@@ -43,7 +43,7 @@ def drop_conversation(
         if "conversation" not in table.primary_key.columns:
             continue
         own = table.delete().where(table.c.conversation == conversation)
-        if not last_seq or table not in (schema.lineage, schema.vectors):
+        if not last_seq or table not in (schema.lineage, schema.vectors, schema.tombstones):
             connection.execute(
                 own.where(table.c.seq > last_seq) if table.name in INHERITED else own
             )

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from fanfold.errors import StoreError
 from fanfold.store import schema
 
-FORMAT = 1
+FORMAT = 2
 VERSION_TABLE = "fanfold_format"
 MIGRATIONS = Path(__file__).with_name("migrations")
 

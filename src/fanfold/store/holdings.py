@@ -43,8 +43,9 @@ _LISTED = {
     Holds.RECORD: "batches.cursor",
     Holds.DERIVED: """contents.digest contents.body messages.bound_to receipts.checksum
         marks.fingerprint marks.chain postings.term postings.entries vocabulary.term
-        vectors.vector""",
+        vectors.vector tombstones.digest calibrations.model""",
     Holds.OURS: """commits.action commits.change settings.layout settings.counter messages.role
+        messages.origin
         summaries.quotes covers.kind notes.kind notes.sources retirements.kind measures.kind
         measures.counter receipts.usage alternatives.without reservations.purpose pinners.cookie
         pinners.address judgments.decision notices.cause events.kind tasks.kind tasks.without

@@ -82,7 +82,7 @@ def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
         length = _nearest(_LENGTHS, min(counts.total(), _LENGTHS[-1]))
         if message.name:
             counts.update(map(speaker_term, terms(message.name)))
-        if message.at:
+        if message.at and message.dated:
             counts[day_term(message.at.date())] = 1
         once = where + chr(_ZERO + length)
         for term, count in counts.items():

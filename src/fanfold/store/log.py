@@ -1,7 +1,8 @@
 """Reading one conversation's facts. Everything read through one `Log` is from one moment."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from itertools import islice
 from typing import Any
@@ -30,6 +31,20 @@ _PURGED = sa.select(schema.commits.c.seq).where(
     schema.commits.c.action == "purge",
 )
 _REWINDS = visible(_rewinds, *_rewinds.c["kept", "through", "seq"])
+_retirements, _summaries = schema.retirements, schema.summaries
+_REPLACED = visible(
+    _retirements, (_retirements.c.item - 1).label("kept"), *_retirements.c["item", "seq"]
+).where(_retirements.c.kind == "message", ~views.abandoned(_retirements.c.cause))
+_ABANDONED = sa.union_all(_REWINDS, _REPLACED)
+_TOMBSTONES = (
+    sa.select(*schema.tombstones.c["message", "digest"])
+    .join(schema.lineage, schema.lineage.c.ancestor == schema.tombstones.c.conversation)
+    .where(schema.lineage.c.conversation == CONVERSATION)
+    .where(schema.tombstones.c.message <= schema.lineage.c.last_message)
+)
+_WITH_NOTES = visible(_summaries, _summaries.c.id).where(
+    sa.text(schema.HAS_NOTE), _summaries.c.id > sa.bindparam("after")
+)
 OUTLINES = visible(
     _messages,
     *_messages.c["id", "role", "name", "at", "utc_offset", "size"],
@@ -37,7 +52,7 @@ OUTLINES = visible(
 ).where(_messages.c.id.in_(KEYS))
 MESSAGES = OUTLINES.add_columns(
     *_messages.c["content", "multipart", "fields", "trusted", "directs", "revises"],
-    *_messages.c["call", "last_reply", "bound_to"],
+    *_messages.c["call", "last_reply", "bound_to", "dated", "origin"],
 )
 _RESULTS = visible(_messages, _messages.c.id).where(_messages.c.call == sa.bindparam("call"))
 _ANCESTORS = (
@@ -107,7 +122,8 @@ class Log:
 
     @cached_property
     def path(self) -> Path:
-        return Path(self.last(_messages), [(row.kept, row.through) for row in self.query(_REWINDS)])
+        abandoned = [(row.kept, row.through) for row in self.query(_ABANDONED)]
+        return Path(self.last(_messages), abandoned)
 
     def purged_since(self, seq: int) -> bool:
         return self.query(_PURGED, after=seq).first() is not None
@@ -128,7 +144,7 @@ class Log:
 
     def abandoned_in(self, message: int) -> int:
         """The number of the commit that rewound past this message."""
-        return int(min(r.seq for r in self.query(_REWINDS) if r.kept < message <= r.through))
+        return int(min(r.seq for r in self.query(_ABANDONED) if r.kept < message <= r.through))
 
     def postings(self, terms: Collection[str], before: int, most: int) -> dict[str, index.Postings]:
         return index.look_up(
@@ -175,6 +191,8 @@ class Log:
                 call=row.call,
                 last_reply=row.last_reply,
                 bound_to=row.bound_to,
+                dated=row.dated,
+                origin=row.origin,
             )
             for row in rows
         }
@@ -224,6 +242,14 @@ class Log:
             for row in rows
         }
 
+    def tombstones(self) -> dict[int, bytes]:
+        """By id, the digests that purged messages had."""
+        return dict(self.query(_TOMBSTONES).all())
+
+    def summaries_with_notes(self, after: int) -> list[Summary]:
+        """Those past that id that hold a note by a person or the model, live or not."""
+        return list(self.summaries(self.query(_WITH_NOTES, after=after).scalars().all()).values())
+
     def covered(self, summaries: Iterable[int]) -> Covered:
         rows = sorted(self.query_keys(COVERED, summaries), key=lambda row: row.item)
         return Covered(
@@ -244,3 +270,7 @@ class Log:
             )
             for row in sorted(self.facts(schema.notes, "id", ids), key=lambda row: row.id)
         }
+
+
+Reading = Callable[[], AbstractContextManager[Log]]
+"""Opens a short read. Whatever may wait on the network is done between such reads."""

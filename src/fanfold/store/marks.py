@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from fanfold.store import schema
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
-from fanfold.store.sql import KEYS, Select, by_keys, visible
+from fanfold.store.sql import KEYS, Row, Select, by_keys, visible
 
 _marks, _heads = schema.marks, schema.conversations
 # Any number of conversations may open with "hi". Only some are worth a look.
@@ -51,8 +51,12 @@ def _alike(column: sa.Column[bytes]) -> Select:
 
 _BY_CHAIN, _BY_FINGERPRINT = _alike(_marks.c.chain), _alike(_marks.c.fingerprint)
 _KNOWN = sa.select(_marks.c.chain).where(_marks.c.chain.in_(KEYS)).distinct()
-_FINGERPRINTS = visible(_marks, _marks.c.message, _marks.c.fingerprint).where(
-    _marks.c.message.in_(KEYS)
+_OWN = visible(_marks, *_marks.c["message", "fingerprint", "chain", "tokens"])
+_OF_MESSAGES = _OWN.where(_marks.c.message.in_(KEYS))
+_LATEST_WITH_CHAIN = (
+    _OWN.where(_marks.c.chain == sa.bindparam("digest"))
+    .order_by(_marks.c.message.desc())
+    .limit(_MOST_WEIGHED)
 )
 
 
@@ -79,7 +83,10 @@ def known(connection: sa.Connection, chains: Sequence[bytes]) -> int:
     return 0
 
 
-def fingerprints(log: Log, messages: Iterable[int]) -> list[bytes]:
-    """In log order, for those of the messages that have a mark."""
-    found = {row[0]: row[1] for row in log.query_keys(_FINGERPRINTS, messages)}
-    return [found[message] for message in sorted(found)]
+def of_messages(log: Log, messages: Iterable[int]) -> list[Row]:
+    """In log order."""
+    return sorted(log.query_keys(_OF_MESSAGES, messages), key=lambda row: row.message)
+
+
+def latest_with_chain(log: Log, chain: bytes) -> list[Row]:
+    return [row for row in log.query(_LATEST_WITH_CHAIN, digest=chain) if row.message in log.path]

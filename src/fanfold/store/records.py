@@ -8,6 +8,8 @@ from fanfold.message import Json, Message
 
 Layout = Literal["steady", "fill"]
 
+DIRECTIVE_KINDS = ("directive", "follow-up")
+"""The kinds of note for a standing instruction, and for a later statement that bears on one."""
 Key = tuple[str, int]
 """Names one row of a window by kind and id. System, tools and framing have the id 0."""
 

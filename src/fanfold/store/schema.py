@@ -116,6 +116,9 @@ messages = _per_conversation(
     _optional("call"),
     _required("last_reply"),
     _optional("bound_to", sa.Text),
+    # If not, `at` is only when it was logged.
+    sa.Column("dated", sa.Boolean, nullable=False, server_default=sa.true()),
+    _optional("origin", sa.Text),
     _partial_index("messages_that_revise", "id", where="revises > 0"),
     _partial_index("messages_by_call", "call", where="call IS NOT NULL"),
 )
@@ -129,6 +132,7 @@ pins = _per_conversation("pins", _key("message"), _key("seq"), _required("pinned
 # A rewind abandons the messages after `kept`, up to and including `through`.
 rewinds = _per_conversation("rewinds", _key("through"), _key("seq"), _required("kept"))
 
+HAS_NOTE = "author IN ('user', 'model')"
 summaries = _per_conversation(
     "summaries",
     _key("id"),
@@ -142,6 +146,7 @@ summaries = _per_conversation(
     _optional("text", Digest),
     _optional("author", sa.Text),
     sa.Index("summaries_by_last_message", "conversation", "last_message"),
+    _partial_index("summaries_with_notes", "id", where=HAS_NOTE),
 )
 
 covers = _per_conversation(
@@ -182,7 +187,7 @@ releases = _per_conversation(
     "releases", _key("stop", sa.BigInteger), _required("start", sa.BigInteger), _required("seq")
 )
 
-# One that a message caused is void if that message is abandoned.
+# Of a summary, a note or a message. One that a message caused is void if that is abandoned.
 retirements = _per_conversation(
     "retirements", _key("kind", sa.Text), _key("item"), _key("seq"), _optional("cause")
 )
@@ -232,6 +237,9 @@ marks = _per_conversation(
     sa.Index("marks_by_fingerprint", "fingerprint", "conversation", "message"),
     sa.Index("marks_by_chain", "chain", "conversation", "message"),
 )
+
+# The digest of a message as it was before a purge, so that an import does not bring it back.
+tombstones = _per_conversation("tombstones", _key("message"), _required("digest", Digest))
 
 # One row a day, locked by whoever spends on that day. Money is in billionths of a dollar.
 days = sa.Table("days", metadata, _key("day", sa.Date), _required("reservations"))
@@ -317,6 +325,17 @@ tasks = _per_conversation(
 
 tanks = sa.Table("tanks", metadata, _key("name", sa.Text), _required("full_at", sa.BigInteger))
 
+# What a model's server has taught us by refusing prompts: see calibrations.py.
+calibrations = sa.Table(
+    "calibrations",
+    metadata,
+    _key("model", Digest),
+    _optional("window"),
+    _optional("limit"),
+    _required("turns_left"),
+    _required("overflows"),
+    _required("at", sa.BigInteger),
+)
 keys = sa.Table("keys", metadata, _key("purpose", sa.Text), _required("secret", sa.Text))
 
 # Derived: see views.py.

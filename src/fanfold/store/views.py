@@ -33,7 +33,7 @@ def abandoned(message: Column) -> Column:
 def _retired(kind: str, item: Column) -> Column:
     retired = schema.retirements.alias()
     match = (retired.c.kind == kind) & (retired.c.item == item)
-    if kind == "note":
+    if kind != "summary":
         match &= ~abandoned(retired.c.cause)
     return _probe(visible(retired, retired.c.seq).where(match))
 
@@ -113,7 +113,7 @@ def _messages() -> View:
         importance=importance(messages),
         call=messages.c.call,
     )
-    shown = ~abandoned(messages.c.id) & (pinned | ~covered)
+    shown = ~abandoned(messages.c.id) & (pinned | ~covered) & ~_retired("message", messages.c.id)
     return View(visible(messages, *columns).where(shown), messages.c.id)
 
 

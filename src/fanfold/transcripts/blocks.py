@@ -1,6 +1,6 @@
 """Content blocks, as Anthropic and Pi write them, recast as OpenAI messages.
 
-A block with no OpenAI counterpart leaves a note in its place, so that no gap is silent.
+A block with no OpenAI counterpart is kept as its JSON, so that nothing is lost.
 """
 
 import json
@@ -93,8 +93,11 @@ def part_of(block: object) -> Json:
             raise InvalidInput(f"a block of type {kind} is incomplete or out of place")
         case {"type": str(), "text": str(text)}:
             return {"type": "text", "text": text}
-        case {"type": str(kind)}:
-            return {"type": "text", "text": f"[{kind} not imported]"}
+        case {"type": str(kind), "source": {"type": "base64", "media_type": media, "data": data}}:
+            file = {"filename": kind, "file_data": f"data:{media};base64,{data}"}
+            return {"type": "file", "file": file}
+        case {"type": str()}:
+            return {"type": "text", "text": json.dumps(block, ensure_ascii=False)}
     raise InvalidInput("each content block must be an object with a type")
 
 

@@ -1,5 +1,6 @@
 """ChatGPT exports. A conversation is a tree, and is the path to the node last shown."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -117,8 +118,8 @@ def _piece(piece: object) -> str:
             return text
         case {"content_type": "image_asset_pointer", "asset_pointer": str(pointer)}:
             return f"[image: {pointer}]"
-        case {"content_type": str(kind)}:
-            return f"[{kind} not imported]"
+        case {"content_type": str()}:
+            return json.dumps(piece, ensure_ascii=False)
     raise InvalidInput("each part must be text or an object with a content_type")
 
 

@@ -15,6 +15,7 @@ from fanfold.transcripts.blocks import Reply, as_blocks, injected, said, time_of
 from fanfold.transcripts.records import records, require
 from fanfold.transcripts.source import Conversation, Report, Source, ignore, reporting
 
+_HOLDS_TALK = re.compile("tool|result|call|message|response")
 _INJECTED = re.compile(
     r"""^[ \t]*(?:
         <(system-reminder|task-notification|user-prompt-submit-hook|ide_\w+
@@ -82,7 +83,9 @@ def _turns(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
                     yield line, entry
                 case {"attachment": {"type": "queued_command", "prompt": prompt} as queued}:
                     yield line, entry | queued | {"type": "user", "message": {"content": prompt}}
-                case {"message": {"content": _}}:
+                case _ if kind.startswith("api-"):  # A copy of a request, for debugging.
+                    pass
+                case _ if "message" in entry or _HOLDS_TALK.search(kind):
                     raise InvalidInput(f"{kind!r} is not a type of message in Claude Code")
 
 

@@ -79,7 +79,7 @@ def _messages(source: Source, report: Report) -> Iterator[Message]:
         try:
             message = _message(_TERMINAL_COLOUR.sub("", line).rstrip(), clock)
         except InvalidInput as error:
-            report(Problem(number, str(error)))
+            report(Problem(number, str(error), is_damage=not _STAMP.match(line)))
         else:
             if message:
                 yield message

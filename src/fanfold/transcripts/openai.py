@@ -3,14 +3,18 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from fanfold.message import Message
-from fanfold.transcripts.records import Record, records
+from fanfold.errors import InvalidInput
+from fanfold.message import Message, parse_time
+from fanfold.transcripts.blocks import Reply, said, tool_result
+from fanfold.transcripts.records import Record, records, require
 from fanfold.transcripts.source import Conversation, Report, Source, reporting
 
+_TIME_FIELDS = ("timestamp", "created_at", "createdAt", "create_time", "time", "date", "ts")
 _TITLE_FIELDS = ("title", "name", "instance_id", "id")
 # UTF-8 cannot hold surrogates, and some readers take the others for line ends.
 _UNSAFE = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
@@ -19,7 +23,7 @@ _UNSAFE = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
 def dumps(message: Message) -> str:
     """One line of JSON, without its line end, that can always be encoded as UTF-8."""
     record = message.as_openai()
-    if message.at is not None:
+    if message.at is not None and message.dated:
         record["at"] = message.at.isoformat()
     if message.role == "user" and not message.trusted:
         # Without this, an export and an import would let a stranger give standing instructions.
@@ -60,18 +64,37 @@ def _title(run: object) -> str | None:
 def _bare_messages(group: Iterable[Record], report: Report) -> Iterator[Message]:
     for line, value in group:
         with reporting(report, line):
-            yield _message(value)
+            yield from _messages(value)
 
 
 def _run_messages(run: Record, report: Report) -> Iterator[Message]:
+    if isinstance(run.value, dict) and run.value.get("system"):
+        with reporting(report, run.line):
+            yield said("system", run.value["system"], None)
     for number, value in enumerate(_run(run.value) or (), 1):
         with reporting(report, run.line, f"message {number} of the run that starts here: "):
-            yield _message(value)
+            yield from _messages(value)
 
 
-def _message(value: Any) -> Message:
-    match value:
-        case {"role": "user", "trusted": False}:
-            del value["trusted"]
-            return replace(Message.parse(value), trusted=False)
-    return Message.parse(value)
+def _messages(value: Any) -> list[Message]:
+    """One message, or several where Anthropic's format puts results in a user's turn."""
+    is_trusted = not (isinstance(value, dict) and value.get("trusted") is False)
+    message = Message.parse(
+        value if is_trusted else {k: v for k, v in value.items() if k != "trusted"}
+    )
+    for name in () if message.at else _TIME_FIELDS:
+        with suppress(InvalidInput, KeyError):  # It stays among the fields either way.
+            message = replace(message, at=message.at or parse_time(message.fields[name]))
+    blocks = message.attachments
+    if any(block["type"] == "tool_use" for block in blocks):
+        reply = Reply(message.at)
+        reply.add(list(message.content or ()))
+        return [replace(m, fields=message.fields | m.fields) for m in reply.messages()]
+    if results := [block for block in blocks if block["type"] == "tool_result"]:
+        rest = [part for part in message.content or () if part not in results]
+        answers = (
+            tool_result(require(block, "tool_use_id", str), block.get("content"), message.at)
+            for block in results
+        )
+        return [*answers, *([said(message.role, rest, message.at)] if rest else [])]
+    return [replace(message, trusted=is_trusted)]

@@ -5,9 +5,11 @@ from typing import Any
 
 from fanfold.errors import InvalidInput
 from fanfold.message import Message
-from fanfold.transcripts.blocks import Reply, injected, said, time_of, tool_result
+from fanfold.transcripts.blocks import Reply, as_blocks, injected, said, time_of, tool_result
 from fanfold.transcripts.records import optional, records, require
 from fanfold.transcripts.source import Conversation, Report, Source, ignore, reporting
+
+_SETTINGS = ("compaction", "branch_summary", "custom")
 
 
 def recognises(record: object) -> bool:
@@ -58,12 +60,24 @@ def _convert(entry: Any) -> list[Message]:
     if kind == "custom_message":
         return [injected("pi", entry.get("content"), time_of(entry.get("timestamp")))]
     if kind != "message" and "message" not in entry:
+        if kind not in _SETTINGS and entry.keys() & {
+            "content",
+            "text",
+            "output",
+            "parts",
+            "payload",
+        }:
+            raise InvalidInput(f"{kind!r} is not a type of entry in Pi")
         return []
     message = require(entry, "message", dict)
     content = message.get("content")
     at = time_of(entry.get("timestamp", message.get("timestamp")))
     match role := require(message, "role", str):
         case "user" | "system":
+            if any(
+                b.get("type") == "tool_result" for b in as_blocks(content) if isinstance(b, dict)
+            ):
+                raise InvalidInput("Pi does not put a tool's result in a user's turn")
             return [said(role, content, at)]
         case "assistant":
             reply = Reply(at)

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
 from fanfold.errors import InvalidInput
@@ -36,6 +36,10 @@ _TITLES_SHOWN = 10
 _PROGRESS_EVERY = 100
 
 
+class _Foreign(Exception):
+    """Not `InvalidInput`, which the readers report and pass over."""
+
+
 @dataclass(frozen=True)
 class Transcript:
     """A file's messages. Each iteration reads the file afresh, so run one at a time."""
@@ -47,22 +51,28 @@ class Transcript:
     _on_progress: Progress | None
 
     def __iter__(self) -> Iterator[Message]:
-        size = self._source.size
-        for count, message in enumerate(self._messages(self._on_problem)):
-            if self._on_progress and count % _PROGRESS_EVERY == 0:
-                self._on_progress(int(self._source.progress * size), size)
-            yield message
-        if self._on_progress:
-            self._on_progress(size, size)
+        return chain.from_iterable(self.conversations())
 
-    def _messages(self, report: Report) -> Iterator[Message]:
+    def conversations(self, *, quietly: bool = False) -> Iterator[Iterator[Message]]:
+        """Each one's messages. Read each to its end before the next."""
+        yield from self._conversations(ignore if quietly else self._on_problem)
+        if self._on_progress:
+            self._on_progress(self._source.size, self._source.size)
+
+    def _conversations(self, report: Report) -> Iterator[Iterator[Message]]:
         for number, conversation in enumerate(_READERS[self.format](self._source, report), 1):
             if self._picked in (None, number):
-                for message in conversation.messages:
-                    try:
-                        yield message.within_limit()
-                    except InvalidInput as error:
-                        report(Problem(self._source.line, str(error)))
+                yield self._messages(conversation, report)
+
+    def _messages(self, conversation: Conversation, report: Report) -> Iterator[Message]:
+        source = self._source
+        for count, message in enumerate(conversation.messages):
+            if self._on_progress and count % _PROGRESS_EVERY == 0:
+                self._on_progress(int(source.progress * source.size), source.size)
+            try:
+                yield message.within_limit()
+            except InvalidInput as error:
+                report(Problem(source.line, str(error)))
 
 
 def read(
@@ -85,7 +95,7 @@ def read(
         raise InvalidInput(f"{source.name} is compressed: unpack it first")
     if not source.sample():
         raise InvalidInput(f"{source.name} is empty. {_KNOWN}")
-    format = format or _recognise(source)
+    is_guessed, format = format is None, format or _recognise(source)
     picked = None
     if pick is not None:
         titles = [conversation.title for conversation in _READERS[format](source, ignore)]
@@ -94,9 +104,21 @@ def read(
     problems: list[Problem] = []
 
     def keep_first(problem: Problem) -> None:
+        if is_guessed and not problem.is_damage:
+            raise _Foreign(problem)
         problems[:] = problems or [problem]
 
-    if next(transcript._messages(keep_first), None) is None:
+    try:  # To its end, if a line that makes no sense would show that the guess was wrong.
+        messages = chain.from_iterable(
+            replace(transcript, _on_progress=None)._conversations(keep_first)
+        )
+        found = sum(1 for _ in islice(messages, None if is_guessed else 1))
+    except _Foreign as foreign:
+        raise InvalidInput(
+            f"{source.name} looks like {format}, but not all of it can be read as that "
+            f"({foreign}). Nothing was imported. To take the rest, give --format {format}. {_KNOWN}"
+        ) from None
+    if not found:
         what = source.name if picked is None else f"conversation {picked} of {source.name}"
         raise InvalidInput(f"{what} holds no {format} messages{_first(problems)}. {_KNOWN}")
     return transcript

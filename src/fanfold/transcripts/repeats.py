@@ -1,174 +1,175 @@
 """What an import would add to a log. Each logged message excuses at most one incoming message.
 
-A message with a time is known if the log holds the same content at that time. One without a time
-is known only by its company: the file must open with a run that stands, in order, in the log.
-An earlier import may lie there in pieces, because the file grew or a line was repaired, so
-matching goes on from run to run until the file and the log part ways.
+A message with a time is known if the log holds the same content at that time. One without is known
+only by its company: its transcript must open with a stretch of the log. An earlier import may lie
+there in pieces, because the file grew or a line was repaired, so matching goes on from piece to
+piece. In doubt a message is added, since a double can be seen and a loss cannot.
 
-A masked message and its original are one message if they have the same role and time. So a masked
-export adds nothing to its source, and importing a file again does not undo a purge.
+A masked message and its original are one message. So a masked export adds nothing to its source,
+and importing a file again does not undo a purge.
 """
 
-import hashlib
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from fanfold.message import Message
-from fanfold.window.masks import MASK
+from fanfold.window.masks import MASK, REMOVED
 
-_DIGEST = 8
-_CONVINCING_RUN = 4
-_MOST_IN_DOUBT = 8
-_ENCODER = json.JSONEncoder(sort_keys=True)
+_CONVINCING = 4
+_MOST_MISSING = 4
+_MOST_TRIED = 100
 
 
-class _Entry(NamedTuple):
-    message: Message
+class Key(NamedTuple):
+    """All that must be kept of a message to know it again."""
+
     digest: bytes
-    known: bool | None
-    """None for a message that has no time to be known by."""
+    at: datetime | None
 
 
-class Unseen:
-    """One pass over the messages that a log lacks."""
-
-    def __init__(self, incoming: Iterable[Message], logged: Iterable[Message]) -> None:
-        self.skipped = 0
-        """How many were left out. It is final once the iteration ends."""
-        self._incoming = incoming
-        self._log = bytearray()
-        self._timed: Counter[int] = Counter()
-        self._moments: set[int] = set()
-        self._masked: Counter[int] = Counter()
-        for message in logged:
-            digest, is_masked = _digest(message)
-            self._log += digest
-            self._timed[hash((digest, message.at))] += 1
-            self._moments.add(moment := hash((message.role, message.at)))
-            if is_masked:
-                self._masked[moment] += 1
-
-    def __iter__(self) -> Iterator[Message]:
-        if not self._log:
-            yield from self._incoming
-            return
-        for entry in _Alignment(self._log, map(self._entry, self._incoming)).unmatched():
-            if not entry.known:
-                self.skipped -= 1
-                yield entry.message
-
-    def _entry(self, message: Message) -> _Entry:
-        self.skipped += 1
-        digest, is_masked = _digest(message)
-        if message.at is None:
-            return _Entry(message, digest, None)
-        key, moment = hash((digest, message.at)), hash((message.role, message.at))
-        if self._timed[key] > 0:
-            self._timed[key] -= 1
-        elif self._masked[moment] > 0:
-            self._masked[moment] -= 1
-        elif not (is_masked and moment in self._moments):
-            return _Entry(message, digest, False)
-        return _Entry(message, digest, True)
+class _Piece(NamedTuple):
+    position: int
+    """In the transcript."""
+    logged: range
 
 
-def unseen(incoming: Iterable[Message], logged: Iterable[Message]) -> Unseen:
-    """Leave out what was imported before. `logged` is read now, so the log is then free to grow."""
-    return Unseen(incoming, logged)
+class Logged:
+    """A log as it stands. `tombstones` are the digests that purged messages had, by id."""
 
+    def __init__(self, messages: Iterable[Message], tombstones: Mapping[int, bytes]) -> None:
+        self._digests: list[bytes | None] = []
+        self._origins: list[str | None] = []
+        self._places: dict[bytes, list[int]] = defaultdict(list)
+        self._timed: dict[Key, list[int]] = defaultdict(list)
+        self._masked: dict[tuple[str, int], list[Message]] = defaultdict(list)
+        self._originals: dict[bytes, bytes] = {}
+        for place, message in enumerate(messages):
+            digest = tombstones.get(message.id) or message.digest
+            self._digests.append(digest)
+            self._origins.append(message.origin)
+            self._places[digest].append(place)
+            self._timed[Key(digest, message.at)].append(place)
+            if message.id in tombstones:
+                self._originals[message.digest] = digest
+            elif MASK.search(_written(message)):
+                self._masked[_shape(message)].append(message)
 
-@dataclass
-class _Doubt:
-    """What has been read since the last sure match."""
+    def __bool__(self) -> bool:
+        return bool(self._digests)
 
-    entries: list[_Entry] = field(default_factory=list)
-    missing: list[_Entry] = field(default_factory=list)
-    """Those of the entries that the log lacks."""
-    runs: list[range] = field(default_factory=list)
-    """Where the others stand in the log."""
+    def key(self, message: Message, originals: Iterable[Message] = ()) -> Key:
+        """`originals` are logged messages of which this one may be a masked copy."""
+        digest = message.digest
+        if digest not in self._places:
+            candidates = [*self._masked.get(_shape(message), ()), *originals]
+            candidates += self._masked.get((message.role, len(REMOVED)), ())
+            twin = next((logged for logged in candidates if _is_twin(logged, message)), None)
+            digest = twin.digest if twin else self._originals.get(digest, digest)
+        return Key(digest, message.at if message.dated else None)
 
+    def missing(self, transcript: Sequence[Key]) -> list[int]:
+        """The positions of the messages that the log lacks. The others are used up."""
+        known = {p.position + n for p in self._pieces(transcript) for n in range(len(p.logged))}
+        for position, key in enumerate(transcript):
+            if key.at and position not in known and (place := self._unused(key)) is not None:
+                self._digests[place] = None
+                known.add(position)
+        return [position for position in range(len(transcript)) if position not in known]
 
-class _Alignment:
-    """Lays a file's opening against the log's digests, blanking each one that it uses."""
+    def _unused(self, key: Key) -> int | None:
+        places = self._timed.get(key, [])
+        while places and self._digests[places[-1]] is None:
+            places.pop()
+        return places[-1] if places else None
 
-    def __init__(self, log: bytearray, entries: Iterator[_Entry]) -> None:
-        self._log = log
-        self._entries = entries
-        self._next = next(entries, None)
-        self._cursor = 0
-        """The place in the log after the latest run."""
-        self._opening: int | None = None
-        """Where the file starts in the log, once that is sure."""
+    def _pieces(self, transcript: Sequence[Key]) -> list[_Piece]:
+        if all(key.at for key in transcript):
+            return []
+        pieces: list[_Piece] = []
+        position = gap = 0
+        while position < len(transcript) and gap <= _MOST_MISSING:
+            if logged := self._longest(transcript, position, pieces):
+                self._digests[logged.start : logged.stop] = [None] * len(logged)
+                pieces.append(_Piece(position, logged))
+            position, gap = position + (len(logged) or 1), 0 if logged else gap + 1
+        while pieces and not self._is_sure(pieces, len(transcript)):
+            position, logged = pieces.pop()
+            given_back = transcript[position : position + len(logged)]
+            self._digests[logged.start : logged.stop] = [key.digest for key in given_back]
+        return pieces
 
-    def unmatched(self) -> Iterator[_Entry]:
-        doubt, after_gap = _Doubt(), False
-        while (entry := self._next) and len(doubt.entries) < _MOST_IN_DOUBT:
-            # A repaired line is a gap in the file alone, so the log must carry on where it was.
-            run = self._take_run(doubt, anywhere=not after_gap)
-            after_gap = not run
-            if after_gap:
-                doubt.entries.append(entry)
-                doubt.missing.append(entry)
-                self._next = next(self._entries, None)
-                continue
-            doubt.runs.append(run)
-            if self._is_sure(doubt):
-                yield from doubt.missing
-                if self._opening is None:
-                    self._opening = min(run.start for run in doubt.runs)
-                doubt = _Doubt()
-        yield from doubt.entries
-        if self._next:
-            yield self._next
-            yield from self._entries
+    def _longest(self, transcript: Sequence[Key], position: int, pieces: list[_Piece]) -> range:
+        def run(start: int) -> range:
+            length, most = 0, min(len(transcript) - position, len(self._digests) - start)
+            while length < most and self._holds(start + length, transcript[position + length]):
+                length += 1
+            return range(start, start + length)
 
-    def _take_run(self, doubt: _Doubt, *, anywhere: bool) -> range:
-        """Read the longest run that the log holds, and say where it stands."""
-        log, start, run = self._log, self._cursor * _DIGEST, bytearray()
-        while (entry := self._next) and entry.known is not False:
-            if not log.startswith(entry.digest, start + len(run)):
-                found = self._find(run + entry.digest) if anywhere else -1
-                if found < 0:
-                    break
-                start = found
-            run += entry.digest
-            if len(run) < _CONVINCING_RUN * _DIGEST:  # A longer run is never handed back.
-                doubt.entries.append(entry)
-            self._next = next(self._entries, None)
-        if run and anywhere and self._opening is None and log.endswith(run):
-            start = len(log) - len(run)
-        log[start : start + len(run)] = bytes(len(run))
-        self._cursor = (start + len(run)) // _DIGEST
-        return range(start // _DIGEST, self._cursor)
+        places = self._places.get(transcript[position].digest, [])
+        starts = [*places[:_MOST_TRIED], *places[-_MOST_TRIED:]]
+        ends = {piece.logged.stop for piece in pieces[-_MOST_TRIED:]}
+        runs = (run(start) for start in {*starts, *ends})
+        return max(runs, key=lambda r: (len(r), r.start in ends, r.start), default=range(0))
 
-    def _find(self, run: bytearray) -> int:
-        ahead = self._log.find(run, self._cursor * _DIGEST)
-        return ahead if ahead >= 0 else self._log.find(run)
+    def _holds(self, place: int, key: Key) -> bool:
+        return self._digests[place] == key.digest and (not key.at or key in self._timed)
 
-    def _is_sure(self, doubt: _Doubt) -> bool:
-        """Whether the runs are more than two conversations might share by chance."""
-        latest, matched = doubt.runs[-1], sum(map(len, doubt.runs))
-        joined = latest
-        for run in reversed(doubt.runs):
-            if run.stop == joined.start:
-                joined = range(run.start, joined.stop)
-        if len(joined) >= _CONVINCING_RUN:
+    def _is_sure(self, pieces: list[_Piece], length: int) -> bool:
+        """Whether the last piece is more than two conversations might share by chance."""
+        first, last = pieces[0], pieces[-1]
+        if len(last.logged) == length:
             return True
-        if doubt.missing and matched == 1:
-            return False
-        if self._opening is not None:
-            # Growth is logged later than the opening, and what follows a repair just before it.
-            return latest.stop >= self._opening
-        start, stop = min(run.start for run in doubt.runs), max(run.stop for run in doubt.runs)
-        whole_file = self._next is None and not doubt.missing
-        at_log_end = stop * _DIGEST == len(self._log)
-        return stop - start == matched and (matched >= _CONVINCING_RUN or whole_file or at_log_end)
+        if first.position and not self._starts_an_import(first.logged.start):
+            return False  # Its first lines were not lost to damage: they are other lines.
+        joined = last.logged  # With the earlier pieces that it continues in the log.
+        for _, logged in reversed(pieces):
+            joined = range(logged.start, joined.stop) if logged.stop == joined.start else joined
+        match self._origins[joined.stop - 1]:
+            case "import end":
+                return self._starts_an_import(joined.start)
+            case "import" if joined.stop < len(self._digests):
+                # What was imported went on in another way, unless this transcript is a part of it.
+                return last.position + len(last.logged) == length and len(joined) >= _CONVINCING
+            case None if self._origins[first.logged.start]:  # It was said since the import.
+                return len(joined) >= _CONVINCING
+        if len(joined) >= _CONVINCING or len(first.logged) >= _CONVINCING:
+            return joined.stop >= first.logged.start
+        low, high = min(p.logged.start for p in pieces), max(p.logged.stop for p in pieces)
+        matched = sum(len(piece.logged) for piece in pieces)
+        is_one_stretch = high - low == matched > first.position
+        return is_one_stretch and (high == len(self._digests) or matched == length)
+
+    def _starts_an_import(self, place: int) -> bool:
+        return not place or (
+            self._origins[place] is not None and self._origins[place - 1] != "import"
+        )
 
 
-def _digest(message: Message) -> tuple[bytes, bool]:
-    """Of what was said, and whether a mask is in it."""
-    said = _ENCODER.encode([message.role, message.name, message.content, message.fields])
-    return hashlib.blake2b(said.encode(), digest_size=_DIGEST).digest(), bool(MASK.search(said))
+def is_masked(message: Message) -> bool:
+    return MASK.search(_written(message)) is not None
+
+
+def _written(message: Message) -> str:
+    return f"{message.name or ''}\n{message.full_text}\n{json.dumps(message.thinking)}"
+
+
+def _shape(message: Message) -> tuple[str, int]:
+    """A mask is as long as what it hides."""
+    return message.role, len(message.full_text)
+
+
+def _is_twin(logged: Message, incoming: Message) -> bool:
+    """Whether two messages differ only where one of them is masked."""
+    if incoming.at and incoming.at != logged.at:
+        return False
+    if logged.text == REMOVED:  # Nothing else is left to know it by.
+        return incoming.at is not None
+    for one, other in ((logged, incoming), (incoming, logged)):
+        pattern = ".*?".join(map(re.escape, MASK.split(_written(one))))
+        if _shape(one) == _shape(other) and re.fullmatch(pattern, _written(other), re.DOTALL):
+            return is_masked(one)
+    return False

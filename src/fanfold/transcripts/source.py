@@ -34,6 +34,8 @@ class Problem:
 
     line: int
     cause: str
+    is_damage: bool = True
+    """Otherwise it is intact, but not of the format."""
 
     def __str__(self) -> str:
         return f"line {self.line}: {self.cause}"
@@ -104,7 +106,7 @@ def reporting(report: Report, line: int, within: str = "") -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:
-        report(Problem(line, f"{within}{error}"))
+        report(Problem(line, f"{within}{error}", is_damage=False))
 
 
 def ignore(problem: Problem) -> None:

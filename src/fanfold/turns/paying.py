@@ -1,18 +1,22 @@
 """The one way to pay for a call. Every reservation is settled, however the call ends."""
 
+import json
 import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Self
 
 from fanfold.errors import InvalidInput, ModelError
+from fanfold.message import Message
 from fanfold.models import Completion, Delta, Model, Request, Usage
 from fanfold.store import spending, tasks
 from fanfold.store.commit import Commit
 from fanfold.store.signals import Value
 from fanfold.store.spending import Reservation
 from fanfold.store.tasks import Task
+from fanfold.window import markup
 from fanfold.window.keeper import Keeper
 
 DAILY_CAP = 5.0
@@ -105,13 +109,31 @@ class Call(Charge):
             )
 
     def _stream(self, request: Request, on_delta: Callable[[Delta], object] | None) -> Completion:
+        restorer = markup.Restorer()
         with closing(self._model.stream(request)) as events:
             for event in events:
                 self.cost = self._worst  # It has begun, so it is charged even if it is cut off.
                 if isinstance(event, Completion):
                     self.cost = self._worst if event.usage.cost is None else event.usage.cost
-                    return event
+                    return replace(event, message=_restored(event.message))
+                event = replace(event, text=restorer.feed(event.text))
                 self.text += event.text
                 if on_delta:
                     on_delta(event)
         raise ModelError(f"{self._model.name} stopped before finishing its reply")
+
+
+def _restored(reply: Message) -> Message:
+    """Without the escapes that the model copied from its prompt. Thinking may be signed."""
+    if not markup.is_escaped(reply.full_text):
+        return reply
+    content, calls = json.loads(
+        markup.restored(
+            json.dumps([reply.content, reply.fields.get("tool_calls")], ensure_ascii=False)
+        )
+    )
+    for call in calls or ():
+        call["function"]["arguments"] = markup.restored(call["function"]["arguments"])
+    return Message.parse(
+        reply.as_openai() | {"content": content} | ({"tool_calls": calls} if calls else {})
+    )

@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from fanfold.errors import ContextOverflow
 from fanfold.models import Model
+from fanfold.store import calibrations
+from fanfold.store.calibrations import Calibration
 from fanfold.window.keeper import Keeper
 from fanfold.window.prompt import Prompt
 from fanfold.window.tokens import ESTIMATE, Tokenizer, estimator
@@ -20,61 +21,51 @@ _MARGIN = 1.1
 # The estimate's error differs from one kind of text to the next, so it is never trusted far down.
 _LOWEST_SCALE, _HIGHEST_SCALE = 0.75, 8.0
 _REMEMBERED = 500
-_BLIND_RETREAT = 0.6
+_BLIND_RETREAT, _MOST_RETREATED_TURNS = 0.6, 32
 _MOST_CHARACTERS_A_TOKEN = 6
 
 
-@dataclass
-class _Learned:
-    tokenizer: Tokenizer
-    largest_prompt: int | None = None
-    """Set when the server refuses a prompt that its declared window should have held."""
-
-
-_learned: WeakKeyDictionary[Model, _Learned] = WeakKeyDictionary()
+_tokenizers: WeakKeyDictionary[Model, Tokenizer] = WeakKeyDictionary()
 _needed: WeakKeyDictionary[Keeper, deque[float]] = WeakKeyDictionary()
 """The scale that would have been exact for each of a conversation's latest prompts."""
 
 
-def _about(model: Model) -> _Learned:
-    if model not in _learned:
-        exact = model.profile().tokenizer
-        _learned[model] = _Learned(
-            Tokenizer(exact) if exact else estimator(f"{ESTIMATE} {model.name}")
-        )
-    return _learned[model]
-
-
 def tokenizer_of(model: Model) -> Tokenizer:
-    return _about(model).tokenizer
+    if model not in _tokenizers:
+        exact = model.profile().tokenizer
+        _tokenizers[model] = Tokenizer(exact) if exact else estimator(f"{ESTIMATE} {model.name}")
+    return _tokenizers[model]
+
+
+def _calibration(keeper: Keeper, model: Model) -> Calibration:
+    with keeper.database.reading() as connection:
+        return calibrations.read(connection, model.key)
 
 
 def adapt(keeper: Keeper, model: Model, notify: Notify, **changes: Any) -> None:
     """Recount with this model's tokenizer, and keep the budget within its window."""
-    profile, learned, settings = model.profile(), _about(model), keeper.settings()
+    profile, learned, settings = model.profile(), _calibration(keeper, model), keeper.settings()
     if not keeper.tokenizer_is_chosen:
-        keeper.tokenizer = learned.tokenizer
-    wanted = settings.chosen_budget or profile.default_budget
-    if learned.largest_prompt:
-        budget = min(wanted, learned.largest_prompt)
-    elif profile.window_known:
-        budget = min(wanted, profile.window - profile.reply_tokens)
-    elif settings.counter == learned.tokenizer.name:
-        budget = min(wanted, settings.budget)  # Overflows have taught it what the server will not.
-    else:
-        budget = wanted
-    if budget < wanted and budget != settings.budget:
+        keeper.tokenizer = tokenizer_of(model)
+    budget = wanted = settings.chosen_budget or profile.default_budget
+    if window := learned.window or (profile.window if profile.window_known else None):
+        budget = min(budget, window - min(profile.reply_tokens, window // 2))
+    if learned.limit and learned.turns_left > 0 and learned.limit < budget:
+        budget = learned.limit
+        if budget != settings.budget:
+            notify(
+                f"{model.name} refused a prompt as too long and gave no size, so the budget is "
+                f"{budget} tokens, not {wanted}, for {learned.turns_left} turns or until you set it"
+            )
+    elif budget < wanted and budget != settings.budget:
         notify(
             f"{model.name} has room for a prompt of {budget} tokens, not {wanted}, so the budget "
             f"was lowered. To enlarge its window: {profile.window_setting}"
         )
-    keeper.configure(
-        budget=budget,
-        images=profile.images,
-        wants_thinking=profile.wants_thinking,
-        keeps_recall=profile.keeps_recall,
-        **changes,
-    )
+    changes |= {"budget": budget, "images": profile.images}
+    changes |= {"wants_thinking": profile.wants_thinking, "keeps_recall": profile.keeps_recall}
+    keeper.rehearse(**changes)
+    keeper.configure(**changes)
 
 
 def correct(keeper: Keeper, prompt: Prompt, counted: int) -> None:
@@ -94,23 +85,36 @@ def correct(keeper: Keeper, prompt: Prompt, counted: int) -> None:
     keeper.configure(scale=round(scale, 2))
 
 
-def retreat(keeper: Keeper, model: Model, prompt: Prompt, overflow: ContextOverflow) -> None:
+def retreat(
+    keeper: Keeper, model: Model, prompt: Prompt, overflow: ContextOverflow, *, first: bool
+) -> None:
     """See to it that the next prompt is smaller than the one that the server just refused."""
-    counted, learned = overflow.prompt_tokens, _about(model)
-    if counted and counted > prompt.budget:
-        correct(keeper, prompt, counted)
-    limit = int((counted or prompt.tokens) * _BLIND_RETREAT)
-    if window := overflow.window:
-        allowed = window - min(model.profile().reply_tokens, window // 2)
-        limit = allowed if allowed < (counted or prompt.tokens) else limit
-    elif counted and counted > prompt.budget:
-        return
-    learned.largest_prompt = limit
+    counted, learned = overflow.prompt_tokens, _calibration(keeper, model)
+    size, window = counted or prompt.tokens, overflow.window
+    if size > prompt.budget:
+        correct(keeper, prompt, size)
+    if window and window - min(model.profile().reply_tokens, window // 2) < size:
+        learned = learned._replace(window=window)
+    elif size <= prompt.budget:
+        # One overflow proves little. The more turns meet one, the longer the guess stands.
+        overflows = learned.overflows + first
+        turns = min(2**overflows, _MOST_RETREATED_TURNS)
+        learned = Calibration(learned.window, int(size * _BLIND_RETREAT), turns, overflows)
+    with keeper.database.writing() as connection:
+        calibrations.write(connection, model.key, learned)
 
 
-def forget_retreats(model: Model) -> None:
+def count_turn(keeper: Keeper, model: Model) -> None:
+    if _calibration(keeper, model).turns_left > 0:
+        with keeper.database.writing() as connection:
+            calibrations.count_turn(connection, model.key)
+
+
+def forget_retreats(keeper: Keeper, model: Model) -> None:
     """No smaller prompt was taken either, so the refusals told nothing of its window."""
-    _about(model).largest_prompt = None
+    with keeper.database.writing() as connection:
+        calibrations.write(connection, model.key, Calibration())
+    adapt(keeper, model, lambda notice: None)
 
 
 def looks_trimmed(prompt: Prompt, counted: int) -> bool:

@@ -56,11 +56,10 @@ def summarise_new_folds(keeper: Keeper, model: Model, cap: float, notify: sizing
 
 def _rewrite(keeper: Keeper, model: Model, item: int, cap: float) -> str | None:
     """Replace one extract, or say what was wrong with the model's text."""
+    draft = keeper.preview()
+    if (extract := draft.summaries.get(item)) is None:
+        return None
     with keeper.log() as log:
-        draft = keeper.draft(log)
-        if item not in draft.summaries:
-            return None
-        extract = draft.summaries[item]
         originals = _originals(log, extract)
     allowance = _allowance(draft, item)
     room = allowance - render.cost(render.summary(replace(extract, text="")), draft.count)
@@ -74,6 +73,7 @@ def _rewrite(keeper: Keeper, model: Model, item: int, cap: float) -> str | None:
     text = completion.message.text.strip()
     if fault := _fault(completion, text, read):
         return fault
+    render.cost(render.summary(replace(extract, id=0, text=text)), draft.count)  # For the commit.
     with keeper.edit("summarise") as edit:
         draft = edit.draft
         if item not in draft.summaries:  # Another writer folded it meanwhile.

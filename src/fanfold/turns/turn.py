@@ -88,11 +88,17 @@ def ask(
             reply = _answer(keeper, prompt, model, on_delta, daily_cap, hooks, purges)
             break
         except ContextOverflow as overflow:
-            if not (attempts_left := attempts_left - 1):
-                sizing.forget_retreats(model)
+            try:
+                if not (attempts_left := attempts_left - 1):
+                    raise
+                sizing.retreat(
+                    keeper, model, prompt, overflow, first=attempts_left == _ATTEMPTS - 1
+                )
+                sizing.adapt(keeper, model, notices.append)
+            except (ContextOverflow, Refused):
+                sizing.forget_retreats(keeper, model)
                 raise
-            sizing.retreat(keeper, model, prompt, overflow)
-            sizing.adapt(keeper, model, notices.append)
+    sizing.count_turn(keeper, model)
     return replace(reply, notices=(*notices, *reply.notices, *_review(keeper, model, reply)))
 
 
@@ -131,6 +137,7 @@ def _say(keeper: Keeper, message: Message | None) -> None:
         raise InvalidInput("there is nothing to reply to: the conversation is empty")
     # Asking again what is still unanswered is a retry, not a second message.
     if message and not (newest and newest.as_openai() == message.as_openai()):
+        keeper.rehearse(message)
         keeper.append(message)
 
 
@@ -173,6 +180,7 @@ def _answer(
             spent = completion.finish == "length"
             cause = ": its allowance ran out before any words, so raise --reply-tokens" * spent
             raise ModelError(f"{model.name} gave an empty reply{cause}")
+        keeper.rehearse(completion.message)
         record = partial(_record, keeper, prompt, model, completion, call, hooks, purges)
         return keeper.despite_outage(record)  # It is paid for, and must not be lost now.
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from urllib.parse import quote
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import FileResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -26,7 +27,7 @@ _MOST_TOKEN_BYTES = 4096
 
 
 def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) -> Starlette:
-    """`mounts` are further routes, for the operator only."""
+    """`mounts` are further routes, which `access` guards like the rest."""
     store, feeds, visits = host.store, Feeds(host.database), Visits(host.database)
     host.listeners.append(feeds.nudge)
 
@@ -43,6 +44,9 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
 
     def page(request: Request) -> Response:
         """One page serves every address. It holds nothing private, and asks for what it shows."""
+        if access.sign_in(request, request.query_params.get("token", "")):
+            rest = request.url.remove_query_params("token").query  # Out of the browser's history.
+            return RedirectResponse(quote(request.url.path) + f"?{rest}" * bool(rest), 303)
         return FileResponse(_STATIC / "index.html")
 
     def rooms(request: Request) -> Response:

@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from sse_starlette import ServerSentEvent
 
@@ -44,7 +43,7 @@ class Source:
         return self.room.voice.name if self.room else "assistant"
 
     def window(self, *, with_text: bool = True) -> Json:
-        return self.keeper.despite_outage(partial(panel.window, self.keeper, with_text=with_text))
+        return panel.window(self.keeper, with_text=with_text)
 
     def head(self) -> int:
         with self.keeper.log() as log:

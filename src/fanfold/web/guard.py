@@ -6,7 +6,6 @@ stops a stranger's page from posting to it.
 
 import hmac
 import re
-import secrets
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from typing import Self
@@ -18,6 +17,8 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fanfold.errors import InvalidInput
+from fanfold.store import keys
+from fanfold.store.database import Database
 from fanfold.web.wire import failure
 
 _PUBLIC = re.compile(
@@ -40,41 +41,49 @@ _HEADERS = {
 class Access:
     names: tuple[str, ...] = ()
     """The server's public names. Addresses and `localhost` need no listing."""
-    token: str | None = field(default=None, repr=False)
-    """The operator's. Without one, whoever is on this machine is the operator."""
+    token: str = field(default="", repr=False)
+    """The operator's."""
+    is_local: bool = False
+    """Only this machine can reach the server, and its programs may use /v1 without the token."""
 
     @classmethod
-    def of(cls, host: str, names: tuple[str, ...], token: str | None) -> Self:
-        """A server that others can reach always has a token."""
+    def of(cls, database: Database, host: str, names: tuple[str, ...], token: str | None) -> Self:
+        """Unless one is given, the token is the store's own, which only its owner can read."""
         if token and not (token.isascii() and token.isprintable()):
             raise InvalidInput("the operator's token must be printable ASCII, to fit in a header")
-        exposed = bool(names) or not _is_loopback(host)
-        listed = tuple(_hostname(name) for name in (*names, host))
-        return cls(listed, token or (secrets.token_urlsafe(24) if exposed else None))
+        is_local = _is_loopback(host) and not (names or token)
+        with database.writing() as connection:
+            token = token or keys.key_for(connection, "operator")
+        return cls(tuple(_hostname(name) for name in (*names, host)), token, is_local)
+
+    def admits(self, request: HTTPConnection) -> bool:
+        path = request.scope["path"]
+        # What a reverse proxy passes on did not start on this machine.
+        is_local = self.is_local and not any(name in request.headers for name in _FORWARDED)
+        is_open = _PUBLIC.fullmatch(path) or (is_local and path.startswith("/v1/"))
+        return bool(is_open) or self.is_operator(request)
 
     def serves(self, host: str) -> bool:
         name = _hostname(host)
         if not name or name in ("localhost", *self.names):
             return bool(name)
         try:
-            return ip_address(name).is_loopback or self.token is not None
+            return ip_address(name).is_loopback or not self.is_local
         except ValueError:
             return False
 
     def accepts(self, token: str) -> bool:
         given = token.encode(errors="replace")
-        return self.token is not None and hmac.compare_digest(given, self.token.encode())
+        return bool(self.token) and hmac.compare_digest(given, self.token.encode())
 
     def is_operator(self, request: HTTPConnection) -> bool:
         headers = request.headers
-        if self.token is None:  # What a reverse proxy passes on did not start on this machine.
-            return not any(name in headers for name in _FORWARDED)
         if request.session.get("operator") == self._proof(request):
             return True
         bearer = headers.get("authorization", "").partition(" ")[2]
         # The last leaves the other two free for a key that the proxy is to pass upstream.
         given = (bearer, headers.get("x-api-key", ""), headers.get("x-fanfold-token", ""))
-        return any(map(self.accepts, given))
+        return any(map(self.accepts, (*given, request.query_params.get("token", ""))))
 
     def sign_in(self, request: HTTPConnection, token: str) -> bool:
         """Trade the token for a cookie, since a page's event stream cannot send a header."""
@@ -85,7 +94,7 @@ class Access:
     def _proof(self, request: HTTPConnection) -> str:
         """Void once the token changes."""
         visitor = request.session["visitor"]
-        return hmac.digest(str(self.token).encode(), visitor.encode(), "sha256").hex()
+        return hmac.digest(self.token.encode(), visitor.encode(), "sha256").hex()
 
 
 class Guard:
@@ -109,8 +118,12 @@ class Guard:
             return failure(403, "host", f"this server is not {host!r}: --allow-host adds a name")
         if not _same_origin(request.headers):
             return failure(403, "origin", "another site's pages may not use this server")
-        if not _PUBLIC.fullmatch(request.scope["path"]) and not self._access.is_operator(request):
-            return failure(401, "operator", "this needs the operator's token, as a Bearer token")
+        if not self._access.admits(request):
+            return failure(
+                401,
+                "operator",
+                "this needs the operator's token, from the link that `serve` printed",
+            )
         return None
 
 

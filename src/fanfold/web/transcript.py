@@ -34,7 +34,7 @@ def messages(log: Log, bot: str, ids: Iterable[int]) -> list[Json]:
             "name": message.name or (bot if message.role == "assistant" else message.role),
             "text": message.full_text[:_LONGEST_TEXT],
             "cut": len(message.full_text) > _LONGEST_TEXT,
-            "at": _time(message.at),
+            "at": _time(message.at) if message.dated else None,
             "importance": message.importance,
             "receipt": message.id in with_receipt,
             "asked": asked.get(message.id),

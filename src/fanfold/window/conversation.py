@@ -70,7 +70,10 @@ class Conversation:
         return self._keeper.append(checked if trusted else replace(checked, trusted=False))
 
     def extend(self, messages: Iterable[Said]) -> int:
-        """Log many messages, in batches, and say how many. Those before a bad one are kept."""
+        """Log many messages, in batches, and say how many. Those before a bad one are kept.
+
+        One with no time is left undated, since it may have been said long ago.
+        """
         if isinstance(messages, str | Mapping):
             raise InvalidInput("extend takes many messages; use append for one")
         count = 0
@@ -115,6 +118,7 @@ class Conversation:
                 n.message, n.parts[0], n.id in shown or n.message in draft.messages, n.weight < 0
             )
             for n in draft.directives()
+            if n.kind == "directive"
         ]
 
     def remove_directive(self, message_id: int) -> None:
@@ -152,7 +156,7 @@ class Conversation:
     def prompt(self, message: Said | None = None) -> Prompt:
         """What the model would get now, or if `message` were said next. Writes nothing."""
         said = () if message is None else (parse(message),)
-        return self._keeper.despite_outage(lambda: self._keeper.prompt(*said))
+        return self._keeper.prompt(*said)
 
     def receipt(self, message_id: int) -> Receipt:
         """The prompt behind a reply, byte for byte."""
@@ -261,7 +265,8 @@ def _batches(messages: Iterable[Said]) -> Iterator[tuple[list[Message], bool]]:
                 yield batch, True
                 batch, characters = [], 0
             try:
-                batch.append(parse(message))
+                checked = parse(message)
+                batch.append(checked if checked.at else replace(checked, dated=False))
             except InvalidInput as error:
                 raise InvalidInput(f"message {number}: {error}") from None
             characters += len(batch[-1].full_text)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fanfold.message import Message
-from fanfold.store.records import Covered, Key, Measure, Note, Settings, Summary
+from fanfold.store.records import DIRECTIVE_KINDS, Covered, Key, Measure, Note, Settings, Summary
 from fanfold.window import cues, importance, render, sequence, tail
 from fanfold.window.directives import standing
 from fanfold.window.prompt import Segment
-from fanfold.window.tokens import Counter
+from fanfold.window.tokens import ESTIMATE, Counter
 
 SYSTEM: Key = ("system", 0)
 TOOLS: Key = ("tools", 0)
@@ -30,6 +30,7 @@ class NewFacts:
     notes: list[Note] = field(default_factory=list)
     retired_notes: dict[int, int | None] = field(default_factory=dict)
     """With the message that caused each, if one did."""
+    retired_messages: dict[int, int] = field(default_factory=dict)
     ratings: dict[int, tuple[int, str]] = field(default_factory=dict)
 
 
@@ -51,6 +52,8 @@ class Draft:
     last_reply: int = 0
     last_ids: dict[str, int] = field(default_factory=dict)
     """By kind, the highest id ever used."""
+    purges: int = 0
+    """How many purges its process had noticed when it was read."""
     new: NewFacts = field(default_factory=NewFacts)
     _turns: tuple[object, list[sequence.Item]] = field(default_factory=lambda: (None, []))
 
@@ -87,16 +90,17 @@ class Draft:
         return render.system(self.settings) if key == SYSTEM else render.tools(self.settings)
 
     def measure(self, key: Key, keep: int | None = None) -> int:
-        kind, item = key
+        (kind, item), guesses = key, self.count.guesses
         if kind != "message" and keep == 0:
             tokens = 0
-        elif kind == "note" and self.notes[item].kind == "directive":
+        elif kind == "note" and self.notes[item].kind in DIRECTIVE_KINDS:
             tokens = self.count(render.directive(self.notes[item]), 1)
         elif kind == "note" and self.notes[item].kind != "recall":
             tokens = tail.cost(self, self.notes[item], keep)
         else:
             tokens = render.cost(self.segment(key, keep), self.count)
-        self.measures[key] = Measure(tokens, keep, self.count.label)
+        counter = self.count.label if self.count.guesses == guesses else ESTIMATE
+        self.measures[key] = Measure(tokens, keep, counter)
         return tokens
 
     def remeasure(self, keys: Iterable[Key]) -> None:
@@ -148,7 +152,7 @@ class Draft:
         return bool(self.summaries) or self.has_batches or any(cut)
 
     def directives(self) -> list[Note]:
-        return [note for note in self.notes.values() if note.kind == "directive"]
+        return [note for note in self.notes.values() if note.kind in DIRECTIVE_KINDS]
 
     def shown_directives(self) -> list[int]:
         return [n.id for n in self.directives() if self.measures["note", n.id].keep is None]
@@ -158,7 +162,7 @@ class Draft:
 
     def tail(self) -> list[Note]:
         """The state, and any portion of a batch."""
-        return [note for note in self.notes.values() if note.kind not in ("directive", "recall")]
+        return [n for n in self.notes.values() if n.kind not in (*DIRECTIVE_KINDS, "recall")]
 
     def on_show(self) -> list[Message]:
         """The messages in the window, and those that its summaries quote."""
@@ -167,7 +171,12 @@ class Draft:
 
     def request(self) -> Message | None:
         """The user message being worked on."""
-        return next((m for m in reversed(self.messages.values()) if m.role == "user"), None)
+        said = (m for m in reversed(self.messages.values()) if m.role == "user")
+        return next((message for message in said if message.origin != "opening"), None)
+
+    def latest_system_message(self) -> Message | None:
+        said = (m for m in reversed(self.messages.values()) if m.role in ("system", "developer"))
+        return next((message for message in said if message.importance), None)
 
     def turns(self) -> list[sequence.Item]:
         opened = bool(self.shown_summaries() or self.shown_directives()) or any(
@@ -276,6 +285,15 @@ class Draft:
     def retire_note(self, item: int, cause: int | None = None) -> None:
         self.new.retired_notes[item] = cause
         self._remove("note", [item])
+
+    def retire_message(self, item: int, cause: int) -> None:
+        self.new.retired_messages[item] = cause
+        self.pinned -= {item}
+        self._remove("message", [item])
+        self.drop_kept_recall()
+        for note in self.directives():
+            if note.message == item:
+                self.retire_note(note.id, cause)
 
     def keep_recall(self, after: int, segment: Segment) -> None:
         """Leave part of a turn's tail in the window, after a message."""

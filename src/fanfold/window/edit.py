@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.message import Message
-from fanfold.store import batches
+from fanfold.store import batches, calibrations
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.records import Key, Measure, Settings
@@ -18,6 +18,7 @@ from fanfold.window.shares import shares
 from fanfold.window.tokens import Counter
 
 _FOLDED_FINELY, _COARSE_STEP = 1000, 200
+_LEAST_ROOM = 100
 
 
 class Edit:
@@ -60,11 +61,31 @@ class Edit:
         self.draft.pin(_block(self.commit, message_id))
         folding.check_room(self.draft)
 
+    def try_pin(self, message: Message) -> bool:
+        """Pin a message, which may not be saved yet, if the pins' share allows."""
+        draft = self.draft
+        draft.pin([message])
+        sizes, budget = draft.fixed_sizes(), draft.settings.budget
+        if sizes["pins"] * 2 <= budget and sum(sizes.values()) + _LEAST_ROOM <= budget:
+            return True
+        draft.unpin([message])
+        return False
+
     def unpin(self, message_id: int) -> None:
         self.draft.unpin(_block(self.commit, message_id))
 
+    def replace_message(self, old: int, new: int) -> None:
+        """Abandon a message that a later one stands in for. A rewind past that one undoes this."""
+        draft = self.draft
+        while old not in draft.messages.keys() - draft.covered:
+            holder = loading.summary_over(self.commit, draft, old)
+            draft.unfold(holder, *loading.covered_by(self.commit, holder))
+        draft.retire_message(old, new)
+
     def configure(self, **changes: Any) -> None:
-        self.draft = reconfigured(self.draft, self.commit, changes)
+        if "chosen_budget" in changes:  # A person's setting outranks any guess at the window.
+            calibrations.drop_limits(self.commit.connection)
+        self.draft = reconfigured(self.draft, partial(loading.covered_by, self.commit), changes)
 
     def rewind(self, kept: int) -> None:
         commit = self.commit
@@ -110,6 +131,8 @@ class Edit:
             commit.note(note)
         for item, cause in draft.new.retired_notes.items():
             commit.retire_note(item, cause)
+        for item, cause in draft.new.retired_messages.items():
+            commit.retire_message(item, cause)
         for item, rating in draft.new.ratings.items():
             commit.rate(item, *rating)
         draft.new = NewFacts()
@@ -123,11 +146,12 @@ class Edit:
         return measures
 
 
-def reconfigured(draft: Draft, log: Log, changes: Mapping[str, Any]) -> Draft:
+def reconfigured(draft: Draft, uncover: folding.Uncover, changes: Mapping[str, Any]) -> Draft:
     """The draft under new settings, with whatever a larger budget brings back."""
     before = draft.settings
     after = draft.settings = replace(before, **changes)
-    draft.count = Counter(after, None if draft.count.stands_in else draft.count.tokenizer)
+    count = draft.count
+    draft.count = Counter(after, None if count.stands_in else count.tokenizer, count.waits)
     changed = {name for name in changes if getattr(after, name) != getattr(before, name)}
     for key in (SYSTEM, TOOLS):
         if key[0] in changed:
@@ -138,7 +162,7 @@ def reconfigured(draft: Draft, log: Log, changes: Mapping[str, Any]) -> Draft:
         draft.drop_kept_recall()
     folding.check_room(draft)
     if after.budget > before.budget or "layout" in changed:
-        return folding.unfold(draft, partial(loading.covered_by, log))
+        return folding.unfold(draft, uncover)
     return draft
 
 

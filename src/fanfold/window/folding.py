@@ -64,7 +64,10 @@ def order(draft: Draft, spare: int = SPARED) -> list[Block]:
     blocks = draft.blocks()
     request = draft.request()
     safe = {draft.newest, request.id if request else 0, *list(draft.messages)[::-1][:spare]}
-    recent = shares(draft).fold_to // 3
+    share = shares(draft)
+    recent = share.fold_to // 3
+    if (latest := draft.latest_system_message()) and draft.tokens_of([latest]) <= share.room // 8:
+        safe.add(latest.id)
 
     def ranked() -> Iterator[tuple[int, int, int]]:
         age = 0

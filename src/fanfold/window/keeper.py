@@ -11,12 +11,12 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from fanfold.errors import Disconnected, FanfoldError, InvalidInput, ModelError
+from fanfold.errors import Disconnected, FanfoldError, InvalidInput, Refused
 from fanfold.message import Message
 from fanfold.store import batches, schema
 from fanfold.store.database import Database
 from fanfold.store.log import Log
-from fanfold.store.records import Key, Measure, Settings
+from fanfold.store.records import Key, Measure, Settings, Summary
 from fanfold.window import folding, layout, loading
 from fanfold.window.draft import Draft
 from fanfold.window.edit import Edit, reconfigured
@@ -57,7 +57,7 @@ class Keeper:
         keeper = cls(database, conversation, tokenizer, chosen=tokenizer is not None)
         if changes or tokenizer:
             if changes.get("chosen_budget") == keeper.settings().chosen_budget:
-                changes.pop("budget", None)  # Leave it as low as the model's window has needed.
+                changes.pop("budget", None)  # The next turn sets it, within the model's window.
             keeper.configure(**changes)
         return keeper
 
@@ -80,21 +80,11 @@ class Keeper:
                 Meanings.catch_up(self.database, self.conversation)
 
     def despite_outage(self, act: Callable[[], T]) -> T:
-        """Counting may need a model's server. While that is down, an estimate stands in.
-
-        An act that a restart of the database undid is done again, so it must be one commit.
-        """
+        """An act that a restart of the database undid is done again, so it must be one commit."""
         try:
             return act()
         except Disconnected:
             return act()
-        except ModelError:
-            absent, self.tokenizer = self.tokenizer, None
-            try:
-                return act()
-            finally:
-                if self.tokenizer_is_chosen:  # A model's own is put back by its next turn.
-                    self.tokenizer = absent
 
     def append(self, message: Message) -> Message:
         def commit() -> Message:
@@ -120,7 +110,8 @@ class Keeper:
         """Commit new settings, or a new tokenizer's counts, unless nothing would change."""
         with self.log() as log:
             draft, _ = self._stored(log)
-        if _miscounted(draft) or replace(draft.settings, **changes) != draft.settings:
+        is_lowered = "chosen_budget" in changes and draft.settings.budget < changes["chosen_budget"]
+        if is_lowered or _miscounted(draft) or replace(draft.settings, **changes) != draft.settings:
             with self.edit("configure") as edit:
                 edit.configure(**changes)
 
@@ -152,19 +143,40 @@ class Keeper:
             edit.save()
         return Keeper(self.database, commit.conversation, self.tokenizer, self.tokenizer_is_chosen)
 
-    def prompt(self, *coming: Message, **changes: Any) -> Prompt:
-        """The prompt now, or as it would be after more messages or a change of settings."""
-        builder = self._layout
+    def preview(self, *coming: Message, **changes: Any) -> Draft:
+        """The window now, or after more messages or a change of settings. This writes nothing.
+
+        It alone asks the model's server for counts, between transactions. Commits reuse those.
+        """
         with self.log() as log:
-            draft = self.draft(log)
-            if builder is not self._layout:  # This snapshot may be from either side of a purge.
-                builder = layout.Layout()
-            if changes:
-                draft = reconfigured(draft, log, changes)
-            for message in coming:
-                draft.append(replace(message, at=message.at or datetime.now().astimezone()))
-            folding.fit(draft)
-            return builder.build(draft, log)
+            draft, _ = self._stored(log)
+        draft.count = Counter(draft.settings, self.tokenizer, waits=True)
+        self._recount(draft)
+        if changes:
+            draft = reconfigured(draft, self._covered_by, changes)
+        for message in coming:
+            draft.append(replace(message, at=message.at or datetime.now().astimezone()))
+        folding.fit(draft)
+        return draft
+
+    def rehearse(self, *coming: Message, **changes: Any) -> None:
+        """Have the server count what a commit will need, so that it need not estimate."""
+        if self.tokenizer and self.tokenizer.is_remote:
+            with suppress(Refused):
+                self.preview(*coming, **changes)
+
+    def prompt(self, *coming: Message, **changes: Any) -> Prompt:
+        return self.build(self.preview(*coming, **changes))
+
+    def build(self, draft: Draft) -> Prompt:
+        """The prompt of a preview."""
+        # One from before a purge must leave nothing behind for later prompts.
+        builder = self._layout if draft.purges == self.purges else layout.Layout()
+        return builder.build(draft, self.log)
+
+    def _covered_by(self, summary: int) -> tuple[dict[int, Message], dict[int, Summary]]:
+        with self.log() as log:
+            return loading.covered_by(log, summary)
 
     def _stored(self, log: Log) -> tuple[Draft, dict[Key, Measure]]:
         remembered = self._remembered
@@ -176,6 +188,7 @@ class Keeper:
             draft = loading.draft(log, rows, settings, Counter(settings, self.tokenizer), saved)
             remembered = self._remembered = (log.head, draft, saved)
         draft = remembered[1].copy()
+        draft.purges = self.purges
         draft.count = Counter(draft.settings, self.tokenizer)
         return draft, remembered[2]
 

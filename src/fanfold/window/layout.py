@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from fanfold.message import Message
-from fanfold.store.log import Log
+from fanfold.store.log import Reading
 from fanfold.store.records import Key, Measure
 from fanfold.window import render, tail
 from fanfold.window.draft import SYSTEM, TOOLS, Draft
@@ -29,7 +29,7 @@ class Layout:
         self._recaller = Recaller()
         self._rendered: dict[Key, tuple[Measure, Segment]] = {}
 
-    def build(self, draft: Draft, log: Log) -> Prompt:
+    def build(self, draft: Draft, reading: Reading) -> Prompt:
         earlier, rendered = self._rendered, {}
 
         def segment(key: Key) -> Segment:
@@ -47,7 +47,7 @@ class Layout:
         # Beside a batch, lines recalled from earlier ones would be applied a second time.
         last = [notes.pop(tail.BATCH, None)]
         if draft.messages:
-            last = [last[0] or self._recaller.recall(draft, log, role)]
+            last = [last[0] or self._recaller.recall(draft, reading, role)]
             last.append(gauge(draft, role))
         segments += filter(None, [*last, *notes.values()])
         if segments:

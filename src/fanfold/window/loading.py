@@ -1,5 +1,6 @@
 """From the store's rows to a draft. The cost follows the window's size, not the log's."""
 
+from fanfold.errors import NotFound
 from fanfold.message import Message
 from fanfold.store import batches, schema
 from fanfold.store.log import Log
@@ -49,3 +50,16 @@ def draft(
 def covered_by(log: Log, summary: int) -> tuple[dict[int, Message], dict[int, Summary]]:
     covered = log.covered([summary])
     return log.messages(covered.messages), log.summaries(covered.summaries)
+
+
+def summary_over(log: Log, draft: Draft, message: int) -> int:
+    """The live summary that covers a message, or one that covers summaries around it."""
+    around = {
+        item: log.covered([item])
+        for item, summary in draft.summaries.items()
+        if summary.first_message <= message <= summary.last_message
+    }
+    holders = [item for item in around if message in around[item].messages]
+    if not (holders := holders or [item for item in around if around[item].summaries]):
+        raise NotFound(f"#{message} is in no fold")
+    return holders[0]

@@ -11,17 +11,20 @@ from datetime import date
 from fanfold.message import ROLES, Message
 from fanfold.window import dates
 
-# Servers turn these into real control tokens wherever they appear.
+# Servers turn these into real control tokens, which open or close a turn. Others, such as `<s>`,
+# can forge nothing, and are common in code.
 _CONTROL_TEXT = re.compile(
     r"""
       < (?= [|｜][^\s<>]{1,60}> | \w{1,30}[|｜]> | /?ff: | </?SYS>>
-          | /?(?:s|bos|eos|pad|unk|think|tools?|tool_calls?|tool_response|endoftext|sop|eop
-                |(?:start|end|begin)_of_\w+|SPECIAL_\d+|extra_id_\d+|(?:seed|minimax):\w+)> )
-    | \[ (?= /?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|TOOL_CONTENT|AVAILABLE_TOOLS|THINK
-                 |ARGS|CALL_ID|IMG|gMASK)\] )
+          | /?(?:tool_response|(?:start|end|begin)_of_\w+|SPECIAL_\d+|extra_id_\d+
+                |(?:seed|minimax):\w+)> )
+    | \[ (?= /?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\] )
     """,
     re.VERBOSE,
 )
+_ESCAPE = re.compile(r"(?<=[<\[])(?:\u200b|\\u200[bB])")
+_HALF_AN_ESCAPE = re.compile(r"(?<=[<\[])\\(?:u(?:20{0,2})?)?\Z")
+MARKER = re.compile(r"<(?:\u200b|\\u200b)?ff:\w+[^<>\n]*>")
 _ZERO_WIDTH_SPACE = "\u200b"
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -36,7 +39,34 @@ def valid(text: str) -> str:
 
 def harmless(text: str) -> str:
     """The same text to a reader, but with no control token or label in it for a tokenizer."""
-    return _CONTROL_TEXT.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", valid(text))
+    text = _CONTROL_TEXT.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", valid(text))
+    # This ends a turn in some templates. After its opening tag it is HTML.
+    before, tag, after = text.partition("<s>")
+    return before.replace("</s>", f"<{_ZERO_WIDTH_SPACE}/s>") + tag + after
+
+
+def restored(text: str) -> str:
+    """Undo `harmless` in text, or in JSON, that a model copied from its prompt."""
+    return _ESCAPE.sub("", text)
+
+
+class Restorer:
+    """`restored`, for a text that arrives in pieces."""
+
+    def __init__(self, *, is_json: bool = False) -> None:
+        self._is_json = is_json
+        self._last = self._held = ""
+
+    def feed(self, piece: str) -> str:
+        text, skipped = restored(self._last + self._held + piece), len(self._last)
+        half = _HALF_AN_ESCAPE.search(text) if self._is_json else None
+        end = half.start() if half else len(text)
+        self._last, self._held = text[:end][-1:], text[end:]
+        return text[skipped:end]
+
+
+def is_escaped(text: str) -> bool:
+    return bool(_ESCAPE.search(text))
 
 
 def notice(text: str) -> str:
@@ -66,7 +96,11 @@ def day_of(message: Message) -> date:
 def citation(message: Message, text: str, *, with_id: bool = True) -> str:
     """Harmless text from a message, as a line with its id, its speaker and any dates it means."""
     line = said(f"#{message.id} {speaker(message)}" if with_id else speaker(message), text)
-    return f"{line}{dates.hints(text, day_of(message))}\n"
+    return f"{line}{date_hints(message, text)}\n"
+
+
+def date_hints(message: Message, text: str) -> str:
+    return dates.hints(text, day_of(message)) if message.dated else ""
 
 
 def passages(message: Message, spans: Iterable[tuple[int, int]]) -> str:
@@ -79,13 +113,13 @@ def passages(message: Message, spans: Iterable[tuple[int, int]]) -> str:
 
 
 def day_heading(message: Message) -> str:
-    return f"[{dates.spell(day_of(message))}]\n"
+    return f"[{dates.spell(day_of(message)) if message.dated else 'undated'}]\n"
 
 
 def by_day(lines: Iterable[tuple[Message, str]]) -> Iterator[str]:
     """Put lines in log order, under a heading for each day."""
-    day = None
+    heading = "[undated]\n"  # Needed only after a date.
     for message, line in sorted(lines, key=lambda pair: pair[0].id):
-        if day != (day := day_of(message)):
-            yield day_heading(message)
+        if heading != (heading := day_heading(message)):
+            yield heading
         yield line

@@ -19,6 +19,7 @@ from fanfold.window.tokens import Counter
 
 EDIT_TOOL = "edit_window"
 """A conversation that offers this tool is shown a gauge, and the id of each result."""
+NOTE_LABEL = "Note on #"
 MOST_SUGGESTED = 3
 
 # What chat templates add, at the high end of the common ones.
@@ -118,7 +119,7 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
     elif role == "user" and (message.name or message.role != "user"):
         text = "".join(part for part in parts if isinstance(part, str))
         labelled = markup.said(markup.speaker(message), text)
-        labelled += dates.hints(text, markup.day_of(message))
+        labelled += markup.date_hints(message, text)
         parts = [labelled, *(part for part in parts if isinstance(part, dict))]
     bound_to = message.bound_to if len(fields) > 1 else None
     return Segment(
@@ -234,14 +235,21 @@ def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
         body = list(markup.by_day((q.message, quote(q)) for q in quotes))
     else:
         days = " to ".join(dict.fromkeys(map(dates.spell, (summary.first_day, summary.last_day))))
-        span, body, quotes = f"{span}, {days}, retold", [harmless(summary.text), "\n"], []
+        span += f", {days}" * bool(quotes and all(q.message.dated for q in quotes))
+        span, body, quotes = f"{span}, retold", [harmless(summary.text), "\n"], []
     parts = (f"<ff:history of {span}>\n", *body, "</ff:history>")
     sources = tuple(q.message.id for q in quotes)
     return Segment(f"s{summary.id}", "summary", 0, "user", parts, sources)
 
 
+def fold_note(summary: Summary) -> str:
+    label = f"{NOTE_LABEL}{summary.first_message}-{summary.last_message}"
+    return markup.said(label, harmless(summary.text or "")) + "\n"
+
+
 def directive(note: Note) -> str:
     label = "-" if note.weight >= 0 else "- if it still applies:"
+    label = "- said later:" if note.kind == "follow-up" else label
     return markup.said(label, harmless(note.parts[0]), separator=" ") + "\n"
 
 

@@ -7,9 +7,10 @@ from itertools import islice
 from fanfold.message import Message
 from fanfold.store import schema
 from fanfold.store.log import Log
-from fanfold.store.terms import normalise
+from fanfold.store.terms import normalise, terms
 from fanfold.window import excerpts
 from fanfold.window.recall import ranking
+from fanfold.window.recall.fold_notes import FoldNotes
 from fanfold.window.recall.query import Weights, weights_of
 
 _MOST_POSTINGS = 200_000
@@ -45,7 +46,21 @@ def search(log: Log, query: str, limit: int) -> list[Hit]:
     bonus = max(scores.values(), default=0)
     scores = {m: scores[m] + bonus * (phrase in normalise(found[m].full_text)) for m in found}
     weights[phrase] = sum(weights.values())
-    return [_hit(found[m], scores[m], weights) for m in ranking.best(scores, limit)]
+    hits = [_hit(found[m], scores[m], weights) for m in ranking.best(scores, limit)]
+    return sorted([*hits, *_in_notes(log, query, bonus)], key=lambda hit: -hit.score)[:limit]
+
+
+def _in_notes(log: Log, query: str, best: float) -> list[Hit]:
+    """A note that was given to `fold` is found as the first message that it stands for."""
+    wanted = weights_of(query).keys()
+    return [
+        Hit(
+            log.message(summary.first_message),
+            (best or 1) * len(wanted & terms(summary.text or "").keys()) / len(wanted),
+            f"[note] {summary.text}",
+        )
+        for summary in FoldNotes().matching(log, wanted)
+    ]
 
 
 def _scan(log: Log, phrase: str, limit: int) -> list[Hit]:

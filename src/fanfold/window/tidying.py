@@ -82,16 +82,9 @@ def unfold(edit: Edit, message_id: int) -> list[int]:
     if log.message(message_id).id in before - draft.covered:
         raise InvalidInput(f"#{message_id} is not folded")
     while message_id not in draft.messages.keys() - draft.covered:
-        around = {
-            item: log.covered([item])
-            for item, summary in draft.summaries.items()
-            if summary.first_message <= message_id <= summary.last_message
-        }
-        holders = [item for item in around if message_id in around[item].messages]
-        if not (holders := holders or [item for item in around if around[item].summaries]):
-            raise NotFound(f"#{message_id} is in no fold")
+        holder = loading.summary_over(log, draft, message_id)
         draft.drop_kept_recall()
-        draft.unfold(holders[0], *loading.covered_by(log, holders[0]))
+        draft.unfold(holder, *loading.covered_by(log, holder))
         standing.settle(draft)
         if draft.size() > shares(draft).fold_above:
             shorten.oversized(draft)

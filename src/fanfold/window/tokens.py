@@ -4,10 +4,14 @@ import hashlib
 import math
 import operator
 import re
+import threading
+import time
 from collections.abc import Callable
 from functools import lru_cache
 
-from fanfold.errors import InvalidInput
+from cachetools import LRUCache
+
+from fanfold.errors import InvalidInput, ModelError
 from fanfold.store.records import Settings
 
 ESTIMATE = "estimate"
@@ -31,7 +35,8 @@ _PROBES = (
     '{"id": 4417902, "path": "/usr/lib/x86_64"}\n\t\t  return 0xDEADBEEF;',
     "今天天气很好 привет 🎉 naïve " * 7,
 )
-_LONGEST_REMEMBERED, _LONGEST_REMEMBERED_WORD = 2000, 200
+_REMEMBERED, _LONGEST_REMEMBERED_WORD = 16_384, 200
+_SECONDS_DOWN = 30
 _MOST_CHARACTERS_A_TOKEN = 8
 
 
@@ -67,16 +72,40 @@ _remembered_word = lru_cache(maxsize=30_000)(_word)
 
 
 class Tokenizer:
-    """A counting function, with a name that tells whether stored counts came from it."""
+    """A counting function, with a name that tells whether stored counts came from it.
+
+    One that asks a server says so with a true attribute `remote`.
+    """
 
     def __init__(self, count: Callable[[str], int], name: str | None = None) -> None:
         self._count = count
-        self._remembered = lru_cache(maxsize=8192)(self._checked)
+        self.is_remote = getattr(count, "remote", False)
+        self._known: LRUCache[int, int] = LRUCache(_REMEMBERED)
+        self._lock = threading.Lock()
+        self._down_until = 0.0
         # Functions have no lasting identity, so one is known by its answers.
         self.name = name or hashlib.sha256(str([*map(self, _PROBES)]).encode()).hexdigest()[:8]
 
     def __call__(self, text: str) -> int:
-        return self._remembered(text) if len(text) <= _LONGEST_REMEMBERED else self._checked(text)
+        if (count := self._remembered(text)) is None:
+            count = self._checked(text)
+            with self._lock:
+                self._known[hash(text)] = count
+        return count
+
+    def exact(self, text: str, *, wait: bool) -> int | None:
+        """None if that needs a server, which may not be waited for or has lately failed."""
+        if self.is_remote and (not wait or time.monotonic() < self._down_until):
+            return self._remembered(text)
+        try:
+            return self(text)
+        except ModelError:
+            self._down_until = time.monotonic() + _SECONDS_DOWN
+            return None
+
+    def _remembered(self, text: str) -> int | None:
+        with self._lock:
+            return self._known.get(hash(text))
 
     def _checked(self, text: str) -> int:
         count = self._count(text)
@@ -93,20 +122,28 @@ def estimator(name: str = ESTIMATE) -> Tokenizer:
 
 
 class Counter:
-    """Counts for one conversation, with the correction that its server's own counts called for."""
+    """Counts for one conversation, with the correction that its server's own counts called for.
 
-    def __init__(self, settings: Settings, tokenizer: Tokenizer | None) -> None:
+    Unless it `waits`, it never asks a server, and estimates what that has not yet counted.
+    """
+
+    def __init__(
+        self, settings: Settings, tokenizer: Tokenizer | None, waits: bool = False
+    ) -> None:
         counted_by_estimate = settings.counter.startswith(ESTIMATE)
         self.stands_in = tokenizer is None and not counted_by_estimate
         """The window's tokenizer is not at hand, so its counts stay and new text is estimated."""
         self.tokenizer = tokenizer or estimator(ESTIMATE if self.stands_in else settings.counter)
         self.scale = settings.scale if self.tokenizer.name == settings.counter else 1.0
         self.label = self.tokenizer.name + (f"*{self.scale}" if self.scale != 1 else "")
+        self.waits = waits
+        self.guesses = 0
+        """How many texts were estimated for want of the server's count."""
         self._budget = settings.budget
 
     @property
     def estimates(self) -> bool:
-        return self.tokenizer.name.startswith(ESTIMATE)
+        return self.tokenizer.name.startswith(ESTIMATE) or self.guesses > 0
 
     def __call__(self, text: str, extra: int = 0) -> int:
         return math.ceil((self._count(text) + extra) * self.scale)
@@ -114,6 +151,12 @@ class Counter:
     def _count(self, text: str) -> int:
         # Of a huge text, it is enough to know that it cannot fit.
         sample = text[: self._budget * _MOST_CHARACTERS_A_TOKEN]
-        if len(sample) < len(text) and (count := self.tokenizer(sample)) > self._budget:
+        if len(sample) < len(text) and (count := self._tokens(sample)) > self._budget:
             return count * len(text) // len(sample)
-        return self.tokenizer(text) if text else 0
+        return self._tokens(text) if text else 0
+
+    def _tokens(self, text: str) -> int:
+        if (count := self.tokenizer.exact(text, wait=self.waits)) is not None:
+            return count
+        self.guesses += 1
+        return estimator()(text)

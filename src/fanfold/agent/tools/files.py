@@ -3,19 +3,20 @@
 import codecs
 import difflib
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fanfold.agent import mounts
 from fanfold.agent.folder import Folder
 from fanfold.agent.sandbox import Sandbox
 from fanfold.agent.tools import markers
 from fanfold.agent.tools.base import Tool
 from fanfold.agent.tools.output import is_binary
+from fanfold.agent.tools.seen import Seen
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.window import excerpts
-from fanfold.window.markup import notice, valid
+from fanfold.window.markup import notice, restored, valid
 
 PAGE_CHARACTERS = 2000
 _LARGEST_BYTES = 16 << 20
@@ -23,10 +24,15 @@ _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Files:
-    def __init__(self, sandbox: Sandbox, page_characters: int = PAGE_CHARACTERS) -> None:
-        assert sandbox.folder, "file tools need a working folder"
-        self.folder = Folder(sandbox.folder, sandbox.hidden, [*sandbox.read_only, *mounts.python()])
-        self._page_characters = page_characters
+    def __init__(
+        self, sandbox: Sandbox, page_characters: int = PAGE_CHARACTERS, seen: Seen | None = None
+    ) -> None:
+        self._sandbox, self._page_characters = sandbox, page_characters
+        self._seen = seen or Seen(self.folder, time.time(), lambda: None)
+
+    @property
+    def folder(self) -> Folder:
+        return self._sandbox.files()
 
     def tools(self) -> list[Tool]:
         return [
@@ -60,37 +66,49 @@ class Files:
         with _explained(path):
             found = self.folder.find(path)
             if not (self.folder.root / found).is_dir():
-                return valid(self._load(found)[0]).removeprefix("\ufeff")
+                text, encoding = self._load(found)
+                self._seen.note(found, text.encode(encoding, "surrogateescape"))
+                return valid(text).removeprefix("\ufeff")
             with self.folder.directory(found) as opened, os.scandir(opened) as entries:
                 names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
             return valid("\n".join(names)) or "[the folder is empty]"
 
     def write(self, path: str, content: str) -> str:
+        self._seen.before_change()
         with _explained(path):
             found, before = self.folder.find(path, to_write=True), ""
             with suppress(FileNotFoundError, InvalidInput):
                 before = self._load(found)[0]
             markers.refuse_copies(content, before)
-            data = markers.restored(content).encode()
+            if not self._seen.is_current(found):
+                raise InvalidInput(
+                    f"nothing was written: {path} has changed since you last saw it. Read it first"
+                )
+            data = restored(content).encode()
             with self.folder.replacing(found) as file:
                 file.write(data)
+            self._seen.note(found, data)
         return f"Wrote {len(data)} bytes to {path}."
 
     def edit(self, path: str, old: str, new: str) -> str:
+        self._seen.before_change()
         with _explained(path):
             found = self.folder.find(path, to_write=True)
+            was_current = self._seen.is_current(found)
             text, encoding = self._load(found)
             if old not in text:
-                old = markers.restored(old)
+                old = restored(old)
             if text.count("\r\n") * 2 > text.count("\n") and _crlf(old) in text:
                 old, new = _crlf(old), _crlf(new)
             _check_match(path, text, old)
             if old == new:
                 raise InvalidInput("`old` and `new` are the same, so nothing changed")
             markers.refuse_copies(new, old)
-            data = text.replace(old, markers.restored(new)).encode(encoding, "surrogateescape")
+            data = text.replace(old, restored(new)).encode(encoding, "surrogateescape")
             with self.folder.replacing(found) as file:
                 file.write(data)
+            if was_current:
+                self._seen.note(found, data)
         line = text.count("\n", 0, text.index(old)) + 1
         return f"Edited {path} at line {line}."
 

@@ -1,22 +1,13 @@
 """Keeping what only a prompt holds out of the user's files."""
 
-import re
-
 from fanfold.errors import InvalidInput
+from fanfold.window.markup import MARKER, restored
 from fanfold.window.masks import MASK, REMOVED
-
-_MARKER = re.compile("<\u200b?ff:\\w+[^<>\n]*>")
-_DEFUSED = re.compile("(?<=[<[])\u200b")
-
-
-def restored(text: str) -> str:
-    """Undo `markup.harmless` in text that the model copied from its prompt."""
-    return _DEFUSED.sub("", text)
 
 
 def refuse_copies(text: str, before: str = "") -> None:
     """A marker stands for text that the model has not seen, which writing it would destroy."""
-    if len(found := _MARKER.findall(text)) > len(_MARKER.findall(before)):
+    if len(found := MARKER.findall(text)) > len(MARKER.findall(before)):
         raise InvalidInput(
             f"nothing was done: {restored(found[0])} is a marker from your prompt, not real text. "
             "Read the part that it hides, or use edit to change only some lines"

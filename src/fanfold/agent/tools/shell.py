@@ -8,7 +8,9 @@ from fanfold.agent.sandbox import Process, Sandbox
 from fanfold.agent.tools import markers
 from fanfold.agent.tools.base import Result, Tool
 from fanfold.agent.tools.output import Output
+from fanfold.agent.tools.seen import Seen
 from fanfold.errors import InvalidInput, NotFound
+from fanfold.window.markup import restored
 
 TIME_LIMIT = 120
 MOST_JOBS = 16
@@ -31,6 +33,7 @@ class Shell:
     wanted: Callable[[], bool] = lambda: False
     """Polled during a wait. True ends it, as when someone has spoken."""
     time_limit: float = TIME_LIMIT
+    seen: Seen | None = None
 
     def __post_init__(self) -> None:
         self._jobs: dict[int, _Job] = {}
@@ -59,11 +62,18 @@ class Shell:
             raise InvalidInput("the command is empty")
         if "<<" in command or "/ff:note>" in command:  # It writes one, and does not search for it.
             markers.refuse_copies(command)
-        command = markers.restored(command)
+        command = restored(command)
         if not self.sandbox.confined and self.approve and not self.approve(command):
             return Result("Not run: this command was not approved.", failed=True)
         if self.interrupted():
             return Result("Not run: the agent was stopped, or its time was up.", failed=True)
+        if self.seen is None:
+            return self._run(command, background)
+        self.seen.before_change()
+        with self.seen.command(command):
+            return self._run(command, background)
+
+    def _run(self, command: str, background: bool) -> Result:
         process = self.sandbox.start(["bash", "-c", command])
         process.stdin.close()
         job = _Job(process, Output(process.stdout))

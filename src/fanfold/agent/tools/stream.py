@@ -17,13 +17,13 @@ from fanfold.agent.streams.intake import Intake
 from fanfold.agent.streams.reduction import Change, Reduction
 from fanfold.agent.streams.script import Fault, Runs
 from fanfold.agent.streams.stream import REPAIRS
-from fanfold.agent.tools import markers
 from fanfold.agent.tools.base import Result
 from fanfold.errors import InvalidInput
 from fanfold.store import batches as stored
 from fanfold.store import schema
 from fanfold.window import batches, receipts, state
 from fanfold.window.edit import Edit
+from fanfold.window.markup import restored
 
 ROUTINE = (
     "A long stream waits, which only two tools can read. If its lines are regular, use reduce. "
@@ -93,7 +93,7 @@ class Reader:
 
     def _next_batch(self, state: str = "") -> Result:
         driver = self._driver
-        saved = driver.commit("release", partial(_release, markers.restored(state).strip()))
+        saved = driver.commit("release", partial(_release, restored(state).strip()))
         self._fetch(until=time.monotonic() + _SECONDS_A_CALL)
         if driver.commit("show", batches.show):
             return Result(f"{saved}{self._progress()} The next batch is shown below.", waiting=True)
@@ -113,7 +113,7 @@ class Reader:
             return self._ending("", "reduce")
         if not (script := script.strip()):
             return Result(_contract(reduction))
-        script = markers.restored(script) if "\n" in script else self._read_file(script)
+        script = restored(script) if "\n" in script else self._read_file(script)
         try:
             changes = self._adopt(reduction, script)
             while self._fetch(until):

@@ -20,11 +20,11 @@ def command(options: Options, file: str, name: str, format_: str | None, pick: s
     from fanfold import transcripts
     from fanfold.cli import opening, terminal
 
-    damaged = 0
+    damaged = foreign = 0
 
     def report(problem: transcripts.Problem) -> None:
-        nonlocal damaged
-        damaged += 1
+        nonlocal damaged, foreign
+        damaged, foreign = damaged + problem.is_damage, foreign + (not problem.is_damage)
         terminal.warn(f"{file}: {problem}")
 
     bar = progress.Progress(
@@ -39,13 +39,15 @@ def command(options: Options, file: str, name: str, format_: str | None, pick: s
         on_progress=lambda done, total: bar.update(task, completed=done, total=total),
     )
     with opening.created(options, name) as chat, bar:
-        fresh = transcripts.unseen(transcript, chat)
-        added = chat.extend(fresh)
+        added, skipped = transcripts.add(chat, transcript)
         status = chat.status()
-    if damaged and not added and not fresh.skipped:
+    if damaged and not added and not skipped:
         raise click.ClickException(f"nothing in {file} could be read")
     outcome = [f"Imported {terminal.counted(added, 'message')} ({transcript.format}) into {name}"]
-    outcome += [f"{fresh.skipped:,} already there"] * bool(fresh.skipped)
+    outcome += [f"{skipped:,} already there"] * bool(skipped)
     outcome += [f"{damaged:,} damaged"] * bool(damaged)
     window = f"The window takes {status.tokens:,} of {status.budget:,} tokens."
     terminal.write(f"{'; '.join(outcome)}. {window}\n")
+    if foreign:
+        left_out = terminal.counted(foreign, "record")
+        raise click.ClickException(f"left out {left_out} that the format does not allow")

@@ -33,7 +33,6 @@ def command(
     SECRET is masked wherever it stands, in every conversation. Leave it out to keep it from your
     shell's history: it is then asked for without echo, or read from standard input.
     """
-    from fanfold.agent import copies
     from fanfold.cli import opening, terminal
     from fanfold.window.library import database_of
     from fanfold.window.purge import Purging
@@ -48,19 +47,14 @@ def command(
         database, whole = database_of(store), conversation if message is None else None
         purging = Purging(database, secret, conversation, message)
         terminal.write(_described(purging.preview, whole))
-        if checkpoints := copies.folder_for(database.location).exists():
-            fate = "that hold it will be deleted" if secret else "stay"
-            terminal.write(f"Any copies of files in agents' checkpoints {fate}.\n")
         if dry_run:
             return
-        takes_something = bool(purging.preview.rows or whole or (secret and checkpoints))
+        takes_something = bool(purging.preview.rows or whole)
         if takes_something and not yes:
             if not sys.stdin.isatty():
                 raise click.ClickException("nothing was purged: add --yes to go ahead")
             click.confirm("This cannot be undone. Go ahead?", abort=True, err=True)
-        purged = purging.run()  # First, since a rule may yet refuse it.
-        if secret and (count := copies.purge(database.location, secret.strip())):
-            terminal.write(f"Deleted {terminal.counted(count, 'file')} from checkpoints.\n")
+        purged = purging.run()
         if purged.rows or whole:
             kept = "Backups, exports and the model's provider keep what they had"
             if database.engine.dialect.name == "postgresql":

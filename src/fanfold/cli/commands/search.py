@@ -27,7 +27,11 @@ def command(options: Options, words: tuple[str, ...], limit: int, as_json: bool)
             [
                 {"conversation": chat, "id": hit.id, "role": hit.message.role}
                 | {"name": hit.message.name, "snippet": hit.snippet, "text": hit.text}
-                | {"at": hit.message.at and hit.message.at.isoformat()}
+                | {
+                    "at": hit.message.at.isoformat()
+                    if hit.message.dated and hit.message.at
+                    else None
+                }
                 for chat, hit in hits
             ]
         )

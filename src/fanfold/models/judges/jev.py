@@ -2,6 +2,7 @@
 
 import json
 import os
+from urllib.parse import urlsplit
 
 import typesafe_sdk as sdk
 
@@ -9,6 +10,7 @@ from fanfold.errors import ModelError
 from fanfold.models import prices
 from fanfold.models.judges import base
 from fanfold.models.judges.base import Attention, Judge, Scene, Verdict
+from fanfold.models.transport import is_public
 from fanfold.window.markup import valid
 
 _QUESTION_TOKENS = 400
@@ -24,6 +26,8 @@ class JevJudge(Judge):
         url = url.rstrip("/").removesuffix("/v1") or sdk.constants.DEFAULT_BASE_URL
         self.name = f"jev:{model}"
         self._price = prices.look_up(model, url, "typesafe")
+        if key and not self._price.sources and is_public(urlsplit(url).hostname or ""):
+            self._price = prices.Price((prices.UNPRICED,))
         try:  # The SDK insists on a key, which a local server does not need.
             self._client = sdk.TypeSafeClient(api_key=key or "none", model=model, base_url=url)
         except sdk.TypeSafeError as error:

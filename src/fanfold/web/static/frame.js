@@ -28,7 +28,7 @@ function SignIn() {
   }
   return html`<form class="sign-in" onSubmit=${submit}>
     <h1>For the operator</h1>
-    <p>The token is the one given to <code>fanfold serve</code>, or printed when it started.</p>
+    <p>Open the link that <code>fanfold serve</code> printed, or enter the token from it.</p>
     <input name="token" type="password" aria-label="Token" required />
     <button class="primary">Sign in</button>
     ${error && html`<${Notice} notice=${error} />`}

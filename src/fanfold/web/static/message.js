@@ -90,7 +90,9 @@ export function Message({ message, place, status = {}, setPinned, openReceipt, c
   >
     <header>
       <${Speaker} message=${message} />
-      <span class="when">#${id} · <time datetime=${message.at}>${clock(message.at)}</time></span>
+      <span class="when">
+        #${id}${message.at && html` · <time datetime=${message.at}>${clock(message.at)}</time>`}
+      </span>
       ${message.asked && message.asked !== id - 1 && html`<span class="when">to #${message.asked}</span>`}
       ${place && html`<span class="place">${place}</span>`}
       <span class="marks">

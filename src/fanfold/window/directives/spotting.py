@@ -1,4 +1,4 @@
-"""Spotting a standing instruction in the author's own words, never in what they pasted."""
+"""Spotting a standing instruction, and parting it from any task that came with it."""
 
 import re
 from typing import NamedTuple
@@ -8,21 +8,6 @@ from fanfold.window import cues
 _LONGEST_WHOLE, _LONGEST_SENTENCE, OPENING = 320, 400, 2000
 _BEYOND_DOUBT = 4.0
 
-_NOT_THE_AUTHORS = re.compile(
-    r"""
-      ```.*?(?:```|\Z) | \"{3}.*?(?:\"{3}|\Z) | <(?P<tag>[\w-]+)[^<>\n]*>.*?(?:</(?P=tag)>|\Z)
-    | ^(?:>|[ ]{4}|\t)[^\n]*                                      # a quoted or indented line
-    | ["“][^"“”]{40,}["”] | (?<!\w)'[^\n]{40,}?'(?!\w)            # a long quotation
-    | (?<=[,:][ ])["“][^"“”]+[.!?]["”]                            # direct speech
-    | ^(?:-{3,}|(?:from|subject|dear)\b:?[ ]\S[^\n]{0,60}\n).*    # a letter
-    | (?P<lead>\b(?:this|these|following|below|here|pasted?|pasting|forward(?:ed|ing)|says|said
-                   |wrote|reads|got|sent|translate|proofread|summari[sz]e|rewrite|review)\b
-        (?![^\n:]{0,80}\b(?:rules?|preferences?|remember|mind|chat|conversation|on|deal|thing)\b)
-        [^\n:.!]{0,80})(?::\s|[?.]?\n\n).*                        # whatever a lead-in introduces
-    """,
-    re.IGNORECASE | re.VERBOSE | re.MULTILINE | re.DOTALL,
-)
-_MAY_HOLD_A_PASTE = re.compile(r"""[\n`"“<>:]|(?<!\w)'""")
 # Said outright, whatever else the sentence holds.
 _OUTRIGHT = re.compile(
     r"from now on|going forward,|henceforth|standing (?:rule|instruction)|从现在开始|以后都|今後は"
@@ -44,34 +29,79 @@ _OF_THE_MOMENT = re.compile(
 _GREETS = re.compile(r"(?:(?:[\w']+,? ){0,3}[\w']+, |(?:Hey|Hi|Hello|Thanks) )[A-Z][a-z]+[,.!]")
 
 
+_BRIEF_SCOPE = re.compile(
+    r"""\b(?:for\ (?:now|the\ moment|today|tonight|the\ time\ being) | this\ (?:once|time)
+      | for\ this\ one | (?:just|only)\ once | one.(?:off|time) | right\ now | (?:today|tonight)\ only
+      | (?:for|in|during|on|with)\ (?:just\ )?(?:this|that|the\ next|your\ next|the\ current)
+        \ (?:\w+\ ){0,2}(?:task|step|question|reply|answer|response|message|turn|run|fix|change
+           |edit|commit|pr|bug|test|migration|refactor|file|function|draft|email|minutes?|hours?)\b
+      | until\ (?!i\ (?:say|tell)|further|told) | while\ (?:i|you|we)(?:'m|'re|\ am|\ are)?\ \w+
+      | not\ yet | ^(?:don't|do\ not)\b.*\byet\b )|^(?:today|tonight)\b""",
+    re.VERBOSE,
+)
+_ONE_OFF = re.compile(
+    r"""(?:(?:ok|okay|now|then|next|also|and|please|first|finally|just|can\ you|could\ you)\W+)*
+    (?: (?:run|rerun|execute|fix|add|create|implement|migrate|delete|remove|deploy|install|rename
+          |refactor|build|update|upgrade|apply|commit(?!\ messages)
+          |push|merge|revert|open|find|investigate|debug
+          |move|copy|backfill|generate|convert|read|check|look|restart|finish|drop\ table)\b
+      | (?:write|make|draft|do|send|set\ up)\ (?:me\ )?(?:a|an|the|this|that)\b
+      | (?:keep\ (?:going|working|at\ it)|carry\ on|go\ (?:on|ahead)|continue|proceed)\b )""",
+    re.VERBOSE,
+)
+_RECURRING = re.compile(
+    r"""\b(?:always|never|whenever|(?:every|each|any)\ ?time|by\ default|in\ (?:the\ )?future
+      | (?:before|after|for|on|with|in|to|of)\ (?:every|each|any|all)\b
+      | (?:before|after|when|if)\ (?:you|i|we|\w+ing) | (?:you|we)\ (?:write|make|touch|add|give)
+      | your\ (?:answers|replies|responses|code|messages))\b""",
+    re.VERBOSE,
+)
+_OPENS_A_RULE = re.compile(
+    r"(?:[,;]|\b(?:and|but)) (?=(?:please )?(?:always|never|whenever|from now on|going forward)\b)"
+)
+_TURNS_TO_A_TASK = re.compile(
+    r"(?:[,;]|,? (?:and|but)) (?:now|for now|today|right now)\b(?! or| and| on)"
+)
+
+
 class Found(NamedTuple):
     text: str
-    """Word for word: a short message whole, or else the sentences that instruct."""
+    """Word for word: the sentences that instruct, and in a short message those that say why."""
     odds: float
 
 
-def own_words(text: str) -> str:
-    """The text with anything pasted or quoted blanked out, so that offsets still hold."""
-    text = text[:OPENING]
-    if not _MAY_HOLD_A_PASTE.search(text):
-        return text
-    return _NOT_THE_AUTHORS.sub(
-        lambda match: (match["lead"] or "").ljust(len(match[0]), "\n"), text
-    )
-
-
-def spot(text: str, needed: float) -> Found | None:
-    own = own_words(text)
-    said = [own[start:end] for start, end in cues.sentences(own)]
-    odds = {s: _odds(s) for s in said if len(s) <= _LONGEST_SENTENCE}
+def spot(own: str, needed: float) -> Found | None:
+    """`own` is the author's own words."""
+    said = [own[start:end].strip() for start, end in cues.sentences(own)]
+    lasting = [s for s in map(_lasting_part, said) if 0 < len(s) <= _LONGEST_SENTENCE]
+    odds = {s: _odds(s) for s in lasting}
     best = max(odds.values(), default=-9.0)
     if best >= needed:
         best -= _doubt(own, said, best)
+    if lasting != said and not (_OUTRIGHT.search(own.lower()) or _RECURRING.search(own.lower())):
+        return None  # Orders beside a task are about that task.
     if best < needed:
         return None
-    if own == text and len(text) <= _LONGEST_WHOLE:  # The reason is often in another sentence.
-        return Found(text.strip(), best)
+    if lasting == said and len(own) <= _LONGEST_WHOLE:
+        # A closing question has been answered by the time that the directive is shown.
+        asks = len(said) > 1 and said[-1].endswith("?") and odds[said[-1]] < max(odds.values())
+        return Found(own.strip().removesuffix(said[-1] * asks).strip(), best)
     return Found(" … ".join(s for s in odds if odds[s] >= max(needed, min(best, 1.0))), best)
+
+
+def _lasting_part(sentence: str) -> str:
+    """A sentence less any task in it. Nothing is left of one that limits its own scope."""
+    lowered = sentence.lower().replace("’", "'")
+    if len(lowered) != len(sentence):
+        return sentence
+    if _ONE_OFF.match(lowered) or _BRIEF_SCOPE.match(lowered):
+        if (rule := _OPENS_A_RULE.search(lowered)) and not _BRIEF_SCOPE.match(lowered):
+            return _lasting_part(sentence[rule.end() :])
+        if not (_RECURRING.search(lowered) or _OUTRIGHT.search(lowered)):
+            return ""
+    elif task := _TURNS_TO_A_TASK.search(lowered):
+        sentence, lowered = sentence[: task.start()], lowered[: task.start()]
+    return "" if _BRIEF_SCOPE.search(lowered) and not _OUTRIGHT.search(lowered) else sentence
 
 
 def _doubt(own: str, sentences: list[str], best: float) -> float:

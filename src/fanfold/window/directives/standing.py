@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fanfold.message import Message
 from fanfold.store.records import Note
 from fanfold.window import cues, render
-from fanfold.window.directives import lifting, spotting
+from fanfold.window.directives import authorship, follow_ups, spotting
 
 if TYPE_CHECKING:
     from fanfold.window.draft import Draft
@@ -27,29 +27,39 @@ _NEEDED_AMONG_PEOPLE = 2.0
 
 
 def read(draft: "Draft", message: Message) -> Message:
-    """Take a new message's directive, and end those that it lifts or replaces."""
+    """Keep a new message's directive, or what it says of earlier ones. It never removes one."""
     if message.role != "user" or not message.trusted:
         return message
-    found = spotting.spot(message.text, _needed(draft, message))
-    if not found and not lifting.may_lift(message.text):
+    own = authorship.own_words(message, draft.messages.get(draft.newest))[: spotting.OPENING]
+    found = spotting.spot(own, _needed(draft, message))
+    if not found and not follow_ups.may_lift(own):
         return message
-    standing = {note.id: note.parts[0] for note in draft.directives()}
-    if standing and (ended := lifting.ended(message.text, standing, directs=bool(found))):
-        for item in ended:
-            remove(draft, item, cause=message.id)
+    standing = {note.id: note for note in draft.directives() if note.kind == "directive"}
+    texts = {item: note.parts[0] for item, note in standing.items()}
+    earlier = [standing[item] for item in follow_ups.concerned(own, texts, directs=bool(found))]
+    sources = tuple(note.message for note in earlier)
+    if earlier:
         message = replace(message, revises=cues.CORRECTS)
-        if found and lifting.only_lifts(found.text):
-            found = None  # "You can use emoji again" asks for nothing.
+        if not found or follow_ups.only_lifts(found.text):
+            parts = (follow_ups.statement(own),)
+            draft.add_note(Note(draft.next_id("note"), "follow-up", message.id, parts, sources), 0)
+            for surplus in [n for n in draft.directives() if n.kind == "follow-up"][:-_MOST_KEPT]:
+                draft.retire_note(surplus.id, message.id)
+            return message
     if not found:
         return message
     margin = min(found.odds, _CERTAIN) - (_CLEAR_AT_WORK if _at_work(draft) else _CLEAR)
     if margin < 0:  # Doubtful ones have little room, so the short go first.
         margin -= len(found.text) / 100
-    weight = math.floor(margin * 10)
-    note = Note(draft.next_id("note"), "directive", message.id, (found.text,), (), weight)
+    repeated = [note for note in standing.values() if note.parts == (found.text,)]
+    weight = max([math.floor(margin * 10), *(note.weight for note in (*earlier, *repeated))])
+    outranked = sum(note.weight >= weight for note in standing.values()) >= _MOST_KEPT
+    if outranked and found.odds < _CERTAIN and not (earlier or repeated):
+        return message  # It would never be shown, and each note adds to a turn's cost.
+    for note in repeated:  # The same words stay in force, in their new place in the order.
+        draft.retire_note(note.id, message.id)
+    note = Note(draft.next_id("note"), "directive", message.id, (found.text,), sources, weight)
     draft.add_note(note, keep=0)
-    for surplus in _by_claim(draft)[_MOST_KEPT:]:
-        draft.retire_note(surplus.id)
     return replace(message, directs=weight >= 0)
 
 
@@ -66,26 +76,37 @@ def _at_work(draft: "Draft") -> bool:
     return any(m.tool_calls for m in islice(reversed(draft.messages.values()), _RECENT))
 
 
-def remove(draft: "Draft", item: int, cause: int | None = None) -> None:
-    """Retire a directive. If a message caused that, rewinding past the message undoes it."""
+def remove(draft: "Draft", item: int) -> None:
+    """Retire a directive because a person asked for that, with what was said only of it."""
     source = draft.notes[item].message
-    draft.retire_note(item, cause)
+    draft.retire_note(item)
+    in_force = {note.message for note in draft.directives()}
+    for note in draft.directives():
+        if note.kind == "follow-up" and in_force.isdisjoint(note.sources):
+            draft.retire_note(note.id)
     if source in draft.messages:  # It should not linger in its own turn either.
         draft.rate(source, 0, "lifted")
 
 
 def settle(draft: "Draft") -> None:
     """Show each directive whose own message is folded or cut, as far as their share goes."""
-    if not draft.notes:
+    if not (notes := draft.directives()):
         return
     room = draft.settings.budget - sum(draft.fixed_sizes().values())
     left = room * _SHARE - render.cost(render.directives([]), draft.count)
-    for note in _by_claim(draft):
+
+    def is_in_place(message: int) -> bool:
+        measure = draft.measures.get(("message", message))
+        return measure is not None and measure.keep is None
+
+    # A directive that is still in its own turn would come after what was said of it later.
+    followed = {item for note in notes if not is_in_place(note.message) for item in note.sources}
+    for note in sorted(notes, key=_claim, reverse=True):
         if note.weight < 0:
             left = min(left, room * _DOUBTFUL_SHARE)
-        key, source = ("note", note.id), draft.measures.get(("message", note.message))
-        said_in_place = source is not None and source.keep is None
-        if not said_in_place and len(note.parts[0]) < left * _MOST_CHARACTERS_A_TOKEN:
+        key = ("note", note.id)
+        is_wanted = note.message in followed or not is_in_place(note.message)
+        if is_wanted and len(note.parts[0]) < left * _MOST_CHARACTERS_A_TOKEN:
             tokens = draft.measures[key].tokens or draft.measure(key)
             if tokens <= left:
                 left -= tokens
@@ -94,6 +115,6 @@ def settle(draft: "Draft") -> None:
             draft.measure(key, keep=0)
 
 
-def _by_claim(draft: "Draft") -> list[Note]:
-    """The clearest first, and the newest among equals."""
-    return sorted(draft.directives(), key=lambda n: (n.weight, n.id), reverse=True)
+def _claim(note: Note) -> tuple[int, bool, int]:
+    """Clear directives, then follow-ups, then doubtful directives. The newest among equals."""
+    return note.weight, note.kind == "directive", note.id

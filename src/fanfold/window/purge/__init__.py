@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from fanfold.errors import InvalidInput, NotFound, Refused
-from fanfold.store import erasure, schema
+from fanfold.store import copies, erasure, schema
 from fanfold.store.commit import Commit
 from fanfold.store.database import Database
 from fanfold.store.log import Log
@@ -58,6 +58,7 @@ class Purging:
             self._planned = plan = self._plan(connection)
             self._survey = rewriting.survey(connection, plan.target)
             self.preview = self._described(connection, plan, self._survey.found)
+        self.preview.rows.update(self._purge_checkpoints(dry_run=True))
 
     def _planner(self, name: str | None, message: int | None) -> Callable[[sa.Connection], Plan]:
         secret = self._secret
@@ -88,8 +89,18 @@ class Purging:
             _refit(connection, found)
             if found or plan.dropped:
                 erasure.collect(connection)
+        outcome = _outcome(names, plan, found | lost)
+        outcome.rows.update(self._purge_checkpoints(dry_run=False))
+        for item in plan.dropped:
+            copies.remove(self._database.location, item)
         erasure.scrub(self._database)
-        return _outcome(names, plan, found | lost)
+        return outcome
+
+    def _purge_checkpoints(self, *, dry_run: bool) -> dict[str, int]:
+        if not (secret := self._secret):
+            return {}
+        count = copies.purge(self._database.location, secret.is_in, secret.reach, dry_run=dry_run)
+        return {"checkpoints": count} if count else {}
 
     def _names(self, connection: sa.Connection) -> dict[int, str]:
         rows = connection.execute(sa.select(_heads.c.id, _heads.c.name))

@@ -16,8 +16,9 @@ from fanfold.store import erasure, schema
 from fanfold.store.contents import compact_json
 from fanfold.store.holdings import Holds, written
 from fanfold.store.log import Log
+from fanfold.store.records import DIRECTIVE_KINDS
 from fanfold.store.sql import Row, visible
-from fanfold.window import masks, receipts
+from fanfold.window import masks, receipts, render
 from fanfold.window.masks import REMOVED
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.purge.rewriting import Values
@@ -27,11 +28,13 @@ _RETOLD = visible(_summaries, *_summaries.c["id", "first_message", "last_message
     _summaries.c.text.is_not(None)
 )
 _NOTES = visible(_notes, *_notes.c["id", "kind", "message", "sources"])
-_OWN_WORDS = ("directive", "recall")
+_OWN_WORDS = (*DIRECTIVE_KINDS, "recall")
 """These notes repeat the message that they stand beside."""
 
 
 class Removal:
+    is_guessable = False
+
     def __init__(self, connection: sa.Connection, messages: Mapping[int, Collection[int]]) -> None:
         """`messages` are ids, by the conversation that they were first said in."""
         self.messages = {owner: frozenset(ids) for owner, ids in messages.items() if ids}
@@ -107,14 +110,18 @@ def _copies(log: Log, ids: set[int]) -> set[str]:
         if bisect_left(ordered, first) < bisect_left(ordered, last + 1)
     }
     for item, kind, message, sources in log.query(_NOTES):
-        if (kind in _OWN_WORDS and message in ids) or not ids.isdisjoint(json.loads(sources)):
+        quotes_one = kind not in DIRECTIVE_KINDS and not ids.isdisjoint(json.loads(sources))
+        if quotes_one or (kind in _OWN_WORDS and message in ids):
             found.add(f"n{item}")
     return found
 
 
 def _without(prompt: Prompt, ids: set[int], copies: set[str]) -> Prompt:
     shown = (s.sources[0] for s in prompt.segments if s.kind in ("message", "pin"))
-    if max(shown, default=0) in ids:  # Recall may close by repeating the request.
+    recalled = "".join(segment.text for segment in prompt.segments if segment.kind == "recall")
+    # Recall may close by repeating the request, and may hold the note of a fold.
+    has_note = render.NOTE_LABEL in recalled and any(copy[0] == "s" for copy in copies)
+    if has_note or max(shown, default=0) in ids:
         copies = copies | {"recall"}
 
     def rewritten(segment: Segment) -> Segment:

@@ -16,7 +16,7 @@ from fanfold.store import contents, schema
 from fanfold.store.contents import Pending, compact_json
 from fanfold.store.holdings import CHANGED_IN_PLACE, Holds, written
 from fanfold.store.log import Log
-from fanfold.store.sql import Row
+from fanfold.store.sql import Row, upsert
 from fanfold.window import receipts
 from fanfold.window.prompt import Prompt
 
@@ -29,6 +29,9 @@ _PAGE = 200
 
 
 class Target(Protocol):
+    is_guessable: bool
+    """Whether a digest of a message that held it would give it away."""
+
     def scope(self, table: sa.Table) -> sa.ColumnElement[bool]:
         """Which of the table's rows could hold it."""
 
@@ -59,6 +62,8 @@ def apply(connection: sa.Connection, target: Target, earlier: Survey | None) -> 
         for where in _suspects(connection, table, earlier):
             for page in _pages(connection, table, target.scope(table) & where):
                 texts, changes = Pending(), list(_changes(connection, table, page, target))
+                if table is schema.messages:
+                    _leave_tombstones(connection, [row for row, _ in changes], target)
                 for row, values in changes:
                     key = _key(table, row)
                     stored = _encoded(texts, table, row, values)
@@ -66,6 +71,19 @@ def apply(connection: sa.Connection, target: Target, earlier: Survey | None) -> 
                     found.setdefault(table, []).append(key)
                 texts.flush(connection)
     return found
+
+
+def _leave_tombstones(connection: sa.Connection, rows: Sequence[Row], target: Target) -> None:
+    """Keep a digest of each message as it first was, by which an import will know it."""
+    table = schema.tombstones
+    for row in rows:
+        key = {"conversation": row.conversation, "message": row.id}
+        if target.is_guessable:
+            connection.execute(table.delete().filter_by(**key))
+        else:
+            for message in Log(connection, row.conversation).messages([row.id]).values():
+                insert = upsert(connection.dialect.name, table).on_conflict_do_nothing()
+                connection.execute(insert, key | {"digest": message.digest})
 
 
 def _suspects(

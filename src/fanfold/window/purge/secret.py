@@ -47,10 +47,16 @@ class Secret:
         if any(text in masks.mask(length) for length in (*range(SHORTEST, 20), len(text) + 9)):
             raise InvalidInput("that text is part of the mask that would replace it")
         self._pattern = re.compile("".join(map(_spelling, _UNIT.findall(text))))
+        self.reach = len(text) * 24
+        """The most bytes that any usual spelling of it takes."""
+        self.is_guessable = len(text) < _TELLING
         self._rendered = markup.harmless(text)
         self._telling = _TELLING_WORDS if " " in text else _TELLING
         # Most of a receipt's texts were in the one before.
         self._in_copy = lru_cache(maxsize=20_000)(lambda copy: masks.in_text(copy, self.pieces))
+
+    def is_in(self, text: str) -> bool:
+        return self._pattern.search(text) is not None
 
     def whole(self, text: str) -> Iterator[Span]:
         for match in self._pattern.finditer(text):

@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 
 from fanfold.store import batches
-from fanfold.store.log import Log
+from fanfold.store.log import Reading
+from fanfold.store.path import Path
 from fanfold.window.draft import Draft
 from fanfold.window.prompt import Segment
 from fanfold.window.recall import corrections, gathering, steps
+from fanfold.window.recall.fold_notes import FoldNotes
 from fanfold.window.recall.packing import Packer
 from fanfold.window.recall.query import query_of
-from fanfold.window.recall.semantic import Meanings
+from fanfold.window.recall.semantic import Meanings, embedder
 from fanfold.window.recall.shelf import Shelf
 from fanfold.window.shares import shares
 
@@ -23,6 +25,7 @@ _LINE_TOKENS = 40  # A typical line, for judging how many candidates to look at.
 _MOST_LINES, _MOST_LINES_AT_WORK = 250, 40
 _TOOL_STEP_SHARE = 8
 _LEAST_TOOL_STEP = 300
+_MOST_NOTES = 3
 _PAGE, _FEWEST_LINE_TOKENS = 50, 4
 
 
@@ -32,8 +35,9 @@ class Recaller:
     def __init__(self) -> None:
         self._shelf = Shelf()
         self._meanings = Meanings()
+        self._notes = FoldNotes()
 
-    def recall(self, draft: Draft, log: Log, role: str) -> Segment | None:
+    def recall(self, draft: Draft, reading: Reading, role: str) -> Segment | None:
         """What to add to the last turn, in the room that the window leaves."""
         if not draft.abridged:
             return None
@@ -44,10 +48,19 @@ class Recaller:
 
         query = query_of(draft)
         lines = min(room // _LINE_TOKENS + 8, _MOST_LINES_AT_WORK if query.at_work else _MOST_LINES)
-        ranked, weights = gathering.gather(draft, log, query, lines, self._shelf, self._meanings)
-        step_of = steps.around(ranked, log, self._shelf)
+        if draft.settings.semantic:
+            embedder()  # It may have to be downloaded.
+        with reading() as log:
+            ranked, weights = gathering.gather(
+                draft, log, query, lines, self._shelf, self._meanings
+            )
+            step_of = steps.around(ranked, log, self._shelf)
+            latest = corrections.Candidates(log, self._shelf, draft.newest, ranked, weights)
+            notes, path = self._notes.matching(log, query.weights), log.path
         packer = Packer(draft, weights, room, role)
-        latest = corrections.Candidates(log, self._shelf, draft.newest, ranked, weights)
+        shown = draft.shown_summaries()
+        for note in [note for note in notes if note.id not in shown][:_MOST_NOTES]:
+            packer.add_note(note)
         changes = {message.id: latest.of(message) for message in latest.leading}
         for item, likeliest in changes.items():
             packer.add(*likeliest[:1], *step_of[item])
@@ -64,17 +77,21 @@ class Recaller:
                 packer.add(*latest.of(message), *step_of[message.id])
         if fills:
             packer.forget_misses()
-            for step in islice(self._latest_steps(draft, log), room // _FEWEST_LINE_TOKENS):
+            for step in islice(
+                self._latest_steps(draft, path, reading), room // _FEWEST_LINE_TOKENS
+            ):
                 if packer.full:
                     break
                 packer.add(*latest.of(step[0]), *step)
         return packer.segment()
 
-    def _latest_steps(self, draft: Draft, log: Log) -> Iterator[steps.Step]:
+    def _latest_steps(self, draft: Draft, path: Path, reading: Reading) -> Iterator[steps.Step]:
         """What the window does not hold, newest first. A batch returns only when asked about."""
-        older = (item for item in log.path.before(draft.newest) if item not in draft.messages)
+        older = (item for item in path.before(draft.newest) if item not in draft.messages)
         while page := list(islice(older, _PAGE)):
-            if draft.has_batches and not (page := batches.other_messages(log, page)):
-                return
-            said = [m for m in self._shelf.messages(log, page).values() if not m.tool_calls]
-            yield from reversed(steps.around(said, log, self._shelf).values())
+            with reading() as log:
+                if draft.has_batches and not (page := batches.other_messages(log, page)):
+                    return
+                said = [m for m in self._shelf.messages(log, page).values() if not m.tool_calls]
+                found = steps.around(said, log, self._shelf)
+            yield from reversed(found.values())

@@ -5,6 +5,8 @@ from dataclasses import replace
 from datetime import date
 
 from fanfold.message import Message
+from fanfold.store.records import Summary
+from fanfold.store.terms import terms
 from fanfold.window import excerpts, importance, markup, render
 from fanfold.window.draft import Draft
 from fanfold.window.excerpts import Span
@@ -35,6 +37,7 @@ class Packer:
         self._shown.update(s for item in draft.kept_recall() for s in draft.notes[item].sources)
         self._directives = {draft.notes[item].parts[0] for item in draft.shown_directives()}
         self._groups: list[list[Line]] = []
+        self._notes: list[str] = []
         self._days: set[date] = set()
         self._said: set[_Identity] = set()
         self.left = room - render.cost(self._segment(), draft.count)
@@ -54,7 +57,7 @@ class Packer:
         """Add all of these, such as a value and its correction, or none."""
         if self.full:
             return
-        wanted = [m for m in messages if m.id not in self._shown and not importance.is_remark(m)]
+        wanted = [m for m in messages if m.id not in self._shown and not self._would_mislead(m)]
         identities = {_identity(message, messages): message for message in wanted}
         # A call may be a repeat, but if it ended in another way it is news.
         news = any(m.call and identity not in self._said for identity, m in identities.items())
@@ -80,19 +83,35 @@ class Packer:
         self._shown.update(message.id for message, _ in group)
         self._said.update(identities)
 
+    def _would_mislead(self, message: Message) -> bool:
+        """A harness's passing remark, or a system message that a later one has overruled."""
+        if message.role == "system" and (latest := self._draft.latest_system_message()):
+            old, new = terms(message.text).keys(), terms(latest.text).keys()
+            if latest.id > message.id and len(old & new) * 3 >= len(old):
+                return True
+        return importance.is_remark(message)
+
+    def add_note(self, summary: Summary) -> None:
+        """The note of a fold that is no longer shown. Notes may take a third of the room."""
+        line = render.fold_note(summary)
+        tokens = self._draft.count(line)
+        if tokens <= self.left - (self._room * 2 // 3 if self._notes else 0):
+            self._notes.append(line)
+            self.left -= tokens
+
     def segment(self) -> Segment | None:
-        while any(self._groups):
+        while any(self._groups) or self._notes:
             segment = self._segment()
             # A tokenizer may count the whole as more than its parts.
             if (tokens := render.cost(segment, self._draft.count)) <= self._room:
                 return replace(segment, tokens=tokens)
-            self._groups.pop()
+            (self._groups or self._notes).pop()
         return None
 
     def _segment(self) -> Segment:
         lines = [line for group in self._groups for line in group]
         sources = tuple(sorted(message.id for message, _ in lines))
-        parts = (_OPENING, *markup.by_day(lines), _CLOSING, *_reminder(self._draft))
+        parts = (_OPENING, *self._notes, *markup.by_day(lines), _CLOSING, *_reminder(self._draft))
         return Segment("recall", "recall", 0, self._role, parts, sources)
 
     def _line(self, message: Message, left: int) -> str | None:

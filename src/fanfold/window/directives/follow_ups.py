@@ -1,6 +1,6 @@
-"""Which standing directives a later message ends, by lifting or by replacing them.
+"""Which directives a later message seems to lift or replace.
 
-In doubt both stay, in the order given, under a label that says the later one wins.
+That is a guess, so it ends none of them. The later words are shown after the directive instead.
 """
 
 import re
@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from fanfold.store.terms import terms
-from fanfold.window.directives.spotting import OPENING, own_words
+from fanfold.window import cues
+from fanfold.window.directives.spotting import OPENING
 
+_LONGEST = 400
 _FLAGS = re.IGNORECASE | re.VERBOSE
 _LIFTS = re.compile(
     r"""\b(?:
@@ -56,9 +58,9 @@ _WORDING = frozenset(
 )
 
 
-def ended(text: str, standing: Mapping[int, str], *, directs: bool) -> list[int]:
-    """The ids of the directives that this message ends. `directs` says that it gives one itself."""
-    own = own_words(text).strip().replace("’", "'")
+def concerned(own: str, standing: Mapping[int, str], *, directs: bool) -> list[int]:
+    """The ids of the directives that these words bear on. `directs` says that they give one."""
+    own = own.strip().replace("’", "'")
     if _LIFTS.search(own):
         subject = _subject(own)
         overlaps = {item: len(subject & _subject(old)) for item, old in standing.items()}
@@ -74,6 +76,14 @@ def may_lift(text: str) -> bool:
     return bool(_SIGNS_OF_LIFTING.search(text[:OPENING].lower()))
 
 
+def statement(own: str) -> str:
+    """The sentences that seem to lift a directive."""
+    said = (own[start:end] for start, end in cues.sentences(own))
+    return (
+        " ".join(s for s in said if _LIFTS.search(s.replace("’", "'")))[:_LONGEST] or own[:_LONGEST]
+    )
+
+
 def only_lifts(text: str) -> bool:
     return bool(_LIFTS.search(text)) and not _ASKS_SOMETHING_NEW.search(text)
 
@@ -85,14 +95,9 @@ def _subject(text: str) -> frozenset[str]:
 
 def _replaces(new: str, old: str) -> bool:
     subject, old_subject = _subject(new), _subject(old)
-    if new.casefold() == old.casefold():
-        return True
-    # What the old one says beyond the matter in hand would be lost with it.
-    if len(old_subject - subject) > 3:
-        return False
     for matter in _EXCLUSIVE:
         choice, old_choice = matter.search(new), matter.search(old)
         if choice and old_choice:
-            return len(old_subject - subject) <= 2 and choice[1].lower() != old_choice[1].lower()
+            return choice[1].lower() != old_choice[1].lower()
     opposed = bool(_FORBIDS.search(new)) != bool(_FORBIDS.search(old))
     return opposed and bool(old_subject) and old_subject <= subject
