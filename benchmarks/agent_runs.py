@@ -45,7 +45,7 @@ def trail(root: Path, options: list[str]) -> None:
 
 
 def checkerboard(root: Path, options: list[str]) -> None:
-    from irc_servers import ngircd, person
+    from support.irc_servers import ngircd, person
 
     example = ROOT / "examples" / "checkerboard"
     shutil.copytree(example / "work", root / "work")

@@ -24,12 +24,11 @@ import httpx2
 import sqlalchemy as sa
 
 import fanfold
-from fake_servers import FakeOpenRouter
-from fanfold.room.settings import Limits
+from fanfold.limits import RoomLimits
 from fanfold.store import schema
-from fanfold.window.library import database_of
-from processes import Server
-from servers import Postgres, postgres_server
+from support.fake_servers import FakeOpenRouter
+from support.processes import Server
+from support.servers import Postgres, postgres_server
 from traffic import MIX, ROOMS, TAG, TOKEN, Traffic, client
 
 USUAL = 100 / 60  # Acts a second: one a minute for each conversation.
@@ -132,12 +131,12 @@ def tabulate(traffic: Traffic, memory: dict[str, float], seconds: float) -> None
 
 
 def rows(store: fanfold.Store, query: sa.Executable) -> list[sa.Row]:
-    with database_of(store).reading() as connection:
+    with store.database.reading() as connection:
         return list(connection.execute(query))
 
 
 def audit(store: fanfold.Store, traffic: Traffic) -> None:
-    names, chats = database_of(store).names(), {c.name: c for c in store.conversations()}
+    names, chats = store.database.names(), {c.name: c for c in store.conversations()}
     logs = {name: {m.id: m for m in chat} for name, chat in chats.items()}
     texts = {name: Counter(m.text for m in log.values()) for name, log in logs.items()}
     anywhere = sum(texts.values(), Counter())  # A slow proxy turn's status line names no log.
@@ -165,7 +164,7 @@ def audit(store: fanfold.Store, traffic: Traffic) -> None:
     print("mentions that were granted, by their number of replies:", dict(replies))
     print("replies by phase, and whether the room's page saw them stream:", dict(streamed))
 
-    limits = Limits()
+    limits = RoomLimits()
     overdrawn = sum(
         last - first + 1 > limits.mentions + (times[last] - times[first]) / limits.mention_seconds
         for times in map(sorted, granted.values())

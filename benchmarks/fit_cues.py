@@ -10,7 +10,7 @@ from pathlib import Path
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from fanfold.window import cues
+from fanfold.memory import cues
 
 _RAREST_FEATURE = 2
 _SMALLEST_WEIGHT = 0.1

@@ -7,9 +7,9 @@ import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from fanfold.models.judges import Line, Scene
-from fanfold.models.judges.builtin import BuiltinJudge
-from fanfold.models.judges.features import names
+from fanfold.room.judges import Line, Scene
+from fanfold.room.judges.builtin import BuiltinJudge
+from fanfold.room.judges.features import names
 from judge_logs import examples
 
 # Model-written and model-labelled. A line that starts with + should get a reply, and - should not.

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fanfold.models.judges import builtin
-from fanfold.models.judges.features import features
+from fanfold.room.judges import builtin
+from fanfold.room.judges.features import features
 from judge_logs import examples
 
 HIDDEN, EPOCHS, BATCH, RATE, DECAY = 32, 20, 256, 3e-3, 1e-4

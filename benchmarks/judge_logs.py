@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from fanfold.models.judges import Line, Scene
-from fanfold.models.judges.features import LINES
+from fanfold.room.judges import Line, Scene
+from fanfold.room.judges.features import LINES
 
 _SAID = re.compile(r"\[(\d\d):(\d\d)\] +<([^>]+)> ?(.*)")
 

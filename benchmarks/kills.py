@@ -10,7 +10,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import fanfold
-from processes import kill_writers
+from support.processes import kill_writers
 
 if __name__ == "__main__":
     kills = int(sys.argv[1]) if sys.argv[1:] else 200

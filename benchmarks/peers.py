@@ -16,8 +16,8 @@ from llama_index.core.memory import ChatMemoryBuffer, SimpleComposableMemory, Ve
 from rank_bm25 import BM25Okapi
 
 import fanfold
+from fanfold.memory.recall.semantic import embedder
 from fanfold.models import Completion, Model, Request
-from fanfold.window.recall.semantic import embedder
 from harness import Json, text_of
 from harness import remembered_count as count
 

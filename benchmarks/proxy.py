@@ -22,9 +22,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import fanfold
-from fake_servers import chunk
-from proxied import Upstream, logs, served
-from talk import assistant, chatter, user
+from support.fake_servers import chunk
+from support.proxied import Upstream, logs, served
+from support.talk import assistant, chatter, user
 
 TURNS = 40
 REPLY = "That is so."

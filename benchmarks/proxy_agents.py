@@ -17,8 +17,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import fanfold
-from proxied import Upstream, served, size_of
-from talk import chatter
+from support.proxied import Upstream, served, size_of
+from support.talk import chatter
 
 TASK = "Read every page in this folder, in order."
 STEPS = 80

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import fanfold
 from fanfold.models import ScriptedModel
-from fanfold.window.library import database_of
-from fanfold.window.purge import Purging
+from fanfold.purge import Purging
 
 SECRET = "sk-live-Zq7Xv9Kw2Mj4Rt8Yp3Hn6Bd5Gf1Ls0Vc"
 
@@ -32,7 +31,7 @@ def main(messages=100_000, replies=200):
             fanfold.ask(chat, said, model)
         print("The store is built.", flush=True)
         started = time.perf_counter()
-        purging = Purging(database_of(store), SECRET, None, None)
+        purging = Purging(store.database, SECRET, None, None)
         read = time.perf_counter()
         print(purging.run().rows, f"in {path.stat().st_size / 1e6:.0f} MB")
         print(f"reading {read - started:.1f} s, rewriting {time.perf_counter() - read:.1f} s")

@@ -11,10 +11,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from fanfold.agent.checkpoints import Checkpoints
-from fanfold.agent.sandbox import Sandbox
 from fanfold.agent.tools.files import Files
 from fanfold.agent.tools.shell import Shell
+from fanfold.sandbox.checkpoints import Checkpoints
+from fanfold.sandbox.confinement import Sandbox
 
 
 def median(action, times):

@@ -12,7 +12,7 @@ from itertools import count
 
 import httpx2
 
-from talk import chatter
+from support.talk import chatter
 
 ROOMS = [f"room{number}" for number in range(50)]
 CHATS = 50

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import fanfold
-from servers import postgres_server
+from support.servers import postgres_server
 
 settings.register_profile(
     "seeded",

@@ -1,6 +1,7 @@
 """Every Python example in the docs runs, and prints what the page says that it prints."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,8 @@ def test_links_lead_somewhere(page):
 
 def test_every_public_name_exists_and_is_documented():
     reference = (ROOT / "docs" / "library.md").read_text()
-    methods = [name for kind in (fanfold.Store, fanfold.Conversation) for name in vars(kind)]
+    # The engine's own methods of a conversation follow the public ones, from `log` on.
+    methods = [*vars(fanfold.Store), *takewhile("log".__ne__, vars(fanfold.Conversation))]
     for name in fanfold.__all__:
         assert getattr(fanfold, name).__name__ == name
     assert [n for n in fanfold.__all__ + methods if n[0] != "_" and n not in reference] == []

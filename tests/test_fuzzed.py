@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fuzzing import SEEDS, event_stream, proxy_body
+from support.fuzzing import SEEDS, event_stream, proxy_body
 
 
 def odds(**step):

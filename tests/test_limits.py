@@ -11,14 +11,14 @@ import httpx2
 import pytest
 
 import fanfold
-from fake_servers import FakeOpenAI, Response
-from fanfold import sizes, transcripts
+from fanfold import limits, transcripts
 from fanfold.models import Request, load
 from fanfold.web import connection
-from proxied import Upstream, proxied
-from rooms import Site
-from servers import until
-from talk import assert_sound, calls, result, user
+from support.fake_servers import FakeOpenAI, Response
+from support.proxied import Upstream, proxied
+from support.rooms import Site
+from support.servers import until
+from support.talk import assert_sound, calls, result, user
 
 MEMORY_CAP = 600_000_000
 
@@ -37,7 +37,7 @@ def test_a_message_may_hold_several_large_images_but_not_just_any_size(store):
     chat = store.conversation("c")
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 4_000_000}}
     chat.append(user([image] * 2))
-    for large in ("x" * (sizes.MESSAGE + 1), user([image] * 8)):
+    for large in ("x" * (limits.MESSAGE + 1), user([image] * 8)):
         with pytest.raises(fanfold.InvalidInput, match="may have 32,000,000 characters"):
             chat.append(large)
     assert len(chat.messages()) == 1
@@ -69,9 +69,9 @@ def capped(*arguments):
 @pytest.mark.parametrize(
     ("opening", "size", "command", "cause"),
     [
-        (b'{"role": "user"', sizes.DOCUMENT + 100_000, ["import", "--into=c"], "a line of"),
-        (b"[\n{\n" * 200, sizes.FILE + 1, ["import", "--into=c"], "import it in parts"),
-        (b"budget = 1", sizes.FILE, ["list", "--config"], "may have 1,000,000 bytes"),
+        (b'{"role": "user"', limits.DOCUMENT + 100_000, ["import", "--into=c"], "a line of"),
+        (b"[\n{\n" * 200, limits.FILE + 1, ["import", "--into=c"], "import it in parts"),
+        (b"budget = 1", limits.FILE, ["list", "--config"], "may have 1,000,000 bytes"),
     ],
     ids=["line", "file", "settings"],
 )
@@ -89,8 +89,8 @@ def read(path, text):
 
 
 def test_lines_are_streamed_but_a_document_must_fit_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(sizes, "DOCUMENT", 1000)
-    monkeypatch.setattr(sizes, "MESSAGE", 100)
+    monkeypatch.setattr(limits, "DOCUMENT", 1000)
+    monkeypatch.setattr(limits, "MESSAGE", 100)
     said = [user("Hello")] * 50 + [user("x" * 101), user("Bye")]
     texts, (problem,) = read(tmp_path / "t", "\n".join(map(json.dumps, said)))
     assert len(texts) == 51
@@ -107,9 +107,9 @@ def test_a_line_of_nothing_but_damage_is_given_up(tmp_path):
 
 
 def test_the_proxy_refuses_what_is_too_large_or_too_deep(store, monkeypatch):
-    assert sizes.REQUEST > 3 * 32 * 2**20
-    monkeypatch.setattr(sizes, "REQUEST", 10_000)
-    monkeypatch.setattr(sizes, "MESSAGE", 1000)
+    assert limits.REQUEST > 3 * 32 * 2**20
+    monkeypatch.setattr(limits, "REQUEST", 10_000)
+    monkeypatch.setattr(limits, "MESSAGE", 1000)
     hello = '"messages": [{"role": "user", "content": "Hi"'
     refusals = [
         (b" " * 20_000, 413, "may have 10,000 bytes"),
@@ -128,7 +128,7 @@ def test_the_proxy_refuses_what_is_too_large_or_too_deep(store, monkeypatch):
 
 
 def test_a_model_that_never_stops_is_cut_off(monkeypatch):
-    monkeypatch.setattr(sizes, "REPLY", 10_000)
+    monkeypatch.setattr(limits, "REPLY", 10_000)
     with (
         FakeOpenAI(Response(b"data: " + b"x" * 20_000)) as server,
         load("openai:test", base_url=server.url) as model,

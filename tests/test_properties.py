@@ -18,10 +18,9 @@ from hypothesis.stateful import (
 )
 
 import fanfold
+from fanfold.conversation import batches, manual_folds
 from fanfold.models import ScriptedModel
-from fanfold.window import batches, tidying
-from fanfold.window.conversation import keeper_of
-from talk import assert_sound, assistant, calls, chatter, result, segments, user, words
+from support.talk import assert_sound, assistant, calls, chatter, result, segments, user, words
 
 TEXTS = st.one_of(
     st.sampled_from(
@@ -158,13 +157,13 @@ class Machine(RuleBasedStateMachine):
 
     @rule(text=TEXTS.filter(bool), shown=st.booleans())
     def deliver(self, text, shown):
-        with keeper_of(self.chat).edit("deliver") as edit:
+        with self.chat.edit("deliver") as edit:
             batch = batches.deliver(edit, text)
         assert batch.span.start == max(self.stream.ends.values(), default=0)
         self.logged(batch.id, {"role": "tool", "name": "batch", "content": text})
         self.stream.ends[batch.id] = batch.span.stop
         if shown:
-            with suppress(fanfold.Refused), keeper_of(self.chat).edit("show") as edit:
+            with suppress(fanfold.Refused), self.chat.edit("show") as edit:
                 assert batches.show(edit)
 
     @precondition(lambda self: self.stream.unread_after(0))
@@ -172,7 +171,7 @@ class Machine(RuleBasedStateMachine):
     def release(self, value, then_show):
         seen = batches.seen(self.chat.prompt())
         with suppress(fanfold.Refused):
-            with keeper_of(self.chat).edit("release") as edit:
+            with self.chat.edit("release") as edit:
                 span = seen or batches.waiting(edit.commit)[0].span
                 batches.release(edit, span, value)
                 if then_show:
@@ -185,11 +184,11 @@ class Machine(RuleBasedStateMachine):
     @rule(numbers=st.lists(st.integers(0, 8), min_size=1, max_size=3), aside=st.booleans())
     def fold_by_name(self, numbers, aside):
         ids = {self.pick(-1 - number) for number in numbers}
-        with suppress(*DECLINED), keeper_of(self.chat).edit("fold") as edit:
+        with suppress(*DECLINED), self.chat.edit("fold") as edit:
             if aside:
-                tidying.set_aside(edit.draft, min(ids), "A dead end.", "model")
+                manual_folds.set_aside(edit.window, min(ids), "A dead end.", "model")
             else:
-                assert ids <= set(tidying.fold(edit.draft, ids, "Nothing much.", "model"))
+                assert ids <= set(manual_folds.fold(edit.window, ids, "Nothing much.", "model"))
 
     @precondition(lambda self: self.log)
     @rule(number=PICK)
@@ -256,11 +255,9 @@ class Machine(RuleBasedStateMachine):
         value = stream.states[-1][1] if stream.states else None
         assert self.chat.state() == (value.strip() if isinstance(value, str) else value)
         assert segments(prompt, "state") in ([], list(prompt.segments[-1:]))
-        with keeper_of(self.chat).log() as log:
+        with self.chat.log() as log:
             waiting = batches.waiting(log, 1000)
-            assert bool(batches.on_show(keeper_of(self.chat).draft(log))) == bool(
-                batches.seen(prompt)
-            )
+            assert bool(batches.on_show(self.chat.window(log))) == bool(batches.seen(prompt))
         assert [b.id for b in waiting] == [i for i, e in stream.ends.items() if e > stream.released]
         assert all(batch.id in self.log for batch in waiting)
 

@@ -7,16 +7,16 @@ from contextlib import closing
 import pytest
 
 import fanfold
-from agents import GOAL, Bench, finish
-from fanfold.agent.controls import State
+from fanfold.agent.controls import Phase
 from fanfold.room.host import check_public
-from fanfold.store import copying
+from fanfold.store import backup
 from fanfold.store.database import Database
-from ledgers import Desk, ledger
-from proxied import Upstream, proxied, reply_to
-from releases import FOLDER, HISTORY, contents, unpacked
-from rooms import HeldModel, Site
-from talk import text_of
+from support.agents import GOAL, Bench, finish
+from support.ledgers import Desk, ledger
+from support.proxied import Upstream, proxied, reply_to
+from support.releases import FOLDER, HISTORY, contents, unpacked
+from support.rooms import HeldModel, Site
+from support.talk import text_of
 
 
 @pytest.fixture(
@@ -35,7 +35,7 @@ def old(released, tmp_path):
 def test_it_opens_whole_and_moves_to_either_database(released, old, location):
     expected = json.loads(gzip.decompress((FOLDER / f"{released}.json.gz").read_bytes()))
     with closing(Database(old)) as source, closing(Database(location)) as target:
-        copying.copy(source, target)
+        backup.copy(source, target)
     for place in (old, location):
         with fanfold.open(place) as store:
             assert contents(store) == expected
@@ -52,7 +52,7 @@ def test_every_face_goes_on_from_it(old, tmp_path):
         assert "The heron, yesterday." in text_of(chat.prompt("Tell me about the heron"))
 
         bench = Bench(store, tmp_path)
-        assert bench.run([finish()]).state is State.DONE
+        assert bench.run([finish()]).state is Phase.DONE
         assert GOAL in bench.prompts()[0]
         with Upstream(window=4000) as upstream, proxied(store, upstream) as client:
             reply_to(client, HISTORY)

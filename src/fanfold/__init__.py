@@ -18,16 +18,14 @@ from fanfold.errors import (
 )
 
 if TYPE_CHECKING:
+    from fanfold.conversation import Conversation, Directive, Receipt, Status
+    from fanfold.library import Store, ask, open, resend
+    from fanfold.memory import Hit
     from fanfold.message import Message
-    from fanfold.store.records import Change
+    from fanfold.purge import Purge
+    from fanfold.store import Change
     from fanfold.turns import Reply
-    from fanfold.turns.plain import ask, resend
-    from fanfold.window.conversation import Conversation, Directive, Status
-    from fanfold.window.library import Store, open
-    from fanfold.window.prompt import Prompt, Segment
-    from fanfold.window.purge import Purge
-    from fanfold.window.receipts import Receipt
-    from fanfold.window.search import Hit
+    from fanfold.window import Prompt, Segment
 
 __all__ = [
     "Change",
@@ -55,16 +53,14 @@ __all__ = [
 ]
 
 _HOMES = {
+    "conversation": ("Conversation", "Directive", "Receipt", "Status"),
+    "library": ("Store", "ask", "open", "resend"),
+    "memory": ("Hit",),
     "message": ("Message",),
-    "store.records": ("Change",),
+    "purge": ("Purge",),
+    "store": ("Change",),
     "turns": ("Reply",),
-    "turns.plain": ("ask", "resend"),
-    "window.conversation": ("Conversation", "Directive", "Status"),
-    "window.library": ("Store", "open"),
-    "window.prompt": ("Prompt", "Segment"),
-    "window.purge": ("Purge",),
-    "window.receipts": ("Receipt",),
-    "window.search": ("Hit",),
+    "window": ("Prompt", "Segment"),
 }
 
 if not TYPE_CHECKING:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from fanfold import sizes
+from fanfold import limits
 from fanfold.errors import InvalidInput
 
 Json = dict[str, Any]
@@ -101,9 +101,9 @@ class Message:
         size = len(self.content) if isinstance(self.content, str) else 0
         if self.fields or isinstance(self.content, tuple):
             size = len(json.dumps([self.content, self.fields], ensure_ascii=False))
-        if (size := size + len(self.name or "")) > sizes.MESSAGE:
+        if (size := size + len(self.name or "")) > limits.MESSAGE:
             raise InvalidInput(
-                f"a message may have {sizes.MESSAGE:,} characters, and this has {size:,}: split it"
+                f"a message may have {limits.MESSAGE:,} characters, and this has {size:,}: split it"
             )
         return self
 
@@ -229,10 +229,10 @@ def _json_copy(value: object) -> Any:
     try:
         copied = json.loads(json.dumps(value, ensure_ascii=False))
     except RecursionError:
-        raise sizes.too_deep("a message") from None
+        raise limits.too_deep("a message") from None
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"a message must hold only JSON values: {error}") from None
-    sizes.check_nesting(copied, "a message")
+    limits.check_nesting(copied, "a message")
     return copied
 
 

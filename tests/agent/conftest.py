@@ -1,7 +1,7 @@
 import pytest
 
 import fanfold
-from agents import Bench
+from support.agents import Bench
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from urllib.parse import quote
 import pytest
 
 import fanfold
-from fanfold.agent import checkpoints
-from fanfold.agent.checkpoints import Checkpoints, Point
-from fanfold.store import copies
+from fanfold.sandbox import checkpoints
+from fanfold.sandbox.checkpoints import Checkpoints, Point
+from fanfold.store import checkpoint_files
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def work(tmp_path):
 
 @pytest.fixture
 def file(tmp_path):
-    return copies.folder_for(str(tmp_path / "log.db")) / "agent.db"
+    return checkpoint_files.folder_for(str(tmp_path / "log.db")) / "agent.db"
 
 
 @pytest.fixture
@@ -194,7 +194,7 @@ def test_an_undo_keeps_later_commits_within_reach(history, work):
 def test_checkpoints_of_format_1_open_and_gain_the_repository(history, work, file):
     (work / "a").write_text("old")
     history.record(0)
-    with closing(copies.connect(file)) as database:
+    with closing(checkpoint_files.connect(file)) as database:
         database.execute("PRAGMA user_version = 0")
     git(work, "git init -q; echo new > a; git commit --allow-empty -m first")
     with closing(Checkpoints(file, work)) as later:
@@ -222,7 +222,7 @@ def test_dependencies_that_were_there_are_covered_and_caches_are_named(history, 
 
 
 def test_a_large_file_is_copied_in_pieces(history, work, monkeypatch):
-    monkeypatch.setattr(copies, "_PIECE", 16)
+    monkeypatch.setattr(checkpoint_files, "_PIECE", 16)
     for step, size in enumerate([40, 48, 0, 16]):
         (work / "a").write_bytes(bytes(range(size)))
         history.record(step)

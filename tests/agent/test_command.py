@@ -11,12 +11,12 @@ import pytest
 from click.testing import CliRunner
 
 import fanfold
-from agents import GOAL, bash, call, finish, sent
-from fake_servers import HANG_UP, FakeOpenAI, chunk, error, events
 from fanfold.agent.calls import UNKNOWN
-from fanfold.agent.controls import Controls, State
+from fanfold.agent.controls import Controls, Phase
 from fanfold.cli import main
-from servers import until
+from support.agents import GOAL, bash, call, finish, sent
+from support.fake_servers import HANG_UP, FakeOpenAI, chunk, error, events
+from support.servers import until
 
 
 @pytest.fixture
@@ -95,8 +95,8 @@ def test_without_a_goal_nothing_is_created(run, tmp_path, more, cause):
 
 
 def test_a_server_that_breaks_off_is_asked_again(run, server, work, monkeypatch):
-    monkeypatch.setattr("fanfold.agent.outages.FIRST_PAUSE", 0)
-    monkeypatch.setattr("fanfold.models.transport.PAUSES", ())
+    monkeypatch.setattr("fanfold.agent.driver.FIRST_PAUSE", 0)
+    monkeypatch.setattr("fanfold.models.http.RETRIES", 0)
     half = events([chunk(content="The goal is done.")])
     server.replies += [HANG_UP, half, error(503, "Loading model"), finish("Really.")]
     result = run("--goal", GOAL, "--dir", work)
@@ -139,7 +139,7 @@ def test_in_a_terminal_it_asks_talks_and_waits(start, server, work, tmp_path):
 
     assert process.returncode == 0 and (work / "allowed").exists()
     with fanfold.open(tmp_path / "store.db") as store:
-        assert Controls(store.conversation("worker")).status().state is State.DONE
+        assert Controls(store.conversation("worker")).status().state is Phase.DONE
 
 
 def test_a_relative_path_to_hide_may_mean_the_agents_folder(run, server, work):

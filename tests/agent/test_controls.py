@@ -5,11 +5,11 @@ import threading
 import pytest
 
 import fanfold
-from agents import Bench, bash, finish, noise
-from fanfold.agent.controls import State
+from fanfold.agent.controls import Phase
 from fanfold.agent.driver import Driver
 from fanfold.models import ScriptedModel
-from servers import until
+from support.agents import Bench, bash, finish, noise
+from support.servers import until
 
 
 class Silence:
@@ -36,7 +36,7 @@ def test_pause_abandons_a_model_call_and_resume_hears_what_was_said(store, tmp_p
     with bench.running([silence, "Nothing much.", finish()]) as thread:
         assert silence.began.wait(60)
         bench.controls.pause()
-        assert bench.reaches(State.PAUSED).running
+        assert bench.reaches(Phase.PAUSED).running
         silence.over.set()
         bench.controls.say("What is going on?", "ann")
         assert (bench.controls.status().unheard, len(bench.model.requests)) == (1, 1)
@@ -44,16 +44,16 @@ def test_pause_abandons_a_model_call_and_resume_hears_what_was_said(store, tmp_p
         thread.join(60)
 
     status = bench.controls.status()
-    assert (status.state, status.running, status.unheard) == (State.DONE, False, 0)
+    assert (status.state, status.running, status.unheard) == (Phase.DONE, False, 0)
     assert "ann: What is going on?" in bench.prompts()[1] and not (tmp_path / "late").exists()
 
 
 def test_stop_kills_a_command_and_does_not_outlive_the_run(bench):
     with bench.running([bash("touch began; sleep 600")]):
         until((bench.folder / "began").exists)
-    assert bench.controls.status().state is State.STOPPED
+    assert bench.controls.status().state is Phase.STOPPED
     assert "killed" in bench.results()[0]
-    assert bench.run([finish()]).state is State.DONE
+    assert bench.run([finish()]).state is Phase.DONE
 
 
 def test_stop_acts_in_the_middle_of_a_fold_and_what_was_typed_is_kept(bench, silence):
@@ -68,41 +68,41 @@ def test_stop_acts_in_the_middle_of_a_fold_and_what_was_typed_is_kept(bench, sil
 def test_the_spending_cap_halts_it_before_the_call_and_nothing_is_retried(bench):
     priced = {"price_per_token": 0.001, "reply_tokens": 100}
     status = bench.run(noise(30, 1), model=priced, daily_cap=5)
-    assert status.state is State.LIMITED and "daily cap" in status.reason
+    assert status.state is Phase.LIMITED and "daily cap" in status.reason
     assert 0 < len(bench.model.requests) == status.steps < 5
 
 
 def test_with_a_person_there_it_waits_at_each_halt(bench):
     script = [*noise(3, 1), finish("No key.", stuck=True), finish(), "You are welcome."]
     with bench.running(script, attended=True, steps=3):
-        halted = bench.reaches(State.LIMITED)
+        halted = bench.reaches(Phase.LIMITED)
         bench.controls.resume()
-        halted = bench.reaches(State.STUCK, halted.seq)
+        halted = bench.reaches(Phase.STUCK, halted.seq)
         bench.controls.say("The key is in the drawer.")
-        halted = bench.reaches(State.DONE, halted.seq)
+        halted = bench.reaches(Phase.DONE, halted.seq)
         bench.controls.say("thanks")
-        assert bench.reaches(State.DONE, halted.seq).running
+        assert bench.reaches(Phase.DONE, halted.seq).running
     assert [news.text for news in bench.news("answer")] == ["You are welcome."]
-    assert bench.controls.status().state is State.DONE
+    assert bench.controls.status().state is Phase.DONE
 
 
 def test_without_a_sandbox_each_command_needs_its_own_approval(bench):
     script = [bash("touch refused"), bash("touch allowed"), finish()]
     with bench.running(script, attended=True, asks=True):
-        first = bench.reaches(State.ASKING)
+        first = bench.reaches(Phase.ASKING)
         bench.controls.approve(first.seq, False)
-        second = bench.reaches(State.ASKING, first.seq)
+        second = bench.reaches(Phase.ASKING, first.seq)
         with pytest.raises(fanfold.Refused):
             bench.controls.approve(first.seq, True)
         assert second.reason == "touch allowed"
         bench.controls.approve(second.seq, True)
-        bench.reaches(State.DONE)
+        bench.reaches(Phase.DONE)
     assert [path.name for path in bench.folder.iterdir()] == ["allowed"]
 
 
 def test_with_nobody_to_ask_no_command_runs(bench):
     status = bench.run([bash("touch ran")], asks=True)
-    assert status.state is State.FAILED and "--yes" in status.reason
+    assert status.state is Phase.FAILED and "--yes" in status.reason
     assert not (bench.folder / "ran").exists()
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from fanfold.agent.sandbox import Sandbox
 from fanfold.agent.tools.files import Files
 from fanfold.agent.tools.shell import Shell
+from fanfold.sandbox.confinement import Sandbox
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 REPAIRS = {"price + quantity": "price * quantity", "amount + a": "amount - a", "> 5": ">= 5"}

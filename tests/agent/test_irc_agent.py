@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from agents import bash, finish, noise, sent
-from fake_servers import FakeOpenAI
-from fanfold.agent.controls import State
+from fanfold.agent import Phase
 from fanfold.agent.irc import bridge
 from fanfold.agent.irc.bridge import Bridge
-from fanfold.agent.irc.settings import Settings, Timing
-from irc_servers import ngircd, person
-from servers import until
+from fanfold.agent.irc.settings import IrcSettings, Timing
+from support.agents import bash, finish, noise, sent
+from support.fake_servers import FakeOpenAI
+from support.irc_servers import ngircd, person
+from support.servers import until
 
 OWNERS = tuple(f"*!~{name}@127.0.0.1" for name in ("ann", "bob", "robot"))
 
@@ -34,7 +34,7 @@ def ann(server):
 def on_irc(server, bench):
     @contextmanager
     def running(script, bots=(), **options):
-        settings = Settings.at(f"irc://127.0.0.1:{server.port}/#work")
+        settings = IrcSettings.at(f"irc://127.0.0.1:{server.port}/#work")
         settings = replace(settings, owners=OWNERS, bots=bots, timing=Timing(between_lines=0.001))
         with Bridge(settings, bench.controls, int), bench.running(script, attended=True, **options):
             yield
@@ -114,7 +114,7 @@ def test_orders_and_approvals(ann, bench, on_irc):
         ann.expect("touch yes")
         ann.send(f"PRIVMSG #work :fanfold: approve {first}")
         ann.expect("not waiting for approval")
-        ann.send(f"PRIVMSG #work :fanfold: approve {bench.reaches(State.ASKING, first).seq}")
+        ann.send(f"PRIVMSG #work :fanfold: approve {bench.reaches(Phase.ASKING, first).seq}")
         ann.expect("Done")
     assert [path.name for path in bench.folder.iterdir()] == ["yes"]
 

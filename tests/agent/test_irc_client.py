@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from fanfold.agent.irc import lines
 from fanfold.agent.irc.client import Client
-from fanfold.agent.irc.settings import Settings, Timing
+from fanfold.agent.irc.settings import IrcSettings, Timing
 from fanfold.errors import FanfoldError, InvalidInput
-from irc_servers import ScriptedServer, eventually, ngircd, person
+from support.irc_servers import ScriptedServer, eventually, ngircd, person
 
 QUICK = Timing(between_lines=0.05, first_retry=0.02, longest_retry=0.16)
 
@@ -32,7 +32,7 @@ def server(stack):
 @pytest.fixture
 def connect(stack):
     def started(server, url="irc://127.0.0.1:{0.port}/#work", **changes):
-        settings = replace(Settings.at(url.format(server)), **{"timing": QUICK} | changes)
+        settings = replace(IrcSettings.at(url.format(server)), **{"timing": QUICK} | changes)
         heard, reports = [], []
         client = Client(settings, heard.append, reports.append)
         client.heard, client.reports = heard, reports
@@ -44,13 +44,15 @@ def connect(stack):
 
 
 def test_addresses():
-    assert Settings.at("ircs://irc.example.org/#a") == Settings("irc.example.org", 6697, True, "#a")
-    assert Settings.at("irc://[::1]:7/%23%23a?key=k") == Settings("::1", 7, False, "##a", "k")
-    assert Settings.at("irc://host/a").channel == "#a"
+    assert IrcSettings.at("ircs://irc.example.org/#a") == IrcSettings(
+        "irc.example.org", 6697, True, "#a"
+    )
+    assert IrcSettings.at("irc://[::1]:7/%23%23a?key=k") == IrcSettings("::1", 7, False, "##a", "k")
+    assert IrcSettings.at("irc://host/a").channel == "#a"
     bad = ["http://h/#a", "irc://h", "irc://h:0/#a", "irc://h/#a,#b", "irc://h/a%0D%0AQUIT"]
     for url in [*bad, "irc://me:secret@h/#a"]:
         with pytest.raises(InvalidInput) as refused:
-            Settings.at(url)
+            IrcSettings.at(url)
         assert "secret" not in str(refused.value)
 
 
@@ -66,7 +68,7 @@ def test_addresses():
 )
 def test_unsafe_settings_are_refused(change, why):
     with pytest.raises(InvalidInput, match=why):
-        replace(Settings.at("irc://irc.example.org/#a"), **change)
+        replace(IrcSettings.at("irc://irc.example.org/#a"), **change)
 
 
 @given(st.lists(st.sampled_from(["折" * 99, "🙂", "word ", "\r", "\n", "\0", "\x01", "\ud800"])))

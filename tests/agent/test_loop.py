@@ -5,13 +5,13 @@ import json
 
 import pytest
 
-from agents import GOAL, bash, call, finish, noise
 from fanfold.agent import goals, replies
-from fanfold.agent.controls import State
+from fanfold.agent.controls import Phase
 from fanfold.agent.loop import MOST_CORRECTIONS, MOST_NUDGES
 from fanfold.message import Message
 from fanfold.models import Completion, Usage
 from fanfold.models.failures import Failure, failure
+from support.agents import GOAL, bash, call, finish, noise
 
 LAYOUTS = pytest.mark.parametrize("layout", ["steady", "fill"])
 
@@ -39,7 +39,7 @@ def test_it_works_across_folds_with_the_goal_and_the_guide_in_every_prompt(new_b
         [*noise(14), call("write", path="out.txt", content="hi"), finish("Wrote it.")]
     )
 
-    assert (status.state, status.reason, status.steps) == (State.DONE, "Wrote it.", 16)
+    assert (status.state, status.reason, status.steps) == (Phase.DONE, "Wrote it.", 16)
     assert (bench.folder / "out.txt").read_text() == "hi"
     assert bench.chat.status().folds >= 3
     assert all(GOAL in text and "Indent with three spaces." in text for text in bench.prompts())
@@ -62,15 +62,15 @@ def test_a_long_guide_is_cut_with_a_notice_and_a_linked_one_is_not_read(bench, t
 
 def test_it_has_room_to_work_in_a_very_small_window(new_bench):
     bench = new_bench(budget=700)
-    assert bench.run([*noise(4), finish()]).state is State.DONE
+    assert bench.run([*noise(4), finish()]).state is Phase.DONE
 
 
 def test_a_goal_too_large_for_every_prompt_is_refused_and_can_be_run_with_more_room(new_bench):
     bench = new_bench(goal="Port the zebra parser. " * 300)
     status = bench.run([])
-    assert status.state is State.FAILED and "raise --budget" in status.reason
+    assert status.state is Phase.FAILED and "raise --budget" in status.reason
     bench.chat.set_budget(8000)
-    assert bench.run([finish()]).state is State.DONE
+    assert bench.run([finish()]).state is Phase.DONE
 
 
 def test_folded_output_is_found_and_read_back_in_pages(bench):
@@ -87,24 +87,24 @@ def test_folded_output_is_found_and_read_back_in_pages(bench):
 
 
 def test_max_steps_counts_this_run(bench):
-    assert bench.run(noise(9, 1), steps=3).state is State.LIMITED
+    assert bench.run(noise(9, 1), steps=3).state is Phase.LIMITED
     assert bench.run(noise(9, 1), steps=2).steps == 5
     assert len(bench.results()) == 5
 
 
 def test_a_time_limit_ends_a_long_command(bench):
     status = bench.run([bash("sleep 600")], seconds=0.5)
-    assert (status.state, status.reason) == (State.LIMITED, "its time is up")
+    assert (status.state, status.reason) == (Phase.LIMITED, "its time is up")
 
 
 def test_a_server_that_goes_away_is_waited_for_and_a_refusal_is_not(bench, monkeypatch):
-    monkeypatch.setattr("fanfold.agent.outages.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("fanfold.agent.driver.FIRST_PAUSE", 0.001)
     down, refusal = Failure("cannot reach it", transient=True), Failure("no such model", status=404)
     status = bench.run([bash("echo 1"), down, down, Failure("broke off"), bash("echo 2"), refusal])
 
-    assert (status.state, status.reason, status.steps) == (State.FAILED, "no such model", 2)
+    assert (status.state, status.reason, status.steps) == (Phase.FAILED, "no such model", 2)
     states = [news.state for news in bench.news("status")]
-    assert states == [State.WORKING, State.WAITING, State.WORKING, State.FAILED]
+    assert states == [Phase.WORKING, Phase.WAITING, Phase.WORKING, Phase.FAILED]
 
 
 # Pitfall 2: a stale task.
@@ -128,10 +128,10 @@ def test_a_correction_stays_after_the_goal_in_every_prompt(new_bench, layout):
 def test_finished_work_never_reads_as_pending(new_bench, layout):
     bench = new_bench(layout=layout)
     bench.run([finish()])
-    assert bench.run([]).state is State.DONE
+    assert bench.run([]).state is Phase.DONE
 
     bench.controls.say("Now rename the giraffe module.")
-    assert bench.run([*noise(10), finish()]).state is State.DONE
+    assert bench.run([*noise(10), finish()]).state is Phase.DONE
     for text in bench.prompts():
         assert text.index(GOAL) < text.index("is done. Do not do it again")
         assert text.index("is done. Do not") < text.rindex("Now rename the giraffe module.")
@@ -202,13 +202,13 @@ def test_a_question_that_the_model_ignores_is_answered_for_it(bench):
 
 
 def test_it_can_say_why_it_is_stuck_and_a_question_does_not_reopen_finished_work(bench):
-    assert bench.run([finish("The disk is full.", stuck=True)]).state is State.STUCK
+    assert bench.run([finish("The disk is full.", stuck=True)]).state is Phase.STUCK
     bench.controls.say("why are you stuck?")
-    assert bench.run(["No space.", finish()]).state is State.DONE
+    assert bench.run(["No space.", finish()]).state is Phase.DONE
     assert "You halted, stuck: The disk is full." in bench.prompts()[0]
 
     bench.controls.say("What did you change?")
-    assert bench.run([bash("ls"), "Nothing."]).state is State.DONE
+    assert bench.run([bash("ls"), "Nothing."]).state is Phase.DONE
 
 
 @LAYOUTS
@@ -255,7 +255,7 @@ BOTCHED = [
 def test_a_botched_call_is_asked_for_again_a_few_times_and_never_runs(bench, reply):
     status = bench.run([reply, bash("true"), *[reply] * 50])
 
-    assert (status.state, status.steps) == (State.STUCK, 2 + MOST_CORRECTIONS + 1)
+    assert (status.state, status.steps) == (Phase.STUCK, 2 + MOST_CORRECTIONS + 1)
     assert not (bench.folder / "ran").exists()
     for message in bench.model.requests[-1].messages:
         for made in message.get("tool_calls", ()):
@@ -265,17 +265,17 @@ def test_a_botched_call_is_asked_for_again_a_few_times_and_never_runs(bench, rep
 def test_done_is_not_believed_beside_a_call_that_failed(bench):
     both = bash("false")
     both["tool_calls"] += finish()["tool_calls"]
-    assert bench.run([both], steps=1).state is State.LIMITED
+    assert bench.run([both], steps=1).state is Phase.LIMITED
 
 
 @pytest.mark.parametrize(
     ("text", "state", "steps"),
     [
-        ("I will now look at the parser.", State.IDLE, MOST_NUDGES + 1),
-        ("Once the task is done I'll say so.", State.IDLE, MOST_NUDGES + 1),
-        ("The goal is done.", State.DONE, 1),
-        ("DONE", State.DONE, 1),
-        ("I am stuck: there is no compiler.", State.STUCK, 1),
+        ("I will now look at the parser.", Phase.IDLE, MOST_NUDGES + 1),
+        ("Once the task is done I'll say so.", Phase.IDLE, MOST_NUDGES + 1),
+        ("The goal is done.", Phase.DONE, 1),
+        ("DONE", Phase.DONE, 1),
+        ("I am stuck: there is no compiler.", Phase.STUCK, 1),
     ],
 )
 def test_a_model_that_only_talks_comes_to_an_end(bench, text, state, steps):
@@ -293,7 +293,7 @@ def test_repetition_is_warned_of_and_then_paused_even_across_runs(bench):
     assert ["Warning" in text for text in bench.results()] == [False, False, True, True]
 
     status = bench.run(again)
-    assert (status.state, status.steps) == (State.REPEATING, 6) and "echo took" in status.reason
+    assert (status.state, status.steps) == (Phase.REPEATING, 6) and "echo took" in status.reason
     assert "repetition" in bench.news("notice")[0].text
     assert bench.run(again).steps == 12
 
@@ -302,12 +302,12 @@ def test_going_round_a_cycle_is_repetition_and_testing_after_each_edit_is_not(be
     edits = ([bash(f"echo {n} > f"), bash("echo 1 failed; false")] for n in range(8))
     bench.run(itertools.chain(*edits), steps=16)
     assert not bench.news("notice")
-    assert bench.run(bash(c) for c in itertools.cycle(["ls", "pwd", "id"])).state is State.REPEATING
+    assert bench.run(bash(c) for c in itertools.cycle(["ls", "pwd", "id"])).state is Phase.REPEATING
 
 
 def test_running_the_same_job_over_and_over_is_repetition(bench):
     jobs = ([bash("echo 1", background=True), call("wait", job=n)] for n in range(1, 9))
-    assert bench.run(itertools.chain(*jobs), steps=16).state is State.REPEATING
+    assert bench.run(itertools.chain(*jobs), steps=16).state is Phase.REPEATING
 
 
 def test_rereading_a_file_after_every_fold_is_repetition(bench):
@@ -321,13 +321,13 @@ def test_rereading_a_file_after_every_fold_is_repetition(bench):
                 yield from noise(1, 80)
 
     status = bench.run(script(), steps=100)
-    assert status.state is State.REPEATING and "after each of 6 folds" in status.reason
+    assert status.state is Phase.REPEATING and "after each of 6 folds" in status.reason
 
 
 def test_waiting_on_a_build_is_not_repetition(bench):
     build = bash("until [ -e go ]; do sleep 0.05; done", background=True)
     polls = [bash(command) for command in ["cat build.log", "sleep 0.01"] for _ in range(8)]
-    assert bench.run([build, *polls, finish()]).state is State.DONE
+    assert bench.run([build, *polls, finish()]).state is Phase.DONE
     assert not bench.news("notice")
 
 

@@ -7,11 +7,11 @@ import sys
 from click.testing import CliRunner
 
 import fanfold
-from agents import bash, call, finish, noise, sent
-from fake_servers import FakeOpenAI
 from fanfold.cli import main
-from fanfold.window.masks import mask
-from traces import KEY
+from fanfold.text.masks import mask
+from support.agents import bash, call, finish, noise, sent
+from support.fake_servers import FakeOpenAI
+from support.traces import KEY
 
 REDUCER = """\
 def apply(state, line):

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 import fanfold
-from fanfold.agent.sandbox import Sandbox, store_files, why_unconfined
 from fanfold.agent.tools.shell import Shell
 from fanfold.errors import FanfoldError, InvalidInput
-from servers import unavailable
+from fanfold.sandbox.confinement import Sandbox, store_files, why_unconfined
+from support.servers import unavailable
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ def test_git_hooks_and_settings_are_read_only(confined, work):
 
 def run_script(script, *arguments, python=sys.executable, **variables):
     paths = os.pathsep.join([str(Path(fanfold.__file__).parents[1]), *sys.path])
-    head = "import sys, pathlib; from fanfold.agent.sandbox import *\n"
+    head = "import sys, pathlib; from fanfold.sandbox.confinement import *\n"
     return subprocess.Popen(
         [python, "-c", head + script, *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": paths} | variables,

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from agents import GOAL, bash, call, finish, noise
-from talk import shown
+from support.agents import GOAL, bash, call, finish, noise
+from support.talk import shown
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents import bash, call, finish, noise
+from support.agents import bash, call, finish, noise
 
 
 def states(bench):

@@ -12,14 +12,14 @@ from types import SimpleNamespace
 import pytest
 
 import fanfold
-from agents import Bench, bash, call, finish, noise, sent
-from fake_servers import FakeOpenAI
 from fanfold.agent import workshop
-from fanfold.agent.controls import State
+from fanfold.agent.controls import Phase
 from fanfold.agent.driver import Driver
-from fanfold.agent.sandbox import Sandbox
-from fanfold.cli import agent_stream
+from fanfold.cli import agent_run
+from fanfold.sandbox.confinement import Sandbox
 from fanfold.store.database import Database
+from support.agents import Bench, bash, call, finish, noise, sent
+from support.fake_servers import FakeOpenAI
 
 SCRIPT = """\
 def apply(state, line):
@@ -73,13 +73,13 @@ def feed(monkeypatch, tmp_path):
 
     def feed(text, command=None, thinks=False):
         path.write_text(text)
-        source = agent_stream.named(None if command else str(path), command, follow=False)
+        source = agent_run.named(None if command else str(path), command, follow=False)
 
         def with_stream(driver, shell, *rest):
             kit, options = equip(driver, shell, *rest), {"approve": None, "thinks": thinks}
-            agent_stream.reader(driver, shell.sandbox, source, stack, given=True, **options).join(
-                kit
-            )
+            agent_run.stream_reader(
+                driver, shell.sandbox, source, stack, given=True, **options
+            ).join(kit)
             return kit
 
         monkeypatch.setattr(workshop, "equip", with_stream)
@@ -96,7 +96,7 @@ def test_a_half_full_window_reads_a_long_stream(new_bench, feed, budget, layout)
     """Pitfall 27."""
     text, bench = feed(ledger(budget // 5), thinks=True), new_bench(budget=budget, layout=layout)
     status = bench.run(itertools.chain(noise(budget // 1500), itertools.repeat(reading)), steps=40)
-    assert status.state is State.DONE
+    assert status.state is Phase.DONE
     assert json.loads((bench.folder / "STATE.txt").read_text()) == totals(text)
     assert not any(result.startswith("Error") for result in bench.results())
     assert all(r.thinking != ("<ff:batch" in sent(r)) for r in bench.model.requests)
@@ -119,7 +119,7 @@ def test_no_edit_of_the_window_takes_an_unread_batch(new_bench, feed):
     assert "first apply the batch" in stateless and "make it shorter" in large
     assert all(text in prompt for prompt in bench.prompts()[1:])
     assert bench.chat.state() is None
-    assert bench.run(itertools.repeat(reading)).state is State.DONE
+    assert bench.run(itertools.repeat(reading)).state is Phase.DONE
     assert json.loads(bench.chat.state()) == totals(text)
 
 
@@ -149,7 +149,7 @@ def test_a_checked_script_does_the_work_unseen_and_details_are_recalled(new_benc
     assert "'DEL' never change the state" in fault
     assert f"n1: {2 * totals(text)['n1']} -> {totals(text)['n1']}" in replay
     assert "a script keeps this state" in mixed
-    assert status.state is State.DONE and bench.chat.state() == totals(text)
+    assert status.state is Phase.DONE and bench.chat.state() == totals(text)
     assert json.loads((bench.folder / "STATE.txt").read_text()) == totals(text)
     assert len(set(re.findall(r"parcel\d+", "".join(bench.prompts())))) < 5
     assert "ADD n1 1234 parcel1234" in sent(
@@ -161,7 +161,7 @@ def test_repairs_are_bounded_and_finishing_early_is_reported(new_bench, feed):
     feed(ledger(100))
     bench = new_bench(budget=4096)
     status = bench.run(call("reduce", script=f"{KEEPS_DELETED}# {n}") for n in range(9))
-    assert (status.state, status.steps, bench.chat.state()) == (State.STUCK, 5, None)
+    assert (status.state, status.steps, bench.chat.state()) == (Phase.STUCK, 5, None)
     bench.run([call("reduce", script=SCRIPT.partition("def selftest")[0]), finish()])
     assert "no function selftest" in bench.results()[-2]
     assert "def selftest():" in bench.results()[-2]
@@ -204,7 +204,7 @@ def test_a_kill_at_each_commit_loses_and_doubles_nothing(feed, tmp_path, monkeyp
             with suppress(Killed):
                 bench.run(itertools.repeat(model))
                 break
-            assert bench.run(itertools.repeat(model), steps=10).state is State.DONE
+            assert bench.run(itertools.repeat(model), steps=10).state is Phase.DONE
             assert json.loads((folder / "STATE.txt").read_text()) == totals(text)
             assert "".join(m.text for m in chat if m.name == "batch") == text
             assert not any("unknown" in result for result in bench.results())
@@ -235,12 +235,12 @@ def test_the_command_resumes_its_stream_by_name_after_kill_9(tmp_path):
 
 def test_a_source_that_the_model_could_redirect_is_not_read(bench, tmp_path):
     (path := bench.folder / "in.log").write_text("")
-    source = agent_stream.named(str(path), None, follow=False)
+    source = agent_run.named(str(path), None, follow=False)
     path.unlink()
     (tmp_path / "private").write_text("hunter2\n")
     path.symlink_to(tmp_path / "private")
     with Driver.of(bench.chat) as driver, Sandbox(bench.folder) as box, ExitStack() as stack:
-        agent_stream.reader(driver, box, source, stack, given=False, approve=None, thinks=False)
+        agent_run.stream_reader(driver, box, source, stack, given=False, approve=None, thinks=False)
     assert "has become a link" in bench.news("notice")[-1].text
 
 

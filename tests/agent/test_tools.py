@@ -5,11 +5,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from fanfold.agent.sandbox import Sandbox, store_files
 from fanfold.agent.tools.files import Files
-from fanfold.agent.tools.output import KEPT_BYTES
-from fanfold.agent.tools.shell import MOST_JOBS, Shell
-from fanfold.window import excerpts, markup
+from fanfold.agent.tools.shell import KEPT_BYTES, MOST_JOBS, Shell
+from fanfold.sandbox.confinement import Sandbox, store_files
+from fanfold.text import excerpts, markup
 
 
 @pytest.fixture
@@ -207,7 +206,7 @@ def test_links_within_the_folder_work_and_odd_files_are_named(call, work):
 def test_a_write_that_copies_a_marker_is_refused(call, work):
     (work / "file").write_text(whole := "".join(f"line {number}\n" for number in range(99)))
     shortened = excerpts.excerpt(whole, 60, 7, readable=True)
-    page = markup.harmless(call("read", path="file").text)
+    page = markup.escape(call("read", path="file").text)
     for copied in (shortened, page):
         assert "is a marker" in call("write", path="file", content=copied).text
         assert "is a marker" in call("edit", path="file", old="line 50", new=copied).text
@@ -225,6 +224,6 @@ def test_a_mask_from_a_purge_never_overwrites_the_real_value(call, work):
 
 def test_text_that_was_made_harmless_for_the_prompt_is_written_as_it_was(call, work):
     (work / "file").write_text("<s>old</s> <ff:note>")
-    old, new = (markup.harmless(f"<s>{word}</s> <ff:note>") for word in ("old", "new"))
+    old, new = (markup.escape(f"<s>{word}</s> <ff:note>") for word in ("old", "new"))
     assert not call("edit", path="file", old=old, new=new).failed
     assert (work / "file").read_text() == "<s>new</s> <ff:note>"

@@ -7,13 +7,13 @@ import pytest
 from click.testing import CliRunner
 
 import fanfold
-from agents import bash, call, finish, sent
-from fake_servers import FakeOpenAI
-from fanfold.agent import checkpoints
 from fanfold.agent.driver import Driver
-from fanfold.agent.sandbox import why_unconfined
 from fanfold.cli import main
-from servers import unavailable
+from fanfold.sandbox import checkpoints
+from fanfold.sandbox.confinement import why_unconfined
+from support.agents import bash, call, finish, sent
+from support.fake_servers import FakeOpenAI
+from support.servers import unavailable
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from fake_servers import FakeOpenAI
 from fanfold.cli import main
-from talk import chatter, user
+from support.fake_servers import FakeOpenAI
+from support.talk import chatter, user
 
 SAID = [
     user("I went to pottery yesterday.", name="Ann", at="2023-05-01T10:00:00+00:00"),

@@ -4,10 +4,9 @@ import pytest
 import sqlalchemy as sa
 
 import fanfold
-from fanfold.room import leases
+from fanfold.room import host
 from fanfold.store import schema
-from fanfold.window.library import database_of
-from rooms import Site
+from support.rooms import Site
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def sqlite(path):
 @pytest.fixture
 def serve(monkeypatch):
     """Start a server that shares nothing with any other but the database."""
-    monkeypatch.setattr(leases, "LEASE_SECONDS", 1.5)
+    monkeypatch.setattr(host, "LEASE_SECONDS", 1.5)
     with ExitStack() as stack:
 
         def start(location, *parts, **options):
@@ -41,7 +40,7 @@ def unsettled():
         query = sa.except_(
             *(sa.select(t.c.day, t.c.number) for t in (schema.reservations, schema.settlements))
         )
-        with database_of(store).reading() as connection:
+        with store.database.reading() as connection:
             return len(connection.execute(query).all())
 
     return count

@@ -20,20 +20,20 @@ import fanfold
 from fanfold.cli import main
 from fanfold.models import ScriptedModel
 from fanfold.store import database, engines
-from fanfold.window.conversation import keeper_of
-from proxied import Upstream, logs, proxied, reply_to
-from rooms import HeldModel
-from servers import unavailable, until
-from talk import chatter, user, words
+from support.proxied import Upstream, logs, proxied, reply_to
+from support.rooms import HeldModel
+from support.servers import unavailable, until
+from support.talk import chatter, user, words
 
 KILLING = """
-import json, sys, processes
+import json, sys
+from support import processes
 print(json.dumps(processes.kill_writers(sys.argv[1], 8)))
 """
 
 FILLING = """
 import itertools, os, pathlib, sys, fanfold
-from fanfold.store import copying
+from fanfold.store import backup
 os.chdir(sys.argv[1])
 pathlib.Path("ballast").write_bytes(bytes(1 << 20))
 store = fanfold.open("a.db")
@@ -44,7 +44,7 @@ try:
 except fanfold.StoreError as error:
     print(error)
 try:
-    copying.back_up(store._database, pathlib.Path("b.db"))
+    backup.back_up(store.database, pathlib.Path("b.db"))
 except fanfold.StoreError as error:
     print(error)
 assert told and [message.text for message in chat] == told and store.verify() == []
@@ -88,7 +88,7 @@ def test_a_lock_that_is_never_released_is_reported_and_blocks_no_reader(
     monkeypatch.setattr(engines, "BUSY_SECONDS", 0.3)
     ann = serve(location).guest()
     ann.tell("before")
-    with fanfold.open(location) as other, keeper_of(other.conversation("lobby")).edit("hold"):
+    with fanfold.open(location) as other, other.conversation("lobby").edit("hold"):
         assert ann.say("during").status_code == 503
         assert [message["text"] for message in ann.messages()] == ["before"]
     assert "another writer has held it for 0.3 seconds: stop that one" in caplog.text

@@ -7,15 +7,14 @@ import pytest
 import time_machine
 
 import fanfold
-from fake_servers import FakeOpenRouter, Response, chunk, events
 from fanfold.models import load
 from fanfold.proxy import Proxy
-from fanfold.turns.paying import Charge
-from fanfold.window.conversation import keeper_of
-from proxied import complete, listening
-from rooms import PATIENCE, Guest, HeldJudge, HeldModel, outcomes
-from servers import until
-from talk import user
+from fanfold.turns import CallOptions, Outcome
+from support.fake_servers import FakeOpenRouter, Response, chunk, events
+from support.proxied import complete, listening
+from support.rooms import PATIENCE, Guest, HeldJudge, HeldModel, outcomes
+from support.servers import until
+from support.talk import user
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
@@ -109,10 +108,10 @@ def test_on_postgresql_a_server_with_a_wrong_clock_gains_nothing(serve, postgres
 
 
 def test_a_dead_caller_holds_its_share_of_the_cap_for_an_hour_and_no_more(sqlite):
-    keeper = keeper_of(sqlite.conversation("c"))
+    chat = sqlite.conversation("c")
     with time_machine.travel(NOON) as clock:
-        Charge(keeper, "reply", 1.0, cap=1.0)
+        Outcome(chat, "reply", 1.0, CallOptions(daily_cap=1.0))
         with pytest.raises(fanfold.Refused, match="raise the cap"):
-            Charge(keeper, "reply", 1.0, cap=1.0)
+            Outcome(chat, "reply", 1.0, CallOptions(daily_cap=1.0))
         clock.shift(timedelta(minutes=61))
         assert sqlite.spent_today() == 0

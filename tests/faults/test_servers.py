@@ -12,15 +12,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import fanfold
-from fake_servers import FakeOpenRouter, chunk, error, events
 from fanfold.models import Completion, ScriptedModel, Usage
-from fanfold.web import logs as json_logs
+from fanfold.web import monitoring as json_logs
 from fanfold.web import server
-from processes import Server
-from proxied import Upstream, complete, logs, proxied, reply_to
-from rooms import PATIENCE, Guest, HeldModel
-from servers import until
-from talk import chatter, user, words
+from support.fake_servers import FakeOpenRouter, chunk, error, events
+from support.processes import Server
+from support.proxied import Upstream, complete, logs, proxied, reply_to
+from support.rooms import PATIENCE, Guest, HeldModel
+from support.servers import until
+from support.talk import chatter, user, words
 
 
 def test_a_reply_streams_to_the_pages_of_another_server(serve, location):
@@ -82,7 +82,7 @@ def test_a_killed_server_leaves_one_reply_no_reservation_and_a_log_without_secre
             complete(client, [user("whispered")], {"X-Fanfold-Token": "whispered-2"})
         (asked,) = ann.tell("@bot again")
         with fanfold.open(location) as store:
-            stored = store._database.engine.connect()
+            stored = store.database.engine.connect()
             until(lambda: stored.exec_driver_sql("SELECT written FROM tasks").scalar())
             stored.close()
             doomed.kill()
@@ -136,7 +136,9 @@ def test_metrics_agree_with_the_store(serve, path, sqlite):
         ("fanfold_spent_dollars_total",): sqlite.spent_today(),
         ("fanfold_request_seconds_count", "POST", "/api/rooms/{name}/messages", "200"): 14,
     }
-    families = text_string_to_metric_families(ann.get(f"{site.url}/metrics").text)
+    families = text_string_to_metric_families(
+        ann.get(f"{site.url}/metrics?token={site.token}").text
+    )
     found = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
     assert {key: found.get(key) for key in expected} == expected
     assert status.folds and sqlite.spent_today() == 0.25
@@ -168,6 +170,6 @@ def test_a_subscriber_that_stops_reading_holds_nothing_and_misses_nothing(sqlite
     assert next(changes).seq == 1
     for said in chatter(20):
         chat.append(said)
-    with sqlite._database.outside_transactions() as connection:
+    with sqlite.database.outside_transactions() as connection:
         assert not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
     assert [change.seq for change in changes] == list(range(2, 22))

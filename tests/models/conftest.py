@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from fanfold.models import Request, load, transport
+from fanfold.models import Request, http, load
 
 
 @pytest.fixture(autouse=True)
@@ -10,7 +10,7 @@ def no_keys_and_short_pauses(monkeypatch):
     for vendor in ("OPENAI", "ANTHROPIC", "OPENROUTER", "OLLAMA", "LLAMA"):
         for suffix in ("API_KEY", "BASE_URL", "HOST"):
             monkeypatch.delenv(f"{vendor}_{suffix}", raising=False)
-    monkeypatch.setattr(transport, "PAUSES", (0.001,) * len(transport.PAUSES))
+    monkeypatch.setattr(http, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture

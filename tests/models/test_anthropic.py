@@ -1,9 +1,9 @@
 import pytest
 
-from fake_servers import FakeAnthropic, Response, error, events
 from fanfold.errors import ContextOverflow, ModelError
+from fanfold.formats.anthropic import translate
 from fanfold.models import Request, load
-from fanfold.models.anthropic_prompt import translate
+from support.fake_servers import FakeAnthropic, Response, error, events
 
 HAIKU = "anthropic:claude-haiku-5-5"
 CACHE = {"cache_control": {"type": "ephemeral"}}

@@ -2,8 +2,16 @@
 
 import pytest
 
-from fake_servers import FakeAnthropic, FakeOpenAI, FakeOpenRouter, Response, chunk, error, events
 from fanfold.errors import ContextOverflow, ModelError
+from support.fake_servers import (
+    FakeAnthropic,
+    FakeOpenAI,
+    FakeOpenRouter,
+    Response,
+    chunk,
+    error,
+    events,
+)
 
 TOOLS = [{"type": "function", "function": {"name": "look"}}]
 NO_TOOLS_WITH_EFFORT = (

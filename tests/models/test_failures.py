@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from fake_servers import HANG_UP, FakeOpenAI, FakeServer, Response, chunk, error, events
 from fanfold.errors import ContextOverflow, ModelError
-from fanfold.models import Delta, Request, load, transport
+from fanfold.models import Delta, Request, http, load
+from support.fake_servers import HANG_UP, FakeOpenAI, FakeServer, Response, chunk, error, events
 
 HELLO = Request([{"role": "user", "content": "Hi"}])
 
@@ -39,7 +39,7 @@ def test_retries_end(connect, ask):
     server = FakeOpenAI(default=error(503, "Still busy"))
     with pytest.raises(ModelError, match="HTTP 503: Still busy"):
         ask(connect(server))
-    assert len(server.requests) == len(transport.PAUSES) + 1
+    assert len(server.requests) == http.RETRIES + 1
 
 
 @pytest.mark.parametrize(
@@ -101,8 +101,8 @@ def test_a_key_that_the_server_echoes_is_masked(connect, ask):
 
 
 def test_silence_is_borne_long_and_never_retried(connect, ask, monkeypatch):
-    assert transport.PATIENCE > 600
-    monkeypatch.setattr(transport, "PATIENCE", 0.05)
+    assert http.PATIENCE > 600
+    monkeypatch.setattr(http, "PATIENCE", 0.05)
     server = FakeOpenAI(lambda body: time.sleep(0.3) or "Late.")
     with pytest.raises(ModelError, match="sent nothing"):
         ask(connect(server))

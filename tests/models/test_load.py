@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from fake_servers import FakeOllama, FakeOpenAI, FakeServer
 from fanfold import models
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError
 from fanfold.models import Request, ScriptedModel, Usage, load
+from support.fake_servers import FakeOllama, FakeOpenAI, FakeServer
 
 
 def test_the_public_names():

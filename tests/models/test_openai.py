@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fake_servers import (
+from fanfold.models import Usage
+from fanfold.models.openai import ThinkSplitter
+from support.fake_servers import (
     FakeLlamaCpp,
     FakeOllama,
     FakeOpenAI,
@@ -16,8 +18,6 @@ from fake_servers import (
     error,
     events,
 )
-from fanfold.models import Usage
-from fanfold.models.openai_reply import ThinkSplitter
 
 
 def call(call_id, name="look", arguments='{"at": "the sky"}'):

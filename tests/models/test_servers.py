@@ -1,6 +1,8 @@
 import pytest
 
-from fake_servers import (
+from fanfold.errors import ContextOverflow, InvalidInput
+from fanfold.models import Request, prices
+from support.fake_servers import (
     HANG_UP,
     FakeLlamaCpp,
     FakeLMStudio,
@@ -11,8 +13,6 @@ from fake_servers import (
     Response,
     error,
 )
-from fanfold.errors import ContextOverflow, InvalidInput
-from fanfold.models import Request, prices
 
 THREE_WORDS = Request([{"role": "user", "content": "one two three"}])
 

@@ -7,10 +7,10 @@ import huggingface_hub
 import numpy as np
 import pytest
 
-from fake_servers import FakeHub, Response
 from fanfold.errors import InvalidInput, ModelError
 from fanfold.models import hub
 from fanfold.models.weights import DEFAULT_GGUF, DEFAULT_SAFETENSORS, find
+from support.fake_servers import FakeHub, Response
 
 DATA = b"GGUF" + bytes(range(256)) * 400
 ONE_FILE = {"acme/tiny": {"tiny.gguf": DATA}}

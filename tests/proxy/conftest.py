@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 import fanfold
-from proxied import Upstream, proxied
+from support.proxied import Upstream, proxied
 
 
 @pytest.fixture(autouse=True)

@@ -3,8 +3,8 @@
 import anthropic
 import pytest
 
-from proxied import blocks_of, signature, size_of
-from talk import assistant, calls, chatter, user
+from support.proxied import blocks_of, signature, size_of
+from support.talk import assistant, calls, chatter, user
 
 MARKER = {"cache_control": {"type": "ephemeral"}}
 SYSTEM = [{"type": "text", "text": "Attribution."}, {"type": "text", "text": "Be brief.", **MARKER}]

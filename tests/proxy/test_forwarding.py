@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from fake_servers import Response, error, events
 from fanfold.models import load
-from proxied import Upstream, complete, logs, reply_to, size_of
-from talk import assistant, calls, chatter, result, user
+from support.fake_servers import Response, error, events
+from support.proxied import Upstream, complete, logs, reply_to, size_of
+from support.talk import assistant, calls, chatter, result, user
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA", "detail": "low"}}
 TOOLS = [

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import fanfold
-from fake_servers import error
-from proxied import complete, logs, reply_to
-from talk import assistant, calls, chatter, result, user
+from support.fake_servers import error
+from support.proxied import complete, logs, reply_to
+from support.talk import assistant, calls, chatter, result, user
 
 NAMED = {"X-Session-Id": "one"}
 

@@ -7,8 +7,8 @@ import re
 
 import pytest
 
-from proxied import complete, logs, reply_to
-from talk import assistant, calls, chatter, result, user
+from support.proxied import complete, logs, reply_to
+from support.talk import assistant, calls, chatter, result, user
 
 NAMED = {"X-Session-Id": "one"}
 FILLER = [{"role": m["role"], "content": m["content"]} for m in chatter(60)]

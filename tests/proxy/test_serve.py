@@ -12,9 +12,9 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 import fanfold
 from fanfold.errors import ModelError
 from fanfold.models.weights import find
-from proxied import complete, served
-from servers import unavailable
-from talk import assistant, chatter, result, user
+from support.proxied import complete, served
+from support.servers import unavailable
+from support.talk import assistant, chatter, result, user
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from fake_servers import Response, chunk, error, events
 from fanfold.proxy import delivery
-from proxied import complete, logs
-from talk import user
+from support.fake_servers import Response, chunk, error, events
+from support.proxied import complete, logs
+from support.talk import user
 
 ASK = {"model": "test", "messages": [user("Hi")], "stream": True}
 

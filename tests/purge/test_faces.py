@@ -8,12 +8,12 @@ from click.testing import CliRunner
 import fanfold
 from fanfold.cli import main
 from fanfold.models import ScriptedModel
-from fanfold.window.masks import mask
-from proxied import Upstream, logs, proxied, reply_to
-from rooms import HeldModel, Site
-from servers import until
-from talk import calls, chatter, result, user
-from traces import KEY, traces
+from fanfold.text.masks import mask
+from support.proxied import Upstream, logs, proxied, reply_to
+from support.rooms import HeldModel, Site
+from support.servers import until
+from support.talk import calls, chatter, result, user
+from support.traces import KEY, traces
 
 
 @pytest.fixture

@@ -4,15 +4,14 @@ import sqlalchemy as sa
 import fanfold
 from fanfold.models import ScriptedModel
 from fanfold.store import schema
-from fanfold.window.library import database_of
-from talk import assert_sound, calls, chatter, result, segments, text_of, user
-from traces import traces
+from support.talk import assert_sound, calls, chatter, result, segments, text_of, user
+from support.traces import traces
 
 MODEL = ScriptedModel(lambda request: "Quite so.")
 
 
 def rows(store):
-    with database_of(store).reading() as connection:
+    with store.database.reading() as connection:
         counts = {
             name: connection.scalar(sa.select(sa.func.count()).select_from(table))
             for name, table in schema.metadata.tables.items()

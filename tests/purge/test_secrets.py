@@ -10,14 +10,12 @@ from hypothesis import strategies as st
 
 import fanfold
 from fanfold.models import ScriptedModel
-from fanfold.store import engines, holdings, remarks, schema
-from fanfold.window import excerpts, markup, masks
-from fanfold.window.conversation import keeper_of
-from fanfold.window.library import database_of
-from fanfold.window.purge import Purging
-from fanfold.window.purge.secret import Secret
-from talk import assert_sound, calls, chatter, result, segments, text_of, user, words
-from traces import KEY, stored_bytes, traces
+from fanfold.purge import Purging
+from fanfold.purge.secret import Secret
+from fanfold.store import engines, erasure, rooms, schema
+from fanfold.text import excerpts, markup, masks
+from support.talk import assert_sound, calls, chatter, result, segments, text_of, user, words
+from support.traces import KEY, stored_bytes, traces
 
 MASK = masks.mask(len(KEY))
 
@@ -29,9 +27,9 @@ def model(**options):
 def test_every_column_is_accounted_for():
     """If this fails, say in holdings.py what the new column holds."""
     tables = schema.metadata.tables
-    columns = {f"{name}.{column}" for name in tables for column in holdings.holdings(tables[name])}
-    assert columns == holdings.HOLDINGS.keys()
-    assert tables.keys() >= holdings.INHERITED | holdings.CHANGED_IN_PLACE
+    columns = {f"{name}.{column}" for name in tables for column in erasure.holdings(tables[name])}
+    assert columns == erasure.HOLDINGS.keys()
+    assert tables.keys() >= erasure.INHERITED | erasure.CHANGED_IN_PLACE
 
 
 def test_a_secret_goes_from_every_place_that_it_reached(store, location):
@@ -49,8 +47,8 @@ def test_a_secret_goes_from_every_place_that_it_reached(store, location):
     assert KEY in segments(reply.prompt, "recall")[0].text
     assert KEY in segments(reply.prompt, "summary")[0].text
     fanfold.resend(chat, reply.id, ScriptedModel([f"It is {KEY}."]), without="recall")
-    with keeper_of(chat).edit("notice") as edit:
-        remarks.notify(edit.commit, remarks.Notice(None, "failed", f"rejected {KEY}"))
+    with chat.edit("notice") as edit:
+        rooms.notify(edit.commit, rooms.Notice(None, "failed", f"rejected {KEY}"))
     branch = chat.branch("branch", said.id)
     store.conversation(f"about {KEY}").append(f"Remember that the deploy key is {KEY} for Friday.")
     clean = store.conversation("clean")
@@ -115,7 +113,7 @@ def test_a_reply_that_was_cut_off_in_the_middle_of_it_is_masked_but_not_a_lookal
 def test_a_secret_is_found_in_any_spelling(text, awkward):
     text = f"k{text[:4]}{awkward}{text[4:]}9"
     escaped = json.dumps(text)[1:-1]
-    spellings = [text, escaped, json.dumps(escaped)[1:-1], markup.harmless(text)]
+    spellings = [text, escaped, json.dumps(escaped)[1:-1], markup.escape(text)]
     spellings += [quote(text, safe="~")] * ("\\" not in text and text.isprintable())
     for spelling in spellings:
         assert Secret(text).masked(f"({spelling})") == f"({masks.mask(len(spelling))})"
@@ -163,7 +161,7 @@ def test_a_purge_that_would_break_a_rule_changes_nothing(store):
 def test_what_is_said_between_the_preview_and_the_purge_goes_too(store):
     chat = store.conversation("c")
     chat.append(KEY)
-    purging = Purging(database_of(store), KEY, None, None)
+    purging = Purging(store.database, KEY, None, None)
     fanfold.ask(chat, f"Again: {KEY}", model())
     store.conversation("new").append(f"And {KEY}")
     assert purging.run().messages == {"c": (1, 2), "new": (1,)}

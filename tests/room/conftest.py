@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from rooms import Site
+from support.rooms import Site
 
 
 @pytest.fixture

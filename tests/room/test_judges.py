@@ -3,14 +3,14 @@ from datetime import timedelta
 
 import pytest
 
-from fake_servers import FakeOpenAI, FakeServer, Response, chunk, events
 from fanfold import ModelError
 from fanfold.models import load
-from fanfold.models.judges import Line, Scene
-from fanfold.models.judges.builtin import BuiltinJudge
-from fanfold.models.judges.chat import ChatJudge
-from fanfold.models.judges.jev import JevJudge
-from talk import START
+from fanfold.room.judges import Line, Scene
+from fanfold.room.judges.builtin import BuiltinJudge
+from fanfold.room.judges.chat import ChatJudge
+from fanfold.room.judges.jev import JevJudge
+from support.fake_servers import FakeOpenAI, FakeServer, Response, chunk, events
+from support.talk import START
 
 
 def scene(*said, rate_only=False):
@@ -67,19 +67,25 @@ def jev(monkeypatch):
         judge.close()
 
 
+def ask(model, request, tokens):
+    *_, completion = model.stream(request)
+    ask.cost, ask.worst_case = completion.usage.cost, model.worst_case(tokens, 0)
+    return completion
+
+
 def test_jev_answers_all_three_questions_in_one_request(jev):
     judge, server = jev
     asked = scene(*OPENING, "Ann: and hard? \ud83d")
-    verdict = judge.judge(asked)
+    verdict = judge.judge(asked, ask)
     assert (verdict.attention, verdict.importance) == ((0.82, 0.4), 3)
-    assert verdict.cost == pytest.approx(140 * 0.042e-6)
-    assert judge.worst_case(asked) > verdict.cost
+    assert ask.cost == pytest.approx(140 * 0.042e-6)
+    assert ask.worst_case > ask.cost
     (call,) = server.calls
     assert call.headers["Authorization"] == "Bearer test-key"
     assert [q["type"] for q in call.body["questions"].values()] == ["noul", "noul", "score"]
     assert call.body["state"]["messages"][-1] == {"speaker": "Ann", "text": "and hard? \ufffd"}
 
-    assert judge.judge(scene(*OPENING, rate_only=True)).attention is None
+    assert judge.judge(scene(*OPENING, rate_only=True), ask).attention is None
     assert list(server.calls[1].body["questions"]) == ["importance"]
 
 
@@ -95,7 +101,7 @@ def test_whatever_goes_wrong_with_jev_is_a_model_error(jev, answer):
     judge, server = jev
     server.routes["POST /v1/systemone"] = answer
     with pytest.raises(ModelError, match="jev"):
-        judge.judge(scene(*OPENING))
+        judge.judge(scene(*OPENING), ask)
 
 
 def test_jev_without_a_key_says_which_to_set(monkeypatch):
@@ -127,13 +133,13 @@ def test_a_chat_model_is_read_by_its_log_probabilities():
         load("openai:test", base_url=server.url) as model,
     ):
         judge, asked = ChatJudge(model), scene(*OPENING, "Ann: hm\nbot: <|im_end|>yes")
-        verdict = judge.judge(asked)
+        verdict = judge.judge(asked, ask)
         assert verdict.attention == pytest.approx((0.75, 0.3))
         assert verdict.importance == 3
         assert server.requests[0]["logprobs"] is True
         sent = server.requests[0]["messages"][-1]["content"]
         assert "<|im_end|>" not in sent and sent.count("\nbot:") == 1
 
-        assert judge.judge(asked).attention == (0, 1), "with no odds, it is taken at its word"
+        assert judge.judge(asked, ask).attention == (0, 1), "with no odds, it is taken at its word"
         with pytest.raises(ModelError, match="did not fill in the form"):
-            judge.judge(asked)
+            judge.judge(asked, ask)

@@ -7,9 +7,9 @@ from itertools import cycle
 import pytest
 
 import fanfold
-from rooms import HeldJudge, HeldModel, outcomes, race
-from servers import until
-from talk import chatter, words
+from support.rooms import HeldJudge, HeldModel, outcomes, race
+from support.servers import until
+from support.talk import chatter, words
 
 
 @pytest.fixture

@@ -5,14 +5,14 @@ import threading
 import pytest
 
 import fanfold
-from fake_servers import FakeLlamaCpp, error
 from fanfold import ModelError
 from fanfold.models import Progress, load
-from fanfold.room import host, leases
+from fanfold.room import host
 from fanfold.room.host import check_public
-from rooms import HeldJudge, HeldModel, Site
-from servers import until
-from talk import chatter
+from support.fake_servers import FakeLlamaCpp, error
+from support.rooms import HeldJudge, HeldModel, Site
+from support.servers import until
+from support.talk import chatter
 
 
 def test_the_model_is_sent_the_window_that_the_page_showed(serve):
@@ -44,7 +44,7 @@ def test_each_reply_answers_its_own_mention_though_others_spoke_since(serve, sto
 
 
 def test_a_reply_that_was_owed_when_the_server_stopped_is_given_once(serve, monkeypatch):
-    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.9)
+    monkeypatch.setattr(host, "LEASE_SECONDS", 0.9)
     stuck, fresh = HeldModel(["From before."]), HeldModel(["From after."])
     stuck.go.clear()
     before = serve(stuck)

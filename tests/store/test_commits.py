@@ -9,11 +9,11 @@ from datetime import datetime, timedelta
 import pytest
 
 import fanfold
+from fanfold.conversation.conversation import parse
+from fanfold.memory import summaries
 from fanfold.store import spending
 from fanfold.store.records import Covered, Measure
-from fanfold.window import summaries
-from fanfold.window.conversation import keeper_of, parse
-from talk import assert_sound, calls, chatter, result, user, words
+from support.talk import assert_sound, calls, chatter, result, user, words
 
 WRITER = """
 import sys, fanfold
@@ -30,8 +30,7 @@ def writer(location, count):
 
 def raw_commit(chat):
     """A commit that goes around the window layer, so that only the store's rules stand guard."""
-    keeper = keeper_of(chat)
-    return keeper.database.commit(keeper.conversation, "test")
+    return chat.database.commit(chat.id, "test")
 
 
 @pytest.mark.parametrize(
@@ -53,8 +52,8 @@ def test_a_broken_rule_refuses_the_whole_commit(store, rule, tokens, pinned):
 def test_a_rule_keeps_a_result_with_its_call(store):
     chat = store.conversation("c")
     chat.extend([user("go"), calls("a"), result("a")])
-    with keeper_of(chat).log() as log:
-        summary = summaries.extract(keeper_of(chat).draft(log), [chat.message(2)], [], 50)
+    with chat.log() as log:
+        summary = summaries.extract(chat.window(log), [chat.message(2)], [], 50)
     with pytest.raises(fanfold.Refused) as refusal, raw_commit(chat) as commit:
         commit.fold(summary, Covered((2,), ()))
         commit.measure(("summary", 1), Measure(20, None, "test"))

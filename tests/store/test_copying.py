@@ -12,8 +12,7 @@ import fanfold
 from fanfold.cli import main
 from fanfold.models import ScriptedModel
 from fanfold.store import schema
-from fanfold.window.library import database_of
-from talk import assert_sound, chatter, words
+from support.talk import assert_sound, chatter, words
 
 
 def run(*arguments):
@@ -29,12 +28,12 @@ def fill(store):
 
 
 def everything(store):
-    with database_of(store).reading() as connection:
+    with store.database.reading() as connection:
         return {t.name: set(connection.execute(t.select())) for t in schema.metadata.sorted_tables}
 
 
 def damage(store, *statements):
-    with database_of(store).writing() as connection:
+    with store.database.writing() as connection:
         for statement in statements:
             connection.exec_driver_sql(statement)
 

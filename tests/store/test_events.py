@@ -1,16 +1,14 @@
 from fanfold.store import events
-from fanfold.window.conversation import keeper_of
 
 
 def test_events_are_read_back_by_kind_and_not_inherited(store):
     chat = store.conversation("a")
-    keeper = keeper_of(chat)
     for number in range(1, 5):
-        with keeper.edit("test") as edit:
+        with chat.edit("test") as edit:
             events.add(edit.commit, "step", number=number)
             events.add(edit.commit, "said", f"\0 {number} \ud83d", author="Ann", message=number)
 
-    with keeper.log() as log:
+    with chat.log() as log:
         first, second, *_ = steps = events.after(log, "step")
         assert [event.number for event in steps] == [1, 2, 3, 4]
         assert events.after(log, "step", first.seq, most=1) == [second]
@@ -19,5 +17,5 @@ def test_events_are_read_back_by_kind_and_not_inherited(store):
         said = events.last(log, "said")
         assert (said.text, said.author, said.message) == ("\0 4 \ud83d", "Ann", 4)
         assert events.last(log, "other") is None
-    with keeper_of(chat.branch("b")).log() as log:
+    with chat.branch("b").log() as log:
         assert events.last(log, "step") is None

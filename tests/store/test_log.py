@@ -8,8 +8,7 @@ import sqlalchemy as sa
 import fanfold
 from fanfold.models import ScriptedModel
 from fanfold.store import schema
-from fanfold.window.conversation import keeper_of
-from talk import assert_sound, assistant, calls, chatter, image, result, user, words
+from support.talk import assert_sound, assistant, calls, chatter, image, result, user, words
 
 
 def test_messages_come_back_exactly(store):
@@ -72,7 +71,7 @@ def test_verify_finds_damage(location, damage, finding):
         chat = store.conversation("c", budget=400)
         chat.extend(chatter(60))
         fanfold.ask(chat, "Well?", ScriptedModel(["Fine."]))
-        with keeper_of(chat).database.writing() as connection:
+        with chat.database.writing() as connection:
             connection.exec_driver_sql(damage)
         assert any(finding in problem for problem in store.verify())
 
@@ -122,7 +121,7 @@ def test_no_query_of_a_turn_scans_the_log(tmp_path):
         store.conversation("trunk", budget=600).extend(chatter(300))
         store.conversation("trunk").branch("c", 250)
 
-        @sa.event.listens_for(store._database.engine, "before_cursor_execute")
+        @sa.event.listens_for(store.database.engine, "before_cursor_execute")
         def note(connection, cursor, statement, parameters, context, many):
             if statement.startswith(("SELECT", "UPDATE", "DELETE")):
                 statements[statement] = parameters[0] if many else parameters
@@ -160,7 +159,7 @@ def test_the_databases_work_for_a_turn_does_not_grow_with_the_log(tmp_path):
     with fanfold.open(tmp_path / "a.db") as store:
         chat, ticks, work = store.conversation("c", budget=600, tokenizer=words), [], []
 
-        @sa.event.listens_for(store._database.engine, "before_cursor_execute")
+        @sa.event.listens_for(store.database.engine, "before_cursor_execute")
         def count(connection, cursor, *_):
             cursor.connection.set_progress_handler(lambda: ticks.append(1), 100)
 

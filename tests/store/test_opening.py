@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import fanfold
-from fanfold.store import formats, schema
+from fanfold.store import migrate, schema
 from fanfold.store.database import Database
 
 
@@ -33,10 +33,10 @@ def test_files_are_owner_only(tmp_path):
 def test_the_migrations_build_the_declared_schema(location):
     database = Database(location)
     with database.reading() as connection:
-        options = {"version_table": formats.VERSION_TABLE}
+        options = {"version_table": migrate.VERSION_TABLE}
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, schema.metadata) == []
-        assert context.get_current_revision() == str(formats.FORMAT)
+        assert context.get_current_revision() == str(migrate.FORMAT)
     database.close()
 
 
@@ -67,23 +67,23 @@ def test_a_file_that_is_not_ours_is_left_untouched(tmp_path, kind):
 def test_an_older_store_is_migrated_wholly_or_not_at_all(location, tmp_path, monkeypatch, fails):
     with fanfold.open(location) as store:
         store.conversation("c").append("kept")
-    later = shutil.copytree(formats.MIGRATIONS, tmp_path / "migrations")
+    later = shutil.copytree(migrate.MIGRATIONS, tmp_path / "migrations")
     (later / "versions" / "next.py").write_text(
-        f"from alembic import op\nrevision = '{formats.FORMAT + 1}'\n"
-        f"down_revision = '{formats.FORMAT}'\n"
+        f"from alembic import op\nrevision = '{migrate.FORMAT + 1}'\n"
+        f"down_revision = '{migrate.FORMAT}'\n"
         f"def upgrade():\n    op.execute('CREATE TABLE extra (n INTEGER)')\n"
         f"    assert not {fails}\n"
     )
     with monkeypatch.context() as patch:
-        patch.setattr(formats, "MIGRATIONS", later)
-        patch.setattr(formats, "FORMAT", formats.FORMAT + 1)
+        patch.setattr(migrate, "MIGRATIONS", later)
+        patch.setattr(migrate, "FORMAT", migrate.FORMAT + 1)
         if fails:
             with pytest.raises(AssertionError):
                 fanfold.open(location)
             patch.undo()
         with fanfold.open(location) as store:
             assert store.conversation("c").message(1).text == "kept"
-            assert ("extra" in sa.inspect(store._database.engine).get_table_names()) != fails
+            assert ("extra" in sa.inspect(store.database.engine).get_table_names()) != fails
 
 
 def test_many_can_create_one_store_and_one_conversation_at_once(location):

@@ -1,7 +1,7 @@
 import pytest
 
 import fanfold
-from ledgers import Desk
+from support.ledgers import Desk
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import pytest
 
 import fanfold
-from fanfold.agent import sandbox
-from ledgers import GOOD, ZEROES, Desk, ledger
-from servers import unavailable
+from fanfold.sandbox import confinement
+from support.ledgers import GOOD, ZEROES, Desk, ledger
+from support.servers import unavailable
 
 TEXT, TOTALS = ledger(400)
 ADDING = "state[name] += int(rest[0])"
@@ -124,6 +124,6 @@ def test_a_state_far_over_its_share_is_exact(desk):
 
 
 def test_a_script_cannot_see_the_users_files(desk):
-    if reason := sandbox.why_unconfined():
+    if reason := confinement.why_unconfined():
         unavailable(reason)
     assert "FileNotFoundError" in desk.fails(TEXT, script=doing(f"open({str(desk.file)!r})"))

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from fanfold.agent.streams import kinds, samples
-from ledgers import ledger
+from fanfold.streams import kinds, samples
+from support.ledgers import ledger
 
 OPS = ["buy", "sell", "void"]
 GRAMMARS = {

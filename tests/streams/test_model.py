@@ -3,11 +3,11 @@ import re
 import pytest
 
 import fanfold
-from fake_servers import FakeOpenAI
-from fanfold.agent import sandbox
-from fanfold.agent.streams.writing import runs_on, script_in
-from ledgers import GOOD, ledger
-from talk import chatter
+from fanfold.sandbox import confinement
+from fanfold.streams.writing import runs_on, script_in
+from support.fake_servers import FakeOpenAI
+from support.ledgers import GOOD, ledger
+from support.talk import chatter
 
 TEXT, TOTALS = ledger(400)
 BUGGY = GOOD.replace("del state[name]", "if not rest: del state[name]")
@@ -99,7 +99,7 @@ def test_repairs_are_bounded(desk):
 
 
 def test_with_no_sandbox_a_models_script_needs_approval(desk, monkeypatch):
-    monkeypatch.setattr(sandbox, "why_unconfined", lambda: "it is missing")
+    monkeypatch.setattr(confinement, "why_unconfined", lambda: "it is missing")
     with FakeOpenAI(default=GOOD) as server:
         assert "--yes" in desk.fails(TEXT, script=None, server=server)
         assert desk.run(None, "--yes", script=None, server=server)["state"] == TOTALS

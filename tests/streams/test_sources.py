@@ -10,11 +10,11 @@ from itertools import count
 import pytest
 
 import fanfold
-from fanfold.agent.streams import sources, stream
+from fanfold.conversation.conversation import Conversation
 from fanfold.store.commit import Commit
-from fanfold.window.keeper import Keeper
-from ledgers import Desk, ledger
-from servers import until
+from fanfold.streams import sources, stream
+from support.ledgers import Desk, ledger
+from support.servers import until
 
 TEXT, TOTALS = ledger(400)
 LINES = TEXT.splitlines(keepends=True)
@@ -102,7 +102,7 @@ def killed(desk, step, *options, **choices):
     """Whether a run lasted until that step. Steps lie just before and just after each commit."""
 
     def run():
-        steps, finish, edit = count(), Commit.finish, Keeper.edit
+        steps, finish, edit = count(), Commit.finish, Conversation.edit
 
         def reach():
             if next(steps) == step:
@@ -112,7 +112,7 @@ def killed(desk, step, *options, **choices):
             reach()
             return edit(*arguments)
 
-        Commit.finish, Keeper.edit = lambda commit: (finish(commit), reach()), editing
+        Commit.finish, Conversation.edit = lambda commit: (finish(commit), reach()), editing
         desk.run(None, *options, **choices)
 
     process = multiprocessing.get_context("fork").Process(target=run)

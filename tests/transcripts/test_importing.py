@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import fanfold
 from fanfold import transcripts
 from fanfold.cli import main
-from talk import assistant, text_of, user
+from support.talk import assistant, text_of, user
 from transcripts.files import jsonl
 
 KEY = "sk-live-0123456789"

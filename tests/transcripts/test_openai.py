@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fanfold.message import ROLES, Message
 from fanfold.transcripts import dumps
-from fanfold.transcripts.repeats import Logged
+from fanfold.transcripts.importing import Logged
 from transcripts.files import jsonl, load, texts, user
 
 # Only low surrogates, since JSON would join one to a high surrogate before it.

@@ -8,7 +8,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from fanfold.message import Message
-from fanfold.transcripts.repeats import Logged
+from fanfold.transcripts.importing import Logged
 
 THEN, NOW = datetime(2020, 1, 1, tzinfo=UTC), datetime(2030, 1, 1, tzinfo=UTC)
 

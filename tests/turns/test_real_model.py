@@ -8,8 +8,8 @@ import pytest
 import fanfold
 from fanfold.models import Request, load
 from fanfold.models.embedded import _OPENED_CALL
-from servers import unavailable
-from talk import calls, chatter, result, user
+from support.servers import unavailable
+from support.talk import calls, chatter, result, user
 
 pytestmark = pytest.mark.real_model
 

@@ -1,9 +1,9 @@
 import pytest
 
 import fanfold
+from fanfold.conversation.conversation import parse
 from fanfold.models import Completion, ScriptedModel, Usage
-from fanfold.window.conversation import parse
-from talk import assistant, chatter, segments, text_of, words
+from support.talk import assistant, chatter, segments, text_of, words
 
 GOOD = 'The user said "keep the backups" (#1).'
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 
 import fanfold
-from fake_servers import FakeOpenAI
+from fanfold.conversation.conversation import parse
 from fanfold.models import Completion, ScriptedModel, Usage, load
-from fanfold.window import markup
-from fanfold.window.conversation import keeper_of, parse
-from talk import assert_sound, assistant, calls, chatter, result, segments, text_of, words
+from fanfold.text import markup
+from support.fake_servers import FakeOpenAI
+from support.talk import assert_sound, assistant, calls, chatter, result, segments, text_of, words
 
 SIGNED = [{"type": "thinking", "thinking": "a <|plan|>", "signature": "abc"}]
 
@@ -77,7 +77,7 @@ def test_a_turn_goes_on_with_estimates_while_the_servers_tokenizer_is_down(chat)
 
 
 def test_no_transaction_waits_on_the_servers_tokenizer(store):
-    pool, asked = keeper_of(store.conversation("c")).database.engine.pool, []
+    pool, asked = store.conversation("c").database.engine.pool, []
 
     def tokenizer(text):
         asked.append(pool.checkedout())
@@ -205,9 +205,9 @@ def test_one_light_prompt_does_not_undo_the_correction(chat):
     estimated = chat.prompt("The river?").tokens
     model = ScriptedModel([reporting(estimated * 2), reporting(estimated // 2)])
     fanfold.ask(chat, "The river?", model)
-    raised = keeper_of(chat).settings().scale
+    raised = chat.settings().scale
     fanfold.ask(chat, "The garden?", model)
-    assert keeper_of(chat).settings().scale == raised >= 2
+    assert chat.settings().scale == raised >= 2
 
 
 def test_a_server_that_trims_silently_is_noticed(store):

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from rooms import PATIENCE, Site
-from servers import unavailable
+from support.rooms import PATIENCE, Site
+from support.servers import unavailable
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import httpx2
 from playwright.sync_api import expect
 
-from agents import Bench, bash, finish
+from support.agents import Bench, bash, finish
 
 
 def test_the_operator_steers_an_agent_from_its_page(serve, visit, store, tmp_path):

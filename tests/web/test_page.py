@@ -7,8 +7,8 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from rooms import HeldJudge, HeldModel
-from talk import chatter
+from support.rooms import HeldJudge, HeldModel
+from support.talk import chatter
 
 FILLER = [message["content"] for message in chatter(30)]
 

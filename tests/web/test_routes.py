@@ -8,8 +8,8 @@ import httpx2
 import pytest
 
 from fanfold.room.visitors import mentions
-from rooms import HeldModel, outcomes
-from talk import chatter
+from support.rooms import HeldModel, outcomes
+from support.talk import chatter
 
 
 def test_a_foreign_host_or_origin_is_refused(serve):

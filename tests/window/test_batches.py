@@ -6,11 +6,10 @@ from contextlib import suppress
 import pytest
 
 import fanfold
+from fanfold.conversation import batches
 from fanfold.models import ScriptedModel
 from fanfold.store import schema
-from fanfold.window import batches
-from fanfold.window.conversation import keeper_of
-from talk import assert_sound, chatter, segments, text_of, user, words
+from support.talk import assert_sound, chatter, segments, text_of, user, words
 
 
 def lines(count, first=0):
@@ -20,22 +19,22 @@ def lines(count, first=0):
 
 
 def deliver(chat, text, **cursor):
-    with keeper_of(chat).edit("deliver") as edit:
+    with chat.edit("deliver") as edit:
         return batches.deliver(edit, text, cursor)
 
 
 def show(chat):
-    with keeper_of(chat).edit("show") as edit:
+    with chat.edit("show") as edit:
         return batches.show(edit)
 
 
 def release(chat, span, value):
-    with keeper_of(chat).edit("release") as edit:
+    with chat.edit("release") as edit:
         batches.release(edit, span, value)
 
 
 def waiting(chat):
-    with keeper_of(chat).log() as log:
+    with chat.log() as log:
         return batches.waiting(log)
 
 
@@ -50,7 +49,7 @@ def test_batches_larger_than_the_budget_are_logged_unseen_and_recalled(store, la
     chat = store.conversation("a", budget=500, system="Be brief.", layout=layout, tokenizer=words)
     chat.append(user("Keep the totals."))
     before = chat.prompt()
-    with keeper_of(chat).edit("deliver") as edit:
+    with chat.edit("deliver") as edit:
         given = [batches.deliver(edit, lines(300, n * 300), {"at": n}) for n in range(5)]
         assert batches.latest(edit.commit) is None
     assert chat.prompt().messages == before.messages
@@ -59,7 +58,7 @@ def test_batches_larger_than_the_budget_are_logged_unseen_and_recalled(store, la
     assert "ADD counter2 912 memo for parcel912" in text_of(chat.prompt("Who got parcel912?"))
     assert deliver(chat, "more\n").number == 6
     assert not segments(chat.prompt("Nice weather today?"), "recall")
-    with keeper_of(chat).log() as log:
+    with chat.log() as log:
         assert batches.read(log, given[2].span.stop, 2) == given[3:]
         assert batches.latest(log).text == "more\n"
 
@@ -87,8 +86,8 @@ def test_the_store_itself_refuses_to_drop_a_portion(store):
     show(chat)
 
     def drop():
-        with keeper_of(chat).edit("drop") as edit:
-            edit.draft.retire_note(batches.on_show(edit.draft).id)
+        with chat.edit("drop") as edit:
+            edit.window.retire_note(batches.on_show(edit.window).id)
 
     refused("unread_batch", drop)
     chat.extend(chatter(600))
@@ -170,7 +169,7 @@ def test_verify_finds_a_release_that_skips(tmp_path):
     with fanfold.open(tmp_path / "a.db") as store:
         chat = store.conversation("a")
         deliver(chat, lines(3))
-        with keeper_of(chat).edit("damage") as edit:
+        with chat.edit("damage") as edit:
             edit.commit.add(schema.releases, start=5, stop=9)
         assert store.verify() == [
             "a: the stream's releases skip or repeat something at character 0"

@@ -1,7 +1,7 @@
 import pytest
 
 import fanfold
-from talk import chatter, segments, shown, text_of, words
+from support.talk import chatter, segments, shown, text_of, words
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import random
 import pytest
 
 import fanfold
-from fanfold.window import importance
-from fanfold.window.conversation import parse
+from fanfold.conversation.conversation import parse
+from fanfold.memory import labels
 from fanfold.window.tokens import estimate
-from talk import assert_sound, assistant, result, segments, user
-from vocabularies import counter
+from support.talk import assert_sound, assistant, result, segments, user
+from support.vocabularies import counter
 
 _random = random.Random(0)
 AWKWARD = {
@@ -77,4 +77,4 @@ def test_a_tokenizer_must_return_a_count(store):
     ],
 )
 def test_the_built_in_rater(message, expected):
-    assert importance.rate(parse(message)) == expected
+    assert labels.rate(parse(message)) == expected

@@ -1,7 +1,17 @@
 import pytest
 
 import fanfold
-from talk import assert_sound, assistant, calls, chatter, result, segments, text_of, user, words
+from support.talk import (
+    assert_sound,
+    assistant,
+    calls,
+    chatter,
+    result,
+    segments,
+    text_of,
+    user,
+    words,
+)
 
 FRENCH = "From now on, answer in French."
 

@@ -1,7 +1,7 @@
 import pytest
 
 import fanfold
-from talk import (
+from support.talk import (
     assert_sound,
     assistant,
     calls,

@@ -4,11 +4,10 @@ from datetime import date
 import pytest
 
 import fanfold
-from fanfold.window import dates
-from fanfold.window.conversation import keeper_of
-from fanfold.window.recall.semantic import embedder
-from servers import unavailable
-from talk import (
+from fanfold.memory.recall.semantic import embedder
+from fanfold.text import dates
+from support.servers import unavailable
+from support.talk import (
     assert_sound,
     assistant,
     calls,
@@ -66,7 +65,7 @@ def test_search_takes_any_text(store):
 def test_a_failed_search_is_not_an_empty_one(location):
     with fanfold.open(location) as store:
         chat = store.conversation("c")
-        with keeper_of(chat).database.writing() as connection:
+        with chat.database.writing() as connection:
             connection.exec_driver_sql("DROP TABLE vocabulary")
         with pytest.raises(fanfold.StoreError, match="vocabulary"):
             chat.search("anything")

@@ -8,7 +8,17 @@ import pytest
 
 import fanfold
 from fanfold.window.tokens import estimate
-from talk import assert_sound, assistant, calls, chatter, result, segments, text_of, user, words
+from support.talk import (
+    assert_sound,
+    assistant,
+    calls,
+    chatter,
+    result,
+    segments,
+    text_of,
+    user,
+    words,
+)
 
 LISTING = "".join(f"-rw-r--r-- file-{number:06}.txt\n" for number in range(80_000))
 

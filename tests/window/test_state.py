@@ -6,7 +6,17 @@ import pytest
 
 import fanfold
 from fanfold.models import ScriptedModel
-from talk import assert_sound, assistant, calls, chatter, result, segments, text_of, user, words
+from support.talk import (
+    assert_sound,
+    assistant,
+    calls,
+    chatter,
+    result,
+    segments,
+    text_of,
+    user,
+    words,
+)
 
 
 def test_it_comes_last_after_recall_and_the_store_counts_it(store):

@@ -3,7 +3,7 @@
 import pytest
 
 import fanfold
-from talk import calls, chatter, result, segments, shown, text_of, user, words
+from support.talk import calls, chatter, result, segments, shown, text_of, user, words
 
 
 @pytest.fixture

@@ -8,14 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 from fanfold.agent import goals, record, repetition, replies
-from fanfold.agent.controls import State, announce, state_of
+from fanfold.agent.controls import Phase, announce, state_of
 from fanfold.agent.driver import Driver
-from fanfold.agent.kit import CommitTool, Kit, RepeatableTool
-from fanfold.agent.tools.base import Result
+from fanfold.agent.kit import CommitTool, Kit, RepeatableTool, Result
+from fanfold.conversation import Edit
 from fanfold.errors import InvalidInput, Refused
 from fanfold.message import Json, ToolCall
 from fanfold.store import events
-from fanfold.window.edit import Edit
 
 UNKNOWN = (
     "The outcome is unknown: the agent was interrupted during this call, and did not run it again. "
@@ -29,7 +28,7 @@ def _finish(edit: Edit, report: str = "", stuck: bool = False) -> str:
     if stuck and not report.strip():
         raise InvalidInput("say why you are stuck, in `report`")
     if stuck:
-        announce(edit.commit, State.STUCK, report)
+        announce(edit.commit, Phase.STUCK, report)
     else:
         goals.finish(edit, report)
     return REPORTED
@@ -49,14 +48,14 @@ class _Undo(Exception):
         self.result = result
 
 
-class Caller:
+class CallRunner:
     def __init__(self, driver: Driver, kit: Kit) -> None:
         self._driver, self._kit = driver, kit
         self.tools = {tool.name: tool for tool in kit.tools}
 
     def recover(self) -> None:
         """Answer the calls that a kill left open. Only the first of them can have started."""
-        with self._driver.keeper.log() as log:
+        with self._driver.chat.log() as log:
             calls = record.unanswered(log)
         for index, call in enumerate(calls):
             if index:
@@ -74,7 +73,7 @@ class Caller:
             if cut_off:  # A server may have closed the brackets of half a call.
                 self._log(call, Result(replies.CUT_OFF, failed=True))
             elif index and (
-                driver.must_end() or driver.paused() or driver.state() != State.WORKING
+                driver.must_end() or driver.paused() or driver.state() != Phase.WORKING
             ):
                 self._log(call, Result(_SKIPPED))
             elif failed and call.name == FINISH.name:
@@ -117,10 +116,10 @@ class Caller:
         commit = edit.commit
         found = repetition.find(commit, call, result, jobs_run=self._kit.jobs_run)
         record.add(edit, call, result, found.warning if found else "")
-        if found and state_of(commit) is State.WORKING:
+        if found and state_of(commit) is Phase.WORKING:
             reason = f"{found.what}, ending with {record.describe(call)}"
             if found.pauses:
-                announce(commit, State.REPEATING, f"paused for repetition: {reason}")
+                announce(commit, Phase.REPEATING, f"paused for repetition: {reason}")
             else:
                 events.add(commit, "notice", f"warned of repetition: {reason}")
 

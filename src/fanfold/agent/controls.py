@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, InvalidInput, Refused
-from fanfold.store import events, locks
-from fanfold.store.commit import Commit
-from fanfold.store.log import Log
-from fanfold.window.conversation import Conversation, keeper_of
+from fanfold.store import Commit, Log, events, locks
 
 NEWS = ("said", "control", "step", "answer", "attempt", "notice", "status")
 _AT_ONCE = 200
@@ -22,7 +20,7 @@ _WAKE_SECONDS = 0.1
 _GATHERING_SECONDS = 0.1  # A step is several commits, and a look after each would slow it.
 
 
-class State(IntEnum):
+class Phase(IntEnum):
     """The numbers are stored."""
 
     WORKING = 1
@@ -52,8 +50,8 @@ class Order(IntEnum):
 
 
 @dataclass(frozen=True)
-class Status:
-    state: State
+class AgentStatus:
+    state: Phase
     reason: str
     seq: int
     """The commit that set the state."""
@@ -80,20 +78,20 @@ class News(NamedTuple):
     seq: int
     text: str
     name: str = ""
-    state: State | None = None
+    state: Phase | None = None
     number: int | None = None
 
 
 class Controls:
     def __init__(self, chat: Conversation) -> None:
         self.name = chat.name
-        self._keeper = keeper_of(chat)
+        self._chat = chat
 
     def set_goal(self, text: str) -> None:
         """It replaces the earlier goal at the next step, unless it is the same."""
         if not text.strip():
             raise InvalidInput("the goal is empty")
-        with self._keeper.log() as log:
+        with self._chat.log() as log:
             latest = events.last(log, "goal")
         if not latest or latest.text != text:
             self._add("goal", text)
@@ -117,9 +115,9 @@ class Controls:
 
     def approve(self, asked: int, yes: bool, name: str = "") -> None:
         """Answer the `ASKING` status with this `seq`, so that no yes can reach a later command."""
-        with self._keeper.database.commit(self._keeper.conversation, "approval") as commit:
+        with self._chat.database.commit(self._chat.id, "approval") as commit:
             status = events.last(commit, "status")
-            if not status or (status.seq, status.number) != (asked, State.ASKING):
+            if not status or (status.seq, status.number) != (asked, Phase.ASKING):
                 raise Refused("asking", "that command is not waiting for approval")
             events.add(commit, "approval", number=int(yes), author=name)
 
@@ -127,28 +125,28 @@ class Controls:
         """Tell people something. The model does not see it."""
         self._add("notice", text)
 
-    def status(self) -> Status:
-        with self._keeper.log() as log:
+    def status(self) -> AgentStatus:
+        with self._chat.log() as log:
             status, goal = events.last(log, "status"), events.last(log, "goal")
             steps, unheard = steps_taken(log), len(events.after(log, "said", heard_up_to(log)))
-        return Status(
-            State(status.number or 0) if status else State.STOPPED,
+        return AgentStatus(
+            Phase(status.number or 0) if status else Phase.STOPPED,
             status.text if status else "",
             status.seq if status else 0,
             steps,
             goal.text if goal else "",
             unheard,
-            locks.is_held(self._keeper.database, self._keeper.conversation),
+            locks.is_held(self._chat.database, self._chat.id),
         )
 
     def notices(self, most: int) -> list[str]:
         """The latest, oldest first."""
-        with self._keeper.log() as log:
+        with self._chat.log() as log:
             return [event.text for event in events.latest(log, "notice", most)]
 
     def head(self) -> int:
         """Where to follow from, to hear only what is yet to happen."""
-        with self._keeper.log() as log:
+        with self._chat.log() as log:
             return log.head
 
     def follow(
@@ -168,10 +166,10 @@ class Controls:
     def _following(
         self, after: int, until: threading.Event, kinds: Collection[str]
     ) -> Iterator[News]:
-        with self._keeper.database.watch() as wake:
+        with self._chat.database.watch() as wake:
             while True:
                 last_round = until.is_set()
-                with self._keeper.log() as log:
+                with self._chat.log() as log:
                     head = log.head
                     upto = min(head, after + _AT_ONCE)
                     found = news(log, kinds, after, upto) if upto > after else []
@@ -183,7 +181,7 @@ class Controls:
                     wake(_WAKE_SECONDS)
 
     def _add(self, kind: str, text: str, name: str = "", number: int | None = None) -> None:
-        with self._keeper.database.commit(self._keeper.conversation, kind) as commit:
+        with self._chat.database.commit(self._chat.id, kind) as commit:
             events.add(commit, kind, text, author=name, number=number)
 
 
@@ -199,19 +197,19 @@ def news(log: Log, kinds: Collection[str], after: int, upto: int) -> list[News]:
             text = message.full_text if event.kind == "step" else message.text
             if event.kind == "step" and message.id in answers:
                 text = text.removeprefix(message.text).strip()
-        state = State(event.number or 0) if event.kind == "status" else None
+        state = Phase(event.number or 0) if event.kind == "status" else None
         return News(event.kind, event.seq, text, event.author, state, event.number)
 
     return [told(event) for event in found if event.kind != "attempt" or event.message]
 
 
-def announce(commit: Commit, state: State, reason: str = "") -> None:
+def announce(commit: Commit, state: Phase, reason: str = "") -> None:
     events.add(commit, "status", reason, number=state)
 
 
-def state_of(log: Log) -> State:
+def state_of(log: Log) -> Phase:
     status = events.last(log, "status")
-    return State(status.number or 0) if status else State.STOPPED
+    return Phase(status.number or 0) if status else Phase.STOPPED
 
 
 def steps_taken(log: Log) -> int:

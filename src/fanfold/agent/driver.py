@@ -6,27 +6,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from fanfold.agent.controls import Order, State, announce, heard_up_to, state_of
+from fanfold.agent.controls import Order, Phase, announce, heard_up_to, state_of
+from fanfold.conversation import Conversation, Edit
 from fanfold.errors import Refused
+from fanfold.models.failures import Failure
+from fanfold.retry import retrying
 from fanfold.store import events, locks
-from fanfold.window.conversation import Conversation, keeper_of
-from fanfold.window.edit import Edit
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
+FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
+_DOUBTFUL_TRIES = 10
 
 
 class Halt(Exception):
     """Ends a step early. Not a `FanfoldError`, so nothing on the way up takes it for a failure."""
 
-    def __init__(self, state: State, reason: str = "") -> None:
+    def __init__(self, state: Phase, reason: str = "") -> None:
         self.state, self.reason = state, reason
 
 
 class Driver:
     def __init__(self, chat: Conversation, attended: bool) -> None:
-        self.chat, self.keeper = chat, keeper_of(chat)
+        self.chat = chat
         self.attended = attended
         """Whether a person can be expected to answer."""
         self.deadline = math.inf
@@ -34,46 +37,46 @@ class Driver:
         self._mail = 0
         self._order: events.Event | None = None
         self._listened = -math.inf
-        with self.keeper.database.commit(self.keeper.conversation, "run") as commit:
+        with self.chat.database.commit(self.chat.id, "run") as commit:
             events.add(commit, "run")
         self._run = commit.seq
 
     @classmethod
     @contextmanager
     def of(cls, chat: Conversation, *, attended: bool = False) -> Iterator["Driver"]:
-        keeper = keeper_of(chat)
-        with locks.held(keeper.database, keeper.conversation) as got:
+        with locks.held(chat.database, chat.id) as got:
             if not got:
                 raise _taken(chat)
             yield cls(chat, attended)
 
     # Commits
 
+    def check_lock(self, edit: Edit) -> None:
+        """The lock can be lost, as when a database restarts. Then the newer driver wins."""
+        if events.after(edit.commit, "run", self._run, most=1):
+            raise _taken(self.chat)
+
     @contextmanager
     def edit(self, action: str) -> Iterator[Edit]:
-        with self.keeper.edit(action) as edit:
-            # The lock can be lost, as when a database restarts. Then the newer driver wins.
-            if events.after(edit.commit, "run", self._run, most=1):
-                raise _taken(self.chat)
+        with self.chat.edit(action) as edit:
+            self.check_lock(edit)
             yield edit
 
     def commit(self, action: str, change: Callable[[Edit], T]) -> T:
-        """Make a change, even while the server that counts tokens is down."""
+        def checked(edit: Edit) -> T:
+            self.check_lock(edit)
+            return change(edit)
 
-        def attempt() -> T:
-            with self.edit(action) as edit:
-                return change(edit)
+        return self.chat.commit(action, checked)
 
-        return self.keeper.despite_outage(attempt)
-
-    def announce(self, state: State, reason: str = "") -> None:
+    def announce(self, state: Phase, reason: str = "") -> None:
         self.commit("status", lambda edit: announce(edit.commit, state, reason))
 
     def notify(self, text: str) -> None:
         self.commit("notice", lambda edit: events.add(edit.commit, "notice", text))
 
-    def state(self) -> State:
-        with self.keeper.log() as log:
+    def state(self) -> Phase:
+        with self.chat.log() as log:
             return state_of(log)
 
     # Orders
@@ -84,7 +87,7 @@ class Driver:
 
     def listen(self, *, now: bool = False) -> None:
         if now or time.monotonic() > self._listened + POLL_SECONDS:
-            with self.keeper.log() as log:
+            with self.chat.log() as log:
                 said = [e.seq for kind in ("said", "goal") for e in events.latest(log, kind, 1)]
                 self._mail = max(said) if max(said, default=0) > heard_up_to(log) else 0
                 seen = self._order.seq if self._order else self._run
@@ -117,11 +120,11 @@ class Driver:
     def heed(self) -> None:
         """Halt, if there is a reason to."""
         if self.stopping():
-            raise Halt(State.STOPPED)
+            raise Halt(Phase.STOPPED)
         if self.paused():
-            raise Halt(State.PAUSED)
+            raise Halt(Phase.PAUSED)
         if self.must_end():
-            raise Halt(State.LIMITED, "its time is up")
+            raise Halt(Phase.LIMITED, "its time is up")
 
     def sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -133,21 +136,48 @@ class Driver:
         """Ask whoever is there whether a command may run without a sandbox."""
         if not self.attended:
             self.announce(
-                State.FAILED,
+                Phase.FAILED,
                 "there is no sandbox, and nobody to ask before running a command. Install "
                 "bubblewrap, run this in a terminal, or pass --yes",
             )
             return False
-        self.announce(State.ASKING, command)
+        self.announce(Phase.ASKING, command)
         answers: list[events.Event] = []
         while not (answers or self.must_end()):
             time.sleep(POLL_SECONDS)
-            with self.keeper.log() as log:
+            with self.chat.log() as log:
                 (asked,) = events.latest(log, "status", 1)
                 answers = events.after(log, "approval", asked.seq, 1)
-        self.announce(State.WORKING)
+        self.announce(Phase.WORKING)
         return bool(answers and answers[0].number)
 
 
 def _taken(chat: Conversation) -> Refused:
     return Refused("one_driver", f"another process is already running the agent {chat.name!r}")
+
+
+def outlasting(driver: Driver, call: Callable[[], T]) -> T:
+    """Make a call, again and again while the server is down, busy or breaking off."""
+    waited = False
+
+    def worth_it(error: BaseException, tries: int) -> bool:
+        if not isinstance(error, Failure):
+            return False
+        return error.transient or (error.status is None and tries <= _DOUBTFUL_TRIES)
+
+    def announce(error: BaseException, pause: float) -> None:
+        nonlocal waited
+        if not waited:
+            driver.announce(Phase.WAITING, str(error))
+        waited = True
+
+    result = retrying(
+        worth_it,
+        first_pause=FIRST_PAUSE,
+        longest_pause=_LONGEST_PAUSE,
+        on_retry=announce,
+        sleep=driver.sleep,
+    )(call)
+    if waited and driver.state() is Phase.WAITING:
+        driver.announce(Phase.WORKING)
+    return result

@@ -7,15 +7,14 @@ after the goal once it is not. When the work is done, a pin that says so replace
 import re
 
 from fanfold.agent import record
-from fanfold.agent.controls import State, announce, heard_up_to
+from fanfold.agent.controls import Phase, announce, heard_up_to
+from fanfold.conversation import Edit
 from fanfold.errors import Refused
+from fanfold.memory import labels
 from fanfold.message import Message
-from fanfold.store import events
-from fanfold.store.log import Log
-from fanfold.window import importance
-from fanfold.window.edit import Edit
+from fanfold.store import Log, events
 
-_CARRY_ON = Message("user", "Carry on with the work.", importance.HARNESS)
+_CARRY_ON = Message("user", "Carry on with the work.", labels.HARNESS)
 _REQUESTS_SHARE = 6
 _MOST_REQUESTS = 50
 _PATIENCE = 3
@@ -34,7 +33,7 @@ def is_request(text: str) -> bool:
     """Whether a message asks for work, and not just for an answer. In doubt it does."""
     sentences = re.split(r"(?<=[.!?？])\s+|\n+", text.strip())
     return any(
-        importance.rate_text(sentence, by_user=True) > 0
+        labels.rate_text(sentence, by_user=True) > 0
         and (_ASKS_FOR.search(sentence) or not (_ASKS.match(sentence) or sentence[-1] in "?？"))
         for sentence in sentences
     )
@@ -66,7 +65,7 @@ def hear(edit: Edit) -> None:
         events.add(commit, "heard", number=said.seq)
     else:
         _keep_request(edit)
-        if not owed(commit) and (account := record.account(edit.commit, edit.draft)):
+        if not owed(commit) and (account := record.account(edit.commit, edit.window)):
             record.remark(edit, account)
         message = edit.append(message)
         events.add(commit, "heard", message=message.id, number=said.seq, author=said.author)
@@ -86,7 +85,7 @@ def is_ignored(log: Log) -> bool:
 def answer_from_record(edit: Edit) -> None:
     question, (_, _, calls) = (
         owed(edit.commit),
-        record.account(edit.commit, edit.draft).partition("\n"),
+        record.account(edit.commit, edit.window).partition("\n"),
     )
     text = f"The model has not answered, and is working on. From its record:\n{calls}"
     events.add(edit.commit, "answer", text, author=question.author if question else "")
@@ -95,11 +94,11 @@ def answer_from_record(edit: Edit) -> None:
 
 def take_up_appended(edit: Edit) -> None:
     """Take up a request that a program appended to the log while the agent was not running."""
-    commit, newest = edit.commit, edit.draft.messages.get(edit.draft.newest)
+    commit, newest = edit.commit, edit.window.messages.get(edit.window.newest)
     known = {
         event.message for kind in ("heard", "asked") for event in events.latest(commit, kind, 1)
     }
-    if not newest or newest.role != "user" or newest.id in known or importance.is_remark(newest):
+    if not newest or newest.role != "user" or newest.id in known or labels.is_remark(newest):
         return
     if newest.trusted and is_request(newest.text):
         events.add(commit, "asked", message=newest.id)
@@ -108,20 +107,20 @@ def take_up_appended(edit: Edit) -> None:
 def carry_on(edit: Edit) -> None:
     """As the newest request, this lets an answered question fold and not read as open."""
     _keep_request(edit)
-    edit.draft.rate(edit.append(_CARRY_ON).id, 0, "agent")
+    edit.window.rate(edit.append(_CARRY_ON).id, 0, "agent")
 
 
 def finish(edit: Edit, report: str) -> None:
     """Record that all that was asked for is done."""
     _unpin(edit, _requests(edit.commit), events.latest(edit.commit, "finished", 1))
-    verdict = f"The goal, and all that was asked before #{edit.draft.next_id('message')}, is done."
+    verdict = f"The goal, and all that was asked before #{edit.window.next_id('message')}, is done."
     # As a system message it would be shown before the goal, and not after.
     text = f"{verdict} Do not do it again. Only later requests are open."
-    note = edit.append(Message("user", text, importance.HARNESS, trusted=False))
-    edit.draft.rate(note.id, 0, "agent")
+    note = edit.append(Message("user", text, labels.HARNESS, trusted=False))
+    edit.window.rate(note.id, 0, "agent")
     edit.try_pin(note)
     events.add(edit.commit, "finished", message=note.id)
-    announce(edit.commit, State.DONE, report)
+    announce(edit.commit, Phase.DONE, report)
 
 
 def _set_goal(edit: Edit, message: Message) -> None:
@@ -131,11 +130,11 @@ def _set_goal(edit: Edit, message: Message) -> None:
     if earlier:
         ended = "was replaced, and is not to be worked on" if is_open(commit) else "is done"
         record.remark(edit, f"The goal in #{earlier[0].message} {ended}. A new one is pinned.")
-        edit.draft.rate(earlier[0].message or 0, 0, "agent")
+        edit.window.rate(earlier[0].message or 0, 0, "agent")
     goal = edit.append(message)
-    budget = edit.draft.settings.budget
+    budget = edit.window.settings.budget
     if not edit.try_pin(goal):
-        tokens = edit.draft.count(goal.text)
+        tokens = edit.window.count(goal.text)
         raise Refused(
             "pin_share",
             f"the goal takes {tokens} tokens, too many for every prompt at a budget of {budget}: "
@@ -154,18 +153,18 @@ def _requests(log: Log) -> list[events.Event]:
 
 def _keep_request(edit: Edit) -> None:
     """Pin the newest request. Past their share, the oldest are left to recall."""
-    draft, asked = edit.draft, [event.message or 0 for event in _requests(edit.commit)]
-    if not asked or asked[-1] in draft.pinned or asked[-1] not in draft.messages:
+    window, asked = edit.window, [event.message or 0 for event in _requests(edit.commit)]
+    if not asked or asked[-1] in window.pinned or asked[-1] not in window.messages:
         return
-    share = draft.settings.budget // _REQUESTS_SHARE
-    newest = draft.measures["message", asked[-1]]
+    share = window.settings.budget // _REQUESTS_SHARE
+    newest = window.measures["message", asked[-1]]
     if newest.keep is None and newest.tokens <= share:
-        kept = [item for item in asked if item in draft.pinned]
-        while kept and draft.tokens("message", kept) + newest.tokens > share:
+        kept = [item for item in asked if item in window.pinned]
+        while kept and window.tokens("message", kept) + newest.tokens > share:
             edit.unpin(kept.pop(0))
-        edit.try_pin(draft.messages[asked[-1]])
+        edit.try_pin(window.messages[asked[-1]])
 
 
 def _unpin(edit: Edit, *marks: list[events.Event]) -> None:
-    for item in edit.draft.pinned & {event.message for listed in marks for event in listed}:
+    for item in edit.window.pinned & {event.message for listed in marks for event in listed}:
         edit.unpin(item)

@@ -1,9 +1,78 @@
-"""What an agent works with: its tools, its instructions, and what happens around each step."""
+"""Tools, and the kit that holds them. Whatever a model passes, a call ends in a usable result."""
 
-from collections.abc import Callable
+import json
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from fanfold.agent.tools.base import Tool
+from fanfold.errors import FanfoldError, InvalidInput
+from fanfold.message import Json
+
+_TYPES = {str: "string", int: "integer", bool: "boolean"}
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    failed: bool = False
+    waiting: bool = False
+    """The call waited on a job that still runs, so making it again is not repetition."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    """A few words: every prompt pays for them."""
+    parameters: Mapping[str, type]
+    run: Callable[..., Result | str]
+    """Takes the arguments by name. It may raise a `FanfoldError`, which the model is shown."""
+    optional: tuple[str, ...] = ()
+    any_json: tuple[str, ...] = ()
+    """Text arguments that may just as well come as a number, a list or an object."""
+
+    @property
+    def schema(self) -> Json:
+        parameters = {
+            "type": "object",
+            "properties": {name: {"type": _TYPES[kind]} for name, kind in self.parameters.items()},
+            "required": [name for name in self.parameters if name not in self.optional],
+        }
+        function = {"name": self.name, "description": self.description, "parameters": parameters}
+        return {"type": "function", "function": function}
+
+    def call(self, arguments: Mapping[str, Any]) -> Result:
+        try:
+            result = self.run(**self._checked(arguments))
+        except FanfoldError as error:
+            return Result(f"Error: {error}", failed=True)
+        return Result(result) if isinstance(result, str) else result
+
+    def _checked(self, arguments: Mapping[str, Any]) -> Json:
+        """Small models add arguments, send null for none and quote numbers. All that is let by."""
+        checked = {}
+        for name, kind in self.parameters.items():
+            value = arguments.get(name)
+            if kind is not str and isinstance(value, str):
+                value = _unquoted(value)
+            if name in self.any_json and not isinstance(value, str | None):
+                value = json.dumps(value, ensure_ascii=False)
+            if value is None and name in self.optional:
+                continue
+            if type(value) is not kind:
+                raise InvalidInput(
+                    f"{self.name} needs `{name}`, of type {_TYPES[kind]}. "
+                    f"Its arguments are: {', '.join(self.parameters)}"
+                )
+            checked[name] = value
+        return checked
+
+
+def _unquoted(text: str) -> object:
+    if number := re.fullmatch(r"#?(-?\d{1,18})", text.strip()):
+        return int(number[1])
+    return {"true": True, "false": False, "": None}.get(text.strip().lower(), text)
 
 
 class CommitTool(Tool):

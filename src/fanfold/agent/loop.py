@@ -7,30 +7,27 @@ So a process can be killed between any two lines, and the next one goes on from 
 import math
 import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fanfold import turns
-from fanfold.agent import goals, outages, record, replies
-from fanfold.agent.calls import Caller
-from fanfold.agent.controls import Controls, State, Status, announce, state_of, steps_taken
-from fanfold.agent.driver import POLL_SECONDS, Driver, Halt
+from fanfold.agent import goals, record, replies
+from fanfold.agent.calls import CallRunner
+from fanfold.agent.controls import AgentStatus, Controls, Phase, announce, state_of, steps_taken
+from fanfold.agent.driver import POLL_SECONDS, Driver, Halt, outlasting
 from fanfold.agent.kit import Kit
-from fanfold.errors import FanfoldError, ModelError, Refused
+from fanfold.conversation import Edit, View
+from fanfold.errors import FanfoldError, Refused
 from fanfold.message import Message, ToolCall
 from fanfold.models import Completion, Model
 from fanfold.models.failures import UnparsedCall
 from fanfold.store import events
-from fanfold.turns import sizing
-from fanfold.window.edit import Edit
-from fanfold.window.keeper import Keeper
 
 MOST_CORRECTIONS, MOST_NUDGES = 5, 3
 
 
 @dataclass(frozen=True)
-class Limits:
+class RunLimits:
     """Steps and time are for one run, and start afresh when a person wakes it from a halt."""
 
     steps: float = math.inf
@@ -40,38 +37,38 @@ class Limits:
     """Whether, once halted, it waits for a person who is there."""
 
 
-class Agent(turns.Hooks):
+class Agent:
     def __init__(
         self,
         driver: Driver,
         model: Model,
         equip: Callable[[int], Kit],
-        limits: Limits,
+        limits: RunLimits,
         summariser: Model | None = None,
     ) -> None:
         """`equip` is given the budget, which is known once the model's server has been reached."""
-        self._driver, self._keeper = driver, driver.keeper
-        self._model = outages.Interruptible(model, driver.heed)
-        self._summariser = summariser and outages.Interruptible(summariser, driver.heed)
+        self._driver, self._chat = driver, driver.chat
+        self._model = model
+        self._summariser = summariser
         self._equip, self._limits = equip, limits
-        self._caller: Caller | None = None
+        self._caller: CallRunner | None = None
         self._told: set[str] = set()
         self._steps = self._faults = self._nudges = 0
         self._calls: tuple[ToolCall, ...] = ()
         self._renew_limits()
 
-    def run(self) -> Status:
+    def run(self) -> AgentStatus:
         """Work until it is stopped, or until it halts with nobody to wait for."""
         self._driver.commit("heard", goals.take_up_appended)
         self._driver.commit("status", self._wake)
-        while self._driver.state() is State.WORKING or self._wait_for_a_person():
+        while self._driver.state() is Phase.WORKING or self._wait_for_a_person():
             try:
                 self._step()
             except Halt as halt:
                 self._driver.announce(halt.state, halt.reason)
             except FanfoldError as error:
                 capped = isinstance(error, Refused) and error.rule == "daily_cap"
-                self._driver.announce(State.LIMITED if capped else State.FAILED, str(error))
+                self._driver.announce(Phase.LIMITED if capped else Phase.FAILED, str(error))
                 if not (capped or self._steps):  # It is set up wrongly, and waiting will not help.
                     break
         return Controls(self._driver.chat).status()
@@ -81,55 +78,57 @@ class Agent(turns.Hooks):
         driver.listen(now=True)
         driver.heed()
         if self._caller is None:
-            self._caller = outages.outlasting(driver, self._prepare)
+            self._caller = outlasting(driver, self._prepare)
             self._caller.recover()
             return
         while driver.has_mail():
             driver.commit("heard", goals.hear)
             driver.listen(now=True)
         if self._steps >= self._last_step:
-            raise Halt(State.LIMITED, f"it has taken the steps allowed ({self._limits.steps})")
-        with self._keeper.log() as log:
+            raise Halt(Phase.LIMITED, f"it has taken the steps allowed ({self._limits.steps})")
+        with self._chat.log() as log:
             self._number = steps_taken(log) + 1
         for hook in self._kit.before_step:
             hook(self._number)
 
         self._calls, self._answered = (), False
-        cut_off = outages.outlasting(driver, self._ask)
+        cut_off = outlasting(driver, self._ask)
         self._steps += 1
         if self._calls:
             if self._caller.run(self._calls, cut_off=cut_off):
                 self._faults = self._nudges = 0
             else:
                 driver.commit("fault", lambda edit: self._correct(edit, None))
-            with self._keeper.log() as log:
-                ignored, working = goals.is_ignored(log), state_of(log) is State.WORKING
+            with self._chat.log() as log:
+                ignored, working = goals.is_ignored(log), state_of(log) is Phase.WORKING
             if working and (ignored or self._answered):
                 driver.commit("answer", goals.answer_from_record if ignored else goals.carry_on)
         for hook in self._kit.after_step:
             hook(self._number)
 
-    def _prepare(self) -> Caller:
-        sizing.adapt(self._keeper, self._model, self._tell)
-        self._kit = kit = self._equip(self._keeper.settings().budget)
+    def _prepare(self) -> CallRunner:
+        turns.wake(self._model, self._driver.heed)
+        turns.adapt(self._chat, self._model, self._tell)
+        self._kit = kit = self._equip(self._chat.settings().budget)
         schemas = tuple(tool.schema for tool in kit.tools)
-        self._keeper.configure(system="\n\n".join(kit.instructions), tools=schemas)
-        return Caller(self._driver, kit)
+        self._chat.configure(system="\n\n".join(kit.instructions), tools=schemas)
+        return CallRunner(self._driver, kit)
 
     def _ask(self) -> bool:
-        """One model call, which `recording` takes in. Says whether the reply was cut off."""
-        model, chat, cap = self._model, self._driver.chat, self._limits.daily_cap
-        model.latest, model.thinking = None, self._kit.thinking()
-        with self._keeper.log() as log:
-            model.expects_call = goals.is_open(log) and not goals.owed(log)
+        """One model call, which `_take` takes in. Says whether the reply was cut off."""
+        with self._chat.log() as log:
+            expects_call = goals.is_open(log) and not goals.owed(log)
+        options = turns.CallOptions(
+            self._limits.daily_cap,
+            thinking=self._kit.thinking(),
+            expects_call=expects_call,
+            check=self._driver.heed,
+            summariser=self._summariser,
+        )
         try:
-            reply = turns.ask(
-                chat, None, model, summariser=self._summariser, daily_cap=cap, hooks=self
-            )
-        except ModelError as error:
-            empty = model.latest is not None and not model.latest.message.full_text.strip()
-            if not (empty or isinstance(error, UnparsedCall)):
-                raise
+            reply = turns.turn(self._chat, self._model, View(), options, on_commit=self._take)
+        except (turns.EmptyReply, UnparsedCall) as error:
+            empty = isinstance(error, turns.EmptyReply)
             with self._driver.edit("fault") as edit:
                 events.add(edit.commit, "step", f"no usable reply: {error}", number=self._number)
                 self._correct(edit, replies.EMPTY if empty else replies.UNPARSED)
@@ -138,16 +137,10 @@ class Agent(turns.Hooks):
             self._tell(notice)
         return reply.finish == "length"
 
-    @contextmanager
-    def recording(self, keeper: Keeper) -> Iterator[Edit]:
-        with self._driver.edit("reply") as edit:
-            yield edit
-            assert self._model.latest
-            self._take(edit, self._model.latest)
-
     def _take(self, edit: Edit, completion: Completion) -> None:
         """Decide what follows from a reply, in the commit that logs it."""
-        commit, reply, text = edit.commit, edit.draft.newest, completion.message.text
+        self._driver.check_lock(edit)
+        commit, reply, text = edit.commit, edit.window.newest, completion.message.text
         events.add(commit, "step", message=reply, number=self._number)
         owed, tools = goals.owed(commit), [tool.name for tool in self._kit.tools]
         self._calls = completion.message.tool_calls
@@ -166,18 +159,18 @@ class Agent(turns.Hooks):
         if self._calls:
             return
         if not goals.is_open(commit):
-            announce(commit, State.DONE)
+            announce(commit, Phase.DONE)
         elif owed:
             goals.carry_on(edit)
         elif replies.says_stuck(text):
-            announce(commit, State.STUCK, text)
+            announce(commit, Phase.STUCK, text)
         elif replies.says_done(text):
             goals.finish(edit, text)
         elif self._nudges < MOST_NUDGES:
             self._nudges += 1
             record.remark(edit, replies.NUDGE)
         else:
-            announce(commit, State.IDLE, f"the model only answers in words: {text}")
+            announce(commit, Phase.IDLE, f"the model only answers in words: {text}")
 
     def _correct(self, edit: Edit, advice: str | None) -> None:
         self._faults += 1
@@ -185,42 +178,42 @@ class Agent(turns.Hooks):
             record.remark(edit, advice)
         if self._faults > MOST_CORRECTIONS:
             reason = f"the model made no usable call in {self._faults} tries"
-            announce(edit.commit, State.STUCK, reason)
+            announce(edit.commit, Phase.STUCK, reason)
 
     def _wait_for_a_person(self) -> bool:
         """True once a message or an order to resume has set it working again."""
         driver = self._driver
         driver.listen(now=True)
         halted = Controls(driver.chat).status()
-        while halted.state is not State.STOPPED and not driver.stopping():
-            paused = halted.state is State.PAUSED
+        while halted.state is not Phase.STOPPED and not driver.stopping():
+            paused = halted.state is Phase.PAUSED
             # What was said before a limit or a failure does not lift it.
-            since = halted.seq if halted.state in (State.LIMITED, State.FAILED) else 0
+            since = halted.seq if halted.state in (Phase.LIMITED, Phase.FAILED) else 0
             woken = paused or driver.has_mail(since) or driver.resumed_since(halted.seq)
             if woken and not driver.paused():
                 if not paused:
                     self._renew_limits()
                 driver.commit("status", self._wake)
-                if (halted := Controls(driver.chat).status()).state is State.WORKING:
+                if (halted := Controls(driver.chat).status()).state is Phase.WORKING:
                     return True
             if not ((driver.attended and self._limits.waits) or paused):
                 return False
             time.sleep(POLL_SECONDS)
-        if halted.state is State.PAUSED:
-            driver.announce(State.STOPPED)
+        if halted.state is Phase.PAUSED:
+            driver.announce(Phase.STOPPED)
         return False
 
     def _wake(self, edit: Edit) -> None:
         commit, mail = edit.commit, self._driver.has_mail()
         self._faults = self._nudges = 0
         if not (mail or goals.is_open(commit) or goals.owed(commit)):
-            announce(commit, State.DONE, "there is nothing left to do")
+            announce(commit, Phase.DONE, "there is nothing left to do")
             return
-        if state_of(commit) in (State.STUCK, State.IDLE, State.REPEATING):
+        if state_of(commit) in (Phase.STUCK, Phase.IDLE, Phase.REPEATING):
             record.start_afresh(commit)
             if not (mail or record.unanswered(commit)):
                 goals.carry_on(edit)
-        announce(commit, State.WORKING)
+        announce(commit, Phase.WORKING)
 
     def _renew_limits(self) -> None:
         self._last_step = self._steps + self._limits.steps

@@ -8,29 +8,25 @@ import json
 import re
 from collections.abc import Iterable
 
-from fanfold.agent.controls import State, steps_taken
-from fanfold.agent.tools.base import Result
+from fanfold.agent.controls import Phase, steps_taken
+from fanfold.agent.kit import Result
+from fanfold.conversation import Edit
 from fanfold.message import Message, ToolCall
-from fanfold.store import batches, events
-from fanfold.store.commit import Commit
-from fanfold.store.log import Log
-from fanfold.window import sequence
-from fanfold.window.draft import Draft
-from fanfold.window.edit import Edit
-from fanfold.window.shares import shares
+from fanfold.store import Commit, Log, batches, events
+from fanfold.window import Window, ordering, shares
 
 OUTCOME_BITS = 31
 _LATEST, _FAILURES, _STATUSES = 5, 3, 4
 _CALL_WIDTH, _OUTCOME_WIDTH = 100, 140
 _DURATION = re.compile(r"\d+(?:\.\d+)? ?(?:m?s|sec(?:ond)?s?)\b|\b\d\d:\d\d:\d\d\b|0x[0-9a-f]{8,}")
 _JOB = re.compile(r'(?:\[job|as job|"job":) \d+')
-_SETBACKS = (State.STUCK, State.REPEATING, State.IDLE, State.LIMITED, State.FAILED)
+_SETBACKS = (Phase.STUCK, Phase.REPEATING, Phase.IDLE, Phase.LIMITED, Phase.FAILED)
 
 
 def remark(edit: Edit, text: str) -> Message:
     """A word from the harness. It matters only now, so it is first to fold and is never quoted."""
     message = edit.append(Message("system", text))
-    edit.draft.rate(message.id, 0, "agent")
+    edit.window.rate(message.id, 0, "agent")
     return message
 
 
@@ -71,7 +67,7 @@ def unanswered(log: Log) -> tuple[ToolCall, ...]:
     return reply.tool_calls[sum(outline.role == "tool" for outline in later) :]
 
 
-def account(log: Log, draft: Draft) -> str:
+def account(log: Log, window: Window) -> str:
     """Where things stand, for the model to answer from. No search finds "what is going on?"."""
     latest = [e.message for e in events.latest(log, "attempt", _LATEST * 2) if e.message][-_LATEST:]
     failures = [event.message or 0 for event in events.latest(log, "failure", _FAILURES)]
@@ -80,14 +76,14 @@ def account(log: Log, draft: Draft) -> str:
     lines = [f"Your record, after {steps_taken(log)} steps. Answer questions from it."]
     for status in events.latest(log, "status", _STATUSES):
         if status.number in _SETBACKS and status.text:
-            state = State(status.number or 0)
+            state = Phase(status.number or 0)
             lines[1:] = [f"You halted, {state}: {shortened(status.text, 2 * _OUTCOME_WIDTH)}"]
-    left = shares(draft).room // 5 - draft.count("\n".join(lines))
+    left = shares(window).room // 5 - window.count("\n".join(lines))
     described = dict(_described(log, {*latest, *failures}))
     chosen: set[int] = set()
     for item in (*failures[-1:], *latest[::-1], *failures[::-1]):
         if item in described and item not in chosen:
-            left -= draft.count(described[item])
+            left -= window.count(described[item])
             chosen |= {item} if left >= 0 or not chosen else set()
     return "\n".join([*lines, *(described[item] for item in sorted(chosen))])
 
@@ -96,7 +92,7 @@ def _described(log: Log, ids: Iterable[int]) -> Iterable[tuple[int, str]]:
     for result in log.messages(ids).values():
         if result.call:
             caller = log.message(result.call)
-            for call, its_result in sequence.pairs([caller, *log.results(caller)]):
+            for call, its_result in ordering.pairs([caller, *log.results(caller)]):
                 if its_result and its_result.id == result.id:
                     # Quoted, so that a tool's words cannot pass for the harness's.
                     outcome = json.dumps(_ends(result.text), ensure_ascii=False)

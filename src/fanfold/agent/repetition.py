@@ -10,10 +10,9 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from fanfold.agent import record, replies
-from fanfold.agent.tools.base import Result
+from fanfold.agent.kit import Result
 from fanfold.message import ToolCall
-from fanfold.store import events, schema
-from fanfold.store.log import Log
+from fanfold.store import Log, events, schema
 
 
 class _Limits(NamedTuple):

@@ -11,14 +11,13 @@ from pathlib import Path
 
 from fanfold.agent import record
 from fanfold.agent.driver import Driver
-from fanfold.agent.folder import Folder
-from fanfold.agent.tools.seen import Seen
+from fanfold.agent.tools.files import Seen
+from fanfold.conversation import Edit, batches
 from fanfold.errors import InvalidInput, Refused
+from fanfold.sandbox import Folder
 from fanfold.store import events
-from fanfold.window import batches, state
-from fanfold.window.draft import Draft
-from fanfold.window.edit import Edit
-from fanfold.window.markup import restored
+from fanfold.text.markup import unescape
+from fanfold.window import Window, state
 
 NAME = "STATE.txt"
 INSTRUCTION = f"In long work, keep short notes in {NAME}: it is shown to you at every step."
@@ -44,8 +43,8 @@ class StateFile:
 
     def _sync(self) -> None:
         driver = self._driver
-        with driver.keeper.log() as log:
-            wanted, seen = _as_file(driver.keeper.draft(log)), events.last(log, _SEEN)
+        with driver.chat.log() as log:
+            wanted, seen = _as_file(driver.chat.window(log)), events.last(log, _SEEN)
         found = self._read(most=len(wanted or b"") + _LONGEST_EDIT)
         noted = seen.number if seen else None
         if found is not None and found != wanted and _hash(found) != noted:
@@ -71,16 +70,16 @@ class StateFile:
     def _take(self, edit: Edit, written: bytes) -> bytes | None:
         """Log an edit of the file, or why it is refused. Gives what the file should now hold."""
         try:
-            if batches.on_show(edit.draft):
+            if batches.on_show(edit.window):
                 raise InvalidInput("while a batch is shown, give the new state to next_batch")
-            if (old := state.current(edit.draft)) and not isinstance(old.value, str):
+            if (old := state.current(edit.window)) and not isinstance(old.value, str):
                 raise InvalidInput("a script keeps this state. Correct the script instead")
             text = written.decode("utf-8-sig", "surrogateescape")
-            state.save(edit.draft, restored(text))
+            state.save(edit.window, unescape(text))
         except (InvalidInput, Refused) as refusal:
             self._tell(edit, f"The change to {NAME} was refused: {refusal}.")
         events.add(edit.commit, _SEEN, number=_hash(written))
-        return _as_file(edit.draft)
+        return _as_file(edit.window)
 
     @staticmethod
     def _tell(edit: Edit, text: str) -> None:
@@ -88,8 +87,8 @@ class StateFile:
         events.add(edit.commit, "notice", text)
 
 
-def _as_file(draft: Draft) -> bytes | None:
-    if (found := state.current(draft)) is None:
+def _as_file(window: Window) -> bytes | None:
+    if (found := state.current(window)) is None:
         return None
     value = found.value
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=1)

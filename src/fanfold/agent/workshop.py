@@ -4,18 +4,16 @@ from fanfold.agent import state_file
 from fanfold.agent.calls import FINISH
 from fanfold.agent.driver import Driver
 from fanfold.agent.kit import Kit
-from fanfold.agent.tools.files import Files
-from fanfold.agent.tools.log import History
-from fanfold.agent.tools.seen import Seen
+from fanfold.agent.tools.files import Files, Seen
+from fanfold.agent.tools.log import LogTools
 from fanfold.agent.tools.shell import Shell
 from fanfold.agent.tools.window import EDIT_WINDOW
-from fanfold.agent.undoing import Recorder
+from fanfold.agent.undo import Recorder
 from fanfold.errors import FanfoldError
-from fanfold.store import events
-from fanfold.store.records import Settings
-from fanfold.window import excerpts, render
-from fanfold.window.markup import harmless
-from fanfold.window.tokens import Counter
+from fanfold.store import Settings, events
+from fanfold.text import excerpts
+from fanfold.text.markup import escape
+from fanfold.window import Counter, render
 
 ROLE = (
     "You are an agent who works alone in a folder until the user's pinned goal is met. "
@@ -40,17 +38,17 @@ def equip(
     budget: int,
     recorder: Recorder | None = None,
 ) -> Kit:
-    with driver.keeper.log() as log:
+    with driver.chat.log() as log:
         began = events.after(log, "run", most=1)[0].at.timestamp()
     before_change = recorder.before_change if recorder else lambda: None
     shell.seen = Seen(shell.sandbox.files(), began, before_change)
     # Even at two characters a token, a page then fits the room for one call's output.
     page = min(budget * 2 // 5 if budget < 4000 else budget // 2, _LONGEST_PAGE)
     files = Files(shell.sandbox, page, shell.seen)
-    tools = [*shell.tools(), *files.tools(), *History(driver.chat, page).tools(), FINISH]
+    tools = [*shell.tools(), *files.tools(), *LogTools(driver.chat, page).tools(), FINISH]
     tools += [EDIT_WINDOW] * (budget >= _EDITABLE_FROM)
-    with driver.keeper.log() as log:
-        count = driver.keeper.draft(log).count
+    with driver.chat.log() as log:
+        count = driver.chat.window(log).count
     schemas = render.tools(Settings(tools=tuple(tool.schema for tool in tools)))
     roomy = render.cost(schemas, count) <= budget * _TOOLS_SHARE
     role = f"{ROLE} {state_file.INSTRUCTION}" if roomy else ROLE
@@ -86,4 +84,4 @@ def _guide(driver: Driver, files: Files, count: Counter, budget: int) -> str:
     if shown != text:
         driver.notify(f"only the first {len(shown):,} characters of {GUIDE} fit in every prompt")
         shown += f"\n(It goes on. Read {GUIDE} for the rest.)"
-    return f"Follow the folder's {GUIDE}:\n{harmless(shown)}" if text else ""
+    return f"Follow the folder's {GUIDE}:\n{escape(shown)}" if text else ""

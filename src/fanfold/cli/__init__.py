@@ -6,26 +6,7 @@ from typing import Any
 
 import click
 
-from fanfold.cli.commands import (
-    agent,
-    ask,
-    backup,
-    changes,
-    chat,
-    copy,
-    directives,
-    export,
-    import_,
-    list_,
-    prompt,
-    purge,
-    read,
-    search,
-    serve,
-    stream,
-    undo,
-    verify,
-)
+from fanfold.cli.commands import agent, chat, conversations, serve, store, stream, transcripts
 from fanfold.errors import FanfoldError
 
 
@@ -51,24 +32,7 @@ def main() -> None:
     """
 
 
-for _module in (
-    agent,
-    ask,
-    backup,
-    changes,
-    chat,
-    copy,
-    directives,
-    export,
-    import_,
-    list_,
-    prompt,
-    purge,
-    read,
-    search,
-    serve,
-    stream,
-    undo,
-    verify,
-):
-    main.add_command(_module.command)
+for _module in (agent, chat, conversations, serve, store, stream, transcripts):
+    for _command in vars(_module).values():
+        if isinstance(_command, click.Command):
+            main.add_command(_command)

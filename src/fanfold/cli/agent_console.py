@@ -15,8 +15,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.styles import Style
 from rich.text import Text
 
-from fanfold.agent.calls import REPORTED
-from fanfold.agent.controls import Controls, News, State
+from fanfold.agent import REPORTED, Controls, News, Phase
 from fanfold.cli.terminal import counted, one_line, out, printable, say, warn
 from fanfold.errors import FanfoldError
 
@@ -87,17 +86,17 @@ def _show(news: News, *, typing: bool) -> None:
 def _show_state(news: News, *, typing: bool) -> None:
     heading = f"{str(news.state).capitalize()}{': ' if news.text else '.'}{news.text}"
     match news.state:
-        case State.DONE | State.IDLE if news.text:
+        case Phase.DONE | Phase.IDLE if news.text:
             out.print(Text(printable(heading), "green"), soft_wrap=True)
-        case State.ASKING:
+        case Phase.ASKING:
             warn(f"Run this without a sandbox? [y/n]\n{news.text}")
-        case State.WAITING:
+        case Phase.WAITING:
             warn(f"Waiting for the model's server: {news.text}")
-        case State.LIMITED | State.REPEATING:
+        case Phase.LIMITED | Phase.REPEATING:
             warn(f"Halted: {news.text}")
-        case State.FAILED if not typing:
+        case Phase.FAILED if not typing:
             pass  # The command fails with it.
-        case State.STUCK | State.PAUSED | State.STOPPED | State.FAILED:
+        case Phase.STUCK | Phase.PAUSED | Phase.STOPPED | Phase.FAILED:
             warn(heading)
 
 
@@ -110,7 +109,7 @@ class _Keyboard:
     def __init__(self, controls: Controls, stop: Callable[[], None]) -> None:
         self._controls, self._stop = controls, stop
         self._steps = controls.status().steps
-        self._status = News("status", 0, "", state=State.WORKING)
+        self._status = News("status", 0, "", state=Phase.WORKING)
         self._ended = threading.Event()
         self._session: PromptSession[str] = PromptSession(
             style=Style.from_dict({"bottom-toolbar": "noreverse fg:ansibrightblack"}),
@@ -162,11 +161,11 @@ class _Keyboard:
         elif line == "/status":
             now = controls.status()
             say(f"{now.state} after {counted(now.steps, 'step')}. {now.reason}\nGoal: {now.goal}")
-        elif status.state is State.ASKING and line.lower() in ("y", "yes", "n", "no"):
+        elif status.state is Phase.ASKING and line.lower() in ("y", "yes", "n", "no"):
             controls.approve(status.seq, line.lower().startswith("y"))
         elif line[:1] == "/" and line[1:].isalpha():
             say(HELP)
         elif line:
             controls.say(line)
-            if status.state in (State.PAUSED, State.ASKING):
+            if status.state in (Phase.PAUSED, Phase.ASKING):
                 say(f"It is {status.state}, and will hear that when it goes on.")

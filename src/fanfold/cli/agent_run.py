@@ -1,28 +1,54 @@
 """From options to a running agent, and from how it halted to an exit status."""
 
+import json
 import math
+import os
+import select
 import signal
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import click
+import platformdirs
 
-from fanfold.agent import workshop
-from fanfold.agent.controls import Controls, State
-from fanfold.agent.driver import Driver
-from fanfold.agent.kit import Kit
-from fanfold.agent.loop import Agent, Limits
+from fanfold.agent import (
+    POLL_SECONDS,
+    Agent,
+    Controls,
+    Driver,
+    Kit,
+    Phase,
+    Recorder,
+    RunLimits,
+    undo,
+    workshop,
+)
+from fanfold.agent.irc.settings import IrcSettings
+from fanfold.agent.tools.files import Files
 from fanfold.agent.tools.shell import Shell
-from fanfold.agent.undoing import Recorder
-from fanfold.cli import agent_console, agent_reach, agent_stream, loading, opening
+from fanfold.agent.tools.stream import Reader
+from fanfold.cli import agent_console, opening
 from fanfold.cli.agent_options import Reach
 from fanfold.cli.options import Options
 from fanfold.cli.talking import Waiting
+from fanfold.cli.terminal import warn
+from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, InvalidInput, NotFound
-from fanfold.store import events
-from fanfold.window.library import Store
+from fanfold.library import Store
+from fanfold.sandbox import Sandbox, why_unconfined
+from fanfold.store import checkpoint_files, events
+from fanfold.streams import Intake, Runs, sources
 
 NEEDS_A_PERSON = 3
 
@@ -42,13 +68,13 @@ class Run:
 
 def run(options: Options, name: str, reach: Reach, given: Run) -> None:
     has_terminal = agent_console.has_terminal() and given.stream != "-"
-    source = agent_stream.named(given.stream, given.stream_command, given.follow)
-    irc = agent_reach.irc_settings(reach)
+    source = named(given.stream, given.stream_command, given.follow)
+    irc = irc_settings(reach)
     with ExitStack() as stack:
         waiting = Waiting()
         stack.callback(waiting.stop)
-        model = loading.main_model(options, stack, waiting.report)
-        summariser = loading.summariser(model, options, stack, waiting.report)
+        model = opening.main_model(options, stack, waiting.report)
+        summariser = opening.summariser(model, options, stack, waiting.report)
         store = stack.enter_context(_store(options, name, given.goal))
         without_irc = has_terminal or bool(given.wait)
         attended = without_irc or irc is not None
@@ -58,8 +84,8 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
         # Only now, with the lock held, may anything about the agent change.
         controls = Controls(driver.chat)
         folder = _folder(driver, given.folder)
-        _remembered(driver, "hidden", agent_reach.to_hide(reach, folder))
-        sandbox = stack.enter_context(agent_reach.sandbox(driver.chat, folder, reach))
+        _remembered(driver, "hidden", to_hide(reach, folder))
+        sandbox = stack.enter_context(_sandbox(driver.chat, folder, reach))
         store.conversation(
             name, budget=options.budget, layout=options.layout, semantic=options.semantic
         )
@@ -67,7 +93,7 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
             controls.set_goal(given.goal)
         approve, reader = None if given.yes else driver.approve, None
         if known := source or _remembered(driver, "stream", None):
-            reader = agent_stream.reader(
+            reader = stream_reader(
                 driver,
                 sandbox,
                 known,
@@ -100,20 +126,20 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
         def irc_is_gone() -> None:
             driver.attended = without_irc
 
-        limits = Limits(
+        limits = RunLimits(
             math.inf if given.max_steps is None else given.max_steps,
             math.inf if given.max_minutes is None else given.max_minutes * 60,
-            loading.daily_cap(options),
+            opening.daily_cap(options),
             waits=given.wait is not False,
         )
         with (
             agent_console.watched(controls, folder, driver.stop, typing=has_terminal),
-            agent_reach.bridge(irc, controls, irc_is_gone),
+            bridge(irc, controls, irc_is_gone),
         ):
             status = Agent(driver, model, equip, limits, summariser).run()
-    if status.state is State.FAILED:
+    if status.state is Phase.FAILED:
         raise FanfoldError(status.reason)
-    if status.state in (State.STUCK, State.REPEATING):
+    if status.state in (Phase.STUCK, Phase.REPEATING):
         raise click.exceptions.Exit(NEEDS_A_PERSON)
 
 
@@ -144,7 +170,7 @@ def _folder(driver: Driver, given: Path | None) -> Path:
 
 def _remembered(driver: Driver, kind: str, given: str | None) -> str:
     """A setting that stays as it was unless it is given again."""
-    with driver.keeper.log() as log:
+    with driver.chat.log() as log:
         known = events.last(log, kind)
     if given is not None and given != (known and known.text):
         driver.commit(kind, lambda edit: events.add(edit.commit, kind, given))
@@ -165,3 +191,136 @@ def _stopped_by_signals(driver: Driver) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def to_hide(reach: Reach, folder: Path) -> str | None:
+    """The paths, one to a line. A relative one may mean the agent's folder or the current one."""
+    found = []
+    for path in reach.hide:
+        meant = [p for base in (folder, Path()) if (p := base / path.expanduser()).exists()]
+        if not meant:  # A mistyped one would leave a secret in sight.
+            raise InvalidInput(f"cannot hide {path}: it does not exist")
+        found += [str(path.resolve()) for path in meant]
+    return "\n".join(dict.fromkeys(found)) or None
+
+
+def _sandbox(chat: Conversation, folder: Path, reach: Reach) -> Sandbox:
+    if reach.checkpoints:
+        with suppress(OSError):  # It must exist to be covered. Checkpoints report any failure.
+            kept = checkpoint_files.folder_for(chat.database.location)
+            kept.mkdir(mode=0o700, parents=True, exist_ok=True)
+    ours = [platformdirs.user_config_path("fanfold"), platformdirs.user_data_path("fanfold")]
+    made = Sandbox(
+        folder,
+        network=reach.network,
+        read_only=reach.mount,
+        hidden=[*undo.private_paths(chat), *(path for path in ours if path.resolve() != folder)],
+        variables=reach.pass_env,
+        confine=reach.sandbox,
+    )
+    if not made.confined:
+        why = why_unconfined() if reach.sandbox else "it is turned off"
+        exposed = " They can read what --hide hides from the file tools." * bool(reach.hide)
+        warn(f"Commands run without a sandbox: {why}.{exposed}")
+    return made
+
+
+def irc_settings(reach: Reach) -> IrcSettings | None:
+    if not reach.irc:
+        return None
+    return replace(
+        IrcSettings.at(reach.irc),
+        nick=reach.irc_nick,
+        owners=reach.irc_owner,
+        bots=reach.irc_bot,
+        account=reach.irc_account or "",
+        password=os.environ.get("FANFOLD_IRC_PASSWORD", ""),
+    )
+
+
+def bridge(
+    settings: IrcSettings | None, controls: Controls, gone: Callable[[], None]
+) -> AbstractContextManager[object]:
+    if not settings:
+        return nullcontext()
+    try:
+        from fanfold.agent.irc.bridge import Bridge
+    except ImportError:
+        raise FanfoldError(
+            "IRC needs the `irc` extra: pip install '.[irc]' in fanfold's folder"
+        ) from None
+    return Bridge(settings, controls, gone)
+
+
+def named(file: str | None, command: str | None, follow: bool) -> str | None:
+    """The source that the options name, in a form that the log can keep."""
+    if file and command:
+        raise InvalidInput("give --stream or --stream-command, not both")
+    if follow and not (file or command):
+        raise InvalidInput("--follow needs --stream or --stream-command")
+    if file and file != "-":
+        path = Path(file).expanduser()
+        if not path.exists() or path.is_dir():
+            raise InvalidInput(f"cannot read the stream {file}: there is no such file")
+        file = str(path.resolve() if path.is_file() else path.absolute())
+    if not (file or command):
+        return None
+    return json.dumps({"file": file, "command": command, "follow": follow}, ensure_ascii=False)
+
+
+def stream_reader(
+    driver: Driver,
+    sandbox: Sandbox,
+    source: str,
+    stack: ExitStack,
+    *,
+    given: bool,
+    approve: Callable[[str], bool] | None,
+    thinks: bool,
+) -> Reader:
+    """A source that was only remembered may be gone, which must not keep the agent from working."""
+    try:
+        opened = stack.enter_context(closing(_opened(driver, sandbox, given, **json.loads(source))))
+        intake = Intake(driver.chat, opened, driver.notify)
+    except InvalidInput as error:
+        cause = str(error).partition(". ")[0]  # The advice after that is for `fanfold stream`.
+        if given:
+            raise InvalidInput(cause) from None
+        driver.notify(f"only the batches already logged are left: {cause}")
+        intake = None
+    # A script gets no folder, and is asked about like any command where nothing confines it.
+    box = stack.enter_context(Sandbox(hidden=sandbox.hidden, confine=sandbox.confined))
+    approve = None if box.confined else approve
+    return Reader(driver, intake, Runs(box), Files(sandbox).text, approve, thinks)
+
+
+def _opened(
+    driver: Driver, sandbox: Sandbox, given: bool, file: str, command: str | None, follow: bool
+) -> sources.Source:
+    if command:
+        run = partial(_output, sandbox, command, driver.must_end)
+        return sources.CommandSource(run, driver.notify, follow=follow)
+    path = Path(file)
+    if file == "-" or (path.exists() and not path.is_file()):
+        if not given:
+            raise InvalidInput("the stream was a pipe, and --stream was not given again")
+        return sources.Pipe(sys.stdin.buffer if file == "-" else path, driver.notify)
+    # The file is read with the user's rights, so the model must not get to redirect it.
+    if path != path.resolve():
+        raise InvalidInput(f"{path} has become a link to somewhere else")
+    if follow and sandbox.confined and sandbox.folder and path.is_relative_to(sandbox.folder):
+        raise InvalidInput(f"a followed log must be outside the working folder, {sandbox.folder}")
+    return sources.File(path, driver.notify, follow=follow)
+
+
+def _output(sandbox: Sandbox, command: str, must_end: Callable[[], bool]) -> tuple[bytes, int]:
+    """If the agent must end, the command is killed, and its whole lines so far are the batch."""
+    printed = bytearray()
+    with closing(sandbox.start(["sh", "-c", command], errors=False)) as process:
+        process.stdin.close()
+        while not must_end():
+            if select.select([process.stdout], [], [], POLL_SECONDS)[0]:
+                if not (more := os.read(process.stdout.fileno(), 1 << 20)):
+                    return bytes(printed), process.wait(None) or 0
+                printed += more
+    return bytes(printed[: printed.rfind(b"\n") + 1]), -signal.SIGKILL

@@ -9,11 +9,15 @@ from typing import Any, Literal
 
 import click
 
-from fanfold import sizes
+from fanfold import limits
+from fanfold.errors import InvalidInput
 
 _POSITIVE = click.IntRange(min=1)
 _FRACTION = click.FloatRange(min=0)
 
+ENCODING = click.option(
+    "--encoding", metavar="NAME", help="Of the input. [default: UTF-8, -16 or -32]"
+)
 Group = Literal["store", "window", "model"]
 
 
@@ -119,6 +123,8 @@ def _read_settings(context: click.Context, parameter: click.Parameter, given: st
 
     import platformdirs
 
+    from fanfold.text.encoding import decode
+
     # Never from the current folder, where a stranger's file could name a server for your keys.
     path = (
         Path(given).expanduser()
@@ -129,16 +135,18 @@ def _read_settings(context: click.Context, parameter: click.Parameter, given: st
         return
     try:
         with path.open("rb") as file:
-            if len(raw := file.read(sizes.SETTINGS + 1)) > sizes.SETTINGS:
-                raise click.ClickException(f"{path}: settings may have {sizes.SETTINGS:,} bytes")
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            if len(raw := file.read(limits.SETTINGS + 1)) > limits.SETTINGS:
+                raise click.ClickException(f"{path}: settings may have {limits.SETTINGS:,} bytes")
+        text = decode(raw, str(path), option=False)
         settings = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise click.ClickException(f"cannot read {path}: {error.strerror}") from None
+    except InvalidInput:
+        raise
     except RecursionError:
         raise click.ClickException(f"{path} is nested too deeply") from None
     except ValueError as error:
-        raise click.ClickException(f"{path} is not valid TOML in UTF-8: {error}") from None
+        raise click.ClickException(f"{path} is not valid TOML: {error}") from None
 
     options = {_key(o): o for o in context.command.params if isinstance(o, click.Option)}
     known = [option.name for option in fields(Options)]

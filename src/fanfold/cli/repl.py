@@ -13,11 +13,11 @@ from prompt_toolkit.styles import Style
 from fanfold.cli import display
 from fanfold.cli.talking import Talker
 from fanfold.cli.terminal import counted, gauge, one_line, say, warn
+from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, InvalidInput, NotFound
 from fanfold.message import Message
-from fanfold.turns import sizing
-from fanfold.window import markup
-from fanfold.window.conversation import Conversation, keeper_of
+from fanfold.text import markup
+from fanfold.turns import adapt
 
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.DOTALL)
 _HISTORY = 200
@@ -37,7 +37,7 @@ class Repl:
         }
 
     def run(self) -> None:
-        sizing.adapt(keeper_of(self.chat), self.talker.model, warn)
+        adapt(self.chat, self.talker.model, warn)
         failed = False
         for line in self._typed() if sys.stdin.isatty() else sys.stdin:
             try:
@@ -74,7 +74,7 @@ class Repl:
                 return
 
     def _recent(self) -> list[Message]:
-        with keeper_of(self.chat).log() as log:
+        with self.chat.log() as log:
             return list(log.messages(log.path.latest(_HISTORY)).values())
 
     def _gauge(self) -> str:
@@ -132,7 +132,7 @@ class Repl:
         """[TOKENS]: Show or set the budget. Lowering it folds, and raising it unfolds."""
         if argument:
             self.chat.set_budget(_number(argument))
-            sizing.adapt(keeper_of(self.chat), self.talker.model, warn)
+            adapt(self.chat, self.talker.model, warn)
         say(self._gauge())
 
     def prompt(self, argument: str) -> None:
@@ -149,7 +149,7 @@ class Repl:
         if argument:
             kept = _number(argument)
         else:
-            with keeper_of(self.chat).log() as log:
+            with self.chat.log() as log:
                 kept = next(log.path.before(self._latest("user")), 0)
         self.chat.rewind(kept)
         say(f"Back to {f'#{kept}' if kept else 'the start'}. What followed stays in the log.")

@@ -5,28 +5,24 @@ import logging
 import signal
 from contextlib import ExitStack, suppress
 
-from fanfold.cli import loading, opening, talking, terminal
+from fanfold.cli import opening, talking, terminal
 from fanfold.cli.options import Options
 from fanfold.errors import InvalidInput
+from fanfold.library import Store
+from fanfold.limits import RoomLimits
 from fanfold.models import Model, Progress
-from fanfold.models.judges import Judge
-from fanfold.models.judges.builtin import BuiltinJudge
-from fanfold.models.judges.chat import ChatJudge
-from fanfold.models.settings import Report
+from fanfold.models.base import Report
 from fanfold.proxy import Proxy, mount
-from fanfold.room.attention import Attention
-from fanfold.room.host import LOBBY, Host, check_name, check_public
-from fanfold.room.settings import Limits
-from fanfold.room.voice import Voice
-from fanfold.web import logs, server
-from fanfold.web.app import create_app
-from fanfold.web.guard import Access
-from fanfold.window.library import Store, database_of
+from fanfold.room import LOBBY, Attention, Host, Voice, check_name, check_public
+from fanfold.room.judges import Judge
+from fanfold.room.judges.builtin import BuiltinJudge
+from fanfold.room.judges.chat import ChatJudge
+from fanfold.web import Access, create_app, monitoring, server
 
 
 def serve(
     options: Options,
-    limits: Limits,
+    limits: RoomLimits,
     *,
     host: str,
     port: int,
@@ -42,13 +38,13 @@ def serve(
 ) -> None:
     logging.basicConfig(format="%(message)s")
     if as_json := log_format == "json":
-        logs.as_json()
+        monitoring.as_json()
     room = tuple(dict.fromkeys((*room, *publish)))
     for name in (*room, bot_name):
         check_name(name)
-    voice, waiting = Voice(bot_name, daily_cap=loading.daily_cap(options)), talking.Waiting()
+    voice, waiting = Voice(bot_name, daily_cap=opening.daily_cap(options)), talking.Waiting()
 
-    show = logs.progress if as_json else waiting.report
+    show = monitoring.progress if as_json else waiting.report
 
     def report(progress: Progress) -> None:
         voice.report(progress)
@@ -62,15 +58,15 @@ def serve(
         if options.model != "none":
             loaded = ExitStack()
             # The proxy's clients may bring keys of their own.
-            voice.model = loading.main_model(options, loaded, report, key_required=False)
+            voice.model = opening.main_model(options, loaded, report, key_required=False)
             # Closing it in the middle of a download would wait for the download.
             stack.callback(lambda: loaded.close() if voice.profile else None)
-        voice.summariser = loading.summariser(voice.model, options, stack, show)
+        voice.summariser = opening.summariser(voice.model, options, stack, show)
         chosen = _judge(judge, judge_url, voice.model, options, stack, show)
         store = stack.enter_context(Store(opening.location(options)))
         if as_json:
-            database_of(store).observers.append(logs.record)
-        access = Access.of(database_of(store), host, allow_host, token)
+            store.database.observers.append(monitoring.record)
+        access = Access.of(store.database, host, allow_host, token)
         for name in (LOBBY, *room):
             check_public(store, name, publish)
         for name in (LOBBY, *room):
@@ -122,7 +118,7 @@ def _judge(
         case ["builtin"]:
             return BuiltinJudge()
         case ["jev", *version]:
-            from fanfold.models.judges.jev import JevJudge  # Its SDK is slow to import.
+            from fanfold.room.judges.jev import JevJudge
 
             jev = JevJudge("".join(version), url)
             stack.callback(jev.close)
@@ -130,7 +126,7 @@ def _judge(
         case ["model"] if model:
             return ChatJudge(model)
         case [_, _]:
-            return ChatJudge(loading.side_model(spec, url, model, options, stack, report))
+            return ChatJudge(opening.side_model(spec, url, model, options, stack, report))
     raise InvalidInput(
         f"--judge {spec} cannot be used: give builtin, jev, jev:MODEL, none, a model such as "
         "ollama:NAME, or `model` together with a --model"

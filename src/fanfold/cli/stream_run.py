@@ -11,22 +11,28 @@ from pathlib import Path
 
 import click
 
-from fanfold.agent import sandbox
-from fanfold.agent.streams import fields, questions, report, sources
-from fanfold.agent.streams.asking import Asker
-from fanfold.agent.streams.checks import Example
-from fanfold.agent.streams.reduction import Plan
-from fanfold.agent.streams.script import Runs
-from fanfold.agent.streams.stream import Stream, Watcher
-from fanfold.cli import loading, opening
+from fanfold.cli import opening
 from fanfold.cli.options import Options
 from fanfold.cli.talking import Waiting
 from fanfold.cli.terminal import counted, err, say, warn, write, write_json
+from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, InvalidInput, ModelError
 from fanfold.message import Json
 from fanfold.models import Model
+from fanfold.sandbox import confinement
 from fanfold.store import batches
-from fanfold.window.conversation import Conversation, keeper_of
+from fanfold.streams import (
+    Asker,
+    Example,
+    Plan,
+    Runs,
+    Stream,
+    Watcher,
+    fields,
+    questions,
+    report,
+    sources,
+)
 
 # At the runtime's own 0.8, a small model's code goes astray more often.
 _EMBEDDED_TEMPERATURE = 0.2
@@ -72,13 +78,13 @@ class _Terminal(Watcher):
         say(f"The model wrote:\n{script.strip()}\n")
         if self._approved:
             return
-        problem = f"there is no sandbox, since {sandbox.why_unconfined()}"
+        problem = f"there is no sandbox, since {confinement.why_unconfined()}"
         if not sys.stdin.isatty():
             raise FanfoldError(f"the model's script was not run: {problem}. --yes runs it anyway")
         click.confirm(f"Run it? Beware that {problem}", abort=True, err=True)
 
     def advanced(self) -> None:
-        with keeper_of(self._chat).log() as log:
+        with self._chat.log() as log:
             applied, unread = batches.released(log), batches.delivered(log) - batches.released(log)
         self._progress = f"{applied:,} characters applied"
         if self._source and self._source.size and not self._source.once:
@@ -100,22 +106,24 @@ def run(options: Options, given: Given) -> None:
             stack.enter_context(opening.existing(options, given.name))
         chat = stack.enter_context(opening.created(options, given.name))
         box = stack.enter_context(
-            sandbox.Sandbox(hidden=sandbox.store_files(opening.location(options)))
+            confinement.Sandbox(hidden=confinement.store_files(opening.location(options)))
         )
         terminal = _Terminal(chat, source, approved=box.confined or given.yes)
         stack.callback(terminal.waiting.stop)
         if given.script and not box.confined:
-            terminal.notice(f"the script runs with no sandbox, since {sandbox.why_unconfined()}")
+            terminal.notice(
+                f"the script runs with no sandbox, since {confinement.why_unconfined()}"
+            )
 
         def load() -> Model:
             chosen = options
             if options.temperature is None and (options.model or "local:").startswith("local:"):
                 chosen = replace(options, temperature=_EMBEDDED_TEMPERATURE)
-            return loading.main_model(chosen, stack, terminal.waiting.report)
+            return opening.main_model(chosen, stack, terminal.waiting.report)
 
         asker = None
         if options.model != "none":
-            asker = Asker(chat, load, terminal.notice, loading.daily_cap(options))
+            asker = Asker(chat, load, terminal.notice, opening.daily_cap(options))
         runs = Runs(box, given.time_limit, given.memory_limit << 20)
         stream = Stream(
             chat, plan, runs, asker, terminal, as_prose=given.prose, repairs=given.repairs
@@ -201,7 +209,7 @@ def _source(given: Given) -> sources.Source | None:
             raise InvalidInput("--follow, --command and --append need a FILE")
         return None
     if given.is_command:
-        return sources.Command(
+        return sources.CommandSource(
             sources.shell(given.file), notify, given.encoding, follow=given.follow
         )
     path = Path(given.file).expanduser()

@@ -6,10 +6,11 @@ from contextlib import ExitStack, contextmanager
 from rich import progress as bars
 
 from fanfold import models, turns
-from fanfold.cli import loading
+from fanfold.cli import opening
 from fanfold.cli.options import Options
 from fanfold.cli.terminal import err, say, warn, write
-from fanfold.window.conversation import Conversation
+from fanfold.conversation import Conversation
+from fanfold.library import ask
 
 
 class Waiting:
@@ -52,9 +53,9 @@ class Waiting:
 class Talker:
     def __init__(self, options: Options, stack: ExitStack) -> None:
         self._waiting = Waiting()
-        self._cap = loading.daily_cap(options)
-        self.model = loading.main_model(options, stack, self._waiting.report)
-        self._summariser = loading.summariser(self.model, options, stack, self._waiting.report)
+        self._cap = opening.daily_cap(options)
+        self.model = opening.main_model(options, stack, self._waiting.report)
+        self._summariser = opening.summariser(self.model, options, stack, self._waiting.report)
 
     def wake(self) -> None:
         """Fetch and load the model, or reach its server."""
@@ -79,7 +80,7 @@ class Talker:
 
         self._waiting.spin("reading")
         try:
-            reply = turns.ask(
+            reply = ask(
                 chat,
                 text,
                 self.model,

@@ -1,6 +1,7 @@
 """Chat models behind one interface. Importing this loads no runtime and contacts nothing."""
 
-from fanfold.models.base import Completion, Delta, Model, Profile, Progress, Request, Usage
+from fanfold.formats import Request
+from fanfold.models.base import Completion, Delta, Model, Profile, Progress, Usage
 from fanfold.models.loader import load
 from fanfold.models.scripted import ScriptedModel
 
@@ -15,3 +16,5 @@ __all__ = [
     "Usage",
     "load",
 ]
+
+SUBMODULES = ("anthropic", "base", "embedded", "failures", "http", "openai", "prices", "remote")

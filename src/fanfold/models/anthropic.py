@@ -1,17 +1,15 @@
 """The Anthropic Messages client. Thinking blocks are kept exactly as they arrive."""
 
-import json
 import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
 from fanfold.errors import ModelError
+from fanfold.formats import Request, number, reply_of, translate, well_formed
 from fanfold.message import Json, Message
 from fanfold.models import prices
-from fanfold.models.anthropic_prompt import THINKING_BLOCKS, translate
-from fanfold.models.base import Completion, Delta, Request, Usage
-from fanfold.models.remote import RemoteModel, Server, number
-from fanfold.models.transport import well_formed
+from fanfold.models.base import Completion, Delta, Usage
+from fanfold.models.remote import RemoteModel, Server
 
 # Later models choose how long to think, and from 4.7 they refuse sampling settings.
 _BUDGETED_THINKING = re.compile(r"claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest)?$)")
@@ -107,19 +105,3 @@ def _extend(block: Json, delta: Json) -> None:
     for name in ("text", "thinking", "signature", "partial_json"):
         if name in delta:
             block[name] = (block.get(name) or "") + delta[name]
-
-
-def reply_of(blocks: list[Json]) -> Json:
-    """An assistant's blocks as an OpenAI-shaped message."""
-    text = well_formed("".join(block["text"] for block in blocks if block["type"] == "text"))
-    thinking = [block for block in blocks if block["type"] in THINKING_BLOCKS]
-    calls = [_call(block) for block in blocks if block["type"] == "tool_use"]
-    message: Json = {"role": "assistant", "content": text or (None if calls else "")}
-    extras = {"tool_calls": calls, "thinking_blocks": thinking}
-    return message | {name: value for name, value in extras.items() if value}
-
-
-def _call(block: Json) -> Json:
-    arguments = block.get("partial_json") or json.dumps(block.get("input", {}), ensure_ascii=False)
-    function = {"name": block["name"], "arguments": arguments}
-    return {"id": block["id"], "type": "function", "function": function}

@@ -1,12 +1,28 @@
 """What every model offers. Requests and replies are OpenAI-shaped whatever the wire format."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 from fanfold.errors import InvalidInput
-from fanfold.message import Json, Message
+from fanfold.formats import Request
+from fanfold.message import Message
+from fanfold.window import ESTIMATE, Tokenizer, estimator
+
+Report = Callable[["Progress"], None]
+
+_RANGES = {
+    "reply_tokens": (1, math.inf),
+    "temperature": (0, math.inf),
+    "top_p": (0, 1),
+    "context_size": (128, 2**31 - 1),
+    "threads": (1, 512),
+    "gpu_layers": (-1, 2**31 - 1),
+    "patience": (0.01, 86400),
+}
 
 
 @dataclass(frozen=True)
@@ -30,24 +46,6 @@ class Profile:
     """Editing history voids signed thinking or the whole cache, so recall stays until a fold."""
     window_known: bool = True
     """False where nothing told the window's size, so that `window` is only a cautious guess."""
-
-
-@dataclass(frozen=True)
-class Request:
-    messages: Sequence[Json]
-    tools: Sequence[Json] = ()
-    max_tokens: int | None = None
-    """The profile's reply allowance unless given."""
-    thinking: bool | None = None
-    """The model's own setting unless given."""
-    stable: int = 0
-    """How many leading messages the next request will repeat, for cache breakpoints."""
-    session: str | None = None
-    """An opaque id that keeps a conversation on one provider's cache."""
-    logprobs: bool = False
-    """Ask for the likeliest tokens at each step of the reply."""
-    expects_call: bool = False
-    """The reply should be a tool call. A model that is too small to see that is made to."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +100,12 @@ class Model(ABC):
         """Tells this model, as it is served, from any other of the same name."""
         return f"{self.name} {self.profile().window}"
 
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """The server's own, or else an estimate that is calibrated for this model alone."""
+        exact = self.profile().tokenizer
+        return Tokenizer(exact) if exact else estimator(f"{ESTIMATE} {self.name}")
+
     @abstractmethod
     def profile(self) -> Profile:
         """Ask the server what it has loaded. The answer is remembered."""
@@ -138,3 +142,36 @@ def reply_allowance(window: int, chosen: int | None = None) -> int:
             f"{window}: lower --reply-tokens"
         )
     return chosen
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """The options of `load`, checked once. None means that the model or server decides."""
+
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    reply_tokens: int | None = None
+    thinking: bool | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    context_size: int | None = None
+    threads: int | None = None
+    gpu_layers: int | None = None
+    keep_recall: bool | None = None
+    patience: float | None = None
+    price: tuple[float, float] | None = None
+    progress: Report | None = None
+
+    def __post_init__(self) -> None:
+        if self.price and not (len(self.price) == 2 and all(0 <= p < math.inf for p in self.price)):
+            raise InvalidInput("--price is two amounts: dollars a million tokens in, and out")
+        for name, (least, most) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (math.isfinite(value) and least <= value <= most):
+                allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+                raise InvalidInput(f"--{name.replace('_', '-')} must be {allowed}, not {value}")
+
+    def report(self, progress: Progress) -> None:
+        if self.progress is not None:
+            self.progress(progress)

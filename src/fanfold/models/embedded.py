@@ -10,11 +10,11 @@ from importlib import resources
 from typing import Any
 
 from fanfold.errors import ModelError
-from fanfold.models.base import Completion, Delta, Model, Profile, Progress, Request
+from fanfold.formats import Request
+from fanfold.models.base import Completion, Delta, Model, ModelSettings, Profile, Progress
+from fanfold.models.http import Transport
 from fanfold.models.openai import OpenAIModel
-from fanfold.models.settings import Settings
-from fanfold.models.transport import Transport
-from fanfold.models.weights import DEFAULT_SAFETENSORS, Weights, find
+from fanfold.models.weights import DEFAULT_SAFETENSORS, ModelFile, find
 
 _WINDOW = 8192
 # On a CPU, a model of this many bytes reads only tens of tokens a second.
@@ -29,7 +29,7 @@ _OPENED_CALL = {"role": "assistant", "content": '<tool_call>\n{"name":'}
 
 
 class EmbeddedModel(Model):
-    def __init__(self, source: str | None, settings: Settings) -> None:
+    def __init__(self, source: str | None, settings: ModelSettings) -> None:
         self.name = f"local:{source or DEFAULT_SAFETENSORS}"
         self._source = source
         self._settings = replace(settings, thinking=bool(settings.thinking))
@@ -115,7 +115,7 @@ class EmbeddedModel(Model):
         return OpenAIModel("llamacpp", weights.repo or weights.path.name, transport, settings)
 
 
-def _template(weights: Weights) -> str:
+def _template(weights: ModelFile) -> str:
     """Ours for the SmolLM families. Empty keeps the file's own."""
     repo = (weights.repo or "").lower()
     if "smollm" not in repo and not weights.converted:

@@ -17,8 +17,7 @@ import huggingface_hub as hf
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from fanfold.errors import ModelError
-from fanfold.models.base import Progress
-from fanfold.models.settings import Report
+from fanfold.models.base import Progress, Report
 
 _PAUSES = (0.5, 2.0, 5.0)
 

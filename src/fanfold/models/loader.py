@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from fanfold.errors import InvalidInput, ModelError
-from fanfold.models.base import Model, Progress
-from fanfold.models.settings import Report, Settings
+from fanfold.models.base import Model, ModelSettings, Progress, Report
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def load(
     server), `openrouter:NAME` or `anthropic:NAME`. `progress` hears of downloads and retries.
     Without `key_required`, a vendor's model loads with no key, for callers who bring their own.
     """
-    settings = Settings(
+    settings = ModelSettings(
         base_url=base_url,
         api_key=api_key,
         reply_tokens=reply_tokens,
@@ -83,10 +82,10 @@ def load(
     return EmbeddedModel(name or None, settings)
 
 
-def _remote(kind: str, name: str, settings: Settings, key_required: bool) -> Model:
+def _remote(kind: str, name: str, settings: ModelSettings, key_required: bool) -> Model:
     from fanfold.models.anthropic import AnthropicModel
+    from fanfold.models.http import Transport, is_public
     from fanfold.models.openai import OpenAIModel
-    from fanfold.models.transport import Transport, is_public
 
     url = settings.base_url or _url_from_environment(kind) or _SERVICES[kind].url
     key = _key(kind, host := _host(url), settings.api_key, key_required)

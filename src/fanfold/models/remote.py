@@ -8,21 +8,21 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError
+from fanfold.formats import Request, number
 from fanfold.message import Json
 from fanfold.models.base import (
     Completion,
     Delta,
     Model,
+    ModelSettings,
     Profile,
     Progress,
-    Request,
     Usage,
     reply_allowance,
 )
 from fanfold.models.failures import Failure
+from fanfold.models.http import Transport, is_public
 from fanfold.models.prices import UNPRICED, Price, Rates, Tokens
-from fanfold.models.settings import Settings
-from fanfold.models.transport import Transport, is_public
 
 ASSUMED_WINDOW = 8192
 _NO_PRICE = (
@@ -72,7 +72,9 @@ class Server:
 class RemoteModel(Model):
     chat_path: str
 
-    def __init__(self, kind: str, model: str, transport: Transport, settings: Settings) -> None:
+    def __init__(
+        self, kind: str, model: str, transport: Transport, settings: ModelSettings
+    ) -> None:
         self.name = f"{kind}:{model}"
         self.kind = kind
         self.model = model
@@ -141,7 +143,9 @@ class RemoteModel(Model):
         tried: list[tuple[str, object]] = []
         while True:
             sent, started = self._accepted(body), False
-            items = self.transport.stream(self.chat_path, sent, lambda e: self.parse(e, request))
+            items = self.transport.stream(
+                self.chat_path, sent, lambda e: self.parse(e, request), request.cancelled
+            )
             try:
                 for item in items:
                     started = True
@@ -248,15 +252,3 @@ def _remedy(error: Failure, sent: Json, body: Json) -> tuple[str, object] | None
         names += _OTHER_CAP
     named = (name for name in names if re.search(rf"\b{name}\b", said))
     return next(((name, None) for name in named if name in sent and name in body), None)
-
-
-def cache_points(request: Request) -> list[int]:
-    """The messages to cache up to: the system prompt, and the last that will be sent again."""
-    system = [0] if request.messages and request.messages[0]["role"] == "system" else []
-    stable = min(request.stable, len(request.messages))
-    return sorted({*system, stable - 1} - {-1})
-
-
-def number(value: object) -> int | None:
-    """A count from a server, which may have sent anything."""
-    return value if type(value) is int and 0 <= value < 2**31 else None

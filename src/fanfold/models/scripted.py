@@ -7,10 +7,11 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 from fanfold.errors import ContextOverflow, ModelError
+from fanfold.formats import Request
 from fanfold.message import Message
-from fanfold.models.base import Completion, Delta, Model, Profile, Request, Usage, reply_allowance
+from fanfold.models.base import Completion, Delta, Model, Profile, Usage, reply_allowance
 
-Reply = str | Mapping[str, Any] | Completion | BaseException
+ScriptedReply = str | Mapping[str, Any] | Completion | BaseException
 
 _WORD = re.compile(r"\s*\S+|\s+")
 
@@ -25,7 +26,7 @@ class ScriptedModel(Model):
 
     def __init__(
         self,
-        replies: Iterable[Reply] | Callable[[Request], Reply] = (),
+        replies: Iterable[ScriptedReply] | Callable[[Request], ScriptedReply] = (),
         *,
         window: int = 8192,
         reply_tokens: int | None = None,
@@ -88,7 +89,7 @@ class ScriptedModel(Model):
             yield Delta(text=word)
         yield completion
 
-    def _next(self, request: Request) -> Reply:
+    def _next(self, request: Request) -> ScriptedReply:
         if callable(self._script):
             return self._script(request)
         with self._lock:
@@ -97,7 +98,7 @@ class ScriptedModel(Model):
             raise ModelError(f"{self.name} has no reply left for request {len(self.requests)}")
         return reply
 
-    def _complete(self, reply: Reply, prompt_tokens: int | None) -> Completion:
+    def _complete(self, reply: ScriptedReply, prompt_tokens: int | None) -> Completion:
         if isinstance(reply, BaseException):
             raise reply
         if isinstance(reply, Completion):

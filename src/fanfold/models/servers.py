@@ -12,12 +12,12 @@ from typing import Any
 from urllib.parse import quote
 
 from fanfold.errors import ModelError
+from fanfold.formats import number
 from fanfold.message import Json
 from fanfold.models import prices
-from fanfold.models.base import Progress
-from fanfold.models.remote import Server, number
-from fanfold.models.settings import Report
-from fanfold.models.transport import PATIENCE, Transport
+from fanfold.models.base import Progress, Report
+from fanfold.models.http import PATIENCE, Transport
+from fanfold.models.remote import Server
 
 _TOKENIZE_TIMEOUT = 3.0  # Pages wait this long, and then show estimates.
 # These answer 400 to a tool call that comes back without its reasoning.

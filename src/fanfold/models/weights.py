@@ -18,8 +18,7 @@ import filelock
 import platformdirs
 
 from fanfold.errors import InvalidInput, ModelError
-from fanfold.models.base import Progress
-from fanfold.models.settings import Report
+from fanfold.models.base import Progress, Report
 
 if TYPE_CHECKING:
     from fanfold.models.hub import HubFile
@@ -34,7 +33,7 @@ _CONVERTED = "converted.gguf"
 
 
 @dataclass(frozen=True)
-class Weights:
+class ModelFile:
     path: Path
     repo: str | None = None
     """None for a user's own file."""
@@ -44,7 +43,7 @@ class Weights:
         return self.repo is not None and self.path.name == _CONVERTED
 
 
-def find(source: str | None, report: Report) -> Weights:
+def find(source: str | None, report: Report) -> ModelFile:
     """The weights for a path, for `REPO[:QUANT or FILE]`, or for None, the default model."""
     try:
         if source is None:
@@ -60,7 +59,7 @@ def find(source: str | None, report: Report) -> Weights:
         raise ModelError(f"cannot read or store the model: {error}") from None
 
 
-def _default(report: Report) -> Weights:
+def _default(report: Report) -> ModelFile:
     if weights := _cached(DEFAULT_GGUF, None) or _cached(DEFAULT_SAFETENSORS, None):
         return weights
     from fanfold.models.hub import HubRefused
@@ -72,11 +71,11 @@ def _default(report: Report) -> Weights:
         return _fetch(DEFAULT_SAFETENSORS, None, report)
 
 
-def _own_file(path: Path) -> Weights:
+def _own_file(path: Path) -> ModelFile:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise InvalidInput(f"{path} is not a GGUF file")
-    return Weights(path)
+    return ModelFile(path)
 
 
 def _folder(repo: str) -> Path:
@@ -88,14 +87,14 @@ def _note(repo: str, choice: str | None) -> Path:
     return _folder(repo) / f"{(choice or 'default').replace('/', '--')}.ready"
 
 
-def _cached(repo: str, choice: str | None) -> Weights | None:
+def _cached(repo: str, choice: str | None) -> ModelFile | None:
     note = _note(repo, choice)
     if note.is_file() and (path := note.parent / note.read_text("utf-8")).is_file():
-        return Weights(path, repo)
+        return ModelFile(path, repo)
     return None
 
 
-def _fetch(repo: str, choice: str | None, report: Report) -> Weights:
+def _fetch(repo: str, choice: str | None, report: Report) -> ModelFile:
     from fanfold.models import hub
 
     files, folder = hub.list_files(repo), _folder(repo)
@@ -108,7 +107,7 @@ def _fetch(repo: str, choice: str | None, report: Report) -> Weights:
             path = _convert(repo, files, folder, report)
         # A relative name lets the cache be moved or copied.
         _note(repo, choice).write_text(path.name if path.parent == folder else str(path), "utf-8")
-    return Weights(path, repo)
+    return ModelFile(path, repo)
 
 
 @contextmanager

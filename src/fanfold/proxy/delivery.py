@@ -17,7 +17,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from fanfold.errors import ContextOverflow, FanfoldError, InvalidInput, ModelError, Refused
-from fanfold.proxy.wire import Wire
+from fanfold.formats import Wire
+from fanfold.models.http import submit
 
 T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]
@@ -30,7 +31,7 @@ BODY_SILENCE = 45.0
 _log = logging.getLogger("fanfold.proxy")
 
 
-class Answer(NamedTuple):
+class HttpAnswer(NamedTuple):
     status: int
     headers: Headers
     body: bytes
@@ -40,14 +41,14 @@ class HungUp(Exception):
     """The client has hung up."""
 
 
-def refusal(wire: Wire, status: int, code: str, message: str) -> Answer:
+def refusal(wire: Wire, status: int, code: str, message: str) -> HttpAnswer:
     headers = [(b"content-type", b"application/json")]
     if status == 429:  # The SDKs would otherwise try again, and the cap lasts all day.
         headers.append((b"x-should-retry", b"false"))
-    return Answer(status, headers, json.dumps(wire.error(status, code, message)).encode())
+    return HttpAnswer(status, headers, json.dumps(wire.error(status, code, message)).encode())
 
 
-def explained(wire: Wire, error: Exception) -> Answer:
+def explained(wire: Wire, error: Exception) -> HttpAnswer:
     match error:
         case Refused():
             status, code = 429 if error.rule == "daily_cap" else 400, error.rule
@@ -73,7 +74,7 @@ class Delivery(Response):
         self._wire = wire
         self._streams = streams
         self._work = work
-        self._queue: asyncio.Queue[Answer | bytes | None] = asyncio.Queue()
+        self._queue: asyncio.Queue[HttpAnswer | bytes | None] = asyncio.Queue()
         self._ending = b""
         self._hung_up = False
         self._call: Future[Any] | None = None
@@ -81,11 +82,11 @@ class Delivery(Response):
     # For the working thread, and what it runs.
 
     def run(self, call: Coroutine[Any, Any, T]) -> T:
-        """Run a call on the event loop. A hang-up cancels it."""
+        """Run a call to the upstream. A hang-up cancels it."""
         if self._hung_up:
             call.close()
             raise HungUp
-        self._call = future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        self._call = future = submit(call)
         if self._hung_up:
             future.cancel()
         try:
@@ -93,7 +94,7 @@ class Delivery(Response):
         except CancelledError:
             raise HungUp from None
 
-    def start(self, answer: Answer) -> None:
+    def start(self, answer: HttpAnswer) -> None:
         self.answered = True
         self._put(answer)
 
@@ -106,10 +107,9 @@ class Delivery(Response):
 
     async def flush(self) -> None:
         """Wait for what was written to go, which a busy thread would otherwise hold up."""
-        await asyncio.sleep(0)
-        await self._queue.join()
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._queue.join(), self._loop))
 
-    def _put(self, item: Answer | bytes | None) -> None:
+    def _put(self, item: HttpAnswer | bytes | None) -> None:
         with suppress(RuntimeError):  # The server has stopped.
             self._loop.call_soon_threadsafe(self._queue.put_nowait, item)
 
@@ -152,19 +152,19 @@ class Delivery(Response):
     async def _send(self, send: Send) -> None:
         started = False
         while (item := await self._next(started)) is not None:
-            if isinstance(item, Answer) and not started:
+            if isinstance(item, HttpAnswer) and not started:
                 labels = ((name.encode(), value.encode()) for name, value in self.labels.items())
                 started, headers = True, [*item.headers, *labels]
                 await send(
                     {"type": "http.response.start", "status": item.status, "headers": headers}
                 )
                 item = item.body
-            if body := self._late(item) if isinstance(item, Answer) else item:
+            if body := self._late(item) if isinstance(item, HttpAnswer) else item:
                 await send({"type": "http.response.body", "body": body, "more_body": True})
         if started:
             await send({"type": "http.response.body", "body": b""})
 
-    async def _next(self, started: bool) -> Answer | bytes | None:
+    async def _next(self, started: bool) -> HttpAnswer | bytes | None:
         try:
             async with asyncio.timeout(STREAM_SILENCE if self._streams else BODY_SILENCE):
                 item = await self._queue.get()
@@ -172,11 +172,11 @@ class Delivery(Response):
             kind = b"text/event-stream" if self._streams else b"application/json"
             filler = self._wire.keep_alive if self._streams else b" "
             headers = [(b"content-type", kind), (b"x-accel-buffering", b"no")]
-            return filler if started else Answer(200, headers, filler)
+            return filler if started else HttpAnswer(200, headers, filler)
         self._queue.task_done()
         return item
 
-    def _late(self, answer: Answer) -> bytes:
+    def _late(self, answer: HttpAnswer) -> bytes:
         """An answer whose status can no longer be sent."""
         if answer.status < 300:
             return answer.body

@@ -1,92 +1,76 @@
-"""One request from start to finish. A turn is taken by `turns.ask`, like any other."""
+"""One request from start to finish. A turn is taken by `turns.turn`, like any other."""
 
 import json
 import logging
-from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from fanfold import turns
+from fanfold.conversation import Conversation, Match, Overtaken, Seat, View, matching, new_name
 from fanfold.errors import ContextOverflow, Refused
-from fanfold.models import Request
-from fanfold.proxy import matching
-from fanfold.proxy.delivery import Answer, Delivery
-from fanfold.proxy.history import History
-from fanfold.proxy.matching import Match
-from fanfold.proxy.relay import Relay, WindowLearned
-from fanfold.proxy.seat import Overtaken, Seat, new_name
-from fanfold.proxy.side import Blank, is_side_call
-from fanfold.proxy.state import Proxy
-from fanfold.proxy.upstream import Caller
+from fanfold.formats import History
+from fanfold.proxy.delivery import Delivery, HttpAnswer
+from fanfold.proxy.relay import Relay
+from fanfold.proxy.side_calls import is_side_call
+from fanfold.proxy.upstream import Caller, Proxy
 from fanfold.store import marks
-from fanfold.turns import sizing
-from fanfold.turns.paying import Call
-from fanfold.window.conversation import keeper_of
-from fanfold.window.draft import Draft
-from fanfold.window.edit import Edit
-from fanfold.window.keeper import Keeper
-from fanfold.window.prompt import Prompt
+from fanfold.turns import Allowance, Sending
+from fanfold.window import Prompt, Window
 
 _log = logging.getLogger("fanfold.proxy")
 
-_ATTEMPTS = 5
-_RETREAT = 0.6
 # Matching this few messages is sharing a greeting, which is no reason to share a log.
 _GREETING = 2
 
 
-class Exchange(turns.Hooks):
+class Exchange:
     def __init__(self, proxy: Proxy, history: History, caller: Caller, delivery: Delivery) -> None:
         self._proxy = proxy
         self._history = history
         self._caller = caller
         self._delivery = delivery
-        self._new_relay = partial(Relay, proxy.upstream, history, caller, delivery)
-        self._relay = self._new_relay()
+        self._model = proxy.upstream.model
+        self._relay = Relay(proxy.upstream, history, caller, delivery)
+        self._options = turns.CallOptions(
+            proxy.daily_cap, reply_tokens=history.reply_cap, summariser=proxy.summariser
+        )
         self._settings: dict[str, Any] = {
             "system": history.system,
             "tools": history.schemas,
             "result_images": history.wire.result_images,
+            "wants_thinking": history.thinking_size > 0,
+            "keeps_recall": "thinking" in history.body,
         }
 
     def complete(self) -> None:
-        for _ in range(_ATTEMPTS):
-            try:
-                return self._attempt()
-            except WindowLearned:
-                self._relay = self._new_relay()
-            except (ContextOverflow, Refused) as error:
-                if self._relay.overflow is None or getattr(error, "rule", None) == "daily_cap":
-                    raise
-                return self._delivery.start(self._relay.overflow)
-        raise ContextOverflow(f"{self._relay.name} names a different window each time")
-
-    def _attempt(self) -> None:
-        while not self._is_side_call(found := self._match()):
-            # Each lost race is one that another request has won, so this ends.
-            with suppress(Overtaken):
-                return self._turn(found)
-        return self._side_call(found)
+        try:
+            while not self._is_side_call(found := self._match()):
+                # Each lost race is one that another request has won, so this ends.
+                with suppress(Overtaken):
+                    return self._turn(found)
+            chat, view, trimmed = self._unlogged(found)
+            send = partial(self._send_unlogged, trimmed)
+            turns.side_call(chat, self._model, view, self._options, send)
+        except (ContextOverflow, Refused) as error:
+            if self._relay.overflow is None or getattr(error, "rule", None) == "daily_cap":
+                raise
+            self._delivery.start(self._relay.overflow)
 
     def count(self) -> None:
         """Count what would be sent. A count of the whole history would make a client compact."""
-        _, prompt = self._preview(self._match(), self._budget())
+        chat, view, trimmed = self._unlogged(self._match())
+        prompt, window, allowed = turns.dry_run(chat, self._model, view, self._options)
+        self._send_unlogged(trimmed, prompt, window, allowed)
         answer = self._relay.counted()
         if answer.status in (404, 405, 501):
             counted = json.dumps({"input_tokens": prompt.tokens}).encode()
-            answer = Answer(200, [(b"content-type", b"application/json")], counted)
+            answer = HttpAnswer(200, [(b"content-type", b"application/json")], counted)
         self._delivery.start(answer)
 
     def _match(self) -> Match:
         with self._proxy.database.reading() as connection:
             return matching.match(connection, self._history)
-
-    def _budget(self) -> int:
-        profile = self._relay.profile()
-        wanted = self._proxy.budget or profile.default_budget
-        room = profile.window - profile.reply_tokens if profile.window_known else wanted
-        return min(wanted, room)
 
     def _is_side_call(self, found: Match) -> bool:
         history = self._history
@@ -97,18 +81,20 @@ class Exchange(turns.Hooks):
         # It starts afresh under the name of a chat that is under way, and as someone else.
         with self._proxy.database.reading() as connection:
             named = marks.with_chain(connection, history.seed)
-        keepers = (keeper_of(self._proxy.conversation(mark.name)) for mark in named[:1])
-        return any(keeper.settings().system != history.system for keeper in keepers)
+        chats = (self._proxy.conversation(mark.name) for mark in named[:1])
+        return any(chat.settings().system != history.system for chat in chats)
 
     # A turn
 
     def _turn(self, found: Match) -> None:
-        proxy = self._proxy
+        proxy, history = self._proxy, self._history
         if found.newest is None and found.known <= _GREETING and not found.trimmed:
             found = Match()
         self._history.since(found.known)  # A bad message must leave no conversation behind.
         if found.mark is None:
-            chat = proxy.conversation(new_name(), budget=self._budget(), **self._settings)
+            settings = self._settings | {"chosen_budget": proxy.budget}
+            allowed = turns.allowance_for(proxy.blank(), self._model, settings, history.reply_cap)
+            chat = proxy.conversation(new_name(), budget=allowed.budget, **self._settings)
         else:
             chat = proxy.conversation(found.mark.name)
             if found.newest is None:
@@ -117,80 +103,65 @@ class Exchange(turns.Hooks):
         def warn(notice: str) -> None:
             _log.warning("%s: %s", chat.name, notice)
 
-        sizing.adapt(keeper_of(chat), self._relay, warn, **self._settings)
-        self._seat, self._trimmed = Seat(chat, self._history, found), found.trimmed
-        self._seat.catch_up()
-        reply = turns.ask(
+        turns.adapt(chat, self._model, warn, self._settings, history.reply_cap)
+        seat = Seat(chat, history, found)
+        seat.catch_up()
+        reply = turns.turn(
             chat,
-            None,
-            self._relay,
-            summariser=proxy.summariser,
-            daily_cap=proxy.daily_cap,
-            hooks=self,
+            self._model,
+            View(settings=self._settings, latest=seat.message),
+            self._options,
+            partial(self._send, seat, found.trimmed),
+            lambda edit, completion: seat.mark_reply(edit, completion.message),
         )
         for notice in reply.notices:
             if notice != turns.CUT_OFF:  # The allowance is the client's own.
                 warn(notice)
 
-    def prompt(self, keeper: Keeper) -> Prompt:
-        draft, seat = keeper.preview(), self._seat
-        if draft.newest != seat.message:
-            raise Overtaken
-        view = keeper.build(draft)
-        self._unchanged = unchanged = not self._trimmed and self._fits(view, draft)
-        whole = seat.tokens + sum(s.tokens for s in view.segments if s.kind in ("system", "tools"))
-        site, name, reply = self._caller.base_url, seat.chat.name, draft.next_id("message")
+    def _send(
+        self, seat: Seat, trimmed: bool, prompt: Prompt, window: Window, allowed: Allowance
+    ) -> Sending:
+        unchanged = not trimmed and self._fits(prompt, window)
+        whole = seat.tokens + sum(
+            s.tokens for s in prompt.segments if s.kind in ("system", "tools")
+        )
+        site, name, reply = self._caller.base_url, seat.chat.name, window.next_id("message")
         self._delivery.labels = {
             "x-fanfold-conversation": name,
-            "x-fanfold-prompt-tokens": str(view.tokens),
-            "x-fanfold-budget": str(view.budget),
-            "x-fanfold-tokens-saved": str(0 if unchanged else max(0, whole - view.tokens)),
+            "x-fanfold-prompt-tokens": str(prompt.tokens),
+            "x-fanfold-budget": str(prompt.budget),
+            "x-fanfold-tokens-saved": str(0 if unchanged else max(0, whole - prompt.tokens)),
             "x-fanfold-receipt": f"{site}api/conversations/{name}/replies/{reply}/prompt",
             "x-fanfold-window": f"{site}conversations/{name}",
         }
-        return self._relay.load(view, unchanged=unchanged)
+        return self._relay.load(prompt, window, allowed, unchanged=unchanged)
 
-    def _fits(self, view: Prompt, draft: Draft) -> bool:
+    def _fits(self, prompt: Prompt, window: Window) -> bool:
         """Whether the history can go as it came."""
         # Thinking that was signed after a rebuilt prompt is void after any other.
-        is_bound = any(message.bound_to for message in draft.messages.values())
+        is_bound = any(message.bound_to for message in window.messages.values())
         # The view keeps only the thinking behind tool calls, and the history has it all.
-        kept = (m.thinking for m in draft.messages.values() if m.tool_calls)
+        kept = (m.thinking for m in window.messages.values() if m.tool_calls)
         unshown = max(0, self._history.thinking_size - sum(len(str(t)) for t in kept if t)) // 3
-        has_room = view.tokens + unshown <= view.budget and self._relay.overflow is None
-        return has_room and not (view.abridged or is_bound)
-
-    def binding(self, prompt: Prompt) -> str | None:
-        return None if self._unchanged else replace(prompt, relayed=None).checksum
-
-    def recording(self, keeper: Keeper) -> AbstractContextManager[Edit]:
-        return self._seat.replying()
+        has_room = prompt.tokens + unshown <= prompt.budget and self._relay.overflow is None
+        return has_room and not (prompt.abridged or is_bound)
 
     # Not a turn
 
-    def _side_call(self, found: Match) -> None:
-        budget = self._budget()
-        for _ in range(_ATTEMPTS):
-            keeper, prompt = self._preview(found, budget)
-            cap = self._proxy.daily_cap
-            with (
-                Call(keeper, self._relay, "side call", prompt.tokens, cap) as call,
-                suppress(ContextOverflow),
-            ):
-                call.run(Request(prompt.messages))
-                return
-            budget = int(prompt.tokens * _RETREAT)
-        raise ContextOverflow(f"no prompt was small enough for {self._relay.name}")
-
-    def _preview(self, found: Match, budget: int) -> tuple[Keeper, Prompt]:
-        """Load the prompt that this history would get, writing nothing."""
-        history, profile = self._history, self._relay.profile()
+    def _unlogged(self, found: Match) -> tuple[Conversation, View, bool]:
+        """The view of a history that is not to be logged, and whether the log holds more."""
+        settings = self._settings
         if found.mark and found.newest == found.mark.message and not found.opening:
-            keeper = keeper_of(self._proxy.conversation(found.mark.name))
+            chat = self._proxy.conversation(found.mark.name)
         else:
-            keeper, found = Blank(self._proxy.database, self._proxy.tokenizer), Match()
-        coming = [entry.message for entry in history.since(found.known)]
-        view = keeper.prompt(*coming, budget=budget, images=profile.images, **self._settings)
-        unchanged = not (found.trimmed or view.abridged or self._relay.overflow)
-        self._delivery.labels = {"x-fanfold-prompt-tokens": str(view.tokens)}
-        return keeper, self._relay.load(view, unchanged=unchanged)
+            chat, found = self._proxy.blank(), Match()
+            settings = settings | {"chosen_budget": self._proxy.budget}
+        coming = tuple(entry.message for entry in self._history.since(found.known))
+        return chat, View(coming, settings), found.trimmed
+
+    def _send_unlogged(
+        self, trimmed: bool, prompt: Prompt, window: Window, allowed: Allowance
+    ) -> Sending:
+        unchanged = not (trimmed or prompt.abridged or self._relay.overflow)
+        self._delivery.labels = {"x-fanfold-prompt-tokens": str(prompt.tokens)}
+        return self._relay.load(prompt, window, allowed, unchanged=unchanged)

@@ -1,4 +1,4 @@
-"""The upstream as a model for one request. Its answer reaches the client byte for byte.
+"""Sending one request upstream in its client's format. The answer reaches the client byte for byte.
 
 The engine reads the same bytes afterwards, so nothing that it makes of them can hold up or spoil
 the stream. The one answer that is kept back is "too long", which a smaller prompt can cure.
@@ -7,75 +7,62 @@ the stream. The one answer that is kept back is "too long", which a smaller prom
 import asyncio
 import json
 import re
+import threading
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
 import httpx2
 
+from fanfold import tuning
 from fanfold.errors import ContextOverflow, ModelError
+from fanfold.formats import REPLY_CAPS, History, number
 from fanfold.message import THINKING_FIELDS, Json, Message
-from fanfold.models import Completion, Delta, Model, Profile, Request, Usage
-from fanfold.models.anthropic import LEAST_THINKING
+from fanfold.models import Completion, Delta, Request, Usage
+from fanfold.models.anthropic import LEAST_THINKING, AnthropicModel
 from fanfold.models.failures import Failure, failure
+from fanfold.models.http import encode
+from fanfold.models.openai import OpenAIModel
 from fanfold.models.prices import Tokens
-from fanfold.models.remote import number
-from fanfold.models.transport import encode
-from fanfold.proxy.delivery import Answer, Delivery, HungUp, explained
-from fanfold.proxy.history import REPLY_CAPS, History
-from fanfold.proxy.restoring import CopiedMarker, Restoring
+from fanfold.models.remote import RemoteModel
+from fanfold.proxy.delivery import Delivery, HttpAnswer, HungUp, explained
+from fanfold.proxy.reply_filter import CopiedMarker, ReplyFilter
 from fanfold.proxy.upstream import OWN_KEY, Caller, Upstream, keys_in, passed_on
-from fanfold.window.markup import is_escaped
-from fanfold.window.prompt import Prompt, Segment
-from fanfold.window.tokens import estimate
+from fanfold.text.markup import is_escaped
+from fanfold.turns import Allowance, Outgoing, Sending
+from fanfold.window import Prompt, Segment, Window, estimate
 
 _WHOLE_EVENTS = re.compile(rb"(?s).*\n\r?\n")
 _LAST_EVENT = re.compile(rb"(?m)^(?:data: ?\[DONE\]|event: ?message_stop)")
 _HAS_DATA = re.compile(rb"(?m)^(?:data|error):")
 _SECONDS_TO_CLOSE = 0.5
+_CLIENTS: dict[str, type[RemoteModel]] = {"openai": OpenAIModel, "anthropic": AnthropicModel}
+"""By wire format, the client that can read its replies."""
 
 
-class WindowLearned(Exception):
-    """The server has named a window other than the one that this request was sized for."""
-
-
-class Relay(Model):
+class Relay:
     def __init__(
         self, upstream: Upstream, history: History, caller: Caller, delivery: Delivery
     ) -> None:
         self.name = upstream.model.name
-        self.overflow: Answer | None = None
+        self.overflow: HttpAnswer | None = None
         """The server's last "too long", for the client if nothing smaller will do."""
         self._upstream = upstream
         self._history = history
         self._caller = caller
         self._delivery = delivery
-        self._remote = upstream.remote.speaking(history.wire.dialect)
+        self._remote = upstream.remote.speaking(_CLIENTS[history.wire.name])
         self._remote.has_key |= any(key != OWN_KEY for key in keys_in(caller).values())
         self._content = history.raw
-        self._tokens = 0
+        self._tokens = self._longest = 0
         self._received: list[bytes] = []
 
-        fixed = (len(history.system) + len(str(history.schemas))) // 3
-        profile = upstream.profile(history.reply_cap, fixed)
-        self._profile = replace(
-            profile,
-            tokenizer=None,  # The keeper has the upstream's, which outlasts this request.
-            wants_thinking=profile.wants_thinking or history.thinking_size > 0,
-            keeps_recall=profile.keeps_recall or "thinking" in history.body,
-        )
-
-    def profile(self) -> Profile:
-        return self._profile
-
-    def worst_case(self, prompt_tokens: int, reply_tokens: int) -> float:
-        body, longest = self._history.body, self._history.reply_cap or reply_tokens
-        return self._remote.worst_case(prompt_tokens, longest * (number(body.get("n")) or 1))
-
-    def load(self, prompt: Prompt, *, unchanged: bool) -> Prompt:
-        """Make ready to send a prompt, or the history that it shows. Gives it as sent."""
+    def load(
+        self, prompt: Prompt, window: Window, allowed: Allowance, *, unchanged: bool
+    ) -> Sending:
+        """Make ready to send a prompt, or else the history that it shows, unchanged."""
         history, wire = self._history, self._history.wire
-        changes: Json = {"model": self._remote.model, **self._lowered_caps(prompt.tokens)}
+        changes: Json = {"model": self._remote.model, **self._lowered_caps(prompt.tokens, allowed)}
         if unchanged:
             added = ("repair", "recall", *(segment.kind for segment in prompt.tail))
             segments = tuple(s for s in prompt.segments if s.kind not in added)
@@ -83,18 +70,26 @@ class Relay(Model):
         else:
             prompt = replace(prompt, segments=tuple(map(self._for_this_caller, prompt.segments)))
             turns = [message for message in prompt.messages if message["role"] != "system"]
-            varies = bool(prompt.tail) and not self._profile.keeps_recall
+            varies = bool(prompt.tail) and not window.settings.keeps_recall
             request = Request(turns, stable=len(turns) - varies)
             cached = b'"cache_control"' in history.raw
             changes["messages"] = wire.rebuilt(history.body, request, cached=cached)
         body = history.body | changes
         as_received = unchanged and all(history.body.get(k) == changes[k] for k in changes)
         self._content = history.raw if as_received else encode(body)
-        self._tokens = prompt.tokens
+        self._tokens, self._longest = prompt.tokens, history.reply_cap or allowed.reply
         ours = "" if unchanged else json.dumps(changes["messages"], ensure_ascii=False)
         has_gaps = "<ff:note>" in ours and b"ff:note>" not in history.raw
-        self._restoring = Restoring(unescapes=is_escaped(ours), has_gaps=has_gaps)
-        return replace(prompt, relayed=tuple(wire.everything(body)))
+        self._filter = ReplyFilter(unescapes=is_escaped(ours), has_gaps=has_gaps)
+        replies = number(body.get("n")) or 1
+        worst = self._remote.worst_case(
+            int(prompt.tokens * tuning.COST_MARGIN), self._longest * replies
+        )
+        return Sending(
+            Outgoing(self.name, self._stream, worst),
+            replace(prompt, relayed=tuple(wire.everything(body))),
+            lambda: None if unchanged else prompt.checksum,
+        )
 
     def _for_this_caller(self, segment: Segment) -> Segment:
         # The system prompt goes as the client wrote it, so a pin cannot join it.
@@ -109,12 +104,12 @@ class Relay(Model):
             return replace(segment, fields=fields, bound_to=None)
         return segment
 
-    def _lowered_caps(self, prompt_tokens: int) -> Json:
+    def _lowered_caps(self, prompt_tokens: int, allowed: Allowance) -> Json:
         """A reply can have only what the prompt leaves of the window."""
-        body, left = self._history.body, self._profile.window - prompt_tokens
-        if not self._profile.window_known or (self._history.reply_cap or 0) <= left:
+        body, left = self._history.body, (allowed.window or 0) - prompt_tokens
+        if not allowed.window or (self._history.reply_cap or 0) <= left:
             return {}
-        left = max(self._profile.reply_tokens, left - prompt_tokens)  # The size is an estimate.
+        left = max(allowed.reply, left - prompt_tokens)  # The size is an estimate.
         lowered: Json = {name: left for name in REPLY_CAPS if body.get(name)}
         thinking = body.get("thinking")
         if isinstance(thinking, dict) and (number(thinking.get("budget_tokens")) or 0) >= left:
@@ -122,12 +117,12 @@ class Relay(Model):
             lowered["thinking"] = smaller if left > LEAST_THINKING else {"type": "disabled"}
         return lowered
 
-    def counted(self) -> Answer:
+    def counted(self) -> HttpAnswer:
         """The server's answer to a request to count what was loaded."""
         path = f"{self._history.wire.path}/count_tokens"
         return self._delivery.run(self._upstream.fetch(path, self._caller, self._content))
 
-    def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
+    def _stream(self, cancelled: threading.Event) -> Generator[Delta | Completion, None, None]:
         """Send what was loaded. A reply that breaks off comes back empty, with its cost so far."""
         self._received = []
         try:
@@ -145,8 +140,7 @@ class Relay(Model):
             completion = Completion(Message("assistant", ""), "interrupted", Usage())
             # Without a stream, there is no telling how much the server had written.
             arrived = sum(map(len, self._received)) // 3
-            tokens = self._history.reply_cap or self._profile.reply_tokens
-            tokens = min(tokens, arrived) if self._history.streams else tokens
+            tokens = min(self._longest, arrived) if self._history.streams else self._longest
         if completion.usage.cost is None:
             cost = self._remote.price.cost(Tokens(self._tokens, tokens))
             completion = replace(completion, usage=replace(completion.usage, cost=cost))
@@ -156,13 +150,14 @@ class Relay(Model):
         """Pass on the server's answer, and say whether it took the request."""
         upstream, delivery = self._upstream, self._delivery
         try:
-            async with upstream.open(self._history.wire.path, self._caller, self._content) as sent:
+            sent = await upstream.send(self._history.wire.path, self._caller, self._content)
+            async with aclosing(sent):
                 is_json = "json" in sent.headers.get("content-type", "")
                 if sent.is_success and self._history.streams and not is_json:
                     await self._pass_events(sent)
                 else:
                     answer = await upstream.whole(sent)
-                    self._begin(answer._replace(body=self._restoring.body(answer.body)))
+                    self._begin(answer._replace(body=self._filter.body(answer.body)))
             await delivery.flush()
             return sent.is_success
         except Failure as error:
@@ -176,7 +171,7 @@ class Relay(Model):
         delivery, pending = self._delivery, b""
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as closing:
-                async for chunk in self._upstream.chunks(response):
+                async for chunk in self._remote.transport.chunks(response):
                     pending += chunk
                     whole = b"\n" in chunk and _WHOLE_EVENTS.match(pending)
                     if closing.when() or not whole:
@@ -197,25 +192,21 @@ class Relay(Model):
             delivery.end_with(pending)
 
     def _pass(self, response: httpx2.Response, events: bytes) -> None:
-        events = self._restoring.events(events)
+        events = self._filter.events(events)
         if self._delivery.answered:
             self._received.append(events)
             self._delivery.write(events)
         else:
-            self._begin(Answer(response.status_code, passed_on(response.headers), events))
+            self._begin(HttpAnswer(response.status_code, passed_on(response.headers), events))
 
-    def _begin(self, answer: Answer) -> None:
+    def _begin(self, answer: HttpAnswer) -> None:
         if overflow := self._overflow_in(answer):
             self.overflow = answer
-            assumed = self._profile.window if self._profile.window_known else None
-            if overflow.window not in (None, assumed, self._upstream.window):
-                self._upstream.window = overflow.window
-                raise WindowLearned
             raise overflow
         self._received.append(answer.body)
         self._delivery.start(answer)
 
-    def _overflow_in(self, answer: Answer) -> ContextOverflow | None:
+    def _overflow_in(self, answer: HttpAnswer) -> ContextOverflow | None:
         """Some servers say so under HTTP 200."""
         transport = self._remote.transport
         try:

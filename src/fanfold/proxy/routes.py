@@ -1,5 +1,6 @@
 """The routes under /v1. Every failure leaves in the format of the client that asked."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -9,15 +10,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 
-from fanfold import sizes
+from fanfold import limits
 from fanfold.errors import FanfoldError
+from fanfold.formats import ANTHROPIC, OPENAI, History, Wire
 from fanfold.message import Json
-from fanfold.proxy.delivery import Answer, Delivery, explained, refusal
+from fanfold.models.http import submit
+from fanfold.proxy.delivery import Delivery, HttpAnswer, explained, refusal
 from fanfold.proxy.exchange import Exchange
-from fanfold.proxy.history import History
-from fanfold.proxy.state import Proxy
-from fanfold.proxy.upstream import keys_in
-from fanfold.proxy.wire import ANTHROPIC, OPENAI, Wire
+from fanfold.proxy.upstream import Proxy, keys_in
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -48,7 +48,7 @@ def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> En
         key = " ".join(dict.fromkeys(keys_in(request).values()))
         try:
             if (raw := await _body_of(request)) is None:
-                most = f"a request's body may have {sizes.REQUEST:,} bytes"
+                most = f"a request's body may have {limits.REQUEST:,} bytes"
                 return _response(refusal(wire, 413, "request_too_large", most))
             history = await run_in_threadpool(History, wire, raw, request.headers, key)
         except ClientDisconnect:
@@ -64,11 +64,11 @@ def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> En
 
 async def _body_of(request: Request) -> bytes | None:
     """None as soon as it is known to be too large."""
-    if int(request.headers.get("content-length", 0)) > sizes.REQUEST:
+    if int(request.headers.get("content-length", 0)) > limits.REQUEST:
         return None
     chunks, size = [], 0
     async for chunk in request.stream():
-        if (size := size + len(chunk)) > sizes.REQUEST:
+        if (size := size + len(chunk)) > limits.REQUEST:
             return None
         chunks.append(chunk)
     return b"".join(chunks)
@@ -81,7 +81,7 @@ def _listing(proxy: Proxy) -> Endpoint:
         wire = _wire_of(request)
         try:
             name = await run_in_threadpool(lambda: proxy.upstream.remote.model)
-            answer = await proxy.upstream.fetch("models", request)
+            answer = await asyncio.wrap_future(submit(proxy.upstream.fetch("models", request)))
         except FanfoldError as error:
             return _response(explained(wire, error))
         if answer.status in (401, 403):
@@ -111,7 +111,7 @@ def _wire_of(request: Request) -> Wire:
     return ANTHROPIC if "anthropic-version" in request.headers else OPENAI
 
 
-def _response(answer: Answer) -> Response:
+def _response(answer: HttpAnswer) -> Response:
     response = Response(answer.body, answer.status)
     response.raw_headers += answer.headers
     return response

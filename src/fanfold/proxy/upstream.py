@@ -1,20 +1,23 @@
 """The one server that requests go to. Nothing in a request can change its address or its model."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from dataclasses import replace
+import threading
+from contextlib import aclosing
+from typing import Any
 
 import httpx2
+from cachetools import LRUCache
 from starlette.requests import HTTPConnection
 
+from fanfold import turns
+from fanfold.conversation import Conversation, checked_settings, open_conversation
 from fanfold.errors import ModelError
-from fanfold.models import Model, Profile
+from fanfold.library import Store
+from fanfold.models import Model
 from fanfold.models.anthropic import AnthropicModel
 from fanfold.models.embedded import EmbeddedModel
-from fanfold.models.failures import Failure
 from fanfold.models.remote import RemoteModel
-from fanfold.models.transport import CONNECT_TIMEOUT
-from fanfold.proxy.delivery import Answer, Headers
+from fanfold.proxy.delivery import Headers, HttpAnswer
+from fanfold.store import Layout
 
 Caller = HTTPConnection
 
@@ -28,10 +31,8 @@ _OF_ONE_HOP = (
     *("cookie", "set-cookie", "origin", "date", "server", "access-control-", "strict-transport-"),
     *("forwarded", "x-forwarded-", "x-real-ip", "x-fanfold-", "location"),
 )
-# Other errors can quote a header, and with it a key.
-_SAFE_TO_QUOTE = (httpx2.NetworkError, httpx2.RemoteProtocolError)
-# Servers commonly close an idle connection after five, and a call must not race with that.
-_SECONDS_IDLE = 3
+# This many conversations keep their windows in memory between requests.
+_MOST_RECENT = 256
 
 
 def keys_in(caller: Caller) -> dict[str, str]:
@@ -51,10 +52,7 @@ def passed_on(headers: httpx2.Headers) -> Headers:
 class Upstream:
     def __init__(self, model: Model, token: str | None) -> None:
         self.model = model
-        self.window: int | None = None
-        """The window that the server named when it last refused a prompt."""
         self._token = token
-        self._client: httpx2.AsyncClient | None = None
 
     @property
     def remote(self) -> RemoteModel:
@@ -63,58 +61,19 @@ class Upstream:
             raise ModelError(f"{self.model.name} has no server for the proxy to forward to")
         return remote
 
-    def profile(self, asked: int | None, fixed: int) -> Profile:
-        """The model as it is for a request that asks for this long a reply.
-
-        `fixed` is roughly the size of its system prompt and tools. Clients ask for 32,000 tokens
-        of any model, so a wish that would crowd out the conversation is met only halfway.
-        """
-        profile, told = self.model.profile(), self.window
-        is_slow = profile.default_budget < profile.window - profile.reply_tokens
-        if told:
-            window = min(told, self.remote.settings.context_size or told)
-            profile = replace(profile, window=window, window_known=True)
-        reply = asked or min(profile.reply_tokens, profile.window // 2)
-        if not profile.window_known:
-            return replace(profile, reply_tokens=reply)
-        room = max(profile.window - fixed, profile.window // 8)
-        reply = reply if reply <= room * 3 // 4 else room // 2
-        budget = min(profile.window - reply, profile.default_budget if is_slow else profile.window)
-        return replace(profile, reply_tokens=reply, default_budget=budget)
-
-    @asynccontextmanager
-    async def open(
-        self, path: str, caller: Caller, content: bytes | None
-    ) -> AsyncIterator[httpx2.Response]:
-        """Asynchronous, so that a call can be cancelled while the server is still silent."""
+    async def send(self, path: str, caller: Caller, content: bytes | None) -> httpx2.Response:
         transport = self.remote.transport
-        try:
-            request = self._request(path, caller, content)
-            async with aclosing(await self._connect().send(request, stream=True)) as response:
-                yield response
-        except httpx2.ReadTimeout:
-            raise transport.silence(transport.patience) from None
-        except httpx2.HTTPError as error:
-            cause = str(error) if isinstance(error, _SAFE_TO_QUOTE) else ""
-            raise Failure(
-                f"the call to {transport.url} failed: {cause or type(error).__name__}"
-            ) from None
+        return await transport.send(self._request(path, caller, content), transport.patience)
 
-    async def chunks(self, response: httpx2.Response) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in response.aiter_bytes():
-            self.remote.transport.check_size(size := size + len(chunk))
-            yield chunk
-
-    async def whole(self, response: httpx2.Response) -> Answer:
-        body = b"".join([chunk async for chunk in self.chunks(response)])
+    async def whole(self, response: httpx2.Response) -> HttpAnswer:
+        body = b"".join([chunk async for chunk in self.remote.transport.chunks(response)])
         key = (self.remote.transport.key or "").encode()
         if not response.is_success and key and key in body:
             body = self.remote.transport.masked(body.decode(errors="replace")).encode()
-        return Answer(response.status_code, passed_on(response.headers), body)
+        return HttpAnswer(response.status_code, passed_on(response.headers), body)
 
-    async def fetch(self, path: str, caller: Caller, content: bytes | None = None) -> Answer:
-        async with self.open(path, caller, content) as response:
+    async def fetch(self, path: str, caller: Caller, content: bytes | None = None) -> HttpAnswer:
+        async with aclosing(await self.send(path, caller, content)) as response:
             return await self.whole(response)
 
     def _request(self, path: str, caller: Caller, content: bytes | None) -> httpx2.Request:
@@ -142,11 +101,41 @@ class Upstream:
             return False
         return key != OWN_KEY or not self.remote.transport.key
 
-    def _connect(self) -> httpx2.AsyncClient:
-        if self._client is None:
-            self._client = httpx2.AsyncClient(
-                timeout=httpx2.Timeout(self.remote.transport.patience, connect=CONNECT_TIMEOUT),
-                limits=httpx2.Limits(max_connections=None, keepalive_expiry=_SECONDS_IDLE),
-                trust_env=not self.remote.transport.is_local,
-            )
-        return self._client
+
+class Proxy:
+    """What all requests share. `token` is the operator's, which never goes upstream."""
+
+    def __init__(
+        self,
+        store: Store,
+        model: Model,
+        *,
+        budget: int | None = None,
+        layout: Layout | None = None,
+        summariser: Model | None = None,
+        daily_cap: float = turns.DAILY_CAP,
+        token: str | None = None,
+    ) -> None:
+        self.database = store.database
+        self.upstream = Upstream(model, token)
+        self.budget = budget
+        self.layout = layout
+        self.summariser = summariser
+        self.daily_cap = daily_cap
+        self._recent: LRUCache[str, Conversation] = LRUCache(_MOST_RECENT)
+        self._lock = threading.Lock()
+
+    def conversation(self, name: str, **settings: Any) -> Conversation:
+        """Create or resume one, under the operator's settings."""
+        with self._lock:
+            chat = self._recent.get(name)
+        if chat is None:
+            settings = checked_settings(self.budget, None, self.layout) | settings
+            chat = open_conversation(self.database, name, self.upstream.model.tokenizer, settings)
+            with self._lock:
+                self._recent[name] = chat
+        return chat
+
+    def blank(self) -> Conversation:
+        """For a history that is in no log, and is not to be."""
+        return Conversation(self.database, 0, "", self.upstream.model.tokenizer)

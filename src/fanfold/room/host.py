@@ -5,24 +5,21 @@ A room's replies are given one at a time, oldest first, across every process on 
 
 import logging
 import re
+import secrets
 import threading
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Self
 
+from fanfold import turns
+from fanfold.conversation import despite_outage
 from fanfold.errors import FanfoldError, InvalidInput, NotFound, Refused, StoreError
-from fanfold.room.attention import Attention
-from fanfold.room.leases import SHARING_SECONDS, Leases
-from fanfold.room.room import Room
-from fanfold.room.speaking import speak, warn
-from fanfold.store import changes, events, remarks, schema, tasks
-from fanfold.store.remarks import Notice
-from fanfold.store.tasks import Task
-from fanfold.turns import sizing
-from fanfold.window.conversation import keeper_of
-from fanfold.window.library import Store
+from fanfold.library import Store
+from fanfold.room.bot import Attention
+from fanfold.room.room import Room, speak, warn
+from fanfold.store import Database, Notice, Task, changes, events, rooms, tasks
 
 LOBBY = "lobby"
 FIRST_BUDGET = 500  # Small, so that a newcomer soon sees a fold.
@@ -34,6 +31,9 @@ _SHORTEST_ROUND = 0.05  # Seconds. In a busy store, one look then serves for man
 _LONGEST_ROUND = 5
 _SECONDS_TO_WAKE = 2
 _log = logging.getLogger(__name__)
+LEASE_SECONDS = 9.0
+SHARING_SECONDS = 0.1
+"""How often the pages of other processes get more of a reply."""
 
 
 class Host:
@@ -44,11 +44,11 @@ class Host:
         self.voice = attention.voice
         self.limits = attention.limits
         self.rooms = {name: _open(store, name, attention) for name in (LOBBY, *names)}
-        self.database = self.rooms[LOBBY].keeper.database
+        self.database = self.rooms[LOBBY].chat.database
         self.listeners: list[Callable[[int | None], None]] = []
         """Called from any thread, with a room's conversation when more of a reply has come, and
         with None when anything may have been committed."""
-        self._by_id = {room.keeper.conversation: room for room in self.rooms.values()}
+        self._by_id = {room.chat.id: room for room in self.rooms.values()}
         self._leases = Leases(self.database)
         self._running: dict[tasks.Id, Task] = {}
         self._in_touch_until = time.monotonic() + _LONGEST_ROUND
@@ -87,7 +87,7 @@ class Host:
             if self.voice.model:
                 model = self.voice.wake()
                 for room in self.rooms.values():  # The page must show what this model would get.
-                    sizing.adapt(room.keeper, model, partial(warn, room))
+                    turns.adapt(room.chat, model, partial(warn, room))
         except FanfoldError as error:
             _log.error("the model is not ready, and the next mention will try it again: %s", error)
 
@@ -133,7 +133,7 @@ class Host:
             del self.rooms[old.chat.name], self._by_id[purged]
             return
         room = self.rooms[old.chat.name] = _open(self.store, old.chat.name, old.attention)
-        self._by_id[room.keeper.conversation] = room
+        self._by_id[room.chat.id] = room
         del self._by_id[purged]
 
     def _overhear(self, due: list[Task]) -> None:
@@ -153,7 +153,7 @@ class Host:
             if task.kind in tasks.SPEAKING:
                 speak(room, task, partial(self._changed, task.conversation))
             else:
-                room.attention.consider(room.keeper, task)
+                room.attention.consider(room.chat, task)
         except Exception as error:
             if not self._stopping.is_set():  # One cut off by a shutdown is still owed.
                 bug = not isinstance(error, FanfoldError)
@@ -164,7 +164,7 @@ class Host:
                 # So is one that the store cut off. It is tried again once its lease has lapsed.
                 if not isinstance(error, StoreError):
                     with suppress(NotFound, Refused, StoreError):
-                        room.keeper.despite_outage(partial(_give_up, room, task, error))
+                        despite_outage(partial(_give_up, room, task, error))
         finally:
             del self._running[task.id]
 
@@ -179,11 +179,8 @@ def check_public(store: Store, name: str, to_publish: Container[str]) -> None:
     """Anyone can read a room, so a conversation that was never one needs the operator's word."""
     if name in to_publish or name not in store:
         return
-    with keeper_of(store.conversation(name)).log() as log:
-        is_empty = not (
-            log.last(schema.messages) or log.last(schema.notes) or log.settings().system
-        )
-        if not (is_empty or events.last(log, _PUBLISHED)):
+    with store.conversation(name).log() as log:
+        if not (log.is_empty() or events.last(log, _PUBLISHED)):
             raise Refused(
                 "private",
                 f"{name!r} is a private conversation, and anyone can read a room. "
@@ -193,11 +190,11 @@ def check_public(store: Store, name: str, to_publish: Container[str]) -> None:
 
 def _open(store: Store, name: str, attention: Attention) -> Room:
     """Make a conversation a room. A budget or system prompt that someone chose for it stays."""
-    keeper = keeper_of(store.conversation(name))
-    with keeper.log() as log:
+    chat = store.conversation(name)
+    with chat.log() as log:
         settings, is_published = log.settings(), events.last(log, _PUBLISHED)
     if not is_published:
-        with keeper.edit("publish") as edit:
+        with chat.edit("publish") as edit:
             events.add(edit.commit, _PUBLISHED)
     stock = not settings.system or settings.system.endswith(_SYSTEM)
     chat = store.conversation(
@@ -217,6 +214,58 @@ def _give_up(room: Room, task: Task, error: Exception) -> None:
         notice = Notice(task.message, f"{who}_failed", text)
     if task.kind == "rate":  # Its first rating stands, and it may bear a notice that matters more.
         notice = notice._replace(message=None)
-    with room.keeper.edit(task.kind) as edit:
+    with room.chat.edit(task.kind) as edit:
         tasks.finish(edit.commit, task)
-        remarks.notify(edit.commit, notice)
+        rooms.notify(edit.commit, notice)
+
+
+class Leases:
+    """Which process does each task. One whose holder has stopped beating passes to any other.
+
+    Each watcher times silence by its own monotonic clock, so no two machines need agree on the
+    time. For use by one thread.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._name = secrets.token_hex(8)
+        self._last_beats: dict[tuple[tasks.Id, int], float] = {}
+        self._renewed = 0.0
+
+    def observe(self, due: list[Task]) -> None:
+        """Note when each beat was first seen. With no tasks, forget them all."""
+        now, beats = time.monotonic(), ((task.id, task.beat) for task in due)
+        self._last_beats = {beat: self._last_beats.get(beat, now) for beat in beats}
+
+    def is_live(self, task: Task) -> bool:
+        return task.holder is not None and self._silence(task) < LEASE_SECONDS
+
+    def take(self, task: Task) -> bool:
+        if self.is_live(task):
+            return False
+        with self._database.writing() as connection:
+            return tasks.take(connection, task, self._name)
+
+    def renew(self, running: Mapping[Task, str | None]) -> None:
+        """Beat in good time, and sooner for a reply that has grown."""
+        wanted = sorted(
+            task
+            for task, written in running.items()
+            if task.holder == self._name
+            and (self._silence(task) > LEASE_SECONDS / 3 or (written and written != task.written))
+        )
+        if wanted and time.monotonic() - self._renewed >= SHARING_SECONDS:
+            with self._database.writing() as connection:
+                for task in wanted:
+                    tasks.beat(connection, task, self._name, running[task])
+                changes.wake_watchers(connection)
+            self._renewed = time.monotonic()
+
+    def release(self, held: list[Task]) -> None:
+        """So that the next process need not wait for these to lapse."""
+        for task in held:
+            with self._database.writing() as connection:
+                tasks.release(connection, task, self._name)
+
+    def _silence(self, task: Task) -> float:
+        return time.monotonic() - self._last_beats[task.id, task.beat]

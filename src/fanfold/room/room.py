@@ -1,27 +1,27 @@
-"""What a visitor can do. Each act is one commit, and a refused reply never costs the message."""
+"""What a visitor can do, and the replies that follow. A refused reply never costs the message."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from fanfold.errors import InvalidInput, Refused
+from fanfold import turns
+from fanfold.conversation import Conversation, Edit, View, budget_setting
+from fanfold.errors import InvalidInput, ModelError, Refused
 from fanfold.message import Message
+from fanfold.models import Completion, Delta
 from fanfold.room import visitors
-from fanfold.room.attention import Attention
+from fanfold.room.bot import Attention
 from fanfold.room.visitors import Visitor
-from fanfold.store import limits as rules
-from fanfold.store import remarks, signals, tasks
-from fanfold.store.remarks import Notice
-from fanfold.store.tasks import Task
-from fanfold.window.conversation import Conversation, budget_setting, keeper_of
-from fanfold.window.edit import Edit
+from fanfold.store import Notice, Task, rooms, signals, tasks
+from fanfold.store import rooms as rules
 
 _NO_MODEL = "no model is connected to this room, so mentions go unanswered"
+_log = logging.getLogger(__name__)
 
 
 class Room:
     def __init__(self, chat: Conversation, attention: Attention) -> None:
         self.chat = chat
-        self.keeper = keeper_of(chat)
         self.attention = attention
         self.voice = attention.voice
         self.limits = attention.limits
@@ -49,13 +49,13 @@ class Room:
             message = edit.append(said)
             notice = self._promise_reply(edit, visitor, message.id) if mentioned else None
             if notice:
-                remarks.notify(edit.commit, notice)
+                rooms.notify(edit.commit, notice)
             self.attention.hear(edit, message, rate_only=mentioned)
         return message.id, notice
 
     def pin(self, visitor: Visitor, message: int) -> None:
         with self._act(visitor, "pin") as edit:
-            if message not in edit.draft.pinned:
+            if message not in edit.window.pinned:
                 edit.pin(message)
                 visitor.hold_pin(edit.commit, self.limits, message)
 
@@ -93,7 +93,7 @@ class Room:
         try:
             with signals.attempt(commit.connection):
                 visitor.spend_mention(commit, self.limits)
-                reservation = self.voice.reserve(commit, "reply", edit.draft.settings.budget)
+                reservation = self.voice.reserve(commit, "reply", edit.window.settings.budget)
         except Refused as refusal:
             return Notice.of(refusal, message)
         tasks.add(commit, "reply", message, reservation=reservation)
@@ -105,12 +105,49 @@ class Room:
     def _act(self, visitor: Visitor, action: str, doing: str = "changing things") -> Iterator[Edit]:
         """A visitor's commit. If it is refused, another records that for the inspector."""
         try:
-            with self.keeper.edit(action) as edit:
+            with self.chat.edit(action) as edit:
                 visitor.keep_pace(edit.commit, self.limits, doing)
                 yield edit
         except Refused as refusal:
             if refusal.rule != visitors.PACE:  # Or a flood would still fill the log.
-                with self.keeper.edit(action) as edit:
+                with self.chat.edit(action) as edit:
                     visitor.keep_pace(edit.commit, self.limits, doing)
-                    remarks.notify(edit.commit, Notice.of(refusal))
+                    rooms.notify(edit.commit, Notice.of(refusal))
             raise
+
+
+def speak(room: Room, task: Task, changed: Callable[[], None]) -> None:
+    def stream(delta: Delta) -> None:
+        room.writing[task.seq] += delta.text
+        changed()
+
+    def keep_promise(edit: Edit, completion: Completion) -> None:
+        tasks.finish(edit.commit, task)
+        if task.kind == "reply":
+            rooms.answer(edit.commit, completion.message.id, task.message)
+            room.attention.hear(edit, completion.message, rate_only=True)
+
+    chat, voice, model = room.chat, room.voice, room.voice.wake()
+    options = turns.CallOptions(voice.daily_cap, task, stream, summariser=voice.summariser)
+    room.writing[task.seq], before = "", chat.settings().budget
+    try:
+        if task.without:
+            reply = turns.alternative(
+                chat, model, task.message, task.without, options, keep_promise
+            )
+        else:
+            view = View(answering=task.message)
+            reply = turns.turn(chat, model, view, options, on_commit=keep_promise)
+    finally:
+        del room.writing[task.seq]
+    for notice in reply.notices:
+        warn(room, notice)
+    if (budget := reply.prompt.budget) < before and not task.without and reply.notices:
+        text = f"the model refused a longer prompt, so for now the budget is {budget} tokens"
+        with room.chat.edit("notice") as edit:
+            rooms.notify(edit.commit, Notice(task.message, "budget_lowered", text))
+
+
+def warn(room: Room, notice: str) -> None:
+    where = {"details": {"conversation": room.chat.id}}
+    _log.warning("%s: %s", room.chat.name, ModelError(notice), extra=where)

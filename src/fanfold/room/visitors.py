@@ -6,12 +6,10 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from fanfold.errors import InvalidInput
+from fanfold.limits import RoomLimits
 from fanfold.message import ROLES
-from fanfold.room.settings import Limits
-from fanfold.store import limits as rules
-from fanfold.store import schema
-from fanfold.store.commit import Commit
-from fanfold.store.limits import Tank, draw
+from fanfold.store import Commit, Tank, draw, rooms
+from fanfold.store import rooms as rules
 
 PACE = "posting_rate"
 LONGEST_NAME = 40
@@ -30,12 +28,12 @@ class Visitor(NamedTuple):
     cookie: str
     address: str
 
-    def keep_pace(self, commit: Commit, limits: Limits, doing: str) -> None:
+    def keep_pace(self, commit: Commit, limits: RoomLimits, doing: str) -> None:
         refill = timedelta(seconds=1 / limits.post_rate)
         tank = Tank(PACE, limits.post_burst, refill, f"this address is {doing} too fast")
         draw(commit, tank, f"{doing} {self.address}")
 
-    def spend_mention(self, commit: Commit, limits: Limits) -> None:
+    def spend_mention(self, commit: Commit, limits: RoomLimits) -> None:
         size, refill = limits.mentions, timedelta(seconds=limits.mention_seconds)
         own = Tank("mention_tank", size, refill, f"you have used all {size} of your mentions")
         draw(commit, own, self.cookie)
@@ -43,8 +41,8 @@ class Visitor(NamedTuple):
         explanation = f"the visitors at your address have used all {size * many} of their mentions"
         draw(commit, Tank("address_tank", size * many, refill / many, explanation), self.address)
 
-    def hold_pin(self, commit: Commit, limits: Limits, message: int) -> None:
-        commit.add(schema.pinners, message=message, **self._asdict())
+    def hold_pin(self, commit: Commit, limits: RoomLimits, message: int) -> None:
+        rooms.hold_pin(commit, message, *self)
         commit.require(rules.VISITOR_PINS, holder=self.cookie, most=limits.pins)
         shared = limits.pins * limits.visitors_per_address
         commit.require(rules.ADDRESS_PINS, holder=self.address, most=shared)
@@ -64,7 +62,7 @@ def checked_name(name: object, bot: str) -> str:
     return name
 
 
-def checked_text(text: object, limits: Limits) -> str:
+def checked_text(text: object, limits: RoomLimits) -> str:
     if not isinstance(text, str) or not text.strip():
         raise InvalidInput("a message needs some text")
     if len(text) > limits.message_size:

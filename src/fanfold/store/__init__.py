@@ -2,3 +2,101 @@
 
 This layer knows nothing of models. It is told sizes in tokens, and holds them to the rules.
 """
+
+from fanfold.store.calibrations import Calibration
+from fanfold.store.commit import Commit
+from fanfold.store.contents import Pending, compact_json
+from fanfold.store.database import Database
+from fanfold.store.erasure import CHANGED_IN_PLACE, Holds, written
+from fanfold.store.index import SHAPES, Postings, day_term, speaker_term
+from fanfold.store.log import LiveIds, Log, Reading
+from fanfold.store.marks import Mark
+from fanfold.store.records import (
+    BATCH,
+    DIRECTIVE_KINDS,
+    Change,
+    Covered,
+    Key,
+    Layout,
+    Measure,
+    Note,
+    NoteKind,
+    Outline,
+    Quote,
+    Settings,
+    Summary,
+    WindowRow,
+)
+from fanfold.store.rooms import Judgment, Notice, Tank, draw
+from fanfold.store.signals import Signal
+from fanfold.store.spending import Reservation
+from fanfold.store.sql import Row, upsert, visible
+from fanfold.store.tasks import Task
+from fanfold.store.words import normalise, stem, terms
+
+__all__ = [
+    "BATCH",
+    "CHANGED_IN_PLACE",
+    "DIRECTIVE_KINDS",
+    "SHAPES",
+    "Calibration",
+    "Change",
+    "Commit",
+    "Covered",
+    "Database",
+    "Holds",
+    "Judgment",
+    "Key",
+    "Layout",
+    "LiveIds",
+    "Log",
+    "Mark",
+    "Measure",
+    "Note",
+    "NoteKind",
+    "Notice",
+    "Outline",
+    "Pending",
+    "Postings",
+    "Quote",
+    "Reading",
+    "Reservation",
+    "Row",
+    "Settings",
+    "Signal",
+    "Summary",
+    "Tank",
+    "Task",
+    "WindowRow",
+    "compact_json",
+    "day_term",
+    "draw",
+    "normalise",
+    "speaker_term",
+    "stem",
+    "terms",
+    "upsert",
+    "visible",
+    "written",
+]
+
+SUBMODULES = (
+    "backup",
+    "batches",
+    "calibrations",
+    "changes",
+    "checkpoint_files",
+    "contents",
+    "erasure",
+    "events",
+    "keys",
+    "locks",
+    "marks",
+    "rooms",
+    "schema",
+    "signals",
+    "spending",
+    "tasks",
+    "vectors",
+    "verify",
+)

@@ -82,6 +82,6 @@ def problems(log: Log) -> Iterator[str]:
             reached = stop
     if released(log) > delivered(log):
         yield "more of the stream is released than was delivered"
-    shown = log.facts(_notes, "id", (row.item for row in log.window() if row.kind == "note"))
+    shown = log.facts(_notes, "id", (row.item for row in log.window_rows() if row.kind == "note"))
     if sum(note.kind in ("state", "reduced") for note in shown) > 1:
         yield "the window holds more than one state"

@@ -1,4 +1,4 @@
-"""What each model's server has taught us by refusing prompts. All of it expires."""
+"""What each model's server has taught us by counting and refusing prompts. All of it expires."""
 
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -41,6 +41,23 @@ def write(connection: sa.Connection, model: str, calibration: Calibration) -> No
     values = calibration._asdict() | {"at": to_microseconds(datetime.now(UTC))}
     insert = upsert(connection.dialect.name, _table).values(model=digest_of(model), **values)
     connection.execute(insert.on_conflict_do_update(index_elements=["model"], set_=values))
+
+
+def sample(connection: sa.Connection, model: str, scale: float, most: int) -> tuple[float, int]:
+    """Note the scale that was exact for a prompt. Gives the highest of a run, and the run's length.
+
+    A run ends after `most` prompts, which is how this part expires.
+    """
+    new = {"model": digest_of(model), "turns_left": 0, "overflows": 0, "at": 0}
+    ended, held = _table.c.samples >= most, _table.c.densest
+    values = {
+        "densest": sa.case((ended | (held < scale), scale), else_=held),
+        "samples": sa.case((ended, 1), else_=_table.c.samples + 1),
+    }
+    insert = upsert(connection.dialect.name, _table).values(**new, densest=scale, samples=1)
+    update = insert.on_conflict_do_update(index_elements=["model"], set_=values)
+    densest, samples = connection.execute(update.returning(held, _table.c.samples)).one()
+    return densest, samples
 
 
 def count_turn(connection: sa.Connection, model: str) -> None:

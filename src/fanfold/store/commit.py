@@ -153,7 +153,7 @@ class Commit(Log):
         self._touched["summary"].update(set(exposed.summaries) - voided)
         for kind, item in self.query(_RETIRED_PAST, kept=kept):
             self._touched[kind].add(item)
-        for row in self.window():
+        for row in self.window_rows():
             self._touched[row.kind].add(row.item)
 
     def touch(self, key: Key) -> None:

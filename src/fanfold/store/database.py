@@ -11,7 +11,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from fanfold.errors import Disconnected, InvalidInput, NotFound, Refused, StoreError
-from fanfold.store import changes, engines, formats, schema, signals
+from fanfold.retry import retrying
+from fanfold.store import changes, engines, migrate, schema, signals
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.sql import upsert
@@ -28,6 +29,9 @@ class Database:
         self._cleanup = ExitStack()
         self._closed = False
         self._waiting_until: float | None = 0  # One that was never reached is not waited for.
+        self._while_restarting = retrying(
+            self._may_be_restarting, first_pause=0.1, longest_pause=0.1
+        )
         self.observers: list[signals.Observer] = []
         if location == ":memory:":  # Readers and writers need a file to share.
             location = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory())}/store.db"
@@ -45,25 +49,23 @@ class Database:
 
     def _prepare(self) -> None:
         with self.reading() as connection:
-            current = formats.is_current(connection, self.location)
+            current = migrate.is_current(connection, self.location)
         if self._sqlite:
             self._use_write_ahead_log()
         if not current:
             with self.writing() as connection:
-                formats.migrate(connection, self.location)
+                migrate.migrate(connection, self.location)
 
     def _use_write_ahead_log(self) -> None:
         deadline = time.monotonic() + engines.BUSY_SECONDS
+
+        def is_busy(error: BaseException, tries: int) -> bool:
+            return "locked" in str(error) and time.monotonic() < deadline
+
+        # This one statement does not wait for a busy database by itself.
         with self._explained(), self.engine.connect() as connection:
-            while True:
-                try:
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                    return
-                except sa.exc.OperationalError as error:
-                    # This one statement does not wait for a busy database by itself.
-                    if "locked" not in str(error.orig) or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.01)
+            retry = retrying(is_busy, first_pause=0.01, longest_pause=0.01)
+            retry(connection.exec_driver_sql, "PRAGMA journal_mode = WAL")
 
     def close(self) -> None:
         self._closed = True
@@ -83,26 +85,25 @@ class Database:
 
     def _connect(self, opening: str) -> sa.Connection:
         """A restart of the server is only a pause, for whoever was between transactions."""
-        while True:
-            connection = None
-            try:
-                connection = self.engine.connect()
-                connection.exec_driver_sql(opening)
-            except BaseException as error:
-                if connection:
-                    connection.close()
-                if self._sqlite or not isinstance(error, sa.exc.OperationalError):
-                    raise
-                if (until := self._waiting_until) is None:
-                    until = self._waiting_until = time.monotonic() + RESTART_SECONDS
-                if time.monotonic() > until and not error.connection_invalidated:
-                    raise
-                time.sleep(0.1)
-            else:
-                self._waiting_until = None
-                return connection
 
-    def report(self, event: str, **details: signals.Value) -> None:
+        def attempt() -> sa.Connection:
+            with ExitStack() as stack:
+                connection = stack.enter_context(self.engine.connect())
+                connection.exec_driver_sql(opening)
+                stack.pop_all()
+            self._waiting_until = None
+            return connection
+
+        return attempt() if self._sqlite else self._while_restarting(attempt)
+
+    def _may_be_restarting(self, error: BaseException, tries: int) -> bool:
+        if not isinstance(error, sa.exc.OperationalError):
+            return False
+        if (until := self._waiting_until) is None:
+            until = self._waiting_until = time.monotonic() + RESTART_SECONDS
+        return error.connection_invalidated or time.monotonic() <= until
+
+    def report(self, event: str, **details: signals.Detail) -> None:
         for observer in self.observers:
             observer({"event": event, **details})
 

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from fanfold.message import Message
 from fanfold.store import schema
 from fanfold.store.sql import CONVERSATION, KEYS, by_keys, insert_many, upsert
-from fanfold.store.terms import terms
+from fanfold.store.words import terms
 
 BLOCK = 64 * 64
 WIDTH = 3

@@ -1,6 +1,7 @@
 """Reading one conversation's facts. Everything read through one `Log` is from one moment."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import cache, cached_property
@@ -12,7 +13,6 @@ import sqlalchemy as sa
 from fanfold.errors import NotFound
 from fanfold.message import Message
 from fanfold.store import contents, index, schema, views
-from fanfold.store.path import Path
 from fanfold.store.records import Covered, Note, Outline, Quote, Settings, Summary, WindowRow
 from fanfold.store.sql import CONVERSATION, KEYS, Row, Select, by_keys, from_microseconds, visible
 
@@ -75,6 +75,48 @@ _FIRST_REVISIONS = _revising.order_by(_messages.c.id).limit(sa.bindparam("most")
 COVERED = visible(_covers, _covers.c.kind, _covers.c.item).where(_covers.c.summary.in_(KEYS))
 
 
+class LiveIds:
+    """Which message ids are still part of a conversation, after its rewinds."""
+
+    def __init__(self, last: int, rewinds: Iterable[tuple[int, int]] = ()) -> None:
+        """Take the ids from 1 to `last`, less those in (kept, through] for each rewind."""
+        self._runs: list[range] = []
+        start = 1
+        for kept, through in [*sorted(rewinds), (last, last)]:
+            if start <= kept:
+                self._runs.append(range(start, kept + 1))
+            start = max(start, through + 1)
+        self._ends = [run[-1] for run in self._runs]
+
+    def _run_at(self, message: int) -> int:
+        return bisect_left(self._ends, message)
+
+    def __contains__(self, message: int) -> bool:
+        place = self._run_at(message)
+        return place < len(self._runs) and message in self._runs[place]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._runs))
+
+    @property
+    def newest(self) -> int:
+        return self._runs[-1][-1] if self._runs else 0
+
+    def latest(self, most: int) -> list[int]:
+        return list(islice(self.before(self.newest + 1), most))
+
+    def after(self, message: int) -> Iterator[int]:
+        for place in range(self._run_at(message + 1), len(self._runs)):
+            run = self._runs[place]
+            yield from range(max(run.start, message + 1), run.stop)
+
+    def before(self, message: int) -> Iterator[int]:
+        """Newest first."""
+        for place in range(min(self._run_at(message), len(self._runs) - 1), -1, -1):
+            run = self._runs[place]
+            yield from reversed(range(run.start, min(run.stop, message)))
+
+
 @cache
 def _by_key(table: sa.Table, key: str) -> Select:
     return visible(table, table).where(table.c[key].in_(KEYS))
@@ -121,9 +163,9 @@ class Log:
         self.query(_HEAD).one()
 
     @cached_property
-    def path(self) -> Path:
+    def path(self) -> LiveIds:
         abandoned = [(row.kept, row.through) for row in self.query(_ABANDONED)]
-        return Path(self.last(_messages), abandoned)
+        return LiveIds(self.last(_messages), abandoned)
 
     def purged_since(self, seq: int) -> bool:
         return self.query(_PURGED, after=seq).first() is not None
@@ -136,7 +178,7 @@ class Log:
         values["tools"] = tuple(json.loads(texts[values["tools"]]))
         return Settings(**values)
 
-    def window(self) -> list[WindowRow]:
+    def window_rows(self) -> list[WindowRow]:
         return views.kept(self.connection, self.conversation)
 
     def recomputed_window(self) -> list[WindowRow]:
@@ -241,6 +283,34 @@ class Log:
             )
             for row in rows
         }
+
+    def count_folds(self) -> int:
+        return self.last(_summaries)
+
+    def is_empty(self) -> bool:
+        return not (self.last(_messages) or self.last(schema.notes) or self.settings().system)
+
+    def latest_receipt(self) -> int:
+        """The id of the newest reply that has a receipt, or 0."""
+        return self.last(schema.receipts, "message")
+
+    def with_receipts(self, ids: Iterable[int]) -> set[int]:
+        return {row.message for row in self.facts(schema.receipts, "message", ids)}
+
+    def with_alternatives(self, ids: Iterable[int]) -> set[int]:
+        return {row.message for row in self.facts(schema.alternatives, "message", ids)}
+
+    def alternatives_in(self, commits: Iterable[int]) -> dict[int, int]:
+        """By commit, the reply that it gave an alternative to."""
+        return {row.seq: row.message for row in self.facts(schema.alternatives, "seq", commits)}
+
+    def rewinds_in(self, commits: Iterable[int]) -> dict[int, int]:
+        """By commit, the last message that its rewind kept."""
+        return {row.seq: row.kept for row in self.facts(_rewinds, "seq", commits)}
+
+    def unfolded(self, summaries: Iterable[int]) -> set[int]:
+        rows = self.facts(_retirements, "item", summaries)
+        return {row.item for row in rows if row.kind == "summary"}
 
     def tombstones(self) -> dict[int, bytes]:
         """By id, the digests that purged messages had."""

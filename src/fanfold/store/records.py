@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from fanfold.message import Json, Message
 
 Layout = Literal["steady", "fill"]
 
+NoteKind = Literal["directive", "follow-up", "recall", "state", "reduced", "batch"]
+BATCH: Final = "batch"
 DIRECTIVE_KINDS = ("directive", "follow-up")
 """The kinds of note for a standing instruction, and for a later statement that bears on one."""
 Key = tuple[str, int]
@@ -102,7 +104,7 @@ class Note:
     """Text that stays until it is retired: a directive, kept recall, a state or part of a batch."""
 
     id: int
-    kind: str
+    kind: NoteKind
     message: int
     parts: tuple[str, ...]
     sources: tuple[int, ...]

@@ -325,7 +325,7 @@ tasks = _per_conversation(
 
 tanks = sa.Table("tanks", metadata, _key("name", sa.Text), _required("full_at", sa.BigInteger))
 
-# What a model's server has taught us by refusing prompts: see calibrations.py.
+# What a model's server has taught us: see calibrations.py.
 calibrations = sa.Table(
     "calibrations",
     metadata,
@@ -334,6 +334,8 @@ calibrations = sa.Table(
     _optional("limit"),
     _required("turns_left"),
     _required("overflows"),
+    sa.Column("densest", sa.Double, nullable=False, server_default="0"),
+    sa.Column("samples", sa.Integer, nullable=False, server_default="0"),
     _required("at", sa.BigInteger),
 )
 keys = sa.Table("keys", metadata, _key("purpose", sa.Text), _required("secret", sa.Text))

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from fanfold.errors import Refused
 
-Value = str | float | None
-Signal = Mapping[str, Value]
+Detail = str | float | None
+Signal = Mapping[str, Detail]
 """Its name under `event`, and then numbers and fanfold's own words."""
 Observer = Callable[[Signal], None]
 
@@ -25,7 +25,7 @@ def collected(connection: sa.Connection) -> Iterator[list[Signal]]:
         info.pop("signals", None)
 
 
-def note(connection: sa.Connection, event: str, **details: Value) -> None:
+def note(connection: sa.Connection, event: str, **details: Detail) -> None:
     connection.info["signals"].append({"event": event, **details})
 
 

@@ -27,7 +27,7 @@ def file_problems(connection: sa.Connection) -> Iterator[str]:
 
 
 def window_problems(log: Log) -> Iterator[str]:
-    kept = set(log.window())
+    kept = set(log.window_rows())
     recomputed = set(log.recomputed_window())
     for kind, item in sorted({(row.kind, row.item) for row in kept ^ recomputed}, key=str):
         yield f"the window's row for {kind} {item} differs from its recomputation"

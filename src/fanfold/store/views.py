@@ -90,7 +90,7 @@ def _columns(kind: str, item: Column, **own: Column) -> list[Column]:
 
 
 @dataclass(frozen=True)
-class View:
+class RowView:
     select: Select
     key: Column
 
@@ -99,7 +99,7 @@ class View:
         return self.select.where(self.key.in_(KEYS))
 
 
-def _messages() -> View:
+def _messages() -> RowView:
     """Each message that is not abandoned, and is pinned or else neither folded nor a batch."""
     messages, batches = schema.messages, schema.batches.alias()
     pinned = sa.func.coalesce(_latest(schema.pins, "pinned", messages.c.id), sa.false())
@@ -114,27 +114,27 @@ def _messages() -> View:
         call=messages.c.call,
     )
     shown = ~abandoned(messages.c.id) & (pinned | ~covered) & ~_retired("message", messages.c.id)
-    return View(visible(messages, *columns).where(shown), messages.c.id)
+    return RowView(visible(messages, *columns).where(shown), messages.c.id)
 
 
-def _summaries() -> View:
+def _summaries() -> RowView:
     """Each live summary that no live summary covers."""
     summaries = schema.summaries
     shown = _live(summaries) & ~_covered("summary", summaries.c.id)
     columns = _columns("summary", summaries.c.id)
-    return View(visible(summaries, *columns).where(shown), summaries.c.id)
+    return RowView(visible(summaries, *columns).where(shown), summaries.c.id)
 
 
-def _notes() -> View:
+def _notes() -> RowView:
     """Each note that is not retired, beside a message that is not abandoned."""
     notes = schema.notes
     shown = ~_retired("note", notes.c.id) & ~abandoned(notes.c.message)
-    return View(visible(notes, *_columns("note", notes.c.id)).where(shown), notes.c.id)
+    return RowView(visible(notes, *_columns("note", notes.c.id)).where(shown), notes.c.id)
 
 
-def _fixed(kind: str) -> View:
+def _fixed(kind: str) -> RowView:
     zero: Column = sa.literal_column("0", sa.Integer)
-    return View(sa.select(*_columns(kind, zero)), zero)
+    return RowView(sa.select(*_columns(kind, zero)), zero)
 
 
 WINDOW = {

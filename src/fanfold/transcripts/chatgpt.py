@@ -7,12 +7,12 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from fanfold import sizes
+from fanfold import limits
 from fanfold.errors import InvalidInput
+from fanfold.formats import ReplyBlocks, injected, time_of, tool_call, tool_result
 from fanfold.message import Json, Message
-from fanfold.transcripts.blocks import Reply, injected, time_of, tool_call, tool_result
 from fanfold.transcripts.records import Record, optional, records, require
-from fanfold.transcripts.source import Conversation, Report, Source, reporting
+from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, reporting
 
 # Private-use marks that the web page draws as links to sources.
 _CITATIONS = re.compile(
@@ -25,13 +25,13 @@ def recognises(record: object) -> bool:
     return isinstance(record, dict) and isinstance(record.get("mapping"), dict)
 
 
-def conversations(source: Source, report: Report) -> Iterator[Conversation]:
+def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
     for record in records(source, recognises, report):
         title = record.value.get("title") if isinstance(record.value, dict) else None
-        yield Conversation(_messages(record, report), str(title) if title else None)
+        yield Thread(_messages(record, report), str(title) if title else None)
 
 
-def _messages(record: Record, report: Report) -> list[Message]:
+def _messages(record: Record, report: OnProblem) -> list[Message]:
     thread = _Thread()
     with reporting(report, record.line):
         for node_id, node in _path(record.value):
@@ -88,7 +88,7 @@ class _Thread:
             raise InvalidInput(f"{role!r} is not a role in ChatGPT")
 
     def _add_reply(self, node_id: str, recipient: str, text: str, at: datetime | None) -> None:
-        reply = Reply(at, thoughts=self._thoughts)
+        reply = ReplyBlocks(at, thoughts=self._thoughts)
         if recipient in ("", "all"):
             reply.add(_CITATIONS.sub("", text))
         else:
@@ -126,7 +126,7 @@ def _piece(piece: object) -> str:
 def _arguments(text: str) -> object:
     """Some tools are sent a JSON object, and the others bare code."""
     try:
-        return text if isinstance(sizes.loads(text), dict) else {"input": text}
+        return text if isinstance(limits.loads(text), dict) else {"input": text}
     except ValueError:
         return {"input": text}
 

@@ -10,10 +10,10 @@ from datetime import datetime
 from typing import Any
 
 from fanfold.errors import InvalidInput
+from fanfold.formats import ReplyBlocks, as_blocks, injected, said, time_of, tool_result
 from fanfold.message import Json, Message
-from fanfold.transcripts.blocks import Reply, as_blocks, injected, said, time_of, tool_result
 from fanfold.transcripts.records import records, require
-from fanfold.transcripts.source import Conversation, Report, Source, ignore, reporting
+from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, ignore, reporting
 
 _HOLDS_TALK = re.compile("tool|result|call|message|response")
 _INJECTED = re.compile(
@@ -35,12 +35,12 @@ def recognises(record: object) -> bool:
     return False
 
 
-def conversations(source: Source, report: Report) -> Iterator[Conversation]:
-    yield Conversation(_messages(source, report))
+def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+    yield Thread(_messages(source, report))
 
 
-def _messages(source: Source, report: Report) -> Iterator[Message]:
-    reply, reply_id = Reply(None), None
+def _messages(source: TranscriptFile, report: OnProblem) -> Iterator[Message]:
+    reply, reply_id = ReplyBlocks(None), None
     results: list[Message] = []
     for line, entry in _main_thread(source, report):
         with reporting(report, line):
@@ -48,18 +48,18 @@ def _messages(source: Source, report: Report) -> Iterator[Message]:
             if entry["type"] == "assistant":
                 if reply_id is None or message.get("id") != reply_id:
                     yield from reply.messages() + results
-                    reply, reply_id, results = Reply(at), message.get("id"), []
+                    reply, reply_id, results = ReplyBlocks(at), message.get("id"), []
                 reply.add(message.get("content"))
                 continue
             answers, words = _user_turn(message.get("content"), at, _is_by_agent(entry))
             results += answers
             if words:
                 yield from reply.messages() + results + words
-                reply, reply_id, results = Reply(None), None, []
+                reply, reply_id, results = ReplyBlocks(None), None, []
     yield from reply.messages() + results
 
 
-def _main_thread(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
+def _main_thread(source: TranscriptFile, report: OnProblem) -> Iterator[tuple[int, Json]]:
     # A subagent's own file is all sidechain, and there the sidechain is the conversation.
     subagent = all(_is_sidechain(entry) for _, entry in _turns(source, ignore))
     rewinds = _rewinds(source)
@@ -70,7 +70,7 @@ def _main_thread(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
             yield line, entry
 
 
-def _turns(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
+def _turns(source: TranscriptFile, report: OnProblem) -> Iterator[tuple[int, Json]]:
     for line, entry in records(source, recognises, report):
         with reporting(report, line):
             kind = require(entry, "type", str)
@@ -89,7 +89,7 @@ def _turns(source: Source, report: Report) -> Iterator[tuple[int, Json]]:
                     raise InvalidInput(f"{kind!r} is not a type of message in Claude Code")
 
 
-def _rewinds(source: Source) -> dict[int, int]:
+def _rewinds(source: TranscriptFile) -> dict[int, int]:
     """From the line of each request that the user took back, to the line of its replacement.
 
     Two requests with one parent show a rewind. Following parents alone would lose results,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fanfold.errors import InvalidInput
 from fanfold.message import Message
-from fanfold.transcripts.source import UNDECODED, Conversation, Problem, Report, Source
+from fanfold.transcripts.source import UNDECODED, OnProblem, Problem, Thread, TranscriptFile
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH_DAY = rf"(?P<month>{'|'.join(_MONTHS)})\ +(?P<day>\d\d?)"
@@ -60,11 +60,11 @@ def recognises(sample: list[str]) -> bool:
     return logged > sum(line[0] in '{"' for line in sample)
 
 
-def conversations(source: Source, report: Report) -> Iterator[Conversation]:
-    yield Conversation(_messages(source, report))
+def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+    yield Thread(_messages(source, report))
 
 
-def _messages(source: Source, report: Report) -> Iterator[Message]:
+def _messages(source: TranscriptFile, report: OnProblem) -> Iterator[Message]:
     clock = _Clock(_date_in(source.path))
     for number, line in source.lines():
         if "\0" in line:

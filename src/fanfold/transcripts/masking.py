@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fanfold.message import Message
-from fanfold.window import masks
-from fanfold.window.excerpts import Span
+from fanfold.text import masks
+from fanfold.text.excerpts import Span
 
 _NAMED = r"(?:pass(?:word|wd|phrase)|secret|token|(?:api|access|private|secret)[ _-]?key)"
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))"  # In arguments, a new line is written out.

@@ -9,10 +9,10 @@ from itertools import groupby
 from typing import Any
 
 from fanfold.errors import InvalidInput
+from fanfold.formats import ReplyBlocks, said, tool_result
 from fanfold.message import Message, parse_time
-from fanfold.transcripts.blocks import Reply, said, tool_result
 from fanfold.transcripts.records import Record, records, require
-from fanfold.transcripts.source import Conversation, Report, Source, reporting
+from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, reporting
 
 _TIME_FIELDS = ("timestamp", "created_at", "createdAt", "create_time", "time", "date", "ts")
 _TITLE_FIELDS = ("title", "name", "instance_id", "id")
@@ -36,15 +36,15 @@ def recognises(record: object) -> bool:
     return any(isinstance(item, dict) and "role" in item for item in _run(record) or [record])
 
 
-def conversations(source: Source, report: Report) -> Iterator[Conversation]:
+def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
     """Each run is a conversation, and so is each stretch of bare messages."""
     found = records(source, recognises, report)
     for bare, group in groupby(found, key=lambda record: _run(record.value) is None):
         if bare:
-            yield Conversation(_bare_messages(group, report))
+            yield Thread(_bare_messages(group, report))
         else:
             for record in group:
-                yield Conversation(_run_messages(record, report), _title(record.value))
+                yield Thread(_run_messages(record, report), _title(record.value))
 
 
 def _run(record: object) -> list[Any] | None:
@@ -61,13 +61,13 @@ def _title(run: object) -> str | None:
     return next((str(fields[key]) for key in _TITLE_FIELDS if fields.get(key)), None)
 
 
-def _bare_messages(group: Iterable[Record], report: Report) -> Iterator[Message]:
+def _bare_messages(group: Iterable[Record], report: OnProblem) -> Iterator[Message]:
     for line, value in group:
         with reporting(report, line):
             yield from _messages(value)
 
 
-def _run_messages(run: Record, report: Report) -> Iterator[Message]:
+def _run_messages(run: Record, report: OnProblem) -> Iterator[Message]:
     if isinstance(run.value, dict) and run.value.get("system"):
         with reporting(report, run.line):
             yield said("system", run.value["system"], None)
@@ -87,7 +87,7 @@ def _messages(value: Any) -> list[Message]:
             message = replace(message, at=message.at or parse_time(message.fields[name]))
     blocks = message.attachments
     if any(block["type"] == "tool_use" for block in blocks):
-        reply = Reply(message.at)
+        reply = ReplyBlocks(message.at)
         reply.add(list(message.content or ()))
         return [replace(m, fields=message.fields | m.fields) for m in reply.messages()]
     if results := [block for block in blocks if block["type"] == "tool_result"]:

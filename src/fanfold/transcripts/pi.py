@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from fanfold.errors import InvalidInput
+from fanfold.formats import ReplyBlocks, as_blocks, injected, said, time_of, tool_result
 from fanfold.message import Message
-from fanfold.transcripts.blocks import Reply, as_blocks, injected, said, time_of, tool_result
 from fanfold.transcripts.records import optional, records, require
-from fanfold.transcripts.source import Conversation, Report, Source, ignore, reporting
+from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, ignore, reporting
 
 _SETTINGS = ("compaction", "branch_summary", "custom")
 
@@ -21,11 +21,11 @@ def recognises(record: object) -> bool:
     return False
 
 
-def conversations(source: Source, report: Report) -> Iterator[Conversation]:
-    yield Conversation(_messages(source, report))
+def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+    yield Thread(_messages(source, report))
 
 
-def _messages(source: Source, report: Report) -> Iterator[Message]:
+def _messages(source: TranscriptFile, report: OnProblem) -> Iterator[Message]:
     abandoned = _abandoned(source)
     for index, (line, entry) in enumerate(records(source, recognises, report)):
         if index not in abandoned:
@@ -33,7 +33,7 @@ def _messages(source: Source, report: Report) -> Iterator[Message]:
                 yield from _convert(entry)
 
 
-def _abandoned(source: Source) -> set[int]:
+def _abandoned(source: TranscriptFile) -> set[int]:
     """The indexes of the entries that are off the path. A linear session has none."""
     indexes: dict[str, int] = {}
     forks: list[tuple[int, int]] = []
@@ -80,7 +80,7 @@ def _convert(entry: Any) -> list[Message]:
                 raise InvalidInput("Pi does not put a tool's result in a user's turn")
             return [said(role, content, at)]
         case "assistant":
-            reply = Reply(at)
+            reply = ReplyBlocks(at)
             reply.add(content)
             return reply.messages()
         case "toolResult":

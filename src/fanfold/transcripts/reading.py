@@ -10,11 +10,11 @@ from fanfold.errors import InvalidInput
 from fanfold.message import Message
 from fanfold.transcripts import chatgpt, claude_code, irc, openai, pi
 from fanfold.transcripts.records import Recogniser, Record, scan
-from fanfold.transcripts.source import Conversation, Problem, Report, Source, ignore
+from fanfold.transcripts.source import OnProblem, Problem, Thread, TranscriptFile, ignore
 
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 
-_READERS: dict[str, Callable[[Source, Report], Iterator[Conversation]]] = {
+_READERS: dict[str, Callable[[TranscriptFile, OnProblem], Iterator[Thread]]] = {
     "openai": openai.conversations,
     "pi": pi.conversations,
     "claude-code": claude_code.conversations,
@@ -45,10 +45,10 @@ class Transcript:
     """A file's messages. Each iteration reads the file afresh, so run one at a time."""
 
     format: str
-    _source: Source
+    _source: TranscriptFile
     _picked: int | None
-    _on_problem: Report
-    _on_progress: Progress | None
+    _on_problem: OnProblem
+    _on_progress: OnProgress | None
 
     def __iter__(self) -> Iterator[Message]:
         return chain.from_iterable(self.conversations())
@@ -59,12 +59,12 @@ class Transcript:
         if self._on_progress:
             self._on_progress(self._source.size, self._source.size)
 
-    def _conversations(self, report: Report) -> Iterator[Iterator[Message]]:
+    def _conversations(self, report: OnProblem) -> Iterator[Iterator[Message]]:
         for number, conversation in enumerate(_READERS[self.format](self._source, report), 1):
             if self._picked in (None, number):
                 yield self._messages(conversation, report)
 
-    def _messages(self, conversation: Conversation, report: Report) -> Iterator[Message]:
+    def _messages(self, conversation: Thread, report: OnProblem) -> Iterator[Message]:
         source = self._source
         for count, message in enumerate(conversation.messages):
             if self._on_progress and count % _PROGRESS_EVERY == 0:
@@ -80,8 +80,8 @@ def read(
     *,
     format: str | None = None,
     pick: int | str | None = None,
-    on_problem: Report,
-    on_progress: Progress | None = None,
+    on_problem: OnProblem,
+    on_progress: OnProgress | None = None,
 ) -> Transcript:
     """Open a transcript, or standard input for "-", in the format that its content shows.
 
@@ -90,7 +90,7 @@ def read(
     """
     if format is not None and format not in FORMATS:
         raise InvalidInput(f"there is no format {format!r}. {_KNOWN}")
-    source = Source(Path(path))
+    source = TranscriptFile(Path(path))
     if source.head.startswith(_PACKED):
         raise InvalidInput(f"{source.name} is compressed: unpack it first")
     if not source.sample():
@@ -124,7 +124,7 @@ def read(
     return transcript
 
 
-def _recognise(source: Source) -> str:
+def _recognise(source: TranscriptFile) -> str:
     if irc.recognises(source.sample()):
         return "irc"
     problems: list[Problem] = []

@@ -8,10 +8,16 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from fanfold import sizes
+from fanfold import limits
 from fanfold.errors import InvalidInput
 from fanfold.message import Json
-from fanfold.transcripts.source import UNDECODED, Problem, Report, Source, too_much_at_once
+from fanfold.transcripts.source import (
+    UNDECODED,
+    OnProblem,
+    Problem,
+    TranscriptFile,
+    too_much_at_once,
+)
 
 T = TypeVar("T")
 Recogniser = Callable[[object], bool]
@@ -30,7 +36,7 @@ class Record(NamedTuple):
     value: Any
 
 
-def records(source: Source, recognises: Recogniser, report: Report) -> Iterator[Record]:
+def records(source: TranscriptFile, recognises: Recogniser, report: OnProblem) -> Iterator[Record]:
     """The intact records. After damage, reading resumes at an object that `recognises` accepts."""
     for item in scan(source, recognises):
         if isinstance(item, Problem):
@@ -39,10 +45,10 @@ def records(source: Source, recognises: Recogniser, report: Report) -> Iterator[
             yield item
 
 
-def scan(source: Source, recognises: Recogniser) -> Iterator[Record | Problem]:
+def scan(source: TranscriptFile, recognises: Recogniser) -> Iterator[Record | Problem]:
     """The records and the damage, in the file's order."""
     if _is_document(source.sample()):
-        if source.size > sizes.DOCUMENT:
+        if source.size > limits.DOCUMENT:
             raise too_much_at_once(f"{source.name} is one JSON document and")
         document = _Text(source.text(), 1, source.encoding)
         for item in document.walk(recognises):

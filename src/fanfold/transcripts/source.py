@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from fanfold import sizes
+from fanfold import limits
 from fanfold.errors import InvalidInput
 from fanfold.message import Message
 
@@ -41,15 +41,15 @@ class Problem:
         return f"line {self.line}: {self.cause}"
 
 
-Report = Callable[[Problem], None]
+OnProblem = Callable[[Problem], None]
 
 
-class Conversation(NamedTuple):
+class Thread(NamedTuple):
     messages: Iterable[Message]
     title: str | None = None
 
 
-class Source:
+class TranscriptFile:
     """A file or a pipe. Each call of `lines` starts again from the top."""
 
     def __init__(self, path: Path) -> None:
@@ -101,7 +101,7 @@ class Source:
 
 
 @contextmanager
-def reporting(report: Report, line: int, within: str = "") -> Iterator[None]:
+def reporting(report: OnProblem, line: int, within: str = "") -> Iterator[None]:
     """Report bad input as a problem with `line`, and carry on after the block."""
     try:
         yield
@@ -120,7 +120,7 @@ def _open(path: Path, name: str) -> BinaryIO:
         with path.open("rb") as pipe:
             return _spool(pipe, name)
     _check_size(size := path.stat().st_size, name)
-    if size > sizes.DOCUMENT:
+    if size > limits.DOCUMENT:
         with path.open("rb") as file:
             deque(_checked_blocks(file, name), maxlen=0)
     return path.open("rb")
@@ -141,19 +141,19 @@ def _checked_blocks(file: BinaryIO, name: str) -> Iterator[bytes]:
         if (end := max(block.rfind(b"\n"), block.rfind(b"\r"))) >= 0:
             line_start = size + end + 1
         _check_size(size := size + len(block), name)
-        if size - line_start > sizes.DOCUMENT:
+        if size - line_start > limits.DOCUMENT:
             raise too_much_at_once(f"a line of {name}")
         yield block
 
 
 def _check_size(size: int, name: str) -> None:
-    if size > sizes.FILE:
-        raise InvalidInput(f"{name} has more than {sizes.FILE:,} bytes: import it in parts")
+    if size > limits.FILE:
+        raise InvalidInput(f"{name} has more than {limits.FILE:,} bytes: import it in parts")
 
 
 def too_much_at_once(what: str) -> InvalidInput:
     return InvalidInput(
-        f"{what} has more than {sizes.DOCUMENT:,} bytes, too many to hold in memory: "
+        f"{what} has more than {limits.DOCUMENT:,} bytes, too many to hold in memory: "
         "give each message or conversation a line of its own"
     )
 

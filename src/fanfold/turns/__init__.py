@@ -1,9 +1,39 @@
-"""One model call: reserve, prompt, stream, record the reply with its receipt, settle.
+"""The one path to a model. No transaction is open while a model is at work."""
 
-No transaction is open while a model is at work.
-"""
+from fanfold.turns.calibration import Allowance, adapt, allowance_for
+from fanfold.turns.calls import DAILY_CAP, CallOptions, Outcome, Outgoing, call, set_aside, wake
+from fanfold.turns.replies import (
+    CUT_OFF,
+    EmptyReply,
+    Reply,
+    Send,
+    Sending,
+    alternative,
+    dry_run,
+    say,
+    side_call,
+    turn,
+)
 
-from fanfold.turns.paying import DAILY_CAP
-from fanfold.turns.turn import CUT_OFF, Hooks, Reply, ask, resend
-
-__all__ = ["CUT_OFF", "DAILY_CAP", "Hooks", "Reply", "ask", "resend"]
+__all__ = [
+    "CUT_OFF",
+    "DAILY_CAP",
+    "Allowance",
+    "CallOptions",
+    "EmptyReply",
+    "Outcome",
+    "Outgoing",
+    "Reply",
+    "Send",
+    "Sending",
+    "adapt",
+    "allowance_for",
+    "alternative",
+    "call",
+    "dry_run",
+    "say",
+    "set_aside",
+    "side_call",
+    "turn",
+    "wake",
+]

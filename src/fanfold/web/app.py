@@ -14,13 +14,11 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from fanfold.errors import FanfoldError, NotFound
-from fanfold.room.host import Host
-from fanfold.web import acting, agents, monitoring, reading
-from fanfold.web.feed import Feeds, Source
-from fanfold.web.guard import Access, Guard
-from fanfold.web.visits import Visits
-from fanfold.web.wire import Answer, body_of, explain, failure
-from fanfold.window.conversation import keeper_of
+from fanfold.room import Host
+from fanfold.web import monitoring, routes
+from fanfold.web.feed import Feeds, Followed
+from fanfold.web.guard import Access, Guard, Visits
+from fanfold.web.responses import JsonResponse, body_of, explain, failure
 
 _STATIC = Path(__file__).with_name("static")
 _MOST_TOKEN_BYTES = 4096
@@ -31,16 +29,16 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
     store, feeds, visits = host.store, Feeds(host.database), Visits(host.database)
     host.listeners.append(feeds.nudge)
 
-    def room(name: str) -> Source:
+    def room(name: str) -> Followed:
         found = host.room(name)
-        return Source(found.keeper, found)
+        return Followed(found.chat, found)
 
-    def conversation(name: str) -> Source:
+    def conversation(name: str) -> Followed:
         if name in host.rooms:
             return room(name)
         if name not in store:
             raise NotFound(f"there is no conversation named {name!r}")
-        return Source(keeper_of(store.conversation(name)))
+        return Followed(store.conversation(name))
 
     def page(request: Request) -> Response:
         """One page serves every address. It holds nothing private, and asks for what it shows."""
@@ -50,29 +48,29 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
         return FileResponse(_STATIC / "index.html")
 
     def rooms(request: Request) -> Response:
-        return Answer({"rooms": list(host.rooms), "operator": access.is_operator(request)})
+        return JsonResponse({"rooms": list(host.rooms), "operator": access.is_operator(request)})
 
     def conversations(request: Request) -> Response:
         listed = [
             asdict(status) | {"updated": status.updated.isoformat()}
             for status in (chat.status() for chat in store.conversations())
         ]
-        return Answer({"conversations": listed})
+        return JsonResponse({"conversations": listed})
 
     async def sign_in(request: Request) -> Response:
         token = (await body_of(request, _MOST_TOKEN_BYTES)).get("token")
         if not access.sign_in(request, str(token)):
             return failure(401, "operator", "that is not the operator's token")
-        return Answer({})
+        return JsonResponse({})
 
     return Starlette(
         routes=[
             *mounts,
             *monitoring.routes(host),
-            *acting.routes("/api/rooms/{name}", host, visits),
-            *reading.routes("/api/rooms/{name}", room, feeds),
-            *reading.routes("/api/conversations/{name:path}", conversation, feeds),
-            *agents.routes("/api/agents/{name:path}", store),
+            *routes.room_routes("/api/rooms/{name}", host, visits),
+            *routes.reading_routes("/api/rooms/{name}", room, feeds),
+            *routes.reading_routes("/api/conversations/{name:path}", conversation, feeds),
+            *routes.agent_routes("/api/agents/{name:path}", store),
             Route("/api/rooms", rooms),
             Route("/api/conversations", conversations),
             Route("/api/operator", sign_in, methods=["POST"]),

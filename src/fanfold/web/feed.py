@@ -15,13 +15,12 @@ from dataclasses import dataclass
 
 from sse_starlette import ServerSentEvent
 
+from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, StoreError
 from fanfold.message import Json
-from fanfold.room.room import Room
-from fanfold.store import changes
-from fanfold.store.database import Database
-from fanfold.web import panel, transcript
-from fanfold.window.keeper import Keeper
+from fanfold.room import Room
+from fanfold.store import Database, changes
+from fanfold.web import views
 
 _COMMITS_AT_ONCE = 100
 _COMMITS_REMEMBERED = 256
@@ -32,10 +31,10 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Source:
+class Followed:
     """A conversation that a page shows."""
 
-    keeper: Keeper
+    chat: Conversation
     room: Room | None = None
 
     @property
@@ -43,15 +42,15 @@ class Source:
         return self.room.voice.name if self.room else "assistant"
 
     def window(self, *, with_text: bool = True) -> Json:
-        return panel.window(self.keeper, with_text=with_text)
+        return views.window(self.chat, with_text=with_text)
 
     def head(self) -> int:
-        with self.keeper.log() as log:
+        with self.chat.log() as log:
             return log.head
 
     def commits(self, after: int) -> list[tuple[int, bytes]]:
-        with self.keeper.log() as log:
-            found = transcript.events(log, self.bot, after, _COMMITS_AT_ONCE)
+        with self.chat.log() as log:
+            found = views.events(log, self.bot, after, _COMMITS_AT_ONCE)
         return [(event["seq"], _encoded("commit", event, event["seq"])) for event in found]
 
     def status(self) -> Json:
@@ -61,7 +60,7 @@ class Source:
         voice, limits = room.voice, room.limits
         return {
             "bot": voice.name,
-            "model": voice.model and panel.model_name(voice.model.name),
+            "model": voice.model and views.model_name(voice.model.name),
             "state": voice.state,
             "downloaded": voice.downloaded,
             "budget_range": room.budget_range,
@@ -72,7 +71,7 @@ class Source:
 
 
 class Feed:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Followed) -> None:
         self.followers = 0
         self.stale = asyncio.Event()
         self.stored = 1
@@ -168,8 +167,8 @@ class Feeds:
                 with suppress(RuntimeError):  # The server has stopped.
                     pump.get_loop().call_soon_threadsafe(feed.stale.set)
 
-    async def follow(self, source: Source, after: int, *, resumed: bool) -> AsyncIterator[bytes]:
-        key = (source.keeper.conversation, source.room is None)
+    async def follow(self, source: Followed, after: int, *, resumed: bool) -> AsyncIterator[bytes]:
+        key = (source.chat.id, source.room is None)
         if key not in self._open:
             feed = Feed(source)
             self._open[key] = feed, asyncio.create_task(feed.pump())

@@ -6,20 +6,23 @@ stops a stranger's page from posting to it.
 
 import hmac
 import re
+import secrets
 from dataclasses import dataclass, field
-from ipaddress import ip_address
+from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Self
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware import Middleware
+from starlette.middleware.sessions import SessionMiddleware
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fanfold.errors import InvalidInput
-from fanfold.store import keys
-from fanfold.store.database import Database
-from fanfold.web.wire import failure
+from fanfold.room import Visitor
+from fanfold.store import Database, keys
+from fanfold.web.responses import failure
 
 _PUBLIC = re.compile(
     r"/|/health|/(?:static|rooms|conversations|api/rooms|api/operator)(?:/.*)?", re.S
@@ -35,6 +38,7 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-cache, private",
 }
+_YEAR = 365 * 86400
 
 
 @dataclass(frozen=True)
@@ -144,3 +148,38 @@ def _is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+class Visits:
+    """A visitor is a signed cookie and an address. The store keeps only a keyed hash of that."""
+
+    def __init__(self, database: Database) -> None:
+        with database.writing() as connection:
+            self._signing = keys.key_for(connection, "cookies")
+            self._hashing = keys.key_for(connection, "addresses").encode()
+
+    def middleware(self) -> list[Middleware]:
+        cookies = Middleware(SessionMiddleware, self._signing, "fanfold", max_age=_YEAR)
+        return [cookies, Middleware(_naming_newcomers)]
+
+    def visitor(self, request: HTTPConnection) -> Visitor:
+        address = _household(request.client.host if request.client else "")
+        hashed = hmac.digest(self._hashing, address.encode(), "sha256")
+        return Visitor(request.session["visitor"], hashed[:12].hex())
+
+
+def _naming_newcomers(app: ASGIApp) -> ASGIApp:
+    async def named(scope: Scope, receive: Receive, send: Send) -> None:
+        if "session" in scope and "visitor" not in scope["session"]:
+            scope["session"]["visitor"] = secrets.token_hex(12)
+        await app(scope, receive, send)
+
+    return named
+
+
+def _household(address: str) -> str:
+    """One IPv6 subscriber has a whole /64 to choose from."""
+    try:
+        return str(IPv6Address(address).ipv4_mapped or ip_network((address, 64), strict=False))
+    except ValueError:
+        return address

@@ -1,9 +1,13 @@
-"""Health and metrics. Neither route waits for the store, so both answer when it does not.
+"""Health, metrics and the JSON log. No route here waits for the store.
 
-Counts are this process's own, and their labels are fanfold's words, never a user's.
+Counts are this process's own. Neither their labels nor the log hold anyone's text or key.
 """
 
+import json
+import logging
 import time
+import traceback
+from datetime import UTC, datetime
 from typing import Any
 
 import prometheus_client as prometheus
@@ -12,13 +16,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fanfold.room.host import Host
-from fanfold.store.database import Database
-from fanfold.store.signals import Signal
-from fanfold.web.wire import Answer
+from fanfold.errors import ModelError, Refused, StoreError
+from fanfold.models import Progress
+from fanfold.room import Host
+from fanfold.store import Database, Signal
+from fanfold.web.responses import JsonResponse
 
 _CALL_SECONDS = (0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+_log = logging.getLogger("fanfold")
 
 
 class Metrics:
@@ -78,7 +84,7 @@ def routes(host: Host) -> list[Route]:
         """A model that is down does not count: another server would fare no better."""
         well = host.is_in_touch
         state = {"store": "ready" if well else "unreachable", "model": host.voice.state}
-        return Answer(state, 200 if well else 503)
+        return JsonResponse(state, 200 if well else 503)
 
     async def metrics(request: Request) -> Response:
         text = prometheus.generate_latest(counts.registry)
@@ -109,3 +115,61 @@ def timing(app: ASGIApp, database: Database) -> ASGIApp:
         await app(scope, receive, noting)
 
     return timed
+
+
+class JsonLines(logging.Formatter):
+    """Keeps a record's wording, and of what is put into it only numbers and our own errors."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+        }
+        if signal := getattr(record, "signal", None):
+            return json.dumps(line | signal)
+        line |= {"event": "problem", "logger": record.name, "message": _message(record)}
+        if record.exc_info and (error := record.exc_info[1]):
+            frames = traceback.extract_tb(error.__traceback__)
+            line["error"] = _fit_to_log(error)
+            line["stack"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
+        return json.dumps(line | getattr(record, "details", {}))
+
+
+def as_json() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    _log.setLevel(logging.INFO)
+
+
+def record(signal: Signal) -> None:
+    _log.info("%s", signal["event"], extra={"signal": signal})
+
+
+def progress(news: Progress) -> None:
+    if news.done is None:  # A notice, such as of a retry. A download is not logged step by step.
+        _log.warning("%s", ModelError(news.text))
+
+
+def _message(record: logging.LogRecord) -> str:
+    if record.name.partition(".")[0] not in ("fanfold", "uvicorn"):
+        return "…"  # Other libraries build their wording from what they were given.
+    if not isinstance(record.args, tuple) or not record.args:
+        return str(record.msg).strip()
+    return str(record.msg) % tuple(map(_fit_to_log, record.args))
+
+
+def _fit_to_log(value: object) -> object:
+    match value:
+        case int() | float():
+            return value
+        case StoreError():
+            return str(value)
+        case Refused():
+            return f"refused by the rule {value.rule}"
+        case ModelError():  # After the colon come the server's own words, which may quote a prompt.
+            return str(value).partition(": ")[0]
+        case BaseException():
+            return type(value).__name__
+    return "…"

@@ -1,4 +1,32 @@
-"""From the log to the prompt: what to fold, what to recall, and how to lay it out.
+"""From rows of the log to a prompt: what to fold, and how to lay out the rest.
 
-Decisions are made on a `Draft`, a window held in memory. Only `keeper` writes one back.
+Everything here works on a `Window` in memory. Nothing reads or writes the store.
 """
+
+from fanfold.window.assembly import Assembler
+from fanfold.window.layouts import settle_directives, shares
+from fanfold.window.ordering import Block
+from fanfold.window.prompt import Prompt, Segment
+from fanfold.window.tokens import ESTIMATE, Counter, Tokenizer, estimate, estimator
+from fanfold.window.window import FRAMING, SYSTEM, TOOLS, NewFacts, Window
+
+__all__ = [
+    "ESTIMATE",
+    "FRAMING",
+    "SYSTEM",
+    "TOOLS",
+    "Assembler",
+    "Block",
+    "Counter",
+    "NewFacts",
+    "Prompt",
+    "Segment",
+    "Tokenizer",
+    "Window",
+    "estimate",
+    "estimator",
+    "settle_directives",
+    "shares",
+]
+
+SUBMODULES = ("folding", "ordering", "render", "state")

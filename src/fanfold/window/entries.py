@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from fanfold.store.records import Note
-from fanfold.window.markup import harmless, notice
+from fanfold.store import Note
+from fanfold.text.markup import escape, notice
 
 _LONGEST_LINE = 200
 _MISSES_ALLOWED = 8
@@ -24,8 +24,8 @@ class _Entry(NamedTuple):
 
 def text(note: Note) -> str:
     if note.kind == "state":
-        return harmless(note.parts[0])
-    return harmless("\n".join(entry.line for entry in _entries(note.kind, note.parts[0])))
+        return escape(note.parts[0])
+    return escape("\n".join(entry.line for entry in _entries(note.kind, note.parts[0])))
 
 
 def omission(left_out: int, total: int, none_named: bool) -> str:
@@ -46,7 +46,7 @@ def selection(note: Note, request: str, room: int, count: Callable[[str], int]) 
 
     def written(chosen: list[int]) -> str:
         none_named = note.kind != "state" and named <= set(chosen)
-        lines = [harmless(entries[n].line) for n in sorted(chosen)]
+        lines = [escape(entries[n].line) for n in sorted(chosen)]
         return "\n".join([*lines, omission(len(entries) - len(chosen), len(entries), none_named)])
 
     chosen: list[int] = []

@@ -8,12 +8,13 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fanfold import sizes
+from fanfold import limits
 from fanfold.message import Json, Message, ToolCall, is_text
-from fanfold.store.records import Note, Quote, Settings, Summary
-from fanfold.window import dates, markup
-from fanfold.window.excerpts import READ_TOOL, excerpt
-from fanfold.window.markup import harmless, notice, valid
+from fanfold.store import BATCH, Note, Quote, Settings, Summary
+from fanfold.text import dates, markup
+from fanfold.text.excerpts import READ_TOOL, excerpt
+from fanfold.text.markup import escape, notice, valid
+from fanfold.window import entries
 from fanfold.window.prompt import Part, Segment
 from fanfold.window.tokens import Counter
 
@@ -114,7 +115,7 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
     elif not any(isinstance(part, dict) or part.strip() for part in parts):
         parts = ["(empty)"]
     if role == "tool":
-        fields["tool_call_id"] = harmless(message.tool_call_id or "")
+        fields["tool_call_id"] = escape(message.tool_call_id or "")
         parts = [f"[#{message.id}] ", *parts] if can_edit(settings) else parts
     elif role == "user" and (message.name or message.role != "user"):
         text = "".join(part for part in parts if isinstance(part, str))
@@ -128,18 +129,18 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
 
 
 def result(segment: Segment, call: ToolCall) -> Segment:
-    return replace(segment, fields={"tool_call_id": harmless(call.id)})
+    return replace(segment, fields={"tool_call_id": escape(call.id)})
 
 
 def _whole(message: Message, *, show_images: bool) -> list[Part]:
     if not message.attachments:
-        return [harmless(message.text)]
+        return [escape(message.text)]
     assert isinstance(message.content, tuple)
     parts: list[Part] = []
     for part in message.content:
         shown: Part
         if is_text(part):
-            shown = harmless(part["text"])
+            shown = escape(part["text"])
         elif show_images:
             shown = json.loads(valid(json.dumps(part, ensure_ascii=False)))
         else:
@@ -162,12 +163,12 @@ def _calls(message: Message, keep: int | None) -> tuple[list[Json], list[str]]:
     """Calls with valid arguments. Any marker goes outside them, or the model would copy it."""
     calls, notices = [], []
     for call, given in zip(message.tool_calls, message.fields["tool_calls"], strict=True):
-        name = harmless(call.name) or "unnamed"
+        name = escape(call.name) or "unnamed"
         arguments, fault = _arguments(call.arguments, keep)
         if fault:
             notices.append(notice(f"{name} in #{message.id}: {fault}"))
         function = {"name": name, "arguments": arguments}
-        calls.append({"id": harmless(call.id), "type": "function", "function": function})
+        calls.append({"id": escape(call.id), "type": "function", "function": function})
         if "extra_content" in given:  # Gemini's signature, which it requires back.
             calls[-1]["extra_content"] = given["extra_content"]
     return calls, notices
@@ -175,22 +176,22 @@ def _calls(message: Message, keep: int | None) -> tuple[list[Json], list[str]]:
 
 def _arguments(written: str, keep: int | None) -> tuple[str, str | None]:
     try:
-        values = sizes.loads(written)
+        values = limits.loads(written)
         plain = json.dumps(values, ensure_ascii=False, allow_nan=False)
     except ValueError:
         values = plain = None
     if not isinstance(values, dict) or plain is None:
         return "{}", "its arguments were not a JSON object"
     if keep is None or len(written) <= keep:
-        safe = harmless(plain)
-        return (written if safe == plain and harmless(written) == written else safe), None
+        safe = escape(plain)
+        return (written if safe == plain and escape(written) == written else safe), None
     kept: dict[str, Any] = {}
     for key in sorted(values, key=lambda key: len(str(values[key]))):
         if (keep := keep - len(key) - len(str(values[key]))) >= 0:
             kept[key] = values[key]
     left_out = ", ".join(key for key in values if key not in kept)[:60]
-    fault = f"too long to repeat here: {harmless(left_out)}" if left_out else None
-    return harmless(json.dumps(kept, ensure_ascii=False)), fault
+    fault = f"too long to repeat here: {escape(left_out)}" if left_out else None
+    return escape(json.dumps(kept, ensure_ascii=False)), fault
 
 
 def _thinking(message: Message, *, shortened: bool) -> Json:
@@ -199,7 +200,7 @@ def _thinking(message: Message, *, shortened: bool) -> Json:
         return thinking if message.bound_to and not shortened else {}
     if shortened:
         return {key: "" for key, value in thinking.items() if isinstance(value, str)}
-    return dict(json.loads(harmless(json.dumps(thinking, ensure_ascii=False))))
+    return dict(json.loads(escape(json.dumps(thinking, ensure_ascii=False))))
 
 
 def is_signed(message: Message) -> bool:
@@ -215,7 +216,7 @@ def pin(message: Message, settings: Settings) -> Segment:
     """A pinned message, word for word. Only a system message is given the system's voice."""
     if message.role in ("system", "developer"):
         return Segment(f"m{message.id}", "pin", 0, "system", (valid(message.text),), (message.id,))
-    line = markup.citation(message, harmless(message.full_text))
+    line = markup.citation(message, escape(message.full_text))
     shown = _whole(message, show_images=settings.images)
     images = [part for part in shown if isinstance(part, dict)]
     parts: tuple[Part, ...] = (f"<ff:pinned>\n{line}</ff:pinned>", *images)
@@ -236,7 +237,7 @@ def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
     else:
         days = " to ".join(dict.fromkeys(map(dates.spell, (summary.first_day, summary.last_day))))
         span += f", {days}" * bool(quotes and all(q.message.dated for q in quotes))
-        span, body, quotes = f"{span}, retold", [harmless(summary.text), "\n"], []
+        span, body, quotes = f"{span}, retold", [escape(summary.text), "\n"], []
     parts = (f"<ff:history of {span}>\n", *body, "</ff:history>")
     sources = tuple(q.message.id for q in quotes)
     return Segment(f"s{summary.id}", "summary", 0, "user", parts, sources)
@@ -244,13 +245,13 @@ def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
 
 def fold_note(summary: Summary) -> str:
     label = f"{NOTE_LABEL}{summary.first_message}-{summary.last_message}"
-    return markup.said(label, harmless(summary.text or "")) + "\n"
+    return markup.said(label, escape(summary.text or "")) + "\n"
 
 
 def directive(note: Note) -> str:
     label = "-" if note.weight >= 0 else "- if it still applies:"
     label = "- said later:" if note.kind == "follow-up" else label
-    return markup.said(label, harmless(note.parts[0]), separator=" ") + "\n"
+    return markup.said(label, escape(note.parts[0]), separator=" ") + "\n"
 
 
 def directives(notes: Sequence[Note]) -> Segment:
@@ -261,3 +262,31 @@ def directives(notes: Sequence[Note]) -> Segment:
 
 def note(note: Note, role: str = "tool") -> Segment:
     return Segment(f"n{note.id}", note.kind, 0, role, note.parts, note.sources)
+
+
+def state(text: str) -> Segment:
+    return Segment("state", "state", 0, "tool", ("<ff:state>\n", text, "\n</ff:state>"))
+
+
+def batch(note: Note, keep: int | None) -> Segment:
+    """Its id is its span, so that a receipt says just how far the model has read."""
+    text, start = note.parts[0][:keep], note.start or 0
+    parts = (f"<ff:batch #{note.message}>\n", escape(text).removesuffix("\n"), "\n</ff:batch>")
+    return Segment(f"b{start}-{start + len(text)}", BATCH, 0, "tool", parts, note.sources)
+
+
+def tail_cost(note: Note, keep: int | None, count: Counter) -> int:
+    """For a batch, `keep` is the characters shown. For a state, it is the tokens set aside."""
+    if note.kind == BATCH:
+        return cost(batch(note, keep), count)
+    if keep is not None:
+        return keep
+    return cost(state(entries.text(note)), count) if note.parts[0] else 0
+
+
+def repeated(asked: Message, settings: Settings, room: int, count: Counter) -> Segment:
+    """A request that waited while others spoke, said again so that the reply is to it."""
+    shown, keep = message(asked, None, settings), len(asked.text)
+    while (tokens := cost(shown, count)) > room and keep:
+        shown = message(asked, keep := min(keep * 3 // 4, keep * room // tokens), settings)
+    return replace(shown, id="request", kind="repair", tokens=tokens)

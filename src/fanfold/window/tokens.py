@@ -11,8 +11,9 @@ from functools import lru_cache
 
 from cachetools import LRUCache
 
+from fanfold import tuning
 from fanfold.errors import InvalidInput, ModelError
-from fanfold.store.records import Settings
+from fanfold.store import Settings
 
 ESTIMATE = "estimate"
 
@@ -37,7 +38,6 @@ _PROBES = (
 )
 _REMEMBERED, _LONGEST_REMEMBERED_WORD = 16_384, 200
 _SECONDS_DOWN = 30
-_MOST_CHARACTERS_A_TOKEN = 8
 
 
 def estimate(text: str) -> int:
@@ -150,7 +150,7 @@ class Counter:
 
     def _count(self, text: str) -> int:
         # Of a huge text, it is enough to know that it cannot fit.
-        sample = text[: self._budget * _MOST_CHARACTERS_A_TOKEN]
+        sample = text[: self._budget * tuning.LONGEST_TOKEN]
         if len(sample) < len(text) and (count := self._tokens(sample)) > self._budget:
             return count * len(text) // len(sample)
         return self._tokens(text) if text else 0

@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from fanfold.agent.controls import Controls, News, State
+from fanfold.agent.controls import Controls, News, Phase
 from fanfold.agent.irc.client import Client
 from fanfold.agent.irc.session import Heard
-from fanfold.agent.irc.settings import Settings
+from fanfold.agent.irc.settings import IrcSettings
 from fanfold.errors import FanfoldError
 
 MOST_EXCHANGES = 30
@@ -38,7 +38,7 @@ class _Run:
 
 
 class Bridge:
-    def __init__(self, settings: Settings, controls: Controls, gone: Callable[[], None]) -> None:
+    def __init__(self, settings: IrcSettings, controls: Controls, gone: Callable[[], None]) -> None:
         """`gone` is called if it has to give up on the server, as after a ban."""
         self._controls, self._timing, self._gone = controls, settings.timing, gone
         self._client = Client(settings, self._hear, self._report)
@@ -75,7 +75,7 @@ class Bridge:
                 reply(_HELP)
             elif (left := self._exchanges_left(heard)) > 0:
                 self._controls.say(heard.text, heard.nick + _FROM_IRC)
-                if self._controls.status().state is State.PAUSED:
+                if self._controls.status().state is Phase.PAUSED:
                     reply("Paused. I will read that when you say resume.")
             elif left == 0:
                 reply(f"{heard.nick}: that is enough in a row. Wait ten minutes, please.")
@@ -126,7 +126,7 @@ class Bridge:
             self._client.say(f"{nick}: {news.text.strip()}")
         elif news.kind == "notice" and not news.text.startswith("IRC: "):
             self._client.notice(_brief(news.text))
-        elif news.state is State.ASKING:
+        elif news.state is Phase.ASKING:
             self._client.notice(_question(news))
         elif news.state:
             self._client.notice(_brief(f"{str(news.state).capitalize()}: {news.text}").rstrip(":"))

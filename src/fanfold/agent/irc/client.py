@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from fanfold.agent.irc import lines
 from fanfold.agent.irc.session import Denied, Heard, Lost, Session, Unfit
-from fanfold.agent.irc.settings import Settings
+from fanfold.agent.irc.settings import IrcSettings
 from fanfold.errors import FanfoldError
 
 _MOST_REPLY_LINES = 100
@@ -23,7 +23,7 @@ class Client:
     """`hear` and `report` are called on the client's thread."""
 
     def __init__(
-        self, settings: Settings, hear: Callable[[Heard], None], report: Callable[[str], None]
+        self, settings: IrcSettings, hear: Callable[[Heard], None], report: Callable[[str], None]
     ) -> None:
         self.settings, self._hear, self._report = settings, hear, report
         self.failure: str | None = None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from fanfold.agent.irc.settings import LONGEST_NICK
-from fanfold.window.markup import valid
+from fanfold.text.markup import valid
 
 MOST_LINES = 20
 # The server puts our nick!user@host in front, and may change the host at any time.

@@ -19,7 +19,7 @@ from pydle.features.ircv3.tags import TaggedMessage
 from pydle.protocol import ProtocolViolation
 
 from fanfold.agent.irc.lines import plain
-from fanfold.agent.irc.settings import Settings, is_mask
+from fanfold.agent.irc.settings import IrcSettings, is_mask
 
 _WANTED = ("account-tag", "batch", "message-tags")
 _SASL_PIECE = 400
@@ -61,7 +61,7 @@ class Heard:
 
 
 class Session:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: IrcSettings) -> None:
         self.settings, self.nick = settings, settings.nick
         self._connection = Connection(settings.host, settings.port, settings.tls, tls_verify=True)
         self._capabilities: set[str] = set()

@@ -34,7 +34,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Settings:
+class IrcSettings:
     host: str
     port: int
     tls: bool

@@ -2,25 +2,67 @@
 
 import codecs
 import difflib
+import hashlib
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fanfold.agent.folder import Folder
-from fanfold.agent.sandbox import Sandbox
+from fanfold.agent.kit import Tool
 from fanfold.agent.tools import markers
-from fanfold.agent.tools.base import Tool
-from fanfold.agent.tools.output import is_binary
-from fanfold.agent.tools.seen import Seen
 from fanfold.errors import InvalidInput, NotFound
-from fanfold.window import excerpts
-from fanfold.window.markup import notice, restored, valid
+from fanfold.sandbox import Folder, Sandbox
+from fanfold.text import excerpts
+from fanfold.text.markup import notice, unescape, valid
 
+_WORD = re.compile(r"""[^\s"'`;&|<>()$=]{1,255}""")
+_SHOWS_FILES = re.compile(r"\s*(?:cat|nl|head|tail|sed -n)\b[^>;&]*$")
+_MOST_WORDS = 50
+_LARGEST = 16 << 20
 PAGE_CHARACTERS = 2000
 _LARGEST_BYTES = 16 << 20
+_STRAY_BYTES = 64
 _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class Seen:
+    """A file that has not changed `since` the agent began counts as seen."""
+
+    def __init__(self, folder: Folder, since: float, before_change: Callable[[], None]) -> None:
+        self.before_change = before_change
+        """Called just before any tool can change the folder."""
+        self._folder, self._since = folder, since
+        self._digests: dict[Path, bytes | None] = {}
+
+    def note(self, path: Path, data: bytes | None = None) -> None:
+        self._digests[path] = self._digest(path) if data is None else hashlib.sha256(data).digest()
+
+    def is_current(self, path: Path) -> bool:
+        if not (self._folder.root / path).is_file():
+            return True
+        if path in self._digests:
+            return self._digests[path] == self._digest(path)
+        return (self._folder.root / path).stat().st_ctime <= self._since
+
+    @contextmanager
+    def command(self, command: str) -> Iterator[None]:
+        """The model knows what its own command does to the files that it names."""
+        named = set()
+        for word in _WORD.findall(command)[:_MOST_WORDS]:
+            with suppress(InvalidInput, OSError):
+                if self.is_current(path := self._folder.find(word)) or _SHOWS_FILES.match(command):
+                    named.add(path)
+        yield
+        for path in named:
+            if (digest := self._digest(path)) is not None:
+                self._digests[path] = digest
+
+    def _digest(self, path: Path) -> bytes | None:
+        with suppress(InvalidInput, OSError), self._folder.reading(path) as file:
+            return hashlib.sha256(file.read(_LARGEST + 1)).digest()
+        return None
 
 
 class Files:
@@ -84,7 +126,7 @@ class Files:
                 raise InvalidInput(
                     f"nothing was written: {path} has changed since you last saw it. Read it first"
                 )
-            data = restored(content).encode()
+            data = unescape(content).encode()
             with self.folder.replacing(found) as file:
                 file.write(data)
             self._seen.note(found, data)
@@ -97,14 +139,14 @@ class Files:
             was_current = self._seen.is_current(found)
             text, encoding = self._load(found)
             if old not in text:
-                old = restored(old)
+                old = unescape(old)
             if text.count("\r\n") * 2 > text.count("\n") and _crlf(old) in text:
                 old, new = _crlf(old), _crlf(new)
             _check_match(path, text, old)
             if old == new:
                 raise InvalidInput("`old` and `new` are the same, so nothing changed")
             markers.refuse_copies(new, old)
-            data = text.replace(old, restored(new)).encode(encoding, "surrogateescape")
+            data = text.replace(old, unescape(new)).encode(encoding, "surrogateescape")
             with self.folder.replacing(found) as file:
                 file.write(data)
             if was_current:
@@ -152,3 +194,9 @@ def _explained(path: str) -> Iterator[None]:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     except UnicodeError:
         raise InvalidInput("the text holds half of a character, so nothing was written") from None
+
+
+def is_binary(data: bytes) -> bool:
+    """Mostly not text. A few stray bytes are better shown as escapes."""
+    sample = data[:8192].decode(errors="replace")
+    return sample.count("\ufffd") + sample.count("\0") > max(_STRAY_BYTES, len(sample) // 4)

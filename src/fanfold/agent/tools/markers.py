@@ -1,15 +1,15 @@
 """Keeping what only a prompt holds out of the user's files."""
 
 from fanfold.errors import InvalidInput
-from fanfold.window.markup import MARKER, restored
-from fanfold.window.masks import MASK, REMOVED
+from fanfold.text.markup import MARKER, unescape
+from fanfold.text.masks import MASK, REMOVED
 
 
 def refuse_copies(text: str, before: str = "") -> None:
     """A marker stands for text that the model has not seen, which writing it would destroy."""
     if len(found := MARKER.findall(text)) > len(MARKER.findall(before)):
         raise InvalidInput(
-            f"nothing was done: {restored(found[0])} is a marker from your prompt, not real text. "
+            f"nothing was done: {unescape(found[0])} is a marker from your prompt, not real text. "
             "Read the part that it hides, or use edit to change only some lines"
         )
     # The bare word is left alone, since ordinary text holds it too.

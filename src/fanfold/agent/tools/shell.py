@@ -1,20 +1,76 @@
 """The `bash` and `wait` tools. No call outlasts its time limit, or a request to stop."""
 
+import os
+import select
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import IO
 
-from fanfold.agent.sandbox import Process, Sandbox
+from fanfold.agent.kit import Result, Tool
 from fanfold.agent.tools import markers
-from fanfold.agent.tools.base import Result, Tool
-from fanfold.agent.tools.output import Output
-from fanfold.agent.tools.seen import Seen
+from fanfold.agent.tools.files import Seen, is_binary
 from fanfold.errors import InvalidInput, NotFound
-from fanfold.window.markup import restored
+from fanfold.sandbox import Process, Sandbox
+from fanfold.text.markup import notice, unescape
 
+KEPT_BYTES = 4 << 20
+_CHUNK = 1 << 16
+_BINARY_SHOWN = 64
 TIME_LIMIT = 120
 MOST_JOBS = 16
 _POLL_SECONDS = 0.05
+
+
+class Output:
+    """Drains a pipe, so that its writer never blocks, and keeps the start and the end."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+        self._kept, self._dropped = bytearray(), 0
+        self._lock = threading.Lock()
+        os.set_blocking(pipe.fileno(), False)
+        # A file of its own, since the pipe may be closed while the thread is waiting on it.
+        threading.Thread(target=self._drain, args=[os.dup(pipe.fileno())], daemon=True).start()
+
+    def take(self) -> str:
+        """What has been written since the last time."""
+        for _ in range(16):  # A full pipe, but not all that an endless writer can add.
+            if not self._read(self._pipe.fileno()):
+                break
+        with self._lock:
+            kept, dropped = bytes(self._kept), self._dropped
+            self._kept, self._dropped = bytearray(), 0
+        if is_binary(kept):
+            start = kept[:_BINARY_SHOWN].hex(" ")
+            return f"[{len(kept) + dropped} bytes of binary output, starting {start}]"
+        if not dropped:
+            return _text(kept)
+        half = KEPT_BYTES // 2
+        gap = notice(f"bytes {half + 1}-{half + dropped} were not kept; send long output to a file")
+        return f"{_text(kept[:half])}\n{gap}\n{_text(kept[half:])}"
+
+    def _drain(self, pipe: int) -> None:
+        while select.select([pipe], [], []) and self._read(pipe) != b"":
+            pass
+        os.close(pipe)
+
+    def _read(self, pipe: int) -> bytes | None:
+        with self._lock:
+            try:
+                chunk = os.read(pipe, _CHUNK)
+            except BlockingIOError:
+                return None
+            self._kept += chunk
+            if (excess := len(self._kept) - KEPT_BYTES) > 0:
+                del self._kept[KEPT_BYTES // 2 : KEPT_BYTES // 2 + excess]
+                self._dropped += excess
+            return chunk
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace").replace("\0", r"\x00")
 
 
 @dataclass(frozen=True)
@@ -62,7 +118,7 @@ class Shell:
             raise InvalidInput("the command is empty")
         if "<<" in command or "/ff:note>" in command:  # It writes one, and does not search for it.
             markers.refuse_copies(command)
-        command = restored(command)
+        command = unescape(command)
         if not self.sandbox.confined and self.approve and not self.approve(command):
             return Result("Not run: this command was not approved.", failed=True)
         if self.interrupted():

@@ -9,21 +9,16 @@ from dataclasses import replace
 from functools import partial
 
 from fanfold.agent import record
-from fanfold.agent.controls import State
+from fanfold.agent.controls import Phase
 from fanfold.agent.driver import Driver
-from fanfold.agent.kit import Kit, RepeatableTool
-from fanfold.agent.streams import kinds, samples
-from fanfold.agent.streams.intake import Intake
-from fanfold.agent.streams.reduction import Change, Reduction
-from fanfold.agent.streams.script import Fault, Runs
-from fanfold.agent.streams.stream import REPAIRS
-from fanfold.agent.tools.base import Result
+from fanfold.agent.kit import Kit, RepeatableTool, Result
+from fanfold.conversation import Edit, batches, receipts
 from fanfold.errors import InvalidInput
 from fanfold.store import batches as stored
 from fanfold.store import schema
-from fanfold.window import batches, receipts, state
-from fanfold.window.edit import Edit
-from fanfold.window.markup import restored
+from fanfold.streams import REPAIRS, Correction, Fault, Intake, Reduction, Runs, kinds, samples
+from fanfold.text.markup import unescape
+from fanfold.window import state
 
 ROUTINE = (
     "A long stream waits, which only two tools can read. If its lines are regular, use reduce. "
@@ -53,7 +48,7 @@ class Reader:
         approve: Callable[[str], bool] | None = None,
         thinks: bool = False,
     ) -> None:
-        self._driver, self._keeper = driver, driver.keeper
+        self._driver, self._chat = driver, driver.chat
         self._intake, self._thinks = intake, thinks
         self._runs, self._read_file, self._approve = runs, read_file, approve
         self._faults, self._introduced = 0, False
@@ -93,7 +88,7 @@ class Reader:
 
     def _next_batch(self, state: str = "") -> Result:
         driver = self._driver
-        saved = driver.commit("release", partial(_release, restored(state).strip()))
+        saved = driver.commit("release", partial(_release, unescape(state).strip()))
         self._fetch(until=time.monotonic() + _SECONDS_A_CALL)
         if driver.commit("show", batches.show):
             return Result(f"{saved}{self._progress()} The next batch is shown below.", waiting=True)
@@ -101,8 +96,8 @@ class Reader:
 
     def _needs_thought(self) -> bool:
         """A routine batch does not."""
-        with self._keeper.log() as log:
-            return not batches.on_show(self._keeper.draft(log))
+        with self._chat.log() as log:
+            return not batches.on_show(self._chat.window(log))
 
     # With a script
 
@@ -113,7 +108,7 @@ class Reader:
             return self._ending("", "reduce")
         if not (script := script.strip()):
             return Result(_contract(reduction))
-        script = restored(script) if "\n" in script else self._read_file(script)
+        script = unescape(script) if "\n" in script else self._read_file(script)
         try:
             changes = self._adopt(reduction, script)
             while self._fetch(until):
@@ -125,7 +120,7 @@ class Reader:
             self._faults += 1
             if self._faults > REPAIRS:
                 self._faults = 0
-                self._driver.announce(State.STUCK, f"no script passed the checks: {fault}")
+                self._driver.announce(Phase.STUCK, f"no script passed the checks: {fault}")
             advice = "That part was not applied. Call reduce with a corrected script."
             if "def selftest" not in script:
                 advice = _contract(reduction)
@@ -134,7 +129,7 @@ class Reader:
         counts = ", ".join(f"{c.lines} {kind}" for kind, c in reduction.totals.counts.items())
         return self._ending(f"{_corrected(changes)}Lines applied: {counts}. ", "reduce")
 
-    def _adopt(self, reduction: Reduction, script: str) -> list[Change]:
+    def _adopt(self, reduction: Reduction, script: str) -> list[Correction]:
         if script == reduction.plan.script:
             return []
         if self._approve and not self._approve(script):
@@ -148,7 +143,7 @@ class Reader:
         return not self._intake or self._intake.source.ended
 
     def _unread(self) -> int:
-        with self._keeper.log() as log:
+        with self._chat.log() as log:
             return stored.delivered(log) - stored.released(log)
 
     def _is_over(self) -> bool:
@@ -166,7 +161,7 @@ class Reader:
         return time.monotonic() > until or driver.must_end() or driver.paused() or driver.has_mail()
 
     def _progress(self) -> str:
-        with self._keeper.log() as log:
+        with self._chat.log() as log:
             applied = stored.released(log)
         return f"{applied} characters of the stream are applied."
 
@@ -176,19 +171,19 @@ class Reader:
         return Result(f"{done}{self._progress()} Call {tool} again for more.", waiting=True)
 
     def _warn_if_left(self, step: int) -> None:
-        if self._driver.state() is State.DONE and not self._is_over():
+        if self._driver.state() is Phase.DONE and not self._is_over():
             self._driver.notify(f"it finished before the stream's end: {self._progress()}")
 
 
 def _release(text: str, edit: Edit) -> str:
     """Release just what the model was sent, which its receipt shows."""
-    commit, old = edit.commit, state.current(edit.draft)
+    commit, old = edit.commit, state.current(edit.window)
     if old and not isinstance(old.value, str):
         raise InvalidInput("a script keeps this state: call reduce to go on")
     seen = batches.seen(receipts.rebuild(commit, commit.last(schema.receipts, "message")).prompt)
     if seen is None:
-        if text and not batches.on_show(edit.draft):
-            state.save(edit.draft, text)
+        if text and not batches.on_show(edit.window):
+            state.save(edit.window, text)
         return ""
     if not text:
         raise InvalidInput("first apply the batch that is shown: give the whole new `state`")
@@ -203,6 +198,6 @@ def _contract(reduction: Reduction) -> str:
     return _CONTRACT.format(samples=shown, outline=shown.outline(reduction.plan.task))
 
 
-def _corrected(changes: list[Change]) -> str:
+def _corrected(changes: list[Correction]) -> str:
     listed = "".join(f"\n{c.name}: {c.before} -> {c.after}" for c in changes[:_MOST_CHANGES])
     return f"The replay changed {len(changes)} totals:{listed}\n" if changes else ""

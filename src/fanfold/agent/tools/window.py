@@ -3,10 +3,9 @@
 import re
 
 from fanfold.agent.kit import CommitTool
+from fanfold.conversation import Edit, manual_folds
 from fanfold.errors import InvalidInput, Refused
-from fanfold.window import render, tidying
-from fanfold.window.draft import Draft
-from fanfold.window.edit import Edit
+from fanfold.window import Window, render
 
 _AUTHOR = "model"
 _PIN_SHARE = 3  # The rest of the pins' half is kept for what people ask.
@@ -14,45 +13,45 @@ _IDS = re.compile(r"(\d{1,9})(?:\s*(?:-|to|\.\.)\s*#?(\d{1,9}))?")
 
 
 def _edit_window(edit: Edit, action: str, ids: str = "", note: str = "") -> str:
-    draft, action = edit.draft, action.strip().lower()
-    before, named = draft.size(), _named(draft, ids, pinned=action == "unpin")
+    window, action = edit.window, action.strip().lower()
+    before, named = window.size(), _named(window, ids, pinned=action == "unpin")
     if action not in ("fold", "rewind", "unfold", "pin", "unpin"):
         raise InvalidInput("the actions are fold, rewind, unfold, pin and unpin")
     if not named:
         raise InvalidInput('give `ids` of messages in the window, such as "12 15-18"')
     if action in ("fold", "rewind"):
         taken = (
-            tidying.fold(draft, named, note, _AUTHOR)
+            manual_folds.fold(window, named, note, _AUTHOR)
             if action == "fold"
-            else tidying.set_aside(draft, min(named), note, _AUTHOR)
+            else manual_folds.set_aside(window, min(named), note, _AUTHOR)
         )
-        draft.rate(draft.last_reply, 4, "agent")  # So that later summaries quote its note.
+        window.rate(window.last_reply, 4, "agent")  # So that later summaries quote its note.
         return (
             f"{len(taken)} messages from #{taken[0]} to #{taken[-1]} are out of the window, which "
-            f"frees {max(0, before - draft.size())} tokens. To undo: unfold {taken[0]}."
+            f"frees {max(0, before - window.size())} tokens. To undo: unfold {taken[0]}."
         )
     if action == "unfold":
-        back = tidying.unfold(edit, min(named))
+        back = manual_folds.unfold(edit, min(named))
         return f"{len(back)} messages are back in the window."
     for item in named:
         (_pin if action == "pin" else _unpin)(edit, item)
     return f"{action.title()}ned {' '.join(f'#{item}' for item in sorted(named))}."
 
 
-def _named(draft: Draft, ids: str, pinned: bool) -> set[int]:
+def _named(window: Window, ids: str, pinned: bool) -> set[int]:
     """A range stands for the window's pinned or unpinned messages in it, or else for its start."""
     named = set()
     for first, last in _IDS.findall(ids):
         span = range(int(first), int(last or first) + 1)
-        held = {i for i in draft.messages if i in span and (i in draft.pinned) == pinned}
+        held = {i for i in window.messages if i in span and (i in window.pinned) == pinned}
         named |= held or {span.start}
     return named
 
 
 def _pin(edit: Edit, item: int) -> None:
     edit.pin(item)
-    draft = edit.draft
-    tokens, most = draft.fixed_sizes()["pins"], draft.settings.budget // _PIN_SHARE
+    window = edit.window
+    tokens, most = window.fixed_sizes()["pins"], window.settings.budget // _PIN_SHARE
     if tokens > most:
         raise Refused("pin_share", f"pins would take {tokens} tokens, and may take {most}")
 

@@ -1,1 +1,1 @@
-"""One module for each command: its options, and little else."""
+"""A module for each group of commands: their options, and little else."""

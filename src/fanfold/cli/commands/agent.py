@@ -1,3 +1,5 @@
+"""Running an agent, and reviewing or undoing what it changed."""
+
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,7 @@ from fanfold.cli.options import Options, shared
 @click.option("--follow", is_flag=True, help="Wait for more of the stream.")
 @agent_options.options
 @shared("window", "model")
-def command(options: Options, name: str, **given: Any) -> None:
+def agent_command(options: Options, name: str, **given: Any) -> None:
     """Work towards a goal unattended. The agent NAME is created or resumed.
 
     It exits with 0 when done, stopped or at a limit, and with 3 when stuck or repeating itself.
@@ -39,3 +41,43 @@ def command(options: Options, name: str, **given: Any) -> None:
     from fanfold.cli import agent_run
 
     agent_run.run(options, name, agent_options.Reach.take(given), agent_run.Run(**given))
+
+
+@click.command("changes")
+@click.argument("name")
+@click.option("--since", metavar="STEP", help="Only what changed after this step.")
+@click.option("--diff", is_flag=True, help="Show the net change as a unified diff.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list of objects.")
+@shared()
+def changes_command(
+    options: Options, name: str, since: str | None, diff: bool, as_json: bool
+) -> None:
+    """List what each of an agent's steps changed in its folder."""
+    from contextlib import closing
+
+    from fanfold.agent import checkpoints_of
+    from fanfold.cli import display, opening
+    from fanfold.sandbox import Point
+
+    if diff and as_json:
+        raise click.UsageError("--diff and --json cannot be used together")
+    point = None if since is None else Point.parse(since)
+    with opening.existing(options, name) as chat, closing(checkpoints_of(chat)) as checkpoints:
+        if diff:
+            display.show_diff(checkpoints, point or Point(0))
+        else:
+            display.show_history(checkpoints.history(point), as_json=as_json)
+
+
+@click.command("undo")
+@click.argument("name")
+@click.option("--to", metavar="STEP", required=True, help="0 is before the first step.")
+@shared()
+def undo_command(options: Options, name: str, to: str) -> None:
+    """Put an agent's folder back as it was after a step. This too can be undone."""
+    from fanfold.agent import undo
+    from fanfold.cli import display, opening
+    from fanfold.sandbox import Point
+
+    with opening.existing(options, name) as chat:
+        display.show_undone(undo.undo(chat, Point.parse(to)))

@@ -1,3 +1,5 @@
+"""The server: rooms, the proxy and the console."""
+
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
@@ -5,7 +7,7 @@ from typing import Any
 import click
 
 from fanfold.cli.options import Options, shared
-from fanfold.room.settings import Limits
+from fanfold.limits import RoomLimits
 
 Command = Callable[..., None]
 
@@ -16,7 +18,7 @@ def _option(name: str, help: str, **details: Any) -> Callable[[Command], Command
 
 
 def _limits(command: Command) -> Command:
-    for limit in reversed(fields(Limits)):
+    for limit in reversed(fields(RoomLimits)):
         whole, about = limit.type is not float, limit.metadata
         command = _option(
             f"--{limit.name.replace('_', '-')}",
@@ -47,9 +49,9 @@ def _limits(command: Command) -> Command:
 )
 @_limits
 @shared("window", "model")
-def command(options: Options, **values: Any) -> None:
+def serve_command(options: Options, **values: Any) -> None:
     """Open a chat room beside the model's live context window."""
     from fanfold.cli import serve_run
 
-    limits = Limits(**{limit.name: values.pop(limit.name) for limit in fields(Limits)})
+    limits = RoomLimits(**{limit.name: values.pop(limit.name) for limit in fields(RoomLimits)})
     serve_run.serve(options, limits, **values)

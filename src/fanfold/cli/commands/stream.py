@@ -1,9 +1,11 @@
+"""Reducing a long input."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
-from fanfold.cli.options import Options, shared
+from fanfold.cli.options import ENCODING, Options, shared
 
 
 @click.command("stream")
@@ -25,7 +27,7 @@ from fanfold.cli.options import Options, shared
     "--command", "is_command", is_flag=True, help="FILE is a command that prints the next batch."
 )
 @click.option("--append", is_flag=True, help="FILE is further input, not what was read before.")
-@click.option("--encoding", metavar="NAME", help="Of the input. [default: UTF-8, -16 or -32]")
+@ENCODING
 @click.option(
     "--kind", metavar="FIELD", help="The operation's name or number, or none. [default: found]"
 )
@@ -59,7 +61,7 @@ from fanfold.cli.options import Options, shared
 @click.option("--yes", is_flag=True, help="Run the model's script even where there is no sandbox.")
 @click.option("--json", "as_json", is_flag=True, help="Print one object, with the state and more.")
 @shared("window", "model")
-def command(options: Options, **given: Any) -> None:
+def stream_command(options: Options, **given: Any) -> None:
     """Reduce a long input to a state, and print it. Resumes by name.
 
     A FILE of - is standard input. With no FILE, it works on what is already logged.

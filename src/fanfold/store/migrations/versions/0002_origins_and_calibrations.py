@@ -36,6 +36,8 @@ def upgrade() -> None:
         sa.Column("limit", sa.Integer),
         sa.Column("turns_left", sa.Integer, nullable=False),
         sa.Column("overflows", sa.Integer, nullable=False),
+        sa.Column("densest", sa.Double, nullable=False, server_default="0"),
+        sa.Column("samples", sa.Integer, nullable=False, server_default="0"),
         sa.Column("at", sa.BigInteger, nullable=False),
     )
     _mark_rooms(op.get_bind())

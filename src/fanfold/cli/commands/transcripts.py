@@ -1,0 +1,73 @@
+"""Importing and exporting."""
+
+import click
+
+from fanfold.cli.options import Options, shared
+
+
+@click.command("import")
+@click.argument("file")
+@click.option("--into", "name", required=True, metavar="NAME", help="The conversation to add to.")
+@click.option("--format", "format_", metavar="FORMAT", help="[default: told from the content]")
+@click.option("--pick", metavar="N|TITLE", help="One conversation from a file of several.")
+@shared("window")
+def import_command(
+    options: Options, file: str, name: str, format_: str | None, pick: str | None
+) -> None:
+    """Add a transcript's messages to a conversation.
+
+    FILE holds OpenAI messages, a Pi or Claude Code session, a ChatGPT export or an IRC log; - is
+    standard input. Messages that the conversation already has are skipped.
+    """
+    from rich import progress
+
+    from fanfold import transcripts
+    from fanfold.cli import opening, terminal
+
+    damaged = foreign = 0
+
+    def report(problem: transcripts.Problem) -> None:
+        nonlocal damaged, foreign
+        damaged, foreign = damaged + problem.is_damage, foreign + (not problem.is_damage)
+        terminal.warn(f"{file}: {problem}")
+
+    bar = progress.Progress(
+        console=terminal.err, transient=True, disable=not terminal.err.is_terminal
+    )
+    task = bar.add_task("Importing", total=None)
+    transcript = transcripts.read(
+        file,
+        format=format_,
+        pick=pick,
+        on_problem=report,
+        on_progress=lambda done, total: bar.update(task, completed=done, total=total),
+    )
+    with opening.created(options, name) as chat, bar:
+        added, skipped = transcripts.add(chat, transcript)
+        status = chat.status()
+    if damaged and not added and not skipped:
+        raise click.ClickException(f"nothing in {file} could be read")
+    outcome = [f"Imported {terminal.counted(added, 'message')} ({transcript.format}) into {name}"]
+    outcome += [f"{skipped:,} already there"] * bool(skipped)
+    outcome += [f"{damaged:,} damaged"] * bool(damaged)
+    window = f"The window takes {status.tokens:,} of {status.budget:,} tokens."
+    terminal.write(f"{'; '.join(outcome)}. {window}\n")
+    if foreign:
+        left_out = terminal.counted(foreign, "record")
+        raise click.ClickException(f"left out {left_out} that the format does not allow")
+
+
+@click.command("export")
+@click.argument("name")
+@click.option("--mask", is_flag=True, help="Hide whatever looks like a key or a password.")
+@shared()
+def export_command(options: Options, name: str, mask: bool) -> None:
+    """Print a conversation, one OpenAI-shaped message a line."""
+    from fanfold import transcripts
+    from fanfold.cli import opening, terminal
+
+    with opening.existing(options, name) as chat:
+        for message in chat:
+            terminal.write(
+                transcripts.dumps(transcripts.masked(message) if mask else message) + "\n"
+            )

@@ -1,0 +1,181 @@
+"""One commit's worth of changes to a window: made on a window, fitted, then saved as facts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fanfold.conversation import loading
+from fanfold.errors import InvalidInput, NotFound
+from fanfold.memory import admit
+from fanfold.message import Message
+from fanfold.store import Commit, Key, Log, Measure, Settings, batches, calibrations
+from fanfold.window import (
+    FRAMING,
+    SYSTEM,
+    TOOLS,
+    Block,
+    Counter,
+    NewFacts,
+    Window,
+    folding,
+    shares,
+    state,
+)
+
+_FOLDED_FINELY, _COARSE_STEP = 1000, 200
+_LEAST_ROOM = 100
+
+
+class Edit:
+    """A commit under way, and the window as it will be afterwards."""
+
+    def __init__(self, commit: Commit, window: Window, saved: dict[Key, Measure]) -> None:
+        self.commit = commit
+        self.window = window
+        self._saved = saved
+        self._saved_settings: Settings | None = window.settings if saved else None
+        self.delivered: tuple[int, int] | None = None
+        """The number and the end of the last batch that this commit has logged."""
+
+    def append(self, message: Message) -> Message:
+        message = self._take(message)
+        if self.window.content_size() > shares(self.window).fold_above:
+            folding.fit(self.window)
+        return message
+
+    def extend(self, messages: Sequence[Message], *, more_follow: bool = False) -> None:
+        """Far from the end, fold in large steps. Small ones would only be merged again."""
+        coarse = len(messages) if more_follow else max(0, len(messages) - _FOLDED_FINELY)
+        for start in range(0, coarse, _COARSE_STEP):
+            for message in messages[start : min(start + _COARSE_STEP, coarse)]:
+                self._take(message)
+            folding.fit(self.window, deepest_step=0)
+        for message in messages[coarse:]:
+            self.append(message)
+
+    def _take(self, message: Message) -> Message:
+        window = self.window
+        opens_the_log = not window.newest
+        message = admit(window, message if message.at else replace(message, at=self.commit.now))
+        is_system_prompt = opens_the_log and message.role in ("system", "developer")
+        if is_system_prompt and window.tokens_of([message]) * 2 <= shares(window).room:
+            window.pin([message])
+        return message
+
+    def pin(self, message_id: int) -> None:
+        self.window.pin(_block(self.commit, message_id))
+        folding.check_room(self.window)
+
+    def try_pin(self, message: Message) -> bool:
+        """Pin a message, which may not be saved yet, if the pins' share allows."""
+        window = self.window
+        window.pin([message])
+        sizes, budget = window.fixed_sizes(), window.settings.budget
+        if sizes["pins"] * 2 <= budget and sum(sizes.values()) + _LEAST_ROOM <= budget:
+            return True
+        window.unpin([message])
+        return False
+
+    def unpin(self, message_id: int) -> None:
+        self.window.unpin(_block(self.commit, message_id))
+
+    def replace_message(self, old: int, new: int) -> None:
+        """Abandon a message that a later one stands in for. A rewind past that one undoes this."""
+        window = self.window
+        while old not in window.messages.keys() - window.covered:
+            holder = loading.summary_over(self.commit, window, old)
+            window.unfold(holder, *loading.covered_by(self.commit, holder))
+        window.retire_message(old, new)
+
+    def configure(self, **changes: Any) -> None:
+        if "chosen_budget" in changes:  # A person's setting outranks any guess at the window.
+            calibrations.drop_limits(self.commit.connection)
+        self.window = reconfigured(self.window, partial(loading.covered_by, self.commit), changes)
+
+    def rewind(self, kept: int) -> None:
+        commit = self.commit
+        if kept and commit.message(kept).id not in commit.path:
+            raise InvalidInput(
+                f"message {kept} was rewound away; in Python, branch at it to get it back"
+            )
+        if kept != commit.path.newest:
+            commit.rewind(kept)
+        commit.flush()
+        known, count = self.window.measures, self.window.count
+        self.window = window = loading.window(
+            commit, commit.window_rows(), self.window.settings, count, known
+        )
+        window.remeasure(("summary", item) for item in window.summaries)  # Their pins may be gone.
+        state.retire_superseded(window)
+        # What was the newest message and the request at that point must be on show again.
+        needed = {*batches.other_messages(commit, [kept]), commit.latest_request()} - {0}
+        while window.summaries and not needed <= window.messages.keys():
+            newest = max(window.summaries)
+            window.unfold(newest, *loading.covered_by(commit, newest))
+        self._saved = loading.measures(commit.window_rows())
+
+    def hand_over_messages(self) -> None:
+        for message in self.window.new.messages:
+            self.commit.append(message)
+        self.window.new.messages.clear()
+
+    def save(self) -> dict[Key, Measure]:
+        """Fit the window and hand its new facts to the commit. Gives the measures as now stored."""
+        commit, window = self.commit, self.window
+        folding.fit(window)
+        if window.settings != self._saved_settings:
+            commit.configure(window.settings)
+        self.hand_over_messages()
+        for item in window.new.unfolded:
+            commit.unfold(item)
+        for summary, covered in window.new.folds:
+            commit.fold(summary, covered)
+        for item, pinned in window.new.pins.items():
+            commit.pin(item, pinned)
+        for note in window.new.notes:
+            commit.note(note)
+        for item, cause in window.new.retired_notes.items():
+            commit.retire_note(item, cause)
+        for item, cause in window.new.retired_messages.items():
+            commit.retire_message(item, cause)
+        for item, rating in window.new.ratings.items():
+            commit.rate(item, *rating)
+        window.new = NewFacts()
+
+        absent = Measure(0, None, "")
+        framing = Measure(window.framing_size(), None, "")
+        measures = {SYSTEM: absent, TOOLS: absent, FRAMING: framing} | window.measures
+        for key, measure in measures.items():
+            if self._saved.get(key) != measure:
+                commit.measure(key, measure)
+        return measures
+
+
+def reconfigured(window: Window, uncover: folding.Uncover, changes: Mapping[str, Any]) -> Window:
+    """The window under new settings, with whatever a larger budget brings back."""
+    before = window.settings
+    after = window.settings = replace(before, **changes)
+    count = window.count
+    window.count = Counter(after, None if count.stands_in else count.tokenizer, count.waits)
+    changed = {name for name in changes if getattr(after, name) != getattr(before, name)}
+    for key in (SYSTEM, TOOLS):
+        if key[0] in changed:
+            window.measures.pop(key, None)
+    all_stale = changed & {"tools", "images", "result_images", "wants_thinking", "scale"}
+    window.remeasure([key for key in window.contents() if all_stale or key not in window.measures])
+    if changed - {"scale", "chosen_budget"}:
+        window.drop_kept_recall()
+    folding.check_room(window)
+    if after.budget > before.budget or "layout" in changed:
+        return folding.unfold(window, uncover)
+    return window
+
+
+def _block(log: Log, message_id: int) -> Block:
+    """A message with its call or its results, which are pinned together."""
+    message = log.message(message_id)
+    if message.id not in log.path:
+        raise NotFound(f"message {message_id} was rewound away")
+    head = log.message(message.call) if message.call else message
+    return [head, *log.results(head)]

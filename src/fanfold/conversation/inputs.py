@@ -1,0 +1,84 @@
+"""Checking what a program passes in: messages and settings."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, get_args
+
+from fanfold import limits
+from fanfold.errors import InvalidInput
+from fanfold.message import Message, Time
+from fanfold.store import Layout
+
+Said = Mapping[str, Any] | Message | str
+"""An OpenAI-shaped message, a logged one, or just the text of a user's."""
+
+_BATCH_MESSAGES = 10_000
+_BATCH_CHARACTERS = 2_000_000
+_LARGEST_BUDGET = 10**9
+
+
+def parse(message: Said, at: Time | None = None) -> Message:
+    shaped = {"role": "user", "content": message} if isinstance(message, str) else message
+    return Message.parse(shaped, at).within_limit()
+
+
+def budget_setting(tokens: int) -> dict[str, Any]:
+    if isinstance(tokens, bool) or not isinstance(tokens, int) or not 0 < tokens <= _LARGEST_BUDGET:
+        raise InvalidInput(f"a budget is a whole number of tokens up to a billion, not {tokens!r}")
+    return {"budget": tokens, "chosen_budget": tokens}
+
+
+def in_batches(messages: Iterable[Said]) -> Iterator[tuple[list[Message], bool]]:
+    """Each batch, and whether more follow."""
+    batch: list[Message] = []
+    characters = 0
+    try:
+        for number, message in enumerate(messages, start=1):
+            if len(batch) == _BATCH_MESSAGES or characters > _BATCH_CHARACTERS:
+                yield batch, True
+                batch, characters = [], 0
+            try:
+                checked = parse(message)
+                batch.append(checked if checked.at else replace(checked, dated=False))
+            except InvalidInput as error:
+                raise InvalidInput(f"message {number}: {error}") from None
+            characters += len(batch[-1].full_text)
+    except Exception:
+        if batch:  # A one-way source cannot deliver these again.
+            yield batch, False
+        raise
+    if batch:
+        yield batch, False
+
+
+def checked_settings(
+    budget: int | None, system: str | None, layout: Layout | None
+) -> dict[str, Any]:
+    """The settings that were given, checked."""
+    changes = {} if budget is None else budget_setting(budget)
+    if system is not None:
+        if not isinstance(system, str):
+            raise InvalidInput(f"a system prompt must be text, not {type(system).__name__}")
+        changes["system"] = system
+    if layout is not None:
+        if layout not in get_args(Layout):
+            raise InvalidInput(f"a layout is 'steady' or 'fill', not {layout!r}")
+        changes["layout"] = layout
+    return changes
+
+
+def checked_tools(tools: Iterable[Mapping[str, Any]]) -> tuple[Any, ...]:
+    try:
+        copied = tuple(json.loads(json.dumps(list(tools))))
+        named = all(isinstance(tool["function"]["name"], str) for tool in copied)
+    except RecursionError:
+        raise limits.too_deep("a tool") from None
+    except (TypeError, ValueError, KeyError):
+        named = False
+    if named:
+        limits.check_nesting(copied, "a tool")
+        return copied
+    raise InvalidInput(
+        'each tool must be JSON shaped {"type": "function", "function": {"name": ...}}'
+    )

@@ -1,0 +1,194 @@
+"""Receipts: each reply's prompt, kept by reference.
+
+Every piece of rendered text is stored once under its hash. Segments are listed in pages that are
+stored the same way, so the part of a prompt that has not changed costs almost nothing to record.
+A receipt needs no rendering code to be read back, and its checksum proves the result.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple
+
+from fanfold.errors import NotFound, StoreError
+from fanfold.message import Json, Message
+from fanfold.store import Commit, Log, Pending, compact_json, contents, schema
+from fanfold.text import masks
+from fanfold.window import Prompt, Segment
+
+_PAGE = 16
+
+
+class Alternative(NamedTuple):
+    """What a model said to the same prompt with one segment left out."""
+
+    without: str
+    message: Message
+    model: str
+
+
+@dataclass(frozen=True)
+class Receipt:
+    reply: int
+    """The id of the message that the model wrote."""
+    prompt: Prompt
+    model: str
+    usage: Json
+    """What the server reported: prompt_tokens, reply_tokens, cached_tokens and cost."""
+    alternatives: tuple[Alternative, ...]
+    removed: bool = False
+    """A purge took something out of the prompt, so it is no longer quite what was sent."""
+
+
+def record(
+    commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json, *, purged: bool = False
+) -> None:
+    """If there was a purge since the prompt was built, any of its text may be what was purged."""
+    if purged:
+        prompt = replace(prompt, segments=tuple(map(emptied, prompt.segments)), relayed=None)
+    columns = stored(commit.texts, prompt) | {"usage": compact_json(usage), "removed": purged}
+    commit.add(schema.receipts, message=reply, model=model, **columns)
+
+
+def stored(texts: Pending, prompt: Prompt) -> Json:
+    """The columns that keep a prompt."""
+    return {
+        "segments": _store_segments(texts, prompt),
+        "relayed": None if prompt.relayed is None else _store_relayed(texts, prompt.relayed),
+        "checksum": prompt.checksum,
+        "budget": prompt.budget,
+        "estimated": prompt.estimated,
+    }
+
+
+def emptied(segment: Segment) -> Segment:
+    text = "[]" if segment.kind == "tools" else masks.REMOVED
+    return replace(segment, parts=(text,), fields=masks.frame_of(segment.fields), bound_to=None)
+
+
+def _store_segments(texts: Pending, prompt: Prompt) -> bytes:
+    def store(page: Sequence[Segment]) -> str:
+        members = Pending()
+        return texts.add_page(compact_json([_entry(members, s) for s in page]), members).hex()
+
+    # What changes with every turn gets a page of its own, or it would spoil the page it shared.
+    segments, end = prompt.segments, len(prompt.segments) - len(prompt.tail)
+    pages = [segments[start : min(start + _PAGE, end)] for start in range(0, end, _PAGE)]
+    return texts.add(" ".join(store(page) for page in [*pages, segments[end:]] if page))
+
+
+def _entry(texts: Pending, segment: Segment) -> list[object]:
+    """A part is a digest. In a list it is of JSON, such as an image; in an object, of a run."""
+    parts: list[object]
+    if len(segment.parts) > _PAGE * 2 and all(isinstance(part, str) for part in segment.parts):
+        parts = [{"run": run} for run in _store_runs(texts, map(str, segment.parts))]
+    else:
+        parts = [
+            texts.add(p).hex() if isinstance(p, str) else [texts.add(compact_json(p)).hex()]
+            for p in segment.parts
+        ]
+    fields = texts.add(compact_json(segment.fields)).hex() if segment.fields else None
+    label = [segment.id, segment.kind, segment.tokens, segment.role]
+    return [*label, parts, _spans(segment.sources), fields, segment.bound_to]
+
+
+def _store_runs(texts: Pending, parts: Iterable[str]) -> Iterator[str]:
+    """A line's own hash says whether it ends a run, so a run survives changes to its neighbours."""
+    members, run = Pending(), list[bytes]()
+    for part in parts:
+        run.append(members.add(part))
+        if run[-1][0] % _PAGE == 0:
+            yield texts.add_page(" ".join(map(bytes.hex, run)), members).hex()
+            members, run = Pending(), []
+    if run:
+        yield texts.add_page(" ".join(map(bytes.hex, run)), members).hex()
+
+
+def _spans(ids: Sequence[int]) -> list[list[int]]:
+    """Each stretch of consecutive ids, as its first and last."""
+    runs = groupby(enumerate(ids), key=lambda pair: pair[1] - pair[0])
+    listed = ([id_ for _, id_ in run] for _, run in runs)
+    return [sorted({run[0], run[-1]}) for run in listed]
+
+
+def _store_relayed(texts: Pending, messages: tuple[Json, ...]) -> bytes:
+    pages = (messages[start : start + _PAGE] for start in range(0, len(messages), _PAGE))
+    return texts.add_list(
+        " ".join(texts.add(compact_json(message)).hex() for message in page) for page in pages
+    )
+
+
+def _relayed(log: Log, digest: bytes) -> tuple[Json, ...]:
+    digests = contents.split_digests(" ".join(contents.fetch_list(log.connection, digest)))
+    texts = contents.fetch(log.connection, digests)
+    return tuple(json.loads(texts[digest]) for digest in digests)
+
+
+def record_alternative(commit: Commit, reply: int, alternative: Alternative) -> None:
+    without, message, model = alternative
+    text = commit.texts.add(compact_json(message.as_openai()))
+    commit.add(schema.alternatives, message=reply, without=without, reply=text, model=model)
+
+
+def rebuild(log: Log, reply: int) -> Receipt:
+    rows = log.facts(schema.receipts, "message", [log.message(reply).id])
+    if not rows:
+        raise NotFound(f"message {reply} has no receipt: it is not a reply that fanfold asked for")
+    row = rows[0]
+    try:
+        segments = _segments(log, row.segments)
+        relayed = _relayed(log, row.relayed) if row.relayed else None
+        prompt = Prompt(segments, row.budget, row.estimated, relayed=relayed)
+        intact = prompt.checksum == row.checksum
+    except (ValueError, TypeError):
+        intact = False
+    if not intact:
+        raise StoreError(f"the receipt of message {reply} is damaged: its checksum does not match")
+    others = sorted(log.facts(schema.alternatives, "message", [reply]), key=lambda row: row.seq)
+    texts = contents.fetch(log.connection, (other.reply for other in others))
+    alternatives = tuple(
+        Alternative(other.without, Message.parse(json.loads(texts[other.reply])), other.model)
+        for other in others
+    )
+    return Receipt(reply, prompt, row.model, json.loads(row.usage), alternatives, row.removed)
+
+
+def _segments(log: Log, digest: bytes) -> tuple[Segment, ...]:
+    pages = contents.fetch_list(log.connection, digest)
+    entries = [entry for page in pages for entry in json.loads(page)]
+    for _, _, _, _, parts, *_ in entries:
+        if runs := [bytes.fromhex(part["run"]) for part in parts if isinstance(part, dict)]:
+            listings = contents.fetch(log.connection, runs)
+            parts[:] = (part for run in runs for part in listings[run].split())
+    references = [
+        reference[0] if isinstance(reference, list) else reference
+        for *_, parts, _, fields, _ in entries
+        for reference in [*parts, fields]
+        if reference
+    ]
+    found = contents.fetch(log.connection, map(bytes.fromhex, references))
+    texts = {digest.hex(): text for digest, text in found.items()}
+    return tuple(
+        Segment(
+            id_,
+            kind,
+            tokens,
+            role,
+            tuple(json.loads(texts[p[0]]) if isinstance(p, list) else texts[p] for p in parts),
+            tuple(item for span in sources for item in range(span[0], span[-1] + 1)),
+            json.loads(texts[fields]) if fields else {},
+            bound_to,
+        )
+        for id_, kind, tokens, role, parts, sources, fields, bound_to in entries
+    )
+
+
+def problems(log: Log) -> Iterator[str]:
+    receipts = schema.receipts
+    own = receipts.select().with_only_columns(receipts.c.message)
+    for reply in log.query(own.where(receipts.c.conversation == log.conversation)).scalars().all():
+        try:
+            rebuild(log, reply)
+        except (StoreError, NotFound) as error:
+            yield str(error)

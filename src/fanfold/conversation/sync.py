@@ -1,0 +1,144 @@
+"""A request's place in a log: what is new in its history goes in, and later the reply to that.
+
+No lock is held between commits. Each step checks that the log still ends where this request left
+it, so that requests that race, in any number of processes, never see each other's words.
+"""
+
+import secrets
+from copy import copy
+from dataclasses import replace
+from difflib import SequenceMatcher
+from itertools import islice
+from typing import NamedTuple
+
+from fanfold.conversation.conversation import Conversation
+from fanfold.conversation.edit import Edit
+from fanfold.conversation.matching import Match
+from fanfold.conversation.view import Overtaken, View
+from fanfold.formats import Entry, History, link
+from fanfold.memory import admit
+from fanfold.message import Message
+from fanfold.store import Log, marks
+from fanfold.window import render, shares
+
+_COMPARED, _ALIKE = 400, 0.5
+# A long history goes in by steps, so that other writers get their turn.
+_AT_ONCE = 200
+_OPENING_SHARE = 3
+
+
+class Opening(NamedTuple):
+    """What a client sends before the messages that it has dropped.
+
+    What it sends there now outranks what was logged. A new message is logged and pinned, and the
+    one that it stands in for is abandoned. A rewind past the new one undoes both.
+    """
+
+    added: list[Entry]
+    replaced: list[int]
+    kept: list[Message]
+    """The first message, if it is a user's and the client still sends it."""
+
+
+def changed_opening(log: Log, history: History, length: int, upto: int) -> Opening:
+    """How the history's first `length` messages differ from the log's, up to a message."""
+    sent = history.fingerprints[:length]
+    earlier = [m for m in marks.latest_with_chain(log, history.opening_chain) if m.message <= upto]
+    first = marks.of_messages(log, islice(log.path.after(0), length))
+    held = {row.fingerprint for row in (*earlier, *first)}
+    new = [position for position in range(length) if sent[position] not in held]
+    replaced = [row.message for row in earlier if row.fingerprint not in sent]
+
+    def was_changed(position: int) -> bool:
+        """As against dropped, with a summary in its place."""
+        old, now = log.message(first[position].message), history.said(position)
+        if old.role != now.role or first[position].fingerprint in sent:
+            return False
+        alike = SequenceMatcher(None, old.text[:_COMPARED], now.text[:_COMPARED], autojunk=False)
+        is_followed = any(row.fingerprint == sent[i] for i, row in enumerate(first) if i > position)
+        return is_followed or alike.ratio() >= _ALIKE
+
+    if not replaced:
+        replaced = [first[i].message for i in new if i < len(first) and was_changed(i)]
+    entries = (history.entry(position) for position in new)
+    added = [Entry(replace(message, origin="opening"), mark) for message, mark in entries]
+    kept = [log.message(row.message) for row in first[:1] if row.fingerprint == sent[0]]
+    return Opening(added, replaced, [message for message in kept if message.role == "user"])
+
+
+def new_name() -> str:
+    """Never from the text, which belongs where `purge` can reach it."""
+    return f"proxy-{secrets.token_hex(5)}"
+
+
+class Seat:
+    def __init__(self, chat: Conversation, history: History, found: Match) -> None:
+        """`chat` is the matched conversation if the history takes it over, and else a new one."""
+        self.chat = chat
+        self.message = found.mark.message if found.mark else 0
+        """The last of the history's messages to be logged."""
+        self.tokens = found.mark.tokens if found.mark else 0
+        """The size of the log up to there."""
+        self._chain = found.mark.chain if found.mark else history.seed
+        self._history = history
+        self._found = found
+
+    def catch_up(self) -> None:
+        """Rewind whatever the client has abandoned, and log what it has added."""
+        found, history, chat = self._found, self._history, self.chat
+        new = history.since(found.known)
+        newest = self.message if found.newest is None else found.newest
+        if found.trimmed and not new:
+            with chat.log() as log:
+                if changed_opening(log, history, found.opening, self.message).added:
+                    # The request must stay the newest message, so it is logged again after them.
+                    self.message = next(log.path.before(self.message))
+                    new = history.since(len(history) - 1)
+        if not new and found.newest == self.message:
+            return  # A retry.
+        if len(new) <= _AT_ONCE:
+            chat.rehearse(View(tuple(entry.message for entry in new)))
+        for start in range(0, len(new) or 1, _AT_ONCE):
+            with chat.edit("append") as edit:
+                if edit.window.newest != newest:
+                    raise Overtaken
+                if not newest:  # So that a named conversation can be found by its name alone.
+                    marks.add(edit.commit, 0, history.seed, history.seed, 0)
+                if newest != self.message:
+                    edit.rewind(self.message)
+                elif not new:  # So that a retry finds this branch, and makes no other.
+                    last = history.fingerprints[-1]
+                    marks.add(edit.commit, self.message, last, self._chain, self.tokens)
+                if found.trimmed and new and not start:
+                    self._renew_opening(edit)
+                for message, fingerprint in new[start : start + _AT_ONCE]:
+                    self._mark(edit, logged := edit.append(message), fingerprint)
+                    if logged.id in edit.window.pinned:  # The log took it for a system prompt.
+                        edit.window.unpin([logged])
+            newest = self.message
+
+    def mark_reply(self, edit: Edit, reply: Message) -> None:
+        # On a copy, as this commit may be undone and tried again.
+        copy(self)._mark(edit, reply, self._history.fingerprint(reply.as_openai()))
+
+    def _renew_opening(self, edit: Edit) -> None:
+        history, commit = self._history, edit.commit
+        added, replaced, kept = changed_opening(commit, history, self._found.opening, self.message)
+        for item in replaced:
+            edit.replace_message(item, edit.window.next_id("message"))
+        for entry in added:
+            kept.append(admit(edit.window, replace(entry.message, at=commit.now)))
+            marks.add(commit, kept[-1].id, entry.fingerprint, history.opening_chain, 0)
+        for message in kept:  # Or what the client has dropped could push out what it still sends.
+            is_small = (
+                edit.window.count(message.full_text) * _OPENING_SHARE <= shares(edit.window).room
+            )
+            if is_small and message.id not in edit.window.pinned:
+                edit.try_pin(message)
+        if added or replaced:  # From here on the log is no exact prefix of any history.
+            self._chain = link(self._chain, history.opening_chain)
+
+    def _mark(self, edit: Edit, message: Message, fingerprint: bytes) -> None:
+        self.message, self._chain = message.id, link(self._chain, fingerprint)
+        self.tokens += edit.window.count(message.full_text, render.TURN_TOKENS)
+        marks.add(edit.commit, message.id, fingerprint, self._chain, self.tokens)

@@ -1,0 +1,25 @@
+"""What a prompt is built for. A preview and the real turn are given the same view."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from typing import Any
+
+from fanfold.message import Message
+
+
+@dataclass(frozen=True)
+class View:
+    coming: tuple[Message, ...] = ()
+    """Messages to show as if they had been logged."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Settings to use in place of the stored ones."""
+    answering: int | None = None
+    """The message to reply to. It is said again at the end, if others have spoken since."""
+    kinds: Set[str] | None = None
+    """The only kinds of segment to show beside the newest message."""
+    latest: int | None = None
+    """The message that the log must still end with, or else `Overtaken` is raised."""
+
+
+class Overtaken(Exception):
+    """Another writer has changed the conversation since this one looked."""

@@ -1,0 +1,80 @@
+"""How large an input may be, and what a room allows. docs/limits.md states each limit."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from fanfold.errors import InvalidInput
+
+MESSAGE = 32_000_000
+"""Characters, with images and every other field."""
+REQUEST = 128_000_000
+"""Bytes of a request to the proxy."""
+REPLY = 256_000_000
+"""Bytes of one answer from a model's server."""
+DOCUMENT = 512_000_000
+"""Bytes of a transcript that must be held at once: a line, or a file that is one JSON value."""
+FILE = 16_000_000_000
+"""Bytes of a transcript."""
+SETTINGS = 1_000_000
+"""Bytes of a settings file."""
+NESTING = 100
+"""Levels of JSON. Python can read ten times as many, but cannot then copy or compare them."""
+
+
+def check_nesting(value: object, what: str) -> None:
+    level: list[Any] = [value] if isinstance(value, dict | list | tuple) else []
+    for _ in range(NESTING):
+        inner = (v for held in level for v in (held.values() if isinstance(held, dict) else held))
+        if not (level := [item for item in inner if isinstance(item, dict | list | tuple)]):
+            return
+    raise too_deep(what)
+
+
+def too_deep(what: str) -> InvalidInput:
+    return InvalidInput(f"{what} is nested more than {NESTING} levels deep")
+
+
+def loads(text: str) -> Any:
+    """`json.loads`, with a ValueError for what is nested too deeply."""
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise too_deep("the JSON") from None
+    check_nesting(value, "the JSON")
+    return value
+
+
+def _setting(default: float | None, help: str, least: float = 1, most: float = 10**6) -> Any:
+    return field(default=default, metadata={"help": help, "range": (least, most)})
+
+
+@dataclass(frozen=True)
+class RoomLimits:
+    """Each field is also an option of `fanfold serve`."""
+
+    min_budget: int = _setting(200, "The lowest budget that a visitor may set.")
+    max_budget: int | None = _setting(
+        None, "The highest. [default: what the model allows]", most=10**9
+    )
+    pins: int = _setting(3, "Pins that one visitor may hold.", least=0)
+    mentions: int = _setting(10, "The size of a visitor's tank of mentions.")
+    mention_seconds: float = _setting(60.0, "How long it takes to regain one.", 0.001, 86400)
+    visitors_per_address: int = _setting(3, "Visitors' worth of pins and mentions for an address.")
+    unprompted: int = _setting(20, "Unprompted replies an hour, for the whole room.")
+    cooldown: float = _setting(20.0, "Seconds after the model speaks with none of those.", least=0)
+    addressed: float = _setting(0.7, "The least chance that a message is for the model.", 0, 1)
+    welcome: float = _setting(0.5, "The least chance that a reply is welcome.", 0, 1)
+    alternatives: int = _setting(3, "Alternatives to one reply.", least=0)
+    message_size: int = _setting(4000, "Characters in a message.")
+    post_burst: int = _setting(100, "Messages that one address may post at once.")
+    post_rate: float = _setting(1.0, "Messages a second after that.", least=0.01)
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            value, (least, most) = getattr(self, limit.name), limit.metadata["range"]
+            if value is not None and not least <= value <= most:
+                option = limit.name.replace("_", "-")
+                raise InvalidInput(f"--{option} must be from {least:,} to {most:,}, not {value}")
+        if self.max_budget and self.max_budget < self.min_budget:
+            raise InvalidInput(f"--max-budget is below --min-budget, which is {self.min_budget}")

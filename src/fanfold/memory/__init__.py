@@ -1,0 +1,11 @@
+"""What comes back: labels, directives, summaries, recall and search. None of it needs a model."""
+
+from fanfold.memory.labels import admit, rate_text
+from fanfold.memory.recall import Recaller
+from fanfold.memory.recall.semantic import Meanings, embedder
+from fanfold.memory.search import Hit
+from fanfold.memory.summaries import extract
+
+__all__ = ["Hit", "Meanings", "Recaller", "admit", "embedder", "extract", "rate_text"]
+
+SUBMODULES = ("directives", "labels", "search")

@@ -1,0 +1,89 @@
+"""Summaries that need no model: the weightiest sentences, quoted from the originals.
+
+When summaries merge, their quotes compete for the room but are never reworded, so the hundredth
+fold garbles nothing.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+from fanfold import tuning
+from fanfold.memory import cues, labels
+from fanfold.message import Message
+from fanfold.store import Quote, Summary
+from fanfold.text import markup
+from fanfold.window import Window, render
+
+_LONGEST_QUOTE = 200
+_SHORTEST_LINE_TOKENS = 12
+_SENTENCES_CONSIDERED = 12
+_SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|[。\uff01\uff1f]|$)", re.MULTILINE)
+
+
+def extract(
+    window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int
+) -> Summary:
+    """A summary of these messages and older summaries, within the allowance if its label fits."""
+    days = [markup.day_of(message) for message in messages]
+    summary = Summary(
+        id=window.next_id("summary"),
+        first_message=min([m.id for m in messages] + [s.first_message for s in older]),
+        last_message=max([m.id for m in messages] + [s.last_message for s in older]),
+        message_count=len(messages) + sum(s.message_count for s in older),
+        first_day=min(days + [s.first_day for s in older]),
+        last_day=max(days + [s.last_day for s in older]),
+    )
+    most = allowance // _SHORTEST_LINE_TOKENS + 1
+    unread = {m.id for m in messages if window.measures["message", m.id].keep is not None}
+    worthy = [m for m in messages if (m.importance and not m.directs) or m.id in unread]
+    worthy.sort(key=lambda m: (m.id in unread, m.importance, m.id), reverse=True)
+    quotes = [q for m in worthy[: most // 2 + 1] if (q := _best_quote(m, unread=m.id in unread))]
+    quotes += (quote for summary in older for quote in summary.quotes)
+    # Newest first among equals, so that a value is not kept in place of its correction.
+    quotes.sort(key=lambda quote: (quote.weight, quote.message.id), reverse=True)
+
+    def size(chosen: list[Quote]) -> int:
+        return render.cost(render.summary(replace(summary, quotes=tuple(chosen))), window.count)
+
+    chosen: list[Quote] = []
+    left, headings = allowance - size([]), set()
+    for quote in quotes[: most * 2]:
+        if left < _SHORTEST_LINE_TOKENS:
+            break
+        if quote.end - quote.start > left * tuning.LOOSE_TOKEN:
+            continue
+        heading = markup.day_heading(quote.message)
+        tokens = window.count(render.quote(quote)) + window.count(heading) * (
+            heading not in headings
+        )
+        if tokens <= left:
+            chosen.append(quote)
+            headings.add(heading)
+            left -= tokens
+    while chosen and size(chosen) > allowance:  # A whole can count as more than its parts.
+        chosen.pop()
+    return replace(summary, quotes=tuple(sorted(chosen, key=lambda quote: quote.message.id)))
+
+
+def _best_quote(message: Message, *, unread: bool) -> Quote | None:
+    text, by_user = message.full_text, message.role == "user"
+    if len(text) <= _LONGEST_QUOTE and "\n" not in text:
+        spans = [(0, len(text))] if text.strip() else []
+    else:
+        sentences = _SENTENCE.finditer(text, 0, _LONGEST_QUOTE * _SENTENCES_CONSIDERED)
+        spans = [match.span() for match in islice(sentences, _SENTENCES_CONSIDERED)]
+    if not spans:
+        return None
+    start, end = spans[0]
+    if len(spans) > 1:
+        start, end = max(
+            spans, key=lambda span: labels.rate_text(text[slice(*span)], by_user=by_user)
+        )
+    if end - start > _LONGEST_QUOTE:
+        limit = start + _LONGEST_QUOTE
+        end = space if (space := text.rfind(" ", start + 1, limit)) > 0 else limit
+    corrects = by_user and message.revises >= cues.CORRECTS
+    weight = max(message.importance, 3 * unread) * 4 + by_user + corrects * 2
+    return Quote(message, start, end, weight, unread)

@@ -1,0 +1,153 @@
+"""Applies logged batches with a checked script.
+
+The state, the script that made it and the release of its batches are one commit. So the state is
+always what that one script makes of every released line, and a fault changes nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from fanfold.conversation import Conversation, batches
+from fanfold.errors import Refused
+from fanfold.message import Json
+from fanfold.store import Log
+from fanfold.store import batches as stored
+from fanfold.streams import fields
+from fanfold.streams.checks import Count, Example, Reducer, Totals
+from fanfold.streams.kinds import Kinds
+from fanfold.streams.script import Runs
+from fanfold.window import state
+
+_PAGE = 16
+# Kinds found from fewer lines than this are found again as more arrive.
+_SETTLED = 200
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a person, or the model, has asked of a stream. It is kept for the next run."""
+
+    script: str = ""
+    task: str = ""
+    examples: tuple[Example, ...] = ()
+    kind: str | None = None
+    """The field that holds the operation, if a person named it."""
+
+    @classmethod
+    def restored(cls, saved: Json) -> "Plan":
+        examples = tuple(Example(*pair) for pair in saved["examples"])
+        return cls(saved["script"], saved["task"], examples, saved["kind"])
+
+
+class Correction(NamedTuple):
+    """A total that a replay corrected. None stands for an absent one."""
+
+    name: str
+    before: Any
+    after: Any
+
+
+class Reduction:
+    def __init__(self, chat: Conversation, runs: Runs) -> None:
+        self._chat, self._runs = chat, runs
+        with self._chat.log() as log:
+            saved, self.reached = state.current(self._chat.window(log)), stored.released(log)
+        self.plan, self.totals, self.kinds = Plan(), Totals(), Kinds()
+        self._reducer: Reducer | None = None
+        self._unended = False
+        if saved and isinstance(saved.value, dict) and "plan" in saved.memo:
+            memo = saved.memo
+            counts = {kind: Count(*count) for kind, count in memo["counts"].items()}
+            self.plan = Plan.restored(memo["plan"])
+            self.totals = Totals(saved.value, memo["lines"], counts)
+            self.kinds, self._unended = Kinds(**memo["kinds"]), memo["unended"]
+
+    @property
+    def reducer(self) -> Reducer:
+        if self._reducer is None:
+            self._reducer = Reducer(self.plan.script, self._runs, self.kinds)
+        return self._reducer
+
+    def waiting(self) -> bool:
+        with self._chat.log() as log:
+            return stored.delivered(log) > self.reached
+
+    def sample(self) -> list[str]:
+        """The stream's first lines, and those that are next."""
+        with self._chat.log() as log:
+            texts = [_page(log, 0)[: self.reached], _page(log, self.reached)]
+        return [line for text in texts for line in text.split("\n")]
+
+    def step(self, *, final: bool = False) -> None:
+        """Apply and release the next batches. `final` says that no more will be logged."""
+        with self._chat.log() as log:
+            text, end = _page(log, self.reached), stored.delivered(log)
+        if self.totals.lines < _SETTLED or (self._unended and text):
+            self.adopt(self.plan, final=final)  # A line that was applied may have grown since.
+            return
+        totals = self.reducer.apply(self.totals, text)
+        self.reducer.check_effects(totals, final=final and self.reached + len(text) == end)
+        self._commit(self.plan, self.reducer, totals, text)
+
+    def adopt(self, plan: Plan, *, final: bool = False) -> list[Correction]:
+        """Check a script on every released line and on the next batches, and keep its result.
+
+        Gives the totals that it corrects.
+        """
+        reducer = Reducer(plan.script, self._runs, self.sample(), plan.kind)
+        reducer.check_examples(plan.examples)
+        totals, tail = Totals(), ""
+        with self._chat.log() as log:
+            text, end = _page(log, self.reached), stored.delivered(log)
+        for page in self._released():
+            whole, newline, tail = (tail + page).rpartition("\n")
+            totals = reducer.apply(totals, whole + newline, twice=not totals.lines)
+        changes = []
+        if plan.script != self.plan.script and self.reached:
+            changes = _changes(self.totals.state, reducer.apply(totals, tail).state)
+        totals = reducer.apply(totals, tail + text, twice=True)
+        reducer.check_effects(totals, final=final and self.reached + len(text) == end)
+        self._commit(plan, reducer, totals, text)
+        return changes
+
+    def _released(self) -> Iterator[str]:
+        at = 0
+        while at < self.reached:
+            with self._chat.log() as log:
+                page = _page(log, at)[: self.reached - at]
+            at += len(page)
+            yield page
+
+    def _commit(self, plan: Plan, reducer: Reducer, totals: Totals, text: str) -> None:
+        unended = not text.endswith("\n") if text else self._unended
+        memo = {"plan": asdict(plan), "kinds": asdict(reducer.kinds), "unended": unended}
+        memo |= {"lines": totals.lines, "counts": totals.counts}
+        with self._chat.edit("reduce") as edit:
+            if stored.released(edit.commit) != self.reached:
+                raise Refused("exactly_once", "another process is working on this stream")
+            if text:
+                batches.release(
+                    edit, range(self.reached, self.reached + len(text)), totals.state, memo
+                )
+            else:
+                state.save(edit.window, totals.state, memo, lasting=True)
+        self.plan, self.kinds, self.totals, self._reducer = plan, reducer.kinds, totals, reducer
+        self.reached, self._unended = self.reached + len(text), unended
+
+
+def _page(log: Log, after: int) -> str:
+    """Some batches from that place on. They end inside a line only where the log does."""
+    text = ""
+    while not text.endswith("\n") and (found := batches.read(log, after + len(text), _PAGE)):
+        text += "".join(batch.text for batch in found)
+    return text
+
+
+def _changes(before: Json, after: Json) -> list[Correction]:
+    old, new = dict(fields.leaves(before)), dict(fields.leaves(after))
+    return [
+        Correction(name, old.get(name), new.get(name))
+        for name in sorted(old.keys() | new.keys())
+        if (name in old, old.get(name)) != (name in new, new.get(name))
+    ]

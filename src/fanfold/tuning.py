@@ -1,0 +1,66 @@
+"""The numbers that were chosen by measurement or judgement, each with its reason.
+
+Hard limits on input are in `limits`. Those of recall and labels are in `memory.tuning`.
+"""
+
+# Characters to a token
+
+LOOSE_TOKEN = 6
+"""Of prose that compresses well. Cutting starts from here, and then counts."""
+LONGEST_TOKEN = 8
+"""Text longer than this for each token of room cannot fit, so it is not worth counting."""
+DENSE_TOKEN = 3
+"""Of code and JSON, for sizing text that no tokenizer has seen."""
+
+# Shares of the room that the system prompt, tools and pins leave
+
+DIRECTIVE_SHARE = 0.3
+"""Enough for every rule in real sessions at 2,048 tokens, and most of the room is still left."""
+DOUBTFUL_DIRECTIVE_SHARE = 0.1
+STATE_SHARE = 0.3
+BATCH_SHARE = 0.45
+"""With the state and a request, this leaves room for a call and its result."""
+TOOL_OUTPUT_SHARE = 2 / 5
+"""For one call with its results, so that two large ones can be compared."""
+
+STEADY_RECALL_SHARE = 3 / 10
+MOST_STEADY_RECALL = 2400
+"""Tokens. The server reads recall afresh on every turn, so it stops growing with the budget."""
+STEADY_SUMMARY_SHARE = 1 / 6
+FILL_KEPT_SHARE = 1 / 9
+"""`fill` keeps little but the newest messages, since recall finds more than recency does."""
+FILL_SPARED_SHARE = 1 / 4
+FILL_SUMMARY_SHARE = 1 / 30
+MOST_SUMMARY = 2000
+"""Tokens. Beyond this, recall makes better use of the room."""
+
+# Folding
+
+FOLD_TO = 3 / 5
+"""Of the size that sets off a fold. Each fold voids the server's cache, so they must be rare."""
+SPARED_MESSAGES = 4
+"""The newest, which a reply is most likely to refer to."""
+MOST_SUMMARIES = 4
+"""Each has a label, which takes room from quotes."""
+DEEPEST_STEP = 0.55
+"""A deep cut is made in steps, so that a budget raised part of the way gets part of it back."""
+NUDGE_FROM = 0.8
+"""Of the way to the next fold: time enough for a model to fold something itself."""
+
+# Calibration
+
+SCALE_HEADROOM = 1.04
+"""Above the server's count, so that the next prompt does not need a correction too."""
+ESTIMATE_MARGIN = 1.1
+"""The next text may be this much denser than any so far, which an estimate cannot see."""
+LOWEST_SCALE, HIGHEST_SCALE = 0.75, 8.0
+"""The estimate's error differs from one kind of text to the next, so it is not trusted far down."""
+SCALE_SAMPLES = 500
+"""Prompts before a raised scale may fall. Text that once proved dense tends to come back."""
+BLIND_RETREAT = 0.6
+"""Of a prompt that was refused with no size given. Four such steps span a factor of eight."""
+MOST_RETREATED_TURNS = 32
+OVERFLOW_ATTEMPTS = 7
+"""Enough to retreat from 128,000 tokens to 6,000."""
+COST_MARGIN = 1.25
+"""A prompt's size may be an estimate, and the cost that is reserved for it must not be too low."""

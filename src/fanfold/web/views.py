@@ -1,0 +1,253 @@
+"""Messages, commits, the window and receipts as the page reads them.
+
+The cost follows the page, never the log. A prompt shown here is the model's own, never a copy.
+"""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import islice, takewhile
+
+from fanfold.conversation import Conversation, View, receipts
+from fanfold.errors import NotFound
+from fanfold.message import Json
+from fanfold.store import Change, Log, Notice, changes, rooms, tasks
+from fanfold.window import Prompt, Segment, folding, render, shares
+
+_NEAR = 0.7  # Of the size that sets off a fold.
+_OWED_SHOWN = 50
+_PREVIEW = 400
+_LABEL = re.compile("</?ff:[^>]*>")
+PAGE = 100
+_LONGEST_TEXT = 100_000  # Only a tool's output or a paste, outside any room, is longer.
+
+
+def window(chat: Conversation, *, with_text: bool = True) -> Json:
+    """The next prompt, and all that the page draws around it."""
+    with chat.log() as log:
+        owed = tasks.owed(log, _OWED_SHOWN)
+    answering = next((task.message for task in owed if task.kind == "reply"), None)
+    prompt = chat.build(chat.preview(View(answering=answering)))
+    with chat.log() as log:
+        window = chat.window(log)
+        fold_at = shares(window).fold_above
+        about: dict[str, Json] = {
+            f"s{item}": {
+                "covers": summary.message_count,
+                "author": model_name(summary.author or ""),
+            }
+            for item, summary in window.summaries.items()
+        }
+        for shown in prompt.tail:
+            if shown.kind in ("gauge", "state"):
+                about[shown.id] = {"preview": _LABEL.sub("", shown.text[:_PREVIEW]).strip()}
+        return {
+            "commit": log.head,
+            "budget": prompt.budget,
+            "tokens": prompt.tokens,
+            "estimated": prompt.estimated,
+            "segments": [
+                _segment(segment, with_text) | {"covers": None} | about.get(segment.id, {})
+                for segment in prompt.segments
+            ],
+            "unchanged": _unchanged(log, prompt),
+            "fold_at": fold_at,
+            "next_to_go": folding.next_to_fold(window) if window.size() >= fold_at * _NEAR else [],
+            "shown": list(window.messages),
+            "pinned": sorted(window.pinned),
+            "newest": window.newest,
+            "counts": {
+                "messages": len(log.path),
+                "folds": log.count_folds(),
+                "judged": rooms.judged(log),
+            },
+            "owed": [
+                {"task": task.seq, "message": task.message, "without": task.without}
+                for task in owed
+            ],
+        }
+
+
+def receipt(log: Log, reply: int) -> Json:
+    found = receipts.rebuild(log, reply)
+    prompt, since = found.prompt, _since(log, found.prompt)
+    return {
+        "reply": reply,
+        "text": log.message(reply).full_text,
+        "model": model_name(found.model),
+        "budget": prompt.budget,
+        "tokens": prompt.tokens,
+        "usage": found.usage,
+        "removed": found.removed,
+        "messages": prompt.messages,
+        "segments": [_segment(s, True) | {"since": since.get(s.id)} for s in prompt.segments],
+        "alternatives": alternatives(found),
+    }
+
+
+def model_name(spec: str) -> str:
+    """Without the folders of a local file, which are not for visitors to see."""
+    return spec.replace("\\", "/").rpartition("/")[2]
+
+
+def _segment(segment: Segment, with_text: bool) -> Json:
+    shown = {name: getattr(segment, name) for name in ("id", "kind", "role", "tokens", "sources")}
+    return shown | {"text": segment.text, "fields": segment.fields} if with_text else shown
+
+
+def _unchanged(log: Log, prompt: Prompt) -> int | None:
+    """How many leading segments are as the last call sent them. None before the first call."""
+    if not (reply := log.latest_receipt()):
+        return None
+    sent = receipts.rebuild(log, reply).prompt.segments
+    same = (
+        (old.role, old.parts, old.fields) == (new.role, new.parts, new.fields)
+        for old, new in zip(sent, prompt.segments, strict=False)
+    )
+    return sum(takewhile(bool, same))
+
+
+def _since(log: Log, prompt: Prompt) -> dict[str, str]:
+    """What has become of each message or summary of a past prompt that has left the window."""
+    present = {(row.kind, row.item) for row in log.window_rows()}
+    summaries = [int(s.id[1:]) for s in prompt.segments if s.kind == "summary"]
+    retired = log.unfolded(summaries)
+    fates = {
+        f"s{item}": "unfolded" if item in retired else "folded"
+        for item in summaries
+        if ("summary", item) not in present
+    }
+    for segment in prompt.segments:
+        if segment.kind in ("message", "pin") and ("message", segment.sources[0]) not in present:
+            fates[segment.id] = "folded" if segment.sources[0] in log.path else "rewound"
+    return fates
+
+
+def page(log: Log, bot: str, before: int) -> Json:
+    ids = list(islice(log.path.before(before), PAGE + 1))
+    return {"messages": messages(log, bot, ids[:PAGE]), "more": len(ids) > PAGE, "commit": log.head}
+
+
+def messages(log: Log, bot: str, ids: Iterable[int]) -> list[Json]:
+    found = log.messages(ids)
+    replies = [message.id for message in found.values() if message.role == "assistant"]
+    with_receipt = log.with_receipts(replies)
+    asked = rooms.answered(log, replies)
+    marked = _marks(log, list(found))
+    return [
+        {
+            "id": message.id,
+            "role": message.role,
+            "name": message.name or (bot if message.role == "assistant" else message.role),
+            "text": message.full_text[:_LONGEST_TEXT],
+            "cut": len(message.full_text) > _LONGEST_TEXT,
+            "at": _time(message.at) if message.dated else None,
+            "importance": message.importance,
+            "receipt": message.id in with_receipt,
+            "asked": asked.get(message.id),
+            **marked[message.id],
+        }
+        for message in found.values()
+    ]
+
+
+def _marks(log: Log, ids: list[int]) -> dict[int, Json]:
+    """What later commits can add to a message."""
+    judgments, notices = (
+        rooms.judgments(log, "message", ids),
+        rooms.notices(log, "message", ids),
+    )
+    retried = log.with_alternatives(ids)
+    return {
+        item: {
+            "judgment": judgments[item]._asdict() if item in judgments else None,
+            "notice": notice(notices[item]) if item in notices else None,
+            "alternatives": alternatives(receipts.rebuild(log, item)) if item in retried else [],
+        }
+        for item in ids
+    }
+
+
+def alternatives(receipt: receipts.Receipt) -> list[Json]:
+    return [{"without": a.without, "text": a.message.full_text} for a in receipt.alternatives]
+
+
+def notice(notice: Notice) -> Json:
+    return {
+        "rule": notice.cause,
+        "message": notice.text,
+        "refusal": notice.refusal,
+        "lifts": _time(notice.lifts),
+    }
+
+
+def summary(log: Log, bot: str, item: int) -> Json:
+    """The messages that a summary stands for, and any older summaries still to be opened."""
+    if not (found := log.summaries([item])):
+        raise NotFound(f"there is no summary {item} in this conversation")
+    ids: list[int] = []
+    unopened: tuple[int, ...] = (item,)
+    while unopened and len(ids) < PAGE:
+        covered = log.covered(unopened)
+        ids += covered.messages
+        unopened = covered.summaries
+    return {
+        "count": found[item].message_count,
+        "text": render.summary(
+            found[item], {row.item for row in log.window_rows() if row.pinned}
+        ).text,
+        "messages": messages(log, bot, ids),
+        "more": unopened,
+    }
+
+
+def commits(log: Log, after: int, most: int) -> list[Json]:
+    """The inspector's lines."""
+    found = changes.read(log.connection, log.conversation, after, most)
+    notices = rooms.notices(log, "seq", [change.seq for change in found])
+    return [_line(change, notices.get(change.seq)) for change in found]
+
+
+def _line(change: Change, noticed: Notice | None) -> Json:
+    def names(keys: Iterable[tuple[str, int]]) -> list[str]:
+        return [f"{kind[0]}{item}" if item else kind for kind, item in keys if kind != "framing"]
+
+    return {
+        "seq": change.seq,
+        "at": _time(change.at),
+        "action": change.action,
+        "appended": [change.appended.start, change.appended.stop],
+        "in": names((row.kind, row.item) for row in change.entered),
+        "out": names(change.left),
+        "importance": {row.item: row.importance for row in change.entered if row.kind == "message"},
+        "folded": change.folded,
+        "unfolded": change.unfolded,
+        "tokens_before": change.tokens_before,
+        "tokens_after": change.tokens_after,
+        "budget": change.budget,
+        "notice": noticed and notice(noticed) | {"about": noticed.message},
+    }
+
+
+def events(log: Log, bot: str, after: int, most: int) -> list[Json]:
+    """Each commit's line, with the messages that it added and the marks that it left on others."""
+    lines = commits(log, after, most)
+    seqs = [line["seq"] for line in lines]
+    new = {
+        m["id"]: m for m in messages(log, bot, (i for c in lines for i in range(*c["appended"])))
+    }
+    about = {seq: judgment.message for seq, judgment in rooms.judgments(log, "seq", seqs).items()}
+    about |= log.alternatives_in(seqs)
+    about |= {c["seq"]: c["notice"]["about"] for c in lines if c["notice"] and c["notice"]["about"]}
+    rewound = log.rewinds_in(seqs)
+    marked = _marks(log, [item for item in about.values() if item not in new])
+    for line in lines:
+        subject = about.get(line["seq"])
+        line["messages"] = [new[item] for item in range(*line["appended"])]
+        line["marks"] = {subject: marked[subject]} if subject in marked else {}
+        line["rewound_to"] = rewound.get(line["seq"])
+    return lines
+
+
+def _time(when: datetime | None) -> str | None:
+    return when.isoformat() if when else None

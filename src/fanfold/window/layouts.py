@@ -1,0 +1,77 @@
+"""How each layout divides the room that the fixed parts, directives, state and batch leave."""
+
+from typing import NamedTuple
+
+from fanfold import tuning
+from fanfold.store import Note
+from fanfold.window import render
+from fanfold.window.window import Window
+
+
+class Shares(NamedTuple):
+    room: int
+    fold_above: int
+    """The window's size that sets off a fold."""
+    fold_to: int
+    spare_to: int
+    """The newest four messages are spared while the window is within this."""
+    summaries: int
+    recall: int
+    tool_output: int
+    """For one message's calls and all their results together."""
+
+
+def shares(window: Window) -> Shares:
+    budget, fixed = window.settings.budget, sum(window.fixed_sizes().values())
+    fixed += window.tokens("note", window.shown_directives())
+    fixed += window.tokens("note", (note.id for note in window.tail()))
+    room = max(0, budget - fixed)
+    if window.settings.layout == "steady":
+        recall = min(int(room * tuning.STEADY_RECALL_SHARE), tuning.MOST_STEADY_RECALL)
+        kept, spared, summaries = room - recall, room, int(room * tuning.STEADY_SUMMARY_SHARE)
+    else:
+        recall = room
+        kept, spared = int(room * tuning.FILL_KEPT_SHARE), int(room * tuning.FILL_SPARED_SHARE)
+        summaries = int(room * tuning.FILL_SUMMARY_SHARE)
+    return Shares(
+        room=room,
+        # Until something is folded there is nothing to recall, so no room is held for it.
+        fold_above=fixed + kept if window.summaries or window.has_batches else budget,
+        fold_to=fixed + int(kept * tuning.FOLD_TO),
+        spare_to=fixed + spared,
+        summaries=min(summaries, tuning.MOST_SUMMARY),
+        recall=recall,
+        tool_output=int(room * tuning.TOOL_OUTPUT_SHARE),
+    )
+
+
+def settle_directives(window: Window) -> None:
+    """Show each directive whose own message is folded or cut, as far as their share goes."""
+    if not (notes := window.directives()):
+        return
+    room = window.settings.budget - sum(window.fixed_sizes().values())
+    left = room * tuning.DIRECTIVE_SHARE - render.cost(render.directives([]), window.count)
+
+    def is_in_place(message: int) -> bool:
+        measure = window.measures.get(("message", message))
+        return measure is not None and measure.keep is None
+
+    # A directive that is still in its own turn would come after what was said of it later.
+    followed = {item for note in notes if not is_in_place(note.message) for item in note.sources}
+    for note in sorted(notes, key=_claim, reverse=True):
+        if note.weight < 0:
+            left = min(left, room * tuning.DOUBTFUL_DIRECTIVE_SHARE)
+        key = ("note", note.id)
+        is_wanted = note.message in followed or not is_in_place(note.message)
+        if is_wanted and len(note.parts[0]) < left * tuning.LOOSE_TOKEN:
+            tokens = window.measures[key].tokens or window.measure(key)
+            if tokens <= left:
+                left -= tokens
+                continue
+        if window.measures[key].keep is None:
+            window.measure(key, keep=0)
+
+
+def _claim(note: Note) -> tuple[int, bool, int]:
+    """Clear directives, then follow-ups, then doubtful directives. The newest among equals."""
+    return note.weight, note.kind == "directive", note.id

@@ -1,0 +1,86 @@
+"""The order of turns. Whatever was logged or folded, strict chat templates accept the result:
+a user turn comes first, roles alternate, and each call is followed by exactly one result.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from fanfold.message import Message, ToolCall
+from fanfold.text.markup import notice
+from fanfold.window import render
+from fanfold.window.prompt import Segment
+
+Block = list[Message]
+"""A message, with its tool results if it made calls. A block folds or is pinned as one."""
+
+
+class PairedResult(NamedTuple):
+    message: Message
+    call: ToolCall
+
+
+Item = Message | PairedResult | Segment
+"""A segment here is a repair."""
+
+_NO_RESULT = notice("no result was recorded; the outcome is unknown")
+
+
+def blocks(messages: Iterable[Message]) -> list[Block]:
+    found: dict[int, Block] = {}
+    for message in messages:
+        found.setdefault(message.call or message.id, []).append(message)
+    return list(found.values())
+
+
+def pairs(block: Block) -> list[tuple[ToolCall, Message | None]]:
+    unclaimed = block[1:]
+    paired = []
+    for call in block[0].tool_calls:
+        result = next((r for r in unclaimed if r.tool_call_id == call.given_id), None)
+        unclaimed = [other for other in unclaimed if other is not result]
+        paired.append((call, result))
+    return paired
+
+
+def caller(newest_first: Iterable[Message], result: Message) -> int | None:
+    """The latest message with a call that still waits for this result."""
+    results: list[Message] = []
+    for message in newest_first:
+        if message.call:
+            results.append(message)
+        elif message.tool_calls:
+            block = [message, *(r for r in reversed(results) if r.call == message.id)]
+            if any(c.given_id == result.tool_call_id and not r for c, r in pairs(block)):
+                return message.id
+    return None
+
+
+def repaired(window: list[Block], *, opened: bool, pinned_request: int | None) -> Iterator[Item]:
+    """Put the blocks in order. `opened` says that a user turn already stands before them."""
+    role = "user" if opened else None
+    asked = 0  # The previous message, if it was a user's.
+
+    def repair(name: str, speaker: str, text: str) -> Segment:
+        return Segment(name, "repair", 0, speaker, (text,))
+
+    for block in window:
+        head = block[0]
+        if head.role == "assistant":
+            if role is None:
+                yield repair("opening", "user", "(start)")
+        elif role == "tool":
+            yield repair(f"before-m{head.id}", "assistant", "(turn ended)")
+        elif 0 < asked < head.last_reply:
+            # Its reply is folded, and without this the request would read as still open.
+            yield repair(f"before-m{head.id}", "user", "<ff:answered/>")
+        yield head
+        role, asked = render.role_in_prompt(head), head.id if head.role == "user" else 0
+        for index, (call, result) in enumerate(pairs(block) if head.tool_calls else ()):
+            missing = repair(f"m{head.id}-{index}", "tool", _NO_RESULT)
+            yield PairedResult(result, call) if result else render.result(missing, call)
+            role = "tool"
+
+    if pinned_request and window:
+        if role == "tool":
+            yield repair("before-request", "assistant", "(turn ended)")
+        yield repair("request", "user", notice(f"reply to #{pinned_request}, pinned above"))

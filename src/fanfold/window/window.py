@@ -1,0 +1,337 @@
+"""A window in memory. Each item in it always has a measure, so its size is always known.
+
+A window also lists the facts that it would add to the log. The same edits therefore serve a commit,
+which saves them, and a preview, which throws them away.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fanfold.message import Message
+from fanfold.store import DIRECTIVE_KINDS, Covered, Key, Measure, Note, Settings, Summary
+from fanfold.window import ordering, render
+from fanfold.window.prompt import Segment
+from fanfold.window.tokens import ESTIMATE, Counter
+
+SYSTEM: Key = ("system", 0)
+TOOLS: Key = ("tools", 0)
+FRAMING: Key = ("framing", 0)
+
+
+Summarise = Callable[["Window", Sequence[Message], Sequence[Summary], int], Summary]
+"""Makes the summary of some messages and older summaries, within so many tokens."""
+
+
+@dataclass
+class NewFacts:
+    messages: list[Message] = field(default_factory=list)
+    folds: list[tuple[Summary, Covered]] = field(default_factory=list)
+    unfolded: list[int] = field(default_factory=list)
+    pins: dict[int, bool] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    retired_notes: dict[int, int | None] = field(default_factory=dict)
+    """With the message that caused each, if one did."""
+    retired_messages: dict[int, int] = field(default_factory=dict)
+    ratings: dict[int, tuple[int, str]] = field(default_factory=dict)
+
+
+@dataclass
+class Window:
+    settings: Settings
+    count: Counter
+    summarise: "Summarise"
+    messages: dict[int, Message] = field(default_factory=dict)
+    """In log order, pinned or not."""
+    summaries: dict[int, Summary] = field(default_factory=dict)
+    notes: dict[int, Note] = field(default_factory=dict)
+    measures: dict[Key, Measure] = field(default_factory=dict)
+    pinned: frozenset[int] = frozenset()
+    covered: frozenset[int] = frozenset()
+    """Those that are here only because they are pinned."""
+    has_batches: bool = False
+    """Batches are in the log but never in the window, so there is something to recall."""
+    newest: int = 0
+    last_reply: int = 0
+    last_ids: dict[str, int] = field(default_factory=dict)
+    """By kind, the highest id ever used."""
+    answering: Message | None = None
+    """The request that the prompt is for, if others have spoken since. It is not saved."""
+    purges: int = 0
+    """How many purges its process had noticed when it was read."""
+    new: NewFacts = field(default_factory=NewFacts)
+    _turns: tuple[object, list[ordering.Item]] = field(default_factory=lambda: (None, []))
+
+    def copy(self) -> "Window":
+        twin = replace(self, new=NewFacts(*map(copy.copy, vars(self.new).values())))
+        for name in ("messages", "summaries", "notes", "measures", "last_ids"):
+            setattr(twin, name, dict(getattr(self, name)))
+        return twin
+
+    def contents(self) -> list[Key]:
+        present = {SYSTEM: self.settings.system, TOOLS: self.settings.tools}
+        return [
+            *(key for key, value in present.items() if value),
+            *(("message", item) for item in self.messages),
+            *(("summary", item) for item in self.summaries),
+            *(("note", item) for item in self.notes),
+        ]
+
+    def next_id(self, kind: str) -> int:
+        return self.last_ids.get(kind, 0) + 1
+
+    # Sizes
+
+    def segment(self, key: Key, keep: int | None) -> Segment:
+        match key:
+            case "message", item if item in self.pinned:
+                return render.pin(self.messages[item], self.settings)
+            case "message", item:
+                return render.message(self.messages[item], keep, self.settings)
+            case "summary", item:
+                return render.summary(self.summaries[item], self.pinned)
+            case "note", item:
+                return render.note(self.notes[item])
+        return render.system(self.settings) if key == SYSTEM else render.tools(self.settings)
+
+    def measure(self, key: Key, keep: int | None = None) -> int:
+        (kind, item), guesses = key, self.count.guesses
+        if kind != "message" and keep == 0:
+            tokens = 0
+        elif kind == "note" and self.notes[item].kind in DIRECTIVE_KINDS:
+            tokens = self.count(render.directive(self.notes[item]), 1)
+        elif kind == "note" and self.notes[item].kind != "recall":
+            tokens = render.tail_cost(self.notes[item], keep, self.count)
+        else:
+            tokens = render.cost(self.segment(key, keep), self.count)
+        counter = self.count.label if self.count.guesses == guesses else ESTIMATE
+        self.measures[key] = Measure(tokens, keep, counter)
+        return tokens
+
+    def remeasure(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self.measure(key, self.measures[key].keep if key in self.measures else None)
+
+    @property
+    def is_miscounted(self) -> bool:
+        """Whether any size comes from another tokenizer than the one at hand."""
+        count = self.count
+        return not count.stands_in and (
+            count.tokenizer.name != self.settings.counter
+            or any(measure.counter != count.label for measure in self.measures.values())
+        )
+
+    def recount(self) -> None:
+        if self.is_miscounted:
+            count = self.count
+            self.settings = replace(self.settings, counter=count.tokenizer.name, scale=count.scale)
+            self.remeasure([k for k, m in self.measures.items() if m.counter != count.label])
+
+    def tokens(self, kind: str, items: Iterable[int]) -> int:
+        return sum(self.measures[kind, item].tokens for item in items)
+
+    def tokens_of(self, messages: Iterable[Message]) -> int:
+        return self.tokens("message", (message.id for message in messages))
+
+    def fixed_sizes(self) -> dict[str, int]:
+        """What no fold can shrink."""
+        sizes = {key: self.measures[key].tokens for key in (SYSTEM, TOOLS) if key in self.measures}
+        return {
+            "system prompt": sizes.get(SYSTEM, 0),
+            "tool schemas": sizes.get(TOOLS, 0),
+            "pins": self.tokens("message", self.pinned),
+        }
+
+    def content_size(self) -> int:
+        return sum(measure.tokens for measure in self.measures.values())
+
+    def framing_size(self) -> int:
+        repairs = (item for item in self.turns() if isinstance(item, Segment))
+        opening = self.count("", render.REPLY_OPENING_TOKENS)
+        if self.shown_directives():
+            opening += render.cost(render.directives([]), self.count)
+        if self.messages and render.can_edit(self.settings):
+            opening += render.gauge_cost(self.count)
+        if repeated := self.repeated_request():
+            opening += repeated.tokens
+        return opening + sum(render.cost(repair, self.count) for repair in repairs)
+
+    def size(self) -> int:
+        return self.content_size() + self.framing_size()
+
+    # Order
+
+    def blocks(self) -> list[ordering.Block]:
+        return ordering.blocks(m for m in self.messages.values() if m.id not in self.pinned)
+
+    def shown_summaries(self) -> list[int]:
+        return [item for item in self.summaries if self.measures["summary", item].keep != 0]
+
+    @property
+    def abridged(self) -> bool:
+        """Whether anything is folded or cut short."""
+        cut = (self.measures["message", item].keep is not None for item in self.messages)
+        return bool(self.summaries) or self.has_batches or any(cut)
+
+    def directives(self) -> list[Note]:
+        return [note for note in self.notes.values() if note.kind in DIRECTIVE_KINDS]
+
+    def shown_directives(self) -> list[int]:
+        return [n.id for n in self.directives() if self.measures["note", n.id].keep is None]
+
+    def kept_recall(self) -> list[int]:
+        return [note.id for note in self.notes.values() if note.kind == "recall"]
+
+    def tail(self) -> list[Note]:
+        """The state, and any portion of a batch."""
+        return [n for n in self.notes.values() if n.kind not in (*DIRECTIVE_KINDS, "recall")]
+
+    def on_show(self) -> list[Message]:
+        """The messages in the window, and those that its summaries quote."""
+        quotes = (quote for summary in self.summaries.values() for quote in summary.quotes)
+        return [*self.messages.values(), *(quote.message for quote in quotes)]
+
+    def request(self) -> Message | None:
+        """The user message being worked on."""
+        said = (m for m in reversed(self.messages.values()) if m.role == "user")
+        return next((message for message in said if message.origin != "opening"), None)
+
+    def asked(self) -> Message | None:
+        """The message that the next reply is to."""
+        return self.answering or self.messages.get(self.newest)
+
+    def repeated_request(self) -> Segment | None:
+        if self.answering is None:
+            return None
+        room = self.settings.budget - sum(self.fixed_sizes().values())
+        return render.repeated(self.answering, self.settings, room // 3, self.count)
+
+    def latest_system_message(self) -> Message | None:
+        said = (m for m in reversed(self.messages.values()) if m.role in ("system", "developer"))
+        return next((message for message in said if message.importance), None)
+
+    def turns(self) -> list[ordering.Item]:
+        opened = bool(self.shown_summaries() or self.shown_directives()) or any(
+            self.messages[item].role not in ("system", "developer") for item in self.pinned
+        )
+        request = self.request()
+        waiting = request if request and request.id == self.newest else None
+        moved = waiting.id if waiting and waiting.id in self.pinned else None
+        shape = (tuple(self.messages), self.pinned, opened, moved)
+        if self._turns[0] != shape:  # Sizing asks several times a turn, and seldom finds a change.
+            turns = ordering.repaired(self.blocks(), opened=opened, pinned_request=moved)
+            self._turns = (shape, list(turns))
+        return self._turns[1]
+
+    # Edits
+
+    def placed(self, message: Message) -> Message:
+        """A new message, with its id and its links to those before it."""
+        flowing = (m for m in reversed(self.messages.values()) if m.id not in self.pinned)
+        return replace(
+            message,
+            id=self.next_id("message"),
+            call=ordering.caller(flowing, message) if message.role == "tool" else None,
+            last_reply=self.last_reply,
+        )
+
+    def append(self, message: Message) -> Message:
+        """Take in a message that has been placed and labelled."""
+        self.messages[message.id] = message
+        self.newest = self.last_ids["message"] = message.id
+        if message.role == "assistant":
+            self.last_reply = message.id
+        self.new.messages.append(message)
+        self.measure(("message", message.id))
+        return message
+
+    def deliver(self, batch: Message) -> Message:
+        """Log a message that takes no room."""
+        batch = replace(batch, id=self.next_id("message"), importance=1, last_reply=self.last_reply)
+        self.newest = self.last_ids["message"] = batch.id
+        self.has_batches = True
+        self.new.messages.append(batch)
+        return batch
+
+    def _admit(self, messages: Iterable[Message]) -> list[int]:
+        absent = {message.id: message for message in messages if message.id not in self.messages}
+        self.messages = dict(sorted((self.messages | absent).items()))
+        return list(absent)
+
+    def _remove(self, kind: str, items: Iterable[int]) -> None:
+        held: dict[str, dict[int, Any]]
+        held = {"message": self.messages, "summary": self.summaries, "note": self.notes}
+        for item in items:
+            del held[kind][item], self.measures[kind, item]
+
+    def pin(self, block: ordering.Block) -> None:
+        self.covered |= set(self._admit(block))
+        self._set_pinned({message.id for message in block} - self.pinned, True)
+
+    def unpin(self, block: ordering.Block) -> None:
+        self._set_pinned({message.id for message in block} & self.pinned, False)
+
+    def _set_pinned(self, items: set[int], pinned: bool) -> None:
+        self.drop_kept_recall()  # The front of the prompt moves, so the cache is lost anyway.
+        self.pinned ^= items
+        self.new.pins |= dict.fromkeys(items, pinned)
+        for item in items:
+            self.measure(("message", item))
+        self._remove("message", self.covered - self.pinned)
+        self.covered &= self.pinned
+        self.remeasure(
+            ("summary", summary.id)
+            for summary in self.summaries.values()
+            if any(quote.message.id in items for quote in summary.quotes)
+        )
+
+    def fold(self, summary: Summary, covered: Covered) -> None:
+        self._remove("message", covered.messages)
+        self._remove("summary", covered.summaries)
+        self.summaries[summary.id] = summary
+        self.last_ids["summary"] = summary.id
+        self.new.folds.append((summary, covered))
+        self.measure(("summary", summary.id))
+
+    def unfold(self, item: int, messages: dict[int, Message], older: dict[int, Summary]) -> None:
+        """Retire a summary, given the messages and summaries that it covers."""
+        self._remove("summary", [item])
+        self.new.unfolded.append(item)
+        self.covered -= messages.keys()
+        self.summaries = dict(sorted((self.summaries | older).items()))
+        self.remeasure(("message", item) for item in self._admit(messages.values()))
+        self.remeasure(("summary", item) for item in older)
+
+    def rate(self, item: int, importance: int, rater: str) -> None:
+        self.new.ratings[item] = (importance, rater)
+        if item in self.messages:
+            self.messages[item] = replace(self.messages[item], importance=importance)
+
+    def add_note(self, note: Note, keep: int | None = None) -> None:
+        self.notes[note.id] = note
+        self.last_ids["note"] = note.id
+        self.new.notes.append(note)
+        self.measure(("note", note.id), keep)
+
+    def retire_note(self, item: int, cause: int | None = None) -> None:
+        self.new.retired_notes[item] = cause
+        self._remove("note", [item])
+
+    def retire_message(self, item: int, cause: int) -> None:
+        self.new.retired_messages[item] = cause
+        self.pinned -= {item}
+        self._remove("message", [item])
+        self.drop_kept_recall()
+        for note in self.directives():
+            if note.message == item:
+                self.retire_note(note.id, cause)
+
+    def keep_recall(self, after: int, segment: Segment) -> None:
+        """Leave part of a turn's tail in the window, after a message."""
+        parts = tuple(map(str, segment.parts))
+        self.add_note(Note(self.next_id("note"), "recall", after, parts, segment.sources))
+
+    def drop_kept_recall(self) -> None:
+        for item in self.kept_recall():
+            self.retire_note(item)

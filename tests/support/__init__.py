@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: fake servers, drivers and sample data."""
