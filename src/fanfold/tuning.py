@@ -64,3 +64,34 @@ OVERFLOW_ATTEMPTS = 7
 """Enough to retreat from 128,000 tokens to 6,000."""
 COST_MARGIN = 1.25
 """A prompt's size may be an estimate, and the cost that is reserved for it must not be too low."""
+
+
+# Tool work. Shares are of the same room as above. benchmarks/work.py measures each.
+
+WORK_FROM = 0.25
+"""The share of a full window that calls and results take, from which it is folded as work."""
+WORK_FOLD_TO = 0.55
+"""Lower, and the prompt is half empty after a fold. Higher, and folds void the cache too often."""
+FILL_WORK_FOLD_TO = 0.9
+RECENT_STEPS_SHARE = 0.15
+"""Steps that stay word for word. The record holds a file's text in far less room than they do."""
+WORK_OUTPUT_SHARE = 0.65
+"""A file that was just read is what the next edit needs, so it is cut only as a last resort."""
+WORK_RECALL_SHARE = 0.08
+"""Held free only while a person's message is the newest. Steps get no recall."""
+LEAST_RECORD_SHARE = 0.15
+STANDING_SHARE = 0.4
+CHANGED_FILES_SHARE = 0.2
+READ_FILES_SHARE = 0.02
+TASK_SHARE = 0.2
+REQUESTS_SHARE = 0.04
+COMMANDS_SHARE = 0.07
+UNKNOWN_CALLS_SHARE = 0.02
+HALF_LIFE = 20
+"""After this many messages, a line is half as likely to be edited next."""
+FOCUS = 10
+NEARNESS = 0.98
+"""What a line keeps of its neighbour's worth."""
+CHANGED_BONUS = 1.0
+SHARED_NAMES = 2.0
+"""The weight of a passage's names being in the latest steps or the plan."""

@@ -205,7 +205,7 @@ def test_links_within_the_folder_work_and_odd_files_are_named(call, work):
 
 def test_a_write_that_copies_a_marker_is_refused(call, work):
     (work / "file").write_text(whole := "".join(f"line {number}\n" for number in range(99)))
-    shortened = excerpts.excerpt(whole, 60, 7, readable=True)
+    shortened = excerpts.excerpt(whole, 60, 7, tool=None)
     page = markup.escape(call("read", path="file").text)
     for copied in (shortened, page):
         assert "is a marker" in call("write", path="file", content=copied).text

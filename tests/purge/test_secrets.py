@@ -121,7 +121,7 @@ def test_a_secret_is_found_in_any_spelling(text, awkward):
 
 @given(st.integers(0, 260))
 def test_an_excerpt_may_cut_anywhere(keep):
-    shown = excerpts.excerpt(f"{'a' * 30}{KEY * 5}{'b' * 30}", keep, 1, readable=False)
+    shown = excerpts.excerpt(f"{'a' * 30}{KEY * 5}{'b' * 30}", keep, 1, tool=None)
     masked = masks.in_text(shown, Secret(KEY * 5).pieces)
     assert not any(KEY[start : start + 4] in masked for start in range(8, len(KEY) - 3))
 

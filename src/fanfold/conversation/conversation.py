@@ -38,7 +38,7 @@ from fanfold.store import (
 from fanfold.text import excerpts
 from fanfold.text.excerpts import Page
 from fanfold.text.markup import valid
-from fanfold.window import Assembler, Counter, Prompt, Tokenizer, Window, folding, state
+from fanfold.window import Assembler, Counter, Prompt, Segment, Tokenizer, Window, folding, state
 
 T = TypeVar("T")
 
@@ -349,7 +349,17 @@ class Conversation:
         # One from before a purge must leave nothing behind for later prompts.
         is_stale = window.purges != self.purges
         assembler, recaller = (Assembler(), Recaller()) if is_stale else self._caches
-        return assembler.build(window, partial(recaller.recall, self.log), kinds)
+
+        def recall(window: Window, role: str) -> Segment | None:
+            # Between the steps of tool work the prompt only grows, and the record holds the past.
+            is_step = window.record and window.asked() is not window.request()
+            return (
+                None
+                if is_step and not window.answering
+                else recaller.recall(self.log, window, role)
+            )
+
+        return assembler.build(window, recall, kinds)
 
     def _covered_by(self, summary: int) -> tuple[dict[int, Message], dict[int, Summary]]:
         with self.log() as log:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.conversation import loading
 from fanfold.errors import InvalidInput, NotFound
-from fanfold.memory import admit
+from fanfold.memory import admit, work
 from fanfold.message import Message
 from fanfold.store import Commit, Key, Log, Measure, Settings, batches, calibrations
 from fanfold.window import (
@@ -58,6 +58,7 @@ class Edit:
         window = self.window
         opens_the_log = not window.newest
         message = admit(window, message if message.at else replace(message, at=self.commit.now))
+        work.answer_stub(window, message)
         is_system_prompt = opens_the_log and message.role in ("system", "developer")
         if is_system_prompt and window.tokens_of([message]) * 2 <= shares(window).room:
             window.pin([message])

@@ -1,10 +1,12 @@
 """From the store's rows to a window. The cost follows the window's size, not the log's."""
 
 from fanfold.errors import NotFound
-from fanfold.memory import extract
+from fanfold.memory import work
 from fanfold.message import Message
 from fanfold.store import Key, Log, Measure, Settings, Summary, WindowRow, batches, schema
-from fanfold.window import Counter, Window
+from fanfold.window import Counter, Recorder, Window
+
+_RECORDER = Recorder(work.is_work, work.write_record)
 
 
 def measures(rows: list[WindowRow]) -> dict[Key, Measure]:
@@ -16,7 +18,7 @@ def measures(rows: list[WindowRow]) -> dict[Key, Measure]:
 
 
 def empty(settings: Settings, count: Counter) -> Window:
-    return Window(settings, count, extract)
+    return Window(settings, count, work.carrying_steps, _RECORDER)
 
 
 def window(
@@ -31,7 +33,8 @@ def window(
     loaded = Window(
         settings,
         count,
-        extract,
+        work.carrying_steps,
+        _RECORDER,
         messages=log.messages(items("message")),
         summaries=log.summaries(items("summary")),
         notes=log.notes(items("note")),

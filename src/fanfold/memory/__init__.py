@@ -4,8 +4,7 @@ from fanfold.memory.labels import admit, rate_text
 from fanfold.memory.recall import Recaller
 from fanfold.memory.recall.semantic import Meanings, embedder
 from fanfold.memory.search import Hit
-from fanfold.memory.summaries import extract
 
-__all__ = ["Hit", "Meanings", "Recaller", "admit", "embedder", "extract", "rate_text"]
+__all__ = ["Hit", "Meanings", "Recaller", "admit", "embedder", "rate_text"]
 
-SUBMODULES = ("directives", "labels", "search")
+SUBMODULES = ("directives", "labels", "search", "work")

@@ -111,8 +111,9 @@ def _copies(log: Log, ids: set[int]) -> set[str]:
     """By their segments' ids, the notes that repeat these messages and the retellings of them."""
     ordered = sorted(ids)
     found = {
-        f"s{item}"
+        f"{part}{item}"
         for item, first, last in log.query(_RETOLD)
+        for part in "sw"  # A work record is two segments.
         if bisect_left(ordered, first) < bisect_left(ordered, last + 1)
     }
     for item, kind, message, sources in log.query(_NOTES):
@@ -132,7 +133,9 @@ def _without(prompt: Prompt, ids: set[int], copies: set[str]) -> Prompt:
 
     def rewritten(segment: Segment) -> Segment:
         cited = ids.intersection(segment.sources)
-        if cited and segment.kind == "summary":  # Each quote is a part, and opens with its id.
+        if (
+            cited and segment.kind == "summary" and segment.id not in copies
+        ):  # Each quote is a part, and opens with its id.
             labels = tuple(f"#{item} " for item in cited)
             parts = (f"{REMOVED}\n" if str(p).startswith(labels) else p for p in segment.parts)
             return replace(segment, parts=tuple(parts))

@@ -14,6 +14,7 @@ from fanfold.store.marks import Mark
 from fanfold.store.records import (
     BATCH,
     DIRECTIVE_KINDS,
+    WORK_RECORD,
     Change,
     Covered,
     Key,
@@ -39,6 +40,7 @@ __all__ = [
     "CHANGED_IN_PLACE",
     "DIRECTIVE_KINDS",
     "SHAPES",
+    "WORK_RECORD",
     "Calibration",
     "Change",
     "Commit",

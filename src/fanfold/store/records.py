@@ -8,6 +8,9 @@ from fanfold.message import Json, Message
 
 Layout = Literal["steady", "fill"]
 
+WORK_RECORD = "work record"
+"""The author of a summary that is one. See `memory.work`."""
+
 NoteKind = Literal["directive", "follow-up", "recall", "state", "reduced", "batch"]
 BATCH: Final = "batch"
 DIRECTIVE_KINDS = ("directive", "follow-up")
@@ -61,7 +64,7 @@ class WindowRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Quote:
-    """A stretch of an original message's text."""
+    """A stretch of an original message's text. An empty one only names a step of tool work."""
 
     message: Message
     start: int

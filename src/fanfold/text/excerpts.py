@@ -24,7 +24,7 @@ def gap(text: str, keep: int) -> Span:
     return start, after or (len(text) if ends_a_line else end)
 
 
-def excerpt(text: str, keep: int, message: int, *, readable: bool) -> str:
+def excerpt(text: str, keep: int, message: int, *, tool: str | None) -> str:
     if len(text) <= keep:
         return escape(text)
     start, end = gap(text, keep)
@@ -33,8 +33,7 @@ def excerpt(text: str, keep: int, message: int, *, readable: bool) -> str:
         hidden = f"lines {first}-{last}"
     else:
         hidden = f"characters {start + 1}-{end}"
-    way_back = f"call {READ_TOOL} for them" if readable else "ask about them to recall them"
-    marker = notice(f"{hidden} of #{message} unread; {way_back}")
+    marker = notice(f"{hidden} of #{message} unread" + (f"; call {tool} for them" if tool else ""))
     head, tail = escape(text[:start]).removesuffix("\n"), escape(text[end:])
     return "\n".join(filter(None, [head, marker, tail]))
 
@@ -120,3 +119,10 @@ def joined(spans: Iterable[Span], apart: int = 2) -> list[Span]:
             stop = max(stop, earlier_stop)
         merged.append((start, stop))
     return merged
+
+
+def one_line(text: str, width: int) -> str:
+    """On one line, and cut between words, so that `purge` finds no half of a secret."""
+    line = " ".join(text[: width * 4].split())
+    is_whole = len(line) <= width and len(text) <= width * 4
+    return line if is_whole else f"{line[:width].rpartition(' ')[0]} …"

@@ -8,7 +8,7 @@ from fanfold.window.layouts import settle_directives, shares
 from fanfold.window.ordering import Block
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.tokens import ESTIMATE, Counter, Tokenizer, estimate, estimator
-from fanfold.window.window import FRAMING, SYSTEM, TOOLS, NewFacts, Window
+from fanfold.window.window import FRAMING, SYSTEM, TOOLS, NewFacts, Recorder, Window
 
 __all__ = [
     "ESTIMATE",
@@ -20,6 +20,7 @@ __all__ = [
     "Counter",
     "NewFacts",
     "Prompt",
+    "Recorder",
     "Segment",
     "Tokenizer",
     "Window",

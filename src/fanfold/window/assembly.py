@@ -79,7 +79,14 @@ def _window(window: Window, segment: Callable[[Key], Segment]) -> Iterator[Segme
     if standing := window.shown_directives():
         tokens = render.cost(render.directives([]), window.count) + window.tokens("note", standing)
         yield replace(render.directives([window.notes[item] for item in standing]), tokens=tokens)
-    yield from (segment(("summary", item)) for item in window.shown_summaries())
+    record, waiting = window.record, list[Segment]()
+    for item in window.shown_summaries():
+        shown = segment(("summary", item))
+        if record and item == record.id:
+            steps = render.record(record, window.settings)[1]
+            waiting = [replace(steps, tokens=shown.tokens - render.cost(shown, window.count))]
+            shown = replace(shown, tokens=shown.tokens - waiting[0].tokens)
+        yield shown
 
     def turn(item: Item) -> Segment:
         if isinstance(item, PairedResult):
@@ -92,11 +99,16 @@ def _window(window: Window, segment: Callable[[Key], Segment]) -> Iterator[Segme
     kept = window.kept_recall()
     due: list[int] = []
     for shown, following in zip_longest(turns, turns[1:]):
+        # The record of the steps follows the request that they carry out.
+        if record and shown.role != "tool" and max(shown.sources, default=0) > record.last_message:
+            yield from waiting
+            waiting = []
         yield shown
         due += (item for item in kept if window.notes[item].message in shown.sources)
         if following is None or following.role != "tool":  # Never between a call and its results.
             yield from (replace(segment(("note", item)), role=_role_after(shown)) for item in due)
             due.clear()
+    yield from waiting
 
 
 def gauge(window: Window, role: str) -> Segment | None:

@@ -12,12 +12,13 @@ from fanfold.message import Message
 from fanfold.store import Covered, Summary
 from fanfold.text.markup import notice
 from fanfold.window import render, state
-from fanfold.window.layouts import settle_directives, shares
+from fanfold.window.layouts import Shares, settle_directives, shares
 from fanfold.window.ordering import Block
 from fanfold.window.window import Window
 
 _SMALLEST_EXCERPT = notice("characters 1-1000000 of #1000000 unread; ask about them to recall them")
 
+_RECORD_MARGIN = 30  # Tokens, for the repairs that a fold may add.
 Uncover = Callable[[int], tuple[dict[int, Message], dict[int, Summary]]]
 """Loads what a summary covers."""
 
@@ -26,6 +27,9 @@ def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
     state.settle(window)
     settle_directives(window)
     if window.size() <= shares(window).fold_above:
+        return
+    if window.record or window.recorder.is_work(window):
+        _fit_work(window)
         return
     shorten_oversized(window)
     settle_directives(window)
@@ -56,6 +60,52 @@ def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
         _squeeze(window)
 
 
+def _fit_work(window: Window) -> None:
+    """Tool work folds oldest first and in one large step, into a record that is written afresh."""
+    share = shares(window, at_work=True)
+    newest = window.blocks()[-1:]
+    shorten_oversized(window, newest, share)  # Cutting an older block would void the cache too.
+    settle_directives(window)
+    if window.size() > share.fold_above:
+        shorten_oversized(window, window.blocks(), share)
+        fold_work(window)
+    if window.size() > window.settings.budget:
+        _squeeze(window)
+
+
+def fold_work(window: Window, blocks: list[Block] | None = None) -> None:
+    """Rewrite the record, with these blocks or else all but the latest folded into it."""
+    window.drop_kept_recall()
+    share, older = shares(window, at_work=True), list(window.summaries.values())
+    foldable = _oldest_first(window) if blocks is None else blocks
+    rest = window.size() - window.tokens("summary", window.summaries) - _tokens(window, foldable)
+    recent = share.room * tuning.RECENT_STEPS_SHARE - _tokens(window, window.blocks()[-1:])
+
+    def written(kept: float) -> tuple[list[Message], Summary]:
+        """The record, if the latest blocks stay as far as so many tokens go."""
+        taken, used = list(foldable), 0
+        while blocks is None and taken[1:] and used + window.tokens_of(taken[-1]) <= kept:
+            used += window.tokens_of(taken.pop())
+        messages = [message for block in taken for message in block]
+        most = share.fold_above - rest - used - _RECORD_MARGIN
+        least = min(most, int(share.room * tuning.LEAST_RECORD_SHARE))
+        allowance = max(least, min(most, share.fold_to - rest - used))
+        return messages, window.recorder.write(window, messages, older, allowance, most)
+
+    if foldable or older:
+        messages, record = written(recent)
+        # Where the record has little to say, as of unknown tools, more steps stay instead.
+        spare = share.fold_to - rest - render.record_cost(record, window.settings, window.count)
+        if spare > max(0, recent) + share.room // 20:
+            messages, record = written(spare)
+        window.fold(record, Covered(tuple(m.id for m in messages), tuple(s.id for s in older)))
+        settle_directives(window)
+
+
+def _oldest_first(window: Window) -> list[Block]:
+    return sorted(order(window, spare=0), key=lambda block: block[0].id)
+
+
 def order(window: Window, spare: int = tuning.SPARED_MESSAGES) -> list[Block]:
     """What may fold: old tool output, then the least important, oldest first among ties."""
     blocks = window.blocks()
@@ -83,7 +133,8 @@ def order(window: Window, spare: int = tuning.SPARED_MESSAGES) -> list[Block]:
 def next_to_fold(window: Window) -> list[int]:
     """The ids of the messages that the next fold would take, in the order it would take them."""
     share = shares(window)
-    taken = _enough(window, order(window), share.fold_above - share.fold_to)
+    blocks = _oldest_first(window) if window.record else order(window)
+    taken = _enough(window, blocks, share.fold_above - share.fold_to)
     return [message.id for block in taken for message in block]
 
 
@@ -102,6 +153,9 @@ def _enough(window: Window, blocks: list[Block], excess: int) -> list[Block]:
 
 
 def _fold(window: Window, blocks: list[Block]) -> None:
+    if window.record:
+        fold_work(window, blocks)
+        return
     window.drop_kept_recall()
     for item in window.summaries.keys() - window.shown_summaries():
         window.measure(("summary", item))
@@ -205,11 +259,13 @@ def unfold(window: Window, uncover: Uncover) -> Window:
     return best
 
 
-def shorten_oversized(window: Window) -> None:
+def shorten_oversized(
+    window: Window, blocks: list[Block] | None = None, share: Shares | None = None
+) -> None:
     """Cap each call with its results, and any other message that could not fit even alone."""
-    share = shares(window)
+    share = share or shares(window)
     alone = share.room - window.framing_size()
-    for block in window.blocks():
+    for block in window.blocks() if blocks is None else blocks:
         tokens = window.tokens_of(block)
         if block[0].tool_calls or block[0].role in ("tool", "function"):
             if tokens > share.tool_output:

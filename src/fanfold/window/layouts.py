@@ -21,11 +21,13 @@ class Shares(NamedTuple):
     """For one message's calls and all their results together."""
 
 
-def shares(window: Window) -> Shares:
+def shares(window: Window, *, at_work: bool = False) -> Shares:
     budget, fixed = window.settings.budget, sum(window.fixed_sizes().values())
     fixed += window.tokens("note", window.shown_directives())
     fixed += window.tokens("note", (note.id for note in window.tail()))
     room = max(0, budget - fixed)
+    if at_work or window.record:
+        return _at_work(window, fixed, room)
     if window.settings.layout == "steady":
         recall = min(int(room * tuning.STEADY_RECALL_SHARE), tuning.MOST_STEADY_RECALL)
         kept, spared, summaries = room - recall, room, int(room * tuning.STEADY_SUMMARY_SHARE)
@@ -42,6 +44,20 @@ def shares(window: Window) -> Shares:
         summaries=min(summaries, tuning.MOST_SUMMARY),
         recall=recall,
         tool_output=int(room * tuning.TOOL_OUTPUT_SHARE),
+    )
+
+
+def _at_work(window: Window, fixed: int, room: int) -> Shares:
+    fills, budget = window.settings.layout == "fill", window.settings.budget
+    held = int(room * tuning.WORK_RECALL_SHARE) if window.asked() is window.request() else 0
+    return Shares(
+        room=room,
+        fold_above=budget - held if window.summaries else budget,
+        fold_to=fixed + int(room * (tuning.FILL_WORK_FOLD_TO if fills else tuning.WORK_FOLD_TO)),
+        spare_to=budget,
+        summaries=min(int(room * tuning.STEADY_SUMMARY_SHARE), tuning.MOST_SUMMARY),
+        recall=min(int(room * tuning.STEADY_RECALL_SHARE), tuning.MOST_STEADY_RECALL),
+        tool_output=int(room * tuning.WORK_OUTPUT_SHARE),
     )
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from fanfold import limits
 from fanfold.message import Json, Message, ToolCall, is_text
-from fanfold.store import BATCH, Note, Quote, Settings, Summary
+from fanfold.store import BATCH, WORK_RECORD, Note, Quote, Settings, Summary
 from fanfold.text import dates, markup
-from fanfold.text.excerpts import READ_TOOL, excerpt
+from fanfold.text.excerpts import READ_TOOL, RECALL_TOOL, excerpt
 from fanfold.text.markup import escape, notice, valid
 from fanfold.window import entries
 from fanfold.window.prompt import Part, Segment
@@ -20,6 +20,7 @@ from fanfold.window.tokens import Counter
 
 EDIT_TOOL = "edit_window"
 """A conversation that offers this tool is shown a gauge, and the id of each result."""
+RECORD_OPENING = "<ff:work "
 NOTE_LABEL = "Note on #"
 MOST_SUGGESTED = 3
 
@@ -64,11 +65,16 @@ def tools(settings: Settings) -> Segment:
 
 
 def _offers(settings: Settings, name: str) -> bool:
-    return any(tool.get("function", {}).get("name") == name for tool in settings.tools)
+    return any(tool.get("function", tool).get("name") == name for tool in settings.tools)
+
+
+def read_tool(settings: Settings) -> str | None:
+    """The tool on offer with which the model can fetch a message."""
+    return next((name for name in (READ_TOOL, RECALL_TOOL) if _offers(settings, name)), None)
 
 
 def can_read(settings: Settings) -> bool:
-    return _offers(settings, READ_TOOL)
+    return read_tool(settings) is not None
 
 
 def can_edit(settings: Settings) -> bool:
@@ -103,7 +109,7 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
         parts = _whole(message, show_images=settings.images and takes_images)
     else:
         keep //= 1 + len(calls)
-        text = excerpt(message.text, keep, message.id, readable=can_read(settings))
+        text = excerpt(message.text, keep, message.id, tool=read_tool(settings))
         parts = _lines([text, *map(_not_shown, message.attachments[:1])])
 
     fields: Json = {}
@@ -231,7 +237,9 @@ def quote(quote: Quote) -> str:
 def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
     first, last = summary.first_message, summary.last_message
     span = f"#{first}" if first == last else f"{summary.message_count} messages in #{first}-{last}"
-    quotes = [q for q in summary.quotes if q.message.id not in pinned]
+    if summary.author == WORK_RECORD:
+        return Segment(f"s{summary.id}", "summary", 0, "user", (summary.text or "",))
+    quotes = [q for q in summary.quotes if q.end and q.message.id not in pinned]
     if summary.text is None:
         body = list(markup.by_day((q.message, quote(q)) for q in quotes))
     else:
@@ -241,6 +249,21 @@ def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
     parts = (f"<ff:history of {span}>\n", *body, "</ff:history>")
     sources = tuple(q.message.id for q in quotes)
     return Segment(f"s{summary.id}", "summary", 0, "user", parts, sources)
+
+
+def record(summary: Summary, settings: Settings) -> tuple[Segment, Segment]:
+    """A work record's two parts, which stand before and after the request that is under way."""
+    front, opening, back = (summary.text or "").partition(RECORD_OPENING)
+    tool = read_tool(settings)
+    way_back = ("\n", notice(f"{tool} fetches any earlier message")) if tool else ()
+    return (
+        Segment(f"s{summary.id}", "summary", 0, "user", (front,)),
+        Segment(f"w{summary.id}", "record", 0, "user", (opening + back, *way_back)),
+    )
+
+
+def record_cost(summary: Summary, settings: Settings, count: Counter) -> int:
+    return sum(cost(part, count) for part in record(summary, settings))
 
 
 def fold_note(summary: Summary) -> str:

@@ -7,10 +7,19 @@ which saves them, and a preview, which throws them away.
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from fanfold.message import Message
-from fanfold.store import DIRECTIVE_KINDS, Covered, Key, Measure, Note, Settings, Summary
+from fanfold.store import (
+    DIRECTIVE_KINDS,
+    WORK_RECORD,
+    Covered,
+    Key,
+    Measure,
+    Note,
+    Settings,
+    Summary,
+)
 from fanfold.window import ordering, render
 from fanfold.window.prompt import Segment
 from fanfold.window.tokens import ESTIMATE, Counter
@@ -22,6 +31,14 @@ FRAMING: Key = ("framing", 0)
 
 Summarise = Callable[["Window", Sequence[Message], Sequence[Summary], int], Summary]
 """Makes the summary of some messages and older summaries, within so many tokens."""
+
+
+class Recorder(NamedTuple):
+    """How tool work is folded."""
+
+    is_work: Callable[["Window"], bool]
+    write: Callable[["Window", Sequence[Message], Sequence[Summary], int, int], Summary]
+    """As `Summarise`, but also given the most tokens that what is vital may take."""
 
 
 @dataclass
@@ -41,7 +58,8 @@ class NewFacts:
 class Window:
     settings: Settings
     count: Counter
-    summarise: "Summarise"
+    summarise: Summarise
+    recorder: Recorder
     messages: dict[int, Message] = field(default_factory=dict)
     """In log order, pinned or not."""
     summaries: dict[int, Summary] = field(default_factory=dict)
@@ -89,6 +107,8 @@ class Window:
                 return render.pin(self.messages[item], self.settings)
             case "message", item:
                 return render.message(self.messages[item], keep, self.settings)
+            case "summary", item if self.summaries[item].author == WORK_RECORD:
+                return render.record(self.summaries[item], self.settings)[0]
             case "summary", item:
                 return render.summary(self.summaries[item], self.pinned)
             case "note", item:
@@ -99,6 +119,8 @@ class Window:
         (kind, item), guesses = key, self.count.guesses
         if kind != "message" and keep == 0:
             tokens = 0
+        elif kind == "summary" and self.summaries[item].author == WORK_RECORD:
+            tokens = render.record_cost(self.summaries[item], self.settings, self.count)
         elif kind == "note" and self.notes[item].kind in DIRECTIVE_KINDS:
             tokens = self.count(render.directive(self.notes[item]), 1)
         elif kind == "note" and self.notes[item].kind != "recall":
@@ -165,6 +187,10 @@ class Window:
     def blocks(self) -> list[ordering.Block]:
         return ordering.blocks(m for m in self.messages.values() if m.id not in self.pinned)
 
+    @property
+    def record(self) -> Summary | None:
+        return next((s for s in self.summaries.values() if s.author == WORK_RECORD), None)
+
     def shown_summaries(self) -> list[int]:
         return [item for item in self.summaries if self.measures["summary", item].keep != 0]
 
@@ -189,7 +215,9 @@ class Window:
 
     def on_show(self) -> list[Message]:
         """The messages in the window, and those that its summaries quote."""
-        quotes = (quote for summary in self.summaries.values() for quote in summary.quotes)
+        quotes = (
+            quote for summary in self.summaries.values() for quote in summary.quotes if quote.end
+        )
         return [*self.messages.values(), *(quote.message for quote in quotes)]
 
     def request(self) -> Message | None:
@@ -283,7 +311,7 @@ class Window:
         self.remeasure(
             ("summary", summary.id)
             for summary in self.summaries.values()
-            if any(quote.message.id in items for quote in summary.quotes)
+            if any(quote.end and quote.message.id in items for quote in summary.quotes)
         )
 
     def fold(self, summary: Summary, covered: Covered) -> None:

@@ -1,0 +1,337 @@
+"""The work record as text. What is vital comes first, and the text of files has the rest."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from fanfold import tuning
+from fanfold.memory.summaries import extract
+from fanfold.memory.work.files import Line, Text
+from fanfold.memory.work.record import Command, File, WorkRecord, record_of, replayed
+from fanfold.memory.work.tools import Step, steps_in
+from fanfold.message import Message
+from fanfold.store import WORK_RECORD, Summary
+from fanfold.text import markup
+from fanfold.text.excerpts import excerpt, one_line
+from fanfold.text.markup import escape
+from fanfold.window import Segment, Window, render, shares
+
+_REQUEST_WIDTH, _COMMAND_WIDTH = 200, 160
+_PASSAGE_LINES = 8
+_MOST_FILES_SHOWN = 20
+_MISSES_ALLOWED = 8
+_GAP = "[…]"
+_NAME = re.compile(r"[A-Za-z_]\w{4,}")
+
+
+def write_record(
+    window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int, most: int
+) -> Summary:
+    """Within the allowance, or for rules, the plan and the changed files within `most`."""
+    record = replayed(window, messages, older)
+    bare = [replace(summary, quotes=()) for summary in older]
+    summary = replace(
+        extract(window, messages, bare, 0), quotes=record.carried(), author=WORK_RECORD
+    )
+    # What stays in the window tells what matters now and what is outdated, but gives no text.
+    folded = {message.id for message in messages}
+    staying = [message for message in window.messages.values() if message.id not in folded]
+    record = replayed(window, window.messages.values(), older)
+    while True:
+        text = _Writer(window, record, staying, summary.last_message, allowance, most).text()
+        summary = replace(summary, text=text)
+        excess = render.record_cost(summary, window.settings, window.count) - most
+        if excess <= 0 or most <= 0:
+            return summary
+        allowance, most = min(allowance, most - excess), most - excess
+
+
+def carrying_steps(
+    window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int
+) -> Summary:
+    """An extract that also carries the steps in it, so that a later record misses no edit."""
+    spoken = [replace(s, quotes=tuple(q for q in s.quotes if q.end)) for s in older]
+    summary = extract(window, messages, spoken, allowance)
+    if spoken == list(older) and not any(message.call for message in messages):
+        return summary
+    record = replayed(window, (m for m in messages if m.call or m.tool_calls), older)
+    steps = (quote for quote in record.carried() if quote.message.call or quote.message.tool_calls)
+    return replace(summary, quotes=(*summary.quotes, *steps))
+
+
+def answer_stub(window: Window, result: Message) -> None:
+    """If a client answers a read with "unchanged" and the text is folded, put that after it."""
+    if not (result.call and window.summaries and result.call in window.messages):
+        return
+    block = [m for m in window.messages.values() if result.call in (m.id, m.call)]
+    step = next((step for step in steps_in(block) if step.id == result.id), None)
+    if not (step and step.kind == "read" and [e.kind for e in step.effects] == ["same"]):
+        return
+    file = record_of(window).files[step.path]
+    text, room = file.text(), shares(window).tool_output
+    sources = {m.id for step, _ in file.effects for m in (step.call, step.result) if m}
+    if any(text) and not all(item in window.messages for item in sources):
+        lines = "\n".join(_GAP if line is None else line.text for line in text)
+        keep = room * tuning.DENSE_TOKEN if window.count(lines) > room else len(lines)
+        shown = _file(file, excerpt(lines, keep, file.effects[-1][0].id, tool=None))
+        window.keep_recall(result.id, Segment("", "", 0, "tool", (shown,), tuple(sorted(sources))))
+
+
+class _Passage(NamedTuple):
+    worth: float
+    file: File
+    start: int
+    lines: list[Line]
+
+
+class _Writer:
+    def __init__(
+        self,
+        window: Window,
+        record: WorkRecord,
+        staying: list[Message],
+        last: int,
+        allowance: int,
+        most: int,
+    ) -> None:
+        self._window, self._record, self._last = window, record, last
+        self._staying = {message.id for message in staying}
+        self._recent = "\n".join(message.full_text[-4000:] for message in staying[-6:])
+        self._room = shares(window).room
+        self._left, self._spare = allowance - 90, most - allowance  # Less the headings.
+
+    def text(self) -> str:
+        # In the order of their claims on the room.
+        standing, todos, changed = self._standing(), self._todos(), self._changed()
+        requests, commands, said = self._requests(), self._commands(), self._said()
+        read, files = self._read(), self._files()
+        sections = {
+            "Files changed:": changed,
+            "Files read:": read,
+            "Commands and calls, each with how it last ended:": commands,
+            "Text of files as last seen, with later edits applied:": files,
+            "Your latest to-do list:": todos,
+            "Your latest words:": said,
+        }
+        body = "".join(f"{title}\n{''.join(lines)}" for title, lines in sections.items() if lines)
+        front = "".join(
+            [*standing, "<ff:requests so far, oldest first>\n", *requests, "</ff:requests>"]
+        )
+        return f"{front}{render.RECORD_OPENING}of the steps up to #{self._last}>\n{body}</ff:work>"
+
+    def _take(self, lines: Iterable[str], share: float, *, vital: bool = False) -> list[str]:
+        """As many as fit in this share of the room. Vital ones may exceed the allowance."""
+        left, taken = min(self._room * share, self._left + self._spare * vital), []
+        for line in lines:
+            if (tokens := self._window.count(line)) > left:
+                break
+            taken.append(line)
+            left, self._left = left - tokens, self._left - tokens
+        return taken
+
+    def _fitted(
+        self, label: str, text: str, item: int, share: float, *, vital: bool = False
+    ) -> list[str]:
+        """One text, whole if there is room and otherwise without its middle."""
+        keep, room = len(text), min(self._room * share, self._left + self._spare * vital)
+        while keep > _REQUEST_WIDTH // 2:
+            line = markup.said(label, excerpt(text, keep, item, tool=None)) + "\n"
+            if (tokens := self._window.count(line)) <= room:
+                break
+            keep = int(keep * min(0.9, room / tokens))
+        else:
+            line = markup.said(label, escape(one_line(text, _REQUEST_WIDTH // 2))) + "\n"
+        return self._take([line], share, vital=vital)
+
+    def _is_folded(self, item: int) -> bool:
+        return item not in self._staying
+
+    def _standing(self) -> list[str]:
+        record, before, shown = self._record, self._left, []
+        texts = [(held[-1].id, text) for held, text in record.standing.values()]
+        for file in filter(record.is_standing, record.files.values()):
+            held = [line for line in file.text() if line is None or self._is_folded(line.step)]
+            if known := [line for line in held if line]:
+                lines = "\n".join(_GAP if line is None else line.text for line in held)
+                texts.append((max(line.step for line in known), f"{file.path}:\n{lines}"))
+        for item, text in sorted(texts):
+            if self._is_folded(item):
+                share = tuning.STANDING_SHARE - (before - self._left) / max(1, self._room)
+                shown += self._fitted(f"#{item}", text, item, share, vital=True)
+        # Like a system prompt it is always there, so the rest of the record gives up only a part.
+        refund = min(self._spare, (before - self._left) // 2)
+        self._left, self._spare = self._left + refund, self._spare - refund
+        return ["<ff:context that still applies>\n", *shown, "</ff:context>\n"] if shown else []
+
+    def _todos(self) -> list[str]:
+        if (step := self._record.todos) is None or not self._is_folded(step.call.id):
+            return []
+        todos = step.todos
+        if not isinstance(todos, str):  # Claude Code repeats each item for its spinner.
+            todos = re.sub(
+                r', "activeForm": "(?:[^"\\]|\\.)*"', "", json.dumps(todos, ensure_ascii=False)
+            )
+        return self._fitted(
+            f"#{step.call.id} {escape(step.tool)}", todos, step.call.id, 0.5, vital=True
+        )
+
+    def _changed(self) -> list[str]:
+        changed = [file for file in self._record.changed if self._is_folded(file.first_changed)]
+        lines = (f"{_path(file)}\n" for file in reversed(changed))
+        shown = sorted(self._take(lines, tuning.CHANGED_FILES_SHARE, vital=True))
+        return shown + ["and others, changed earlier\n"] * (len(shown) < len(changed))
+
+    def _read(self) -> list[str]:
+        files = sorted(self._record.files.values(), key=lambda file: -file.used)
+        read = (f"{_path(f)}\n" for f in files if not f.changed and self._is_folded(f.used))
+        return sorted(self._take(read, tuning.READ_FILES_SHARE))
+
+    def _requests(self) -> list[str]:
+        requests = self._record.requests
+        folded = [(message, own) for message, own in requests if self._is_folded(message.id)]
+        shown: dict[int, list[str]] = {}
+        # The task is usually in the first, or in the longest of the last few: "go on" says little.
+        longest = sorted(folded[-3:], key=lambda pair: -len(pair[1]))[:1]
+        for message, own in (*longest, *folded[:1]):
+            if message.id not in shown:
+                label = f"#{message.id} {markup.speaker(message)}"
+                shown[message.id] = self._fitted(
+                    label, own, message.id, tuning.TASK_SHARE, vital=not shown
+                )
+        others = [(m, own) for m, own in reversed(folded) if m.id not in shown and m.importance]
+        lines = (
+            f"#{m.id} {markup.speaker(m)}: {escape(one_line(own, _REQUEST_WIDTH))}\n"
+            for m, own in others
+        )
+        taken = self._take(lines, tuning.REQUESTS_SHARE)
+        shown |= {message.id: [line] for (message, _), line in zip(others, taken, strict=False)}
+        listed = [line for item in sorted(shown) for line in shown[item]]
+        if requests and (current := requests[-1][0].id) < self._last:
+            place = (
+                "above" if self._is_folded(current) or current in self._window.pinned else "below"
+            )
+            listed.append(
+                f"#{current}, {place}, is under way. The work record tells what is done.\n"
+            )
+        return listed
+
+    def _commands(self) -> list[str]:
+        commands = [c for c in self._record.commands if self._is_folded(c.step.id)]
+        failing = [c for c in commands if c.ending.failed and not c.mended_by][-2:]
+        first = {c.step.id for c in (*failing, *[c for c in commands if c.is_check][-1:])}
+        # A check can be run again at no risk, and a one-off command cannot.
+        order = sorted(
+            commands,
+            key=lambda c: (c.step.id not in first, c.is_check or not c.step.command, -c.step.id),
+        )
+        lines = (self._command(command, in_full=command in failing[-1:]) for command in order)
+        known = any(command.step.command for command in commands)
+        taken = self._take(lines, tuning.COMMANDS_SHARE if known else tuning.UNKNOWN_CALLS_SHARE)
+        return [line for _, line in sorted(zip((c.step.id for c in order), taken, strict=False))]
+
+    def _command(self, command: Command, *, in_full: bool) -> str:
+        step, ending = command.step, command.ending
+        what = f"`{one_line(step.command, _COMMAND_WIDTH)}`" if step.command else _call(step)
+        lines = (
+            ending.lines if in_full else ending.lines[:1] if ending.failed else ending.lines[-1:]
+        )
+        if step.result is None:
+            how = "has no result, and may have run"
+        elif command.mended_by:
+            how, lines = f"failed, but passed later in #{command.mended_by}", ()
+        elif ending.failed:
+            edits = (file.changed.id for file in self._record.files.values() if file.changed)
+            is_old = command.is_check and any(step.id < item <= self._last for item in edits)
+            how = "failed, before later edits" if is_old else "failed"
+        else:
+            how = "ran"
+        told = "".join(f"  > {line if in_full else one_line(line, 100)}\n" for line in lines)
+        return escape(f"#{step.id} {what} {how}\n{told}")
+
+    def _said(self) -> list[str]:
+        record, shown = self._record, []
+        plan, said = record.plan, record.last_said
+        if (
+            plan
+            and self._is_folded(plan.call.id)
+            and not (record.todos and record.todos.id > plan.id)
+        ):
+            text = max(map(str, plan.arguments.values()), key=len, default="")
+            shown += self._fitted(f"#{plan.call.id} plan", text, plan.call.id, tuning.TASK_SHARE)
+        if said and self._is_folded(said.id):
+            shown += self._fitted(f"#{said.id}", said.text.strip(), said.id, tuning.TASK_SHARE)
+        return shown
+
+    def _files(self) -> list[str]:
+        record = self._record
+        files = [f for f in record.files.values() if f.effects and not record.is_standing(f)]
+        files = sorted(files, key=lambda file: -file.used)[:_MOST_FILES_SHOWN]
+        texts = {file.path: file.text() for file in files}
+        wanted = set(_NAME.findall(self._recent + (record.todos.written if record.todos else "")))
+        passages = [p for f in files for p in self._passages(f, texts[f.path], wanted)]
+        chosen: dict[str, list[_Passage]] = {}
+        misses = 0
+        for passage in sorted(passages, key=lambda passage: -passage.worth):
+            lines = "".join(f"{line.text}\n" for line in passage.lines)
+            tokens = self._window.count(lines) + 1
+            tokens += (
+                0 if passage.file.path in chosen else self._window.count(_file(passage.file, _GAP))
+            )
+            if tokens <= self._left:
+                chosen.setdefault(passage.file.path, []).append(passage)
+                self._left -= tokens
+            elif (misses := misses + 1) > _MISSES_ALLOWED:
+                break
+        return [
+            _file(file, escape(_joined(chosen[file.path], len(texts[file.path])))) + "\n"
+            for file in reversed(files)
+            if file.path in chosen
+        ]
+
+    def _passages(self, file: File, text: Text, wanted: set[str]) -> Iterator[_Passage]:
+        """A file's folded lines in short runs, each with how likely the work is to need it."""
+
+        def fresh(step: int) -> float:
+            return 1 / (1 + (self._window.newest - step) / tuning.HALF_LIFE)
+
+        heat = [
+            fresh(line.step) / math.log(line.among + tuning.FOCUS) if line else 0.0 for line in text
+        ]
+        for order in (range(len(text)), reversed(range(len(text)))):  # Work spreads to neighbours.
+            for before, index in pairwise(order):
+                heat[index] = max(heat[index], heat[before] * tuning.NEARNESS)
+        is_named = file.path.rpartition("/")[2] in self._recent
+        weight = fresh(file.used) * (1 + tuning.CHANGED_BONUS * bool(file.changed)) * (1 + is_named)
+        numbered = ((i, line) for i, line in enumerate(text) if line and self._is_folded(line.step))
+        for _, run in groupby(enumerate(numbered), key=lambda pair: pair[1][0] - pair[0]):
+            lines = [pair for _, pair in run]
+            for start in range(0, len(lines), _PASSAGE_LINES):
+                places, passage = zip(*lines[start : start + _PASSAGE_LINES], strict=True)
+                names = set(_NAME.findall(" ".join(line.text for line in passage)))
+                shared = len(names & wanted) / (len(names) + 2)
+                worth = weight * max(heat[i] for i in places) * (1 + tuning.SHARED_NAMES * shared)
+                yield _Passage(worth, file, places[0], list(passage))
+
+
+def _joined(passages: list[_Passage], length: int) -> str:
+    lines, position = [], 0
+    for passage in sorted(passages, key=lambda passage: passage.start):
+        lines += [_GAP] * (passage.start > position) + [line.text for line in passage.lines]
+        position = passage.start + len(passage.lines)
+    return "\n".join(lines + [_GAP] * (position < length))
+
+
+def _file(file: File, text: str) -> str:
+    return f"<ff:file {_path(file)}>\n{text}\n</ff:file>"
+
+
+def _path(file: File) -> str:
+    return escape(one_line(file.path, 300)).replace(">", "\\>")
+
+
+def _call(step: Step) -> str:
+    return f"{step.tool}({step.path or one_line(step.written, _COMMAND_WIDTH)})"
