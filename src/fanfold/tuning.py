@@ -73,12 +73,14 @@ WORK_FROM = 0.25
 WORK_FOLD_TO = 0.55
 """Lower, and the prompt is half empty after a fold. Higher, and folds void the cache too often."""
 FILL_WORK_FOLD_TO = 0.9
-RECENT_STEPS_SHARE = 0.15
+RECENT_STEPS_SHARE = 0.06
 """Steps that stay word for word. The record holds a file's text in far less room than they do."""
 WORK_OUTPUT_SHARE = 0.65
 """A file that was just read is what the next edit needs, so it is cut only as a last resort."""
 WORK_RECALL_SHARE = 0.08
 """Held free only while a person's message is the newest. Steps get no recall."""
+COMMAND_OUTPUT_SHARE = 0.2
+"""A command says how it went at its start and its end, and its output is soon outdated."""
 LEAST_RECORD_SHARE = 0.15
 STANDING_SHARE = 0.4
 CHANGED_FILES_SHARE = 0.2

@@ -44,7 +44,7 @@ def test_a_huge_result_is_stored_whole_and_shown_as_exact_lines(chat):
     assert len(LISTING) > 2_000_000
     assert_sound(chat.prompt(), estimate)
     head, first, last, tail = re.fullmatch(
-        r"(.*\n)<ff:note>lines (\d+)-(\d+) of #3 unread; [^\n]*\n(.*)",
+        r"(.*\n)<ff:note>lines (\d+)-(\d+) of #3 unread</ff:note>\n(.*)",
         segments(chat.prompt(), "message")[-1].text,
         re.DOTALL,
     ).groups()
@@ -63,7 +63,7 @@ def test_a_huge_message_is_read_back_in_pages(chat):
 
 
 def test_what_an_excerpt_hides_can_be_recalled_and_stays_marked_unread(chat):
-    chat.extend([user("List the files."), calls("a"), result("a", LISTING[:200_000])])
+    chat.extend([user(LISTING[:200_000]), {"role": "assistant", "content": "A listing."}])
     assert "file-004000.txt" in text_of(chat.prompt("Is 004000 there?"))
     chat.extend(chatter(60))
     assert "[partly unread]" in segments(chat.prompt(), "summary")[0].text

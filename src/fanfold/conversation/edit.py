@@ -58,7 +58,7 @@ class Edit:
         window = self.window
         opens_the_log = not window.newest
         message = admit(window, message if message.at else replace(message, at=self.commit.now))
-        work.answer_stub(window, message)
+        work.remind(window, message)
         is_system_prompt = opens_the_log and message.role in ("system", "developer")
         if is_system_prompt and window.tokens_of([message]) * 2 <= shares(window).room:
             window.pin([message])

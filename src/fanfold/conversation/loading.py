@@ -6,7 +6,7 @@ from fanfold.message import Message
 from fanfold.store import Key, Log, Measure, Settings, Summary, WindowRow, batches, schema
 from fanfold.window import Counter, Recorder, Window
 
-_RECORDER = Recorder(work.is_work, work.write_record)
+_RECORDER = Recorder(work.is_work, work.is_command, work.write_record)
 
 
 def measures(rows: list[WindowRow]) -> dict[Key, Measure]:

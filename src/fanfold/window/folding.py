@@ -16,7 +16,7 @@ from fanfold.window.layouts import Shares, settle_directives, shares
 from fanfold.window.ordering import Block
 from fanfold.window.window import Window
 
-_SMALLEST_EXCERPT = notice("characters 1-1000000 of #1000000 unread; ask about them to recall them")
+_SMALLEST_EXCERPT = notice("characters 1-1000000 of #1000000 unread; call fanfold_recall for them")
 
 _RECORD_MARGIN = 30  # Tokens, for the repairs that a fold may add.
 Uncover = Callable[[int], tuple[dict[int, Message], dict[int, Summary]]]
@@ -25,6 +25,11 @@ Uncover = Callable[[int], tuple[dict[int, Message], dict[int, Summary]]]
 
 def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
     state.settle(window)
+    if window.record and (newest := window.messages.get(window.newest)) and newest.call:
+        block = [m for m in window.messages.values() if newest.call in (m.id, m.call)]
+        cap = int(shares(window).room * tuning.COMMAND_OUTPUT_SHARE)
+        if window.tokens_of([newest]) > cap and window.recorder.is_command(block):
+            shorten_together(window, [newest], cap)
     settle_directives(window)
     if window.size() <= shares(window).fold_above:
         return

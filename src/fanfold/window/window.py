@@ -37,6 +37,8 @@ class Recorder(NamedTuple):
     """How tool work is folded."""
 
     is_work: Callable[["Window"], bool]
+    is_command: Callable[[ordering.Block], bool]
+    """Whether a block only runs commands, and shows no file."""
     write: Callable[["Window", Sequence[Message], Sequence[Summary], int, int], Summary]
     """As `Summarise`, but also given the most tokens that what is vital may take."""
 

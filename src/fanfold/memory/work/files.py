@@ -52,6 +52,11 @@ class Line(NamedTuple):
     among: int
     """How many lines that step showed. A line of a short read is likelier to be needed."""
 
+    @property
+    def plain(self) -> str:
+        """Some tools drop the spaces at the end of a line."""
+        return self.text.rstrip()
+
 
 Text = list[Line | None]
 """None stands where lines are unknown."""
@@ -113,7 +118,7 @@ def _with_part(text: Text, part: list[Line]) -> Text:
     places = defaultdict(list)
     for index, line in enumerate(part):
         if len(line.text.strip()) >= _SHORTEST_ANCHOR:
-            places[line.text].append(index)
+            places[line.plain].append(index)
     merged: Text = [*part]
     others: Text = []
     position = None
@@ -139,16 +144,18 @@ def _overlap(
     stretch: list[Line], part: list[Line], places: dict[str, list[int]]
 ) -> tuple[int, int, bool] | None:
     """Which lines of a known stretch the part shows again, and whether they still read the same."""
-    found = [(at, places[line.text]) for at, line in enumerate(stretch) if line.text in places]
+    found = [(at, places[line.plain]) for at, line in enumerate(stretch) if line.plain in places]
     shifts = Counter(at - index for at, indices in found for index in indices[:_MOST_ALIKE])
     for shift, _ in shifts.most_common(_MOST_ALIKE):
         start, stop = max(0, shift), min(len(stretch), shift + len(part))
-        if all(stretch[at].text == part[at - shift].text for at in range(start, stop)):
+        if all(stretch[at].plain == part[at - shift].plain for at in range(start, stop)) and (
+            stop - start == len(part) or _is_telling(stretch[start:stop])
+        ):
             return start, stop, True
     # Someone else has edited it, if lines that stand only once still say that it is the same place.
-    uses = Counter(line.text for line in stretch)
-    sure = [(at, i[0]) for at, i in found if len(i) == 1 and uses[stretch[at].text] == 1]
-    if sure:
+    uses = Counter(line.plain for line in stretch)
+    sure = [(at, i[0]) for at, i in found if len(i) == 1 and uses[stretch[at].plain] == 1]
+    if _is_telling([stretch[at] for at, _ in sure]):
         start = max(0, sure[0][0] - sure[0][1])
         stop = min(len(stretch), sure[-1][0] + len(part) - sure[-1][1])
         telling = sum(len(line.text.strip()) >= _SHORTEST_ANCHOR for line in stretch[start:stop])
@@ -157,14 +164,20 @@ def _overlap(
     return None
 
 
+def _is_telling(lines: list[Line]) -> bool:
+    """Any two stretches may both have a `return None`."""
+    return sum(map(len, {line.text.strip() for line in lines})) >= 2 * _SHORTEST_ANCHOR
+
+
 def _edited(text: Text, effect: Effect, step: int) -> Text:
     old = effect.old
     if not old:  # An insertion, at a place that nothing tells.
         return [None, *_lines(effect.text, step), None]
-    if old not in _joined(text):
+    pattern = re.compile(f"(?<!\0){re.escape(old)}")  # The line break after a gap is not known.
+    if not pattern.search(_joined(text)):
         text = _with_part(text, _lines(old, step))
     whole = _joined(text)
-    spans = [match.span() for match in re.finditer(re.escape(old), whole)]
+    spans = [match.span() for match in pattern.finditer(whole)]
     for start, stop in reversed(spans):  # More than one, if it replaced all.
         first, last = whole.count("\n", 0, start), whole.count("\n", 0, stop)
         last -= not any(text[last : last + 1])  # It ends with a line break, and then the unknown.

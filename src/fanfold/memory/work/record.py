@@ -19,8 +19,11 @@ from fanfold.window import Window
 
 # How much is carried from fold to fold. This bounds a fold's cost, however long the run.
 _MOST_REQUESTS, _MOST_CHANGED, _MOST_STANDING = 60, 300, 12
-_MOST_CHECKS, _MOST_OTHER_COMMANDS = 30, 150
+_MOST_CHECKS, _MOST_FAILURES, _MOST_OTHER_COMMANDS = 30, 40, 150
 _MOST_FILES, _MOST_STEPS_OF_A_FILE, _MOST_CHARACTERS = 100, 40, 1_000_000
+
+GIVES_TEXT, FAILED = 1, 2
+"""The weights of a carried result: file text is taken from it, or it is a failed attempt."""
 
 _RULES_FILE = re.compile(r"(?:^|/)(?:AGENTS|CLAUDE|GEMINI|SKILL|CONVENTIONS)\.md$|\.clinerules")
 _RULES_MESSAGE = re.compile(
@@ -198,7 +201,7 @@ class WorkRecord:
         return bool(_RULES_FILE.search(file.path)) or any(fnmatch(file.path, p) for p in patterns)
 
     def carried(self) -> tuple[Quote, ...]:
-        """The messages that a replay needs, as empty quotes. Those with a weight give text."""
+        """The messages that a replay needs, as empty quotes."""
         with_text: dict[int, Step] = {}
         files = [file for file in self.files.values() if file.effects]
         files.sort(key=lambda file: (self.is_standing(file), file.used), reverse=True)
@@ -211,7 +214,14 @@ class WorkRecord:
                     characters += len(effect.text)
         checks = [s for s in self._commands.values() if shell.is_check(s.command)]
         others = [s for s in self._commands.values() if not shell.is_check(s.command)]
-        steps = [*with_text.values(), *checks[-_MOST_CHECKS:], *others[-_MOST_OTHER_COMMANDS:]]
+        failed = [s for s in others if s.command and Command(s).ending.failed][-_MOST_FAILURES:]
+        weights = {step.id: FAILED for step in failed} | dict.fromkeys(with_text, GIVES_TEXT)
+        steps = [
+            *with_text.values(),
+            *failed,
+            *checks[-_MOST_CHECKS:],
+            *others[-_MOST_OTHER_COMMANDS:],
+        ]
         steps += filter(
             None, (self.todos, self.plan, *(f.changed for f in self.changed[-_MOST_CHANGED:]))
         )
@@ -219,7 +229,7 @@ class WorkRecord:
         messages += (message for message, _ in self.requests[:1] + self.requests[-_MOST_REQUESTS:])
         messages += (m for held, _ in list(self.standing.values())[-_MOST_STANDING:] for m in held)
         held = {message.id: message for message in (*messages, self.last_said) if message}
-        return tuple(Quote(held[item], 0, 0, int(item in with_text)) for item in sorted(held))
+        return tuple(Quote(held[item], 0, 0, weights.get(item, 0)) for item in sorted(held))
 
 
 def standing_context(message: Message) -> str:
@@ -235,7 +245,7 @@ def replayed(window: Window, messages: Iterable[Message], older: Iterable[Summar
     """The record of these messages, and of the steps that older summaries carry."""
     carried = [quote for summary in older for quote in summary.quotes]
     held = {message.id: message for message in (*(q.message for q in carried), *messages)}
-    without_text = {q.message.id for q in carried if q.end == 0 and not q.weight}
+    without_text = {q.message.id for q in carried if not q.end and q.weight != GIVES_TEXT}
     return WorkRecord(held.values(), without_text, ())
 
 

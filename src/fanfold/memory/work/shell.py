@@ -5,14 +5,14 @@ import re
 import shlex
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import dropwhile, groupby, pairwise
 from typing import NamedTuple
 
 from fanfold.memory.work.files import Effect
 from fanfold.text.excerpts import one_line
 
 _LOOKS = frozenset(
-    """[ awk basename cat cd column cut diff dirname du echo egrep fd file find grep head jq less ls
+    """[ for awk basename cat cd column cut diff dirname du echo egrep fd file find grep head jq less ls
     nl printf pwd readlink realpath rg sed sleep sort stat tail test tr tree true uniq wc which
     """.split()  # noqa: SIM905
 )
@@ -34,6 +34,7 @@ _LAUNCHERS = frozenset(
 )
 _HEREDOC = re.compile(r"(?s)<<-? ?(['\"]?)(\w+)\1([^\n]*)\n(.*?)\n\s*\2(?=\n|\Z)")
 _PATH = re.compile(r"[\w@~./-]*\w\.[A-Za-z]\w{0,9}\b")
+_PREFIX = re.compile(r"\w+=|(?:do|done|then|else|fi|if|while|time|sudo|[!{}])$")
 _OPERATORS = ("&&", "||", ";", "&", "\n", "(", ")")
 
 _EXIT = re.compile(
@@ -109,7 +110,8 @@ def _pipelines(command: str) -> Iterator[list[list[str]]]:
     except ValueError:
         words = command.split()
     for is_operator, run in groupby(words, lambda w: w.strip("\n") in _OPERATORS or w == "\n"):
-        stages = [list(stage) for is_pipe, stage in groupby(run, "|".__eq__) if not is_pipe]
+        piped = (stage for is_pipe, stage in groupby(run, "|".__eq__) if not is_pipe)
+        stages = [words for stage in piped if (words := list(dropwhile(_PREFIX.match, stage)))]
         if stages and not is_operator:
             yield stages
 

@@ -245,3 +245,10 @@ def _written_steps(reply: Message, answer: Message | None) -> Iterator[Step]:
     elif " SEARCH\n" in text and any(_blocks(text, "")):  # Aider speaks up only if one fails.
         result = answer if answer and _REFUSED.match(answer.text) else reply
         yield Step(reply, result, "edit", json.dumps({"diff": text}))
+
+
+def is_command(block: list[Message]) -> bool:
+    steps = list(steps_in(block))
+    return bool(steps) and all(
+        s.kind == "command" and not shell.parse(s.command).only_looks for s in steps
+    )

@@ -1,31 +1,23 @@
 """The work record as text. What is vital comes first, and the text of files has the rest."""
 
 import json
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
-from typing import NamedTuple
 
 from fanfold import tuning
 from fanfold.memory.summaries import extract
-from fanfold.memory.work.files import Line, Text
-from fanfold.memory.work.record import Command, File, WorkRecord, record_of, replayed
-from fanfold.memory.work.tools import Step, steps_in
+from fanfold.memory.work.passages import GAP, best_text, path_label, recent_text
+from fanfold.memory.work.record import Command, WorkRecord, replayed
 from fanfold.message import Message
 from fanfold.store import WORK_RECORD, Summary
 from fanfold.text import markup
 from fanfold.text.excerpts import excerpt, one_line
 from fanfold.text.markup import escape
-from fanfold.window import Segment, Window, render, shares
+from fanfold.window import Window, render, shares
 
-_REQUEST_WIDTH, _COMMAND_WIDTH = 200, 160
-_PASSAGE_LINES = 8
+_REQUEST_WIDTH, _COMMAND_WIDTH, _OUTPUT_WIDTH = 200, 140, 100
 _MOST_FILES_SHOWN = 20
-_MISSES_ALLOWED = 8
-_GAP = "[…]"
-_NAME = re.compile(r"[A-Za-z_]\w{4,}")
 
 
 def write_record(
@@ -63,31 +55,6 @@ def carrying_steps(
     return replace(summary, quotes=(*summary.quotes, *steps))
 
 
-def answer_stub(window: Window, result: Message) -> None:
-    """If a client answers a read with "unchanged" and the text is folded, put that after it."""
-    if not (result.call and window.summaries and result.call in window.messages):
-        return
-    block = [m for m in window.messages.values() if result.call in (m.id, m.call)]
-    step = next((step for step in steps_in(block) if step.id == result.id), None)
-    if not (step and step.kind == "read" and [e.kind for e in step.effects] == ["same"]):
-        return
-    file = record_of(window).files[step.path]
-    text, room = file.text(), shares(window).tool_output
-    sources = {m.id for step, _ in file.effects for m in (step.call, step.result) if m}
-    if any(text) and not all(item in window.messages for item in sources):
-        lines = "\n".join(_GAP if line is None else line.text for line in text)
-        keep = room * tuning.DENSE_TOKEN if window.count(lines) > room else len(lines)
-        shown = _file(file, excerpt(lines, keep, file.effects[-1][0].id, tool=None))
-        window.keep_recall(result.id, Segment("", "", 0, "tool", (shown,), tuple(sorted(sources))))
-
-
-class _Passage(NamedTuple):
-    worth: float
-    file: File
-    start: int
-    lines: list[Line]
-
-
 class _Writer:
     def __init__(
         self,
@@ -100,7 +67,7 @@ class _Writer:
     ) -> None:
         self._window, self._record, self._last = window, record, last
         self._staying = {message.id for message in staying}
-        self._recent = "\n".join(message.full_text[-4000:] for message in staying[-6:])
+        self._recent = recent_text(staying)
         self._room = shares(window).room
         self._left, self._spare = allowance - 90, most - allowance  # Less the headings.
 
@@ -156,7 +123,7 @@ class _Writer:
         for file in filter(record.is_standing, record.files.values()):
             held = [line for line in file.text() if line is None or self._is_folded(line.step)]
             if known := [line for line in held if line]:
-                lines = "\n".join(_GAP if line is None else line.text for line in held)
+                lines = "\n".join(GAP if line is None else line.text for line in held)
                 texts.append((max(line.step for line in known), f"{file.path}:\n{lines}"))
         for item, text in sorted(texts):
             if self._is_folded(item):
@@ -181,13 +148,15 @@ class _Writer:
 
     def _changed(self) -> list[str]:
         changed = [file for file in self._record.changed if self._is_folded(file.first_changed)]
-        lines = (f"{_path(file)}\n" for file in reversed(changed))
+        lines = (f"{path_label(file.path)}\n" for file in reversed(changed))
         shown = sorted(self._take(lines, tuning.CHANGED_FILES_SHARE, vital=True))
         return shown + ["and others, changed earlier\n"] * (len(shown) < len(changed))
 
     def _read(self) -> list[str]:
         files = sorted(self._record.files.values(), key=lambda file: -file.used)
-        read = (f"{_path(f)}\n" for f in files if not f.changed and self._is_folded(f.used))
+        read = (
+            f"{path_label(f.path)}\n" for f in files if not f.changed and self._is_folded(f.used)
+        )
         return sorted(self._take(read, tuning.READ_FILES_SHARE))
 
     def _requests(self) -> list[str]:
@@ -234,23 +203,9 @@ class _Writer:
         return [line for _, line in sorted(zip((c.step.id for c in order), taken, strict=False))]
 
     def _command(self, command: Command, *, in_full: bool) -> str:
-        step, ending = command.step, command.ending
-        what = f"`{one_line(step.command, _COMMAND_WIDTH)}`" if step.command else _call(step)
-        lines = (
-            ending.lines if in_full else ending.lines[:1] if ending.failed else ending.lines[-1:]
-        )
-        if step.result is None:
-            how = "has no result, and may have run"
-        elif command.mended_by:
-            how, lines = f"failed, but passed later in #{command.mended_by}", ()
-        elif ending.failed:
-            edits = (file.changed.id for file in self._record.files.values() if file.changed)
-            is_old = command.is_check and any(step.id < item <= self._last for item in edits)
-            how = "failed, before later edits" if is_old else "failed"
-        else:
-            how = "ran"
-        told = "".join(f"  > {line if in_full else one_line(line, 100)}\n" for line in lines)
-        return escape(f"#{step.id} {what} {how}\n{told}")
+        edits = (file.changed.id for file in self._record.files.values() if file.changed)
+        is_old = command.is_check and any(command.step.id < item <= self._last for item in edits)
+        return command_line(command, in_full=in_full, is_old=is_old)
 
     def _said(self) -> list[str]:
         record, shown = self._record, []
@@ -269,69 +224,25 @@ class _Writer:
     def _files(self) -> list[str]:
         record = self._record
         files = [f for f in record.files.values() if f.effects and not record.is_standing(f)]
-        files = sorted(files, key=lambda file: -file.used)[:_MOST_FILES_SHOWN]
-        texts = {file.path: file.text() for file in files}
-        wanted = set(_NAME.findall(self._recent + (record.todos.written if record.todos else "")))
-        passages = [p for f in files for p in self._passages(f, texts[f.path], wanted)]
-        chosen: dict[str, list[_Passage]] = {}
-        misses = 0
-        for passage in sorted(passages, key=lambda passage: -passage.worth):
-            lines = "".join(f"{line.text}\n" for line in passage.lines)
-            tokens = self._window.count(lines) + 1
-            tokens += (
-                0 if passage.file.path in chosen else self._window.count(_file(passage.file, _GAP))
-            )
-            if tokens <= self._left:
-                chosen.setdefault(passage.file.path, []).append(passage)
-                self._left -= tokens
-            elif (misses := misses + 1) > _MISSES_ALLOWED:
-                break
-        return [
-            _file(file, escape(_joined(chosen[file.path], len(texts[file.path])))) + "\n"
-            for file in reversed(files)
-            if file.path in chosen
-        ]
-
-    def _passages(self, file: File, text: Text, wanted: set[str]) -> Iterator[_Passage]:
-        """A file's folded lines in short runs, each with how likely the work is to need it."""
-
-        def fresh(step: int) -> float:
-            return 1 / (1 + (self._window.newest - step) / tuning.HALF_LIFE)
-
-        heat = [
-            fresh(line.step) / math.log(line.among + tuning.FOCUS) if line else 0.0 for line in text
-        ]
-        for order in (range(len(text)), reversed(range(len(text)))):  # Work spreads to neighbours.
-            for before, index in pairwise(order):
-                heat[index] = max(heat[index], heat[before] * tuning.NEARNESS)
-        is_named = file.path.rpartition("/")[2] in self._recent
-        weight = fresh(file.used) * (1 + tuning.CHANGED_BONUS * bool(file.changed)) * (1 + is_named)
-        numbered = ((i, line) for i, line in enumerate(text) if line and self._is_folded(line.step))
-        for _, run in groupby(enumerate(numbered), key=lambda pair: pair[1][0] - pair[0]):
-            lines = [pair for _, pair in run]
-            for start in range(0, len(lines), _PASSAGE_LINES):
-                places, passage = zip(*lines[start : start + _PASSAGE_LINES], strict=True)
-                names = set(_NAME.findall(" ".join(line.text for line in passage)))
-                shared = len(names & wanted) / (len(names) + 2)
-                worth = weight * max(heat[i] for i in places) * (1 + tuning.SHARED_NAMES * shared)
-                yield _Passage(worth, file, places[0], list(passage))
+        files = sorted(files, key=lambda file: file.used)[-_MOST_FILES_SHOWN:]
+        about = self._recent + (record.todos.written if record.todos else "")
+        return best_text(
+            self._window, files, lambda line: self._is_folded(line.step), about, self._left
+        )
 
 
-def _joined(passages: list[_Passage], length: int) -> str:
-    lines, position = [], 0
-    for passage in sorted(passages, key=lambda passage: passage.start):
-        lines += [_GAP] * (passage.start > position) + [line.text for line in passage.lines]
-        position = passage.start + len(passage.lines)
-    return "\n".join(lines + [_GAP] * (position < length))
-
-
-def _file(file: File, text: str) -> str:
-    return f"<ff:file {_path(file)}>\n{text}\n</ff:file>"
-
-
-def _path(file: File) -> str:
-    return escape(one_line(file.path, 300)).replace(">", "\\>")
-
-
-def _call(step: Step) -> str:
-    return f"{step.tool}({step.path or one_line(step.written, _COMMAND_WIDTH)})"
+def command_line(command: Command, *, in_full: bool, is_old: bool = False) -> str:
+    """What was run and how it ended. `is_old` says that files have been changed since."""
+    step, ending = command.step, command.ending
+    lines = ending.lines if in_full else ending.lines[:1] if ending.failed else ending.lines[-1:]
+    if step.result is None:
+        how = "has no result, and may have run"
+    elif command.mended_by:
+        how, lines = f"failed, but passed later in #{command.mended_by}", ()
+    elif ending.failed:
+        how = "failed, and has not been run since the last edit" if is_old else "failed"
+    else:
+        how = "ran"
+    what = step.command or f"{step.tool}({step.path or step.written})"
+    told = "".join(f"  > {line if in_full else one_line(line, _OUTPUT_WIDTH)}\n" for line in lines)
+    return escape(f"#{step.id} `{one_line(what, _COMMAND_WIDTH)}` {how}\n{told}")

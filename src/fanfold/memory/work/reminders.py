@@ -1,0 +1,77 @@
+"""What one step brings back between folds. It follows that step's result, so the cache holds."""
+
+import re
+
+from fanfold.memory.work import shell
+from fanfold.memory.work.files import Line
+from fanfold.memory.work.passages import best_text
+from fanfold.memory.work.record import FAILED, Command, record_of
+from fanfold.memory.work.tools import Step, steps_in
+from fanfold.memory.work.writing import command_line
+from fanfold.message import Message
+from fanfold.window import Segment, Window, shares
+
+_FILE_NAME = re.compile(r"[\w-]+\.[A-Za-z]\w{0,5}\b")
+_RARE_WORD = re.compile(
+    r"(?i)\b(?!error|fail|exception|traceback|status|command|expected|cannot)\w{6,}"
+)
+_MOST_FAILURES = 2
+
+
+def remind(window: Window, result: Message) -> None:
+    if not (result.call and window.summaries and result.call in window.messages):
+        return
+    block = (m for m in window.messages.values() if result.call in (m.id, m.call))
+    for step in steps_in(block):
+        if step.id == result.id:
+            is_stub = [effect.kind for effect in step.effects] == ["same"]
+            texts, steps = (_unchanged_text if is_stub else _failed_attempts)(window, step)
+            sources = sorted({m.id for s in steps for m in (s.call, s.result) if m})
+            if texts:
+                window.keep_recall(
+                    result.id, Segment("", "", 0, "tool", tuple(texts), tuple(sources))
+                )
+
+
+def _unchanged_text(window: Window, step: Step) -> tuple[list[str], list[Step]]:
+    """A client answers a second read with "unchanged", but the first may have been folded."""
+
+    def is_missing(line: Line) -> bool:
+        measure = window.measures.get(("message", line.step))
+        return measure is None or measure.keep is not None
+
+    file = record_of(window).files[step.path]
+    texts = best_text(window, [file], is_missing, "", shares(window).tool_output)
+    return texts, [source for source, _ in file.effects]
+
+
+def _failed_attempts(window: Window, step: Step) -> tuple[list[str], list[Step]]:
+    """Folded commands that failed on the same file, or with the same error."""
+    record = window.record
+    if record is None or not (
+        failed := {q.message.id for q in record.quotes if q.weight == FAILED}
+    ):
+        return [], []
+    shown = "".join(
+        [record.text or "", *(p for i in window.kept_recall() for p in window.notes[i].parts)]
+    )
+    results = [
+        q.message
+        for q in record.quotes
+        if q.message.id in failed and f"#{q.message.id} `" not in shown
+    ]
+    calls = {result.call for result in results}
+    held = sorted(
+        [*results, *(q.message for q in record.quotes if q.message.id in calls)], key=lambda m: m.id
+    )
+    names = _names(step)
+    found = [s for s in steps_in(held) if s.id in failed and names & _names(s)][-_MOST_FAILURES:]
+    lines = [command_line(Command(attempt), in_full=True) for attempt in found]
+    return ["<ff:tried earlier>\n", *lines, "</ff:tried>"] if found else [], found
+
+
+def _names(step: Step) -> set[str]:
+    ending = shell.ending(step.output) if step.kind == "command" else None
+    errors = " ".join(ending.lines) if ending and ending.failed else ""
+    named = _FILE_NAME.findall(f"{step.path} {step.command[:500]} {errors}")
+    return {*named, *_RARE_WORD.findall(errors)}

@@ -1,0 +1,364 @@
+"""The work record: after any number of folds, the prompt says where the work stands."""
+
+import json
+import random
+
+import pytest
+
+import fanfold
+from fanfold.memory.work import record_of, shell
+from fanfold.memory.work.files import Effect, text_after
+from support.talk import assert_sound, assistant, result, segments, text_of, user, words
+
+LAYOUTS = pytest.mark.parametrize("layout", ["steady", "fill"])
+SOURCE = "def total(items):\n    subtotal = sum(items)\n    return subtotal + SHIPPING_FEE\n"
+OLD, NEW = "    return subtotal + SHIPPING_FEE", "    return subtotal + shipping(items)"
+FAILED = """..FF                                [100%]
+=================== FAILURES ===================
+E       assert 12 == 15
+FAILED tests/test_cart.py::test_total - assert 12 == 15
+========= 1 failed, 3 passed in 0.04s =========
+[exit status 1]"""
+
+
+class Work:
+    def __init__(self, store, opening="Fix the cart's total.", budget=1200, **settings):
+        self.chat = store.conversation("c", budget=budget, tokenizer=words, **settings)
+        self.chat.append(user(opening))
+        self.steps = 0
+
+    def step(self, tool, output="ok", **arguments):
+        self.steps += 1
+        function = {"name": tool, "arguments": json.dumps(arguments)}
+        call = {"id": f"c{self.steps}", "type": "function", "function": function}
+        self.chat.extend([assistant(None, tool_calls=[call]), result(call["id"], output)])
+
+    def fold(self, times=1):
+        """Search on until there have been so many more folds. Gives the prompt's text."""
+        wanted = self.chat.status().folds + times
+        while self.chat.status().folds < wanted:
+            self.step("grep", f"match{self.steps} " * 190, pattern="x")
+        return self.text()
+
+    def text(self, ask=None):
+        assert_sound(prompt := self.chat.prompt(ask), words)
+        return text_of(prompt)
+
+
+@pytest.fixture
+def sqlite():
+    with fanfold.open(":memory:") as store:
+        yield store
+
+
+@pytest.fixture
+def work(sqlite):
+    return Work(sqlite)
+
+
+@LAYOUTS
+def test_after_ten_folds_it_says_what_was_asked_changed_and_failed(store, layout):
+    work = Work(store, layout=layout)
+    work.step("read", SOURCE, path="cart.py")
+    work.step("edit", path="cart.py", old=OLD, new=NEW)
+    work.step("bash", "Applied 1 migration.", command="./manage migrate")
+    work.step("bash", FAILED, command="pytest -q")
+    work.step("todowrite", todos=[{"content": "Fix shipping", "status": "pending"}])
+    text = work.fold(10)
+    told = [
+        "is under way",
+        "Fix the cart's total.",
+        "Files changed:\ncart.py",
+        "manage migrate` ran",
+    ]
+    told += ["test_total - assert 12 == 15", SOURCE.replace(OLD, NEW), "Fix shipping"]
+    assert sorted(told, key=text.index) == told
+    assert OLD not in text and "[100%]" not in text
+    assert store.verify() == []
+
+
+def test_between_folds_the_prompt_only_grows(work):
+    before = work.fold(2)
+    work.step("bash", "ok", command="ls")
+    assert work.text().startswith(before)
+
+
+def test_only_the_latest_plan_is_shown_whatever_the_tool_is_called(work):
+    for status in ("pending", "completed"):
+        work.step("set_list", todos=[{"content": "Backfill", "status": status}])
+        text = work.fold(2)
+    assert '"status": "completed"' in text and "pending" not in text
+
+
+def test_a_mended_failure_does_not_read_as_open(work):
+    work.step("bash", FAILED, command="python -m pytest tests/test_cart.py::test_total -q")
+    work.step("edit", path="cart.py", old=OLD, new=NEW)
+    assert "failed, and has not been run since the last edit" in work.fold(2)
+    work.step("bash", "3 passed in 0.1s", command="pytest tests/test_other.py")
+    assert "passed later" not in work.fold(2)
+    work.step("bash", "4 passed in 0.1s", command="uv run pytest 2>&1 | tail -5")
+    text = work.fold(2)
+    assert "failed, but passed later" in text and "12 == 15" not in text
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sed -i 's/FEE/COST/' shop/cart.py",
+        "cd shop && sed -i '' -e s/a/b/ cart.py",
+        "echo x >> /repo/shop/cart.py",
+        "git checkout -- shop/cart.py",
+        "git stash",
+        "ruff format .",
+        "rm -r shop",
+        "for f in shop/*.py; do sed -i s/a/b/ $f; done",
+        "python - <<'E'\nopen('shop/cart.py', 'w').write('')\nE",
+        "grep -rl FEE . | xargs sed -i s/FEE/COST/",
+    ],
+)
+def test_text_that_a_command_may_have_changed_is_not_shown(work, command):
+    work.step("read", SOURCE, path="shop/cart.py")
+    assert OLD in work.fold(2)
+    work.step("bash", command=command)
+    assert OLD not in work.fold()
+    assert OLD not in work.fold(2)
+
+
+PATCH = f"*** Begin Patch\n*** Update File: cart.py\n@@ def total\n-{OLD}\n+{NEW}\n*** End Patch"
+BLOCK = f"------- SEARCH\n{OLD}\n=======\n{NEW}\n+++++++ REPLACE"
+
+
+def numbered(form):
+    return "\n".join(form.format(*line) for line in enumerate(SOURCE.splitlines(), 1))
+
+
+CLIENTS = {
+    "Claude Code": [
+        (
+            "Read",
+            numbered("{:6}→{}") + "\n<system-reminder>x</system-reminder>",
+            {"file_path": "cart.py"},
+        ),
+        (
+            "MultiEdit",
+            "ok",
+            {"file_path": "cart.py", "edits": [{"old_string": OLD, "new_string": NEW}]},
+        ),
+    ],
+    "Codex": [
+        (
+            "exec_command",
+            f"Process exited with code 0\nOutput:\n{SOURCE}",
+            {"cmd": "sed -n '1,9p' cart.py"},
+        ),
+        ("apply_patch", "Success.", {"input": PATCH}),
+    ],
+    "OpenCode": [
+        (
+            "read",
+            f"<content>\n{numbered('{}: {}')}\n\n(End of file)\n</content>",
+            {"filePath": "cart.py"},
+        ),
+        ("edit", "ok", {"filePath": "cart.py", "oldString": OLD, "newString": NEW}),
+    ],
+    "Pi": [
+        ("read", SOURCE, {"path": "cart.py"}),
+        ("edit", "ok", {"path": "cart.py", "oldText": OLD, "newText": NEW}),
+    ],
+    "Cline": [
+        ("read_file", f"[read_file for 'cart.py'] Result:\n{SOURCE}", {"path": "cart.py"}),
+        ("replace_in_file", "ok", {"path": "cart.py", "diff": BLOCK}),
+    ],
+    "OpenHands": [
+        (
+            "str_replace_editor",
+            "OBSERVATION:\n" + numbered("{:6}\t{}"),
+            {"command": "view", "path": "cart.py"},
+        ),
+        (
+            "str_replace_editor",
+            "ok",
+            {"command": "str_replace", "path": "cart.py", "old_str": OLD, "new_str": NEW},
+        ),
+    ],
+    "a shell": [
+        ("terminal", "", {"command": f"cat > cart.py <<'E'\n{SOURCE}E"}),
+        ("shell", "Done", {"command": ["bash", "-lc", f"apply_patch <<'E'\n{PATCH}\nE"]}),
+    ],
+    "by argument names": [
+        ("fs_open", SOURCE, {"filename": "cart.py"}),
+        ("fs_change", "ok", {"filename": "cart.py", "old_text": OLD, "new_text": NEW}),
+    ],
+}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_each_clients_reads_and_edits_are_understood(work, client):
+    for tool, output, arguments in CLIENTS[client]:
+        work.step(tool, output, **arguments)
+    text = work.fold(2)
+    assert SOURCE.replace(OLD, NEW) in text and "Files changed:\ncart.py\n" in text
+
+
+WRITTEN = {
+    "Cline": (
+        f"<replace_in_file>\n<path>cart.py</path>\n<diff>\n{BLOCK}\n</diff>\n</replace_in_file>",
+        "[replace_in_file for 'cart.py'] Result:\nSaved.",
+    ),
+    "Aider": (
+        f"cart.py\n```python\n<<<<<<< SEARCH\n{OLD}\n=======\n{NEW}\n>>>>>>> REPLACE\n```",
+        "Now the next one.",
+    ),
+    "a shell": (f"```bash\ncat > cart.py <<E\n{NEW}\nE\n```", "<returncode>0</returncode>"),
+}
+
+
+@pytest.mark.parametrize("client", WRITTEN)
+def test_calls_that_are_written_as_text_are_understood(work, client):
+    call, answer = WRITTEN[client]
+    for number in range(120):
+        name = "cart.py" if number == 0 else "other.py"
+        work.chat.extend([assistant(call.replace("cart.py", name)), user(answer)])
+    assert "Files changed:\ncart.py\nother.py\n" in work.text()
+
+
+def test_an_edit_that_was_refused_changes_nothing_and_is_remembered(work):
+    work.step("read", SOURCE, path="cart.py")
+    work.step("edit", "Error: the text stands twice", path="cart.py", old=OLD, new=NEW)
+    text = work.fold(2)
+    assert SOURCE in text and "Files changed" not in text and "stands twice" in text
+
+
+def test_the_text_comes_back_when_a_read_is_answered_with_unchanged(work):
+    work.step("read", SOURCE, path="cart.py")
+    for number in range(30):
+        work.step(
+            "read", "\n".join(f"line {n} of {number}" for n in range(40)), path=f"{number}.py"
+        )
+    assert OLD not in work.text()
+    work.step("read", "File unchanged since last read.", path="cart.py")
+    assert SOURCE in work.text()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [("cat lexer.c", "int main"), ("./configure", "checking\n" * 99 + "error: no yywrap")],
+    ids=["the file", "the error"],
+)
+def test_a_failed_attempt_comes_back_when_work_returns_to_it(work, step):
+    noise = "".join(f"compiling unit {number}\n" for number in range(2000))
+    work.step("bash", f"{noise}error: undefined yywrap\n[exit status 1]", command="cc -O9 lexer.c")
+    for number in range(20):
+        work.step("bash", f"error: no rule {number}\n[exit status 2]", command=f"./try {number}")
+    assert "cc -O9" not in work.fold(2)
+    work.step("bash", step[1], command=step[0])
+    assert "`cc -O9 lexer.c` failed\n  > error: undefined yywrap" in work.text()
+
+
+def test_project_rules_and_skills_never_fold(sqlite):
+    rules = "<system-reminder>\nNever edit vendored/.\n</system-reminder>\nWhat is in src?"
+    work = Work(sqlite, rules)
+    work.step("Skill", "Always tag releases.", skill="release")
+    work.step("read", "Money is held in cents.", path="lib/AGENTS.md")
+    work.chat.extend([assistant("Code."), user("Now fix the total."), user("Tool loaded.")])
+    text = work.fold(10)
+    for kept in (
+        "Never edit vendored/.",
+        "Always tag releases.",
+        "held in cents.",
+        "fix the total.",
+    ):
+        assert text.count(kept) == 1
+
+
+def test_a_rewind_takes_back_what_the_record_learned_after_it(work):
+    work.step("read", SOURCE, path="cart.py")
+    work.fold(2)
+    kept = work.chat.status().messages
+    work.step("edit", path="cart.py", old=OLD, new=NEW)
+    work.fold(2)
+    work.chat.rewind(kept)
+    assert NEW not in work.text() and OLD in work.fold()
+
+
+def test_an_edit_that_someone_folded_by_hand_still_counts(work):
+    work.step("read", SOURCE, path="cart.py")
+    work.step("edit", path="cart.py", old=OLD, new=NEW)
+    work.step("bash", command="ls")
+    work.chat.fold([4], "An edit.")
+    assert SOURCE.replace(OLD, NEW) in work.fold(2)
+
+
+def test_a_purged_message_leaves_the_record_and_its_receipts(sqlite):
+    work = Work(sqlite)
+    work.step("read", "password = hunter2hunter2", path="secrets.ini")
+    work.step("write", path="cart.py", content=SOURCE)
+    assert "hunter2" in work.fold(2)
+    reply = fanfold.ask(work.chat, None, fanfold.models.ScriptedModel(["Done."], tokenizer=words))
+    sqlite.purge(conversation="c", message=3)
+    assert "hunter2" not in work.text() + text_of(work.chat.receipt(reply.id).prompt)
+    assert SOURCE in work.text() and sqlite.verify() == []
+
+
+def test_what_is_carried_stays_bounded(sqlite):
+    work = Work(sqlite, budget=4000)
+
+    def steps():
+        for number in range(2000):
+            arguments = json.dumps({"path": f"f{number}.py", "content": "pass"})
+            call = {"id": "c", "function": {"name": "write", "arguments": arguments}}
+            yield from (assistant(None, tool_calls=[call]), result("c"))
+
+    work.chat.extend(steps())
+    with work.chat.log() as log:
+        window = work.chat.window(log)
+    assert len(window.record.quotes) < 700 and record_of(window).changed[-1].path == "f1999.py"
+    assert segments(work.chat.prompt(), "record")[0].tokens < 2000
+
+
+def test_known_text_is_always_text_that_the_file_has_now():
+    assert [seed for seed in range(300) if not replays_truly(seed)] == []
+
+
+def replays_truly(seed):
+    rng = random.Random(seed)
+    fresh = (f"    value_{number} = compute({number})" for number in range(10**6))
+    common = ("", "    return None", "}")
+
+    def lines(count):
+        return [rng.choice(common) if rng.random() < 0.3 else next(fresh) for _ in range(count)]
+
+    file, effects = lines(60), []
+    for step in range(25):
+        start = rng.randrange(len(file))
+        stop = start + rng.randint(1, 12)
+        old, whole = "\n".join(file[start:stop]), "\n".join(file)
+        if rng.random() < 0.5 or "value" not in old:
+            effects.append((step, Effect("saw", "f", old) if step else Effect("read", "f", whole)))
+            effects = effects if seed % 2 or step else []
+        else:
+            new = [next(fresh), *lines(rng.randint(0, 5)), next(fresh)]
+            effects.append((step, Effect("edited", "f", "\n".join(new), old)))
+            file[start:stop] = new
+    known = [line.text for line in text_after(effects) if line and "value" in line.text]
+    return known and set(known) <= set(file) and len(set(known)) == len(known)
+
+
+@pytest.mark.parametrize(
+    ("output", "failed", "told"),
+    [
+        (FAILED, True, "FAILED tests/test_cart.py::test_total - assert 12 == 15"),
+        (
+            "Traceback:\n  File x\nKeyError: 'id'\n[Command finished with exit code 1]",
+            True,
+            "KeyError: 'id'",
+        ),
+        ("a.ts(3,1): error TS2304: Cannot find name 'x'.", True, "error TS2304"),
+        ("--- FAIL: TestSum (0.00s)\nFAIL\nexit status 1", True, "--- FAIL: TestSum"),
+        ("ERROR logged on purpose\n=== 12 passed in 1s ===", False, "12 passed"),
+        ("test result: ok. 3 passed; 0 failed", False, "3 passed"),
+    ],
+)
+def test_the_lines_that_tell_how_a_command_ended(output, failed, told):
+    ending = shell.ending(output)
+    assert ending.failed == failed and told in ending.lines[0]
