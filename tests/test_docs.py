@@ -1,12 +1,17 @@
-"""Every Python example in the docs runs, and prints what the page says that it prints."""
+"""Python examples in the docs run and print what they say. Settings and commands are valid."""
 
 import re
+import shlex
+import subprocess
+import tomllib
 from itertools import takewhile
 from pathlib import Path
 
+import click
 import pytest
 
 import fanfold
+from fanfold.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,6 +28,37 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
         exec(compile(code, page.name, "exec"), names)
         output = capsys.readouterr().out
         assert not printed or output == printed
+
+
+def blocks(language):
+    fenced = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    found = ((page, block) for page in PAGES for block in fenced.findall(page.read_text()))
+    return [pytest.param(block, id=page.name) for page, block in found]
+
+
+def parsed(name, *arguments):
+    """Parse a command line without running it."""
+    with click.Context(main) as root:
+        return main.commands[name].make_context(name, list(arguments), root).params
+
+
+@pytest.mark.parametrize("block", blocks("toml"))
+def test_settings_examples_load(block, tmp_path):
+    settings = tomllib.loads(block)
+    (path := tmp_path / "config.toml").write_text(block)
+    if not {"model_providers", "project", "tool"} & settings.keys():  # Other programs' files.
+        for name in [name for name in settings if name in main.commands] or ["chat"]:
+            needed = [p for p in main.commands[name].params if isinstance(p, click.Argument)]
+            parsed(name, "--config", str(path), *("claude" for p in needed if p.required))
+
+
+@pytest.mark.parametrize("block", blocks("sh"))
+def test_shell_examples_parse(block):
+    subprocess.run(["bash", "-n"], input=block, text=True, check=True)
+    command = re.compile(r"(?m)(?:^|\| )(?:\w+=\S* )*(?:fanfold|scripts/run) (\w.*)")
+    for line in command.findall(block.replace("\\\n", " ")):
+        words = shlex.split(line, comments=True)
+        parsed(*takewhile(lambda word: word not in ("|", "<", ">", "&", "&&"), words))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -38,6 +38,12 @@ TOKENIZERS = st.sampled_from([words, lambda text: len(text) // 3])
 STATES = st.one_of(TEXTS, st.integers(0, 300).map(lambda n: {f"k{i}": i for i in range(n)}))
 PICK = st.integers(0, 10**6)
 DECLINED = (fanfold.Refused, fanfold.NotFound, fanfold.InvalidInput)
+STEPS = {
+    "read": {"path": "a.py"},
+    "edit": {"path": "a.py", "old": "river", "new": "lake"},
+    "bash": {"command": "make"},
+    "todowrite": {"todos": ["Cross the river."]},
+}
 SIGNED = [{"type": "thinking", "thinking": "hm", "signature": "s"}]
 
 
@@ -109,6 +115,14 @@ class Machine(RuleBasedStateMachine):
     @rule(id_=CALL_IDS, text=TEXTS)
     def tool_answers(self, id_, text):
         self.say(result(id_, text))
+
+    @rule(tools=st.lists(st.sampled_from(list(STEPS)), max_size=6), text=TEXTS)
+    def work(self, tools, text):
+        for tool in tools:
+            call = calls("a", arguments=json.dumps(STEPS[tool]))
+            call["tool_calls"][0]["function"]["name"] = tool
+            self.say(call)
+            self.say(result("a", text))
 
     @rule(size=st.integers(1, 60))
     def extend(self, size):
@@ -242,16 +256,21 @@ class Machine(RuleBasedStateMachine):
     def prompt_is_sound(self):
         prompt = self.chat.prompt()
         assert_sound(prompt, self.count)
-        assert_sound(self.chat.prompt("What about the river?"), self.count)
         assert {source for s in prompt.segments for source in s.sources} <= self.log.keys()
         assert self.pins[self.chat.name] <= {pin.sources[0] for pin in segments(prompt, "pin")}
+        self.check_state(prompt)
+
+    @rule()
+    def audit(self):
+        """Too slow for every step. Damage lasts, so a later audit finds it."""
+        assert_sound(self.chat.prompt("What about the river?"), self.count)
         # A handle that remembers nothing must agree with one that has seen it all.
-        assert self.store.conversation(self.chat.name, tokenizer=self.count).prompt() == prompt
+        fresh = self.store.conversation(self.chat.name, tokenizer=self.count)
+        assert fresh.prompt() == self.chat.prompt()
         assert self.store.verify() == []
 
-    @invariant()
-    def state_and_stream_are_exact(self):
-        stream, prompt = self.stream, self.chat.prompt()
+    def check_state(self, prompt):
+        stream = self.stream
         value = stream.states[-1][1] if stream.states else None
         assert self.chat.state() == (value.strip() if isinstance(value, str) else value)
         assert segments(prompt, "state") in ([], list(prompt.segments[-1:]))
@@ -262,6 +281,8 @@ class Machine(RuleBasedStateMachine):
         assert all(batch.id in self.log for batch in waiting)
 
     def teardown(self):
+        if self.logs:
+            self.audit()
         for name, log in self.logs.items():
             chat = self.store.conversation(name)
             assert {m.id: m.as_openai() for m in chat.messages()} == log
@@ -278,7 +299,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_any_mix_of_operations(new_location):
     """Set EXAMPLES for a longer search."""
-    examples = int(os.environ.get("EXAMPLES", 3))
+    examples = int(os.environ.get("EXAMPLES", 8 if "://" in new_location() else 40))
     run_state_machine_as_test(
         lambda: Machine(fanfold.open(new_location())),
         settings=settings(max_examples=examples, stateful_step_count=40),

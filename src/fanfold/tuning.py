@@ -70,30 +70,44 @@ COST_MARGIN = 1.25
 
 WORK_FROM = 0.25
 """The share of a full window that calls and results take, from which it is folded as work."""
-WORK_FOLD_TO = 0.55
-"""Lower, and the prompt is half empty after a fold. Higher, and folds void the cache too often."""
+WORK_FOLD_TO = 0.5
+"""Lower, and edits miss their text after a fold. Higher, and folds void the cache too often."""
+PLAIN_FOLD_TO = 0.64
+"""Where no file is known, as with unknown tools, only the steps themselves hold what is needed."""
 FILL_WORK_FOLD_TO = 0.9
 RECENT_STEPS_SHARE = 0.06
 """Steps that stay word for word. The record holds a file's text in far less room than they do."""
 WORK_OUTPUT_SHARE = 0.65
 """A file that was just read is what the next edit needs, so it is cut only as a last resort."""
-WORK_RECALL_SHARE = 0.08
-"""Held free only while a person's message is the newest. Steps get no recall."""
 COMMAND_OUTPUT_SHARE = 0.2
 """A command says how it went at its start and its end, and its output is soon outdated."""
+WORK_RECALL_SHARE = 0.05
+"""Held free only while a person's message is the newest. Steps get no recall."""
+RETURNING_SHARE, LEAST_RETURNING = 0.1, 1200
+"""For a folded file that is edited again. In a small window that only hastens the next fold."""
+
+# The most that each part of a work record may take. The text of files has what they leave.
+
 LEAST_RECORD_SHARE = 0.15
+"""For all parts together, even beside a large result."""
 STANDING_SHARE = 0.4
-CHANGED_FILES_SHARE = 0.2
-READ_FILES_SHARE = 0.02
+"""Project rules are written to be in every prompt, and are often 2,000 tokens long."""
 TASK_SHARE = 0.2
-REQUESTS_SHARE = 0.04
-COMMANDS_SHARE = 0.07
-UNKNOWN_CALLS_SHARE = 0.02
+"""For one request or plan that is shown whole, such as a bug report."""
+CHANGED_FILES_SHARE = 0.2
+"""About 130 paths at 8,192 tokens."""
+COMMANDS_SHARE, REQUESTS_SHARE, READ_FILES_SHARE, UNKNOWN_CALLS_SHARE = 0.05, 0.03, 0.02, 0.02
+"""Lists that are useful at any length, so each gives way to the text of files."""
+
+# Which passages of files are shown. A regression fitted to real edits did worse than these.
+
 HALF_LIFE = 20
 """After this many messages, a line is half as likely to be edited next."""
 FOCUS = 10
+"""A line counts for less the more lines were read with it, beyond about this many."""
 NEARNESS = 0.98
 """What a line keeps of its neighbour's worth."""
 CHANGED_BONUS = 1.0
+"""A file that was changed is twice as likely to be edited as one that was only read."""
 SHARED_NAMES = 2.0
 """The weight of a passage's names being in the latest steps or the plan."""

@@ -100,7 +100,13 @@ def fold_work(window: Window, blocks: list[Block] | None = None) -> None:
     if foldable or older:
         messages, record = written(recent)
         # Where the record has little to say, as of unknown tools, more steps stay instead.
-        spare = share.fold_to - rest - render.record_cost(record, window.settings, window.count)
+        fold_to = max(share.fold_to, share.fold_above - share.room * (1 - tuning.PLAIN_FOLD_TO))
+        is_plain = not any(quote.weight for quote in record.quotes)
+        spare = (
+            (fold_to if is_plain else share.fold_to)
+            - rest
+            - render.record_cost(record, window.settings, window.count)
+        )
         if spare > max(0, recent) + share.room // 20:
             messages, record = written(spare)
         window.fold(record, Covered(tuple(m.id for m in messages), tuple(s.id for s in older)))

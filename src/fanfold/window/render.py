@@ -28,7 +28,7 @@ MOST_SUGGESTED = 3
 TURN_TOKENS = 6
 REPLY_OPENING_TOKENS = 10
 _RESULT_TOKENS = 14
-_CALL_TOKENS = 20
+_CALL_TOKENS = 6
 _TOOLS_PREAMBLE_TOKENS = 160
 # The most that OpenAI or Anthropic charge for one image, whatever its size in bytes.
 _IMAGE_TOKENS = 1600
@@ -43,11 +43,8 @@ def cost(segment: Segment, count: Counter) -> int:
     elif "tool_call_id" in segment.fields or segment.role == "tool":
         extra += _RESULT_TOKENS
     elif segment.fields:
-        others = dict(segment.fields)
-        for call in others.pop("tool_calls", ()):  # Templates write the arguments as they are.
-            function, extra = call["function"], extra + _CALL_TOKENS
-            text += f"\n{call['id']} {function['name']} {function['arguments']}"
-        text += "".join(json.dumps(value, ensure_ascii=False) for value in others.values())
+        extra += _CALL_TOKENS * len(segment.fields.get("tool_calls", ()))
+        text += "".join(json.dumps(value, ensure_ascii=False) for value in segment.fields.values())
     return count(text, extra)
 
 

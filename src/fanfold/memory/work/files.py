@@ -119,6 +119,14 @@ def _with_part(text: Text, part: list[Line]) -> Text:
     for index, line in enumerate(part):
         if len(line.text.strip()) >= _SHORTEST_ANCHOR:
             places[line.plain].append(index)
+
+    def apart(lines: list[Line]) -> Text:
+        """Among fragments a line that stands twice may be one line, and an edit would miss a copy."""
+        is_doubtful = None in text
+        return [
+            None if is_doubtful and x.plain in places and _is_telling([x]) else x for x in lines
+        ]
+
     merged: Text = [*part]
     others: Text = []
     position = None
@@ -127,11 +135,11 @@ def _with_part(text: Text, part: list[Line]) -> Text:
             continue
         stretch = [line for line in run if line]
         if (overlap := _overlap(stretch, part, places)) is None:
-            others += [*stretch, None]
+            others += [*apart(stretch), None]
             continue
         start, stop, agrees = overlap
         seam: Text = [] if agrees else [None]
-        head, tail = stretch[:start], stretch[stop:]
+        head, tail = apart(stretch[:start]), apart(stretch[stop:])
         merged = [*head, *seam * bool(head), *merged, *seam * bool(tail), *tail]
         position = len(others) if position is None else position
     if None not in text:  # All of the file was known, so it has changed if this is not in it.

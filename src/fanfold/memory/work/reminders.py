@@ -2,9 +2,10 @@
 
 import re
 
+from fanfold import tuning
 from fanfold.memory.work import shell
 from fanfold.memory.work.files import Line
-from fanfold.memory.work.passages import best_text
+from fanfold.memory.work.passages import best_text, recent_text
 from fanfold.memory.work.record import FAILED, Command, record_of
 from fanfold.memory.work.tools import Step, steps_in
 from fanfold.memory.work.writing import command_line
@@ -24,8 +25,11 @@ def remind(window: Window, result: Message) -> None:
     block = (m for m in window.messages.values() if result.call in (m.id, m.call))
     for step in steps_in(block):
         if step.id == result.id:
-            is_stub = [effect.kind for effect in step.effects] == ["same"]
-            texts, steps = (_unchanged_text if is_stub else _failed_attempts)(window, step)
+            if [effect.kind for effect in step.effects] == ["same"]:
+                texts, steps = _unchanged_text(window, step)
+            else:
+                texts, steps = _failed_attempts(window, step)
+                texts, steps = (texts, steps) if texts else _edited_text(window, step)
             sources = sorted({m.id for s in steps for m in (s.call, s.result) if m})
             if texts:
                 window.keep_recall(
@@ -45,6 +49,27 @@ def _unchanged_text(window: Window, step: Step) -> tuple[list[str], list[Step]]:
     return texts, [source for source, _ in file.effects]
 
 
+def _edited_text(window: Window, step: Step) -> tuple[list[str], list[Step]]:
+    """One edit to a file is seldom the last. If the record left the file out, it comes now."""
+    shown = _shown(window)
+    paths = {
+        e.path for e in step.effects if e.kind == "edited" and f"<ff:file {e.path}>" not in shown
+    }
+    share = shares(window)
+    room = min(share.room * tuning.RETURNING_SHARE, share.fold_above - window.size() - 40)
+    if not (paths and window.record and room >= tuning.LEAST_RETURNING):
+        return [], []
+    files = [file for path, file in record_of(window).files.items() if path in paths]
+    about = recent_text(window.messages.values())
+    texts = best_text(window, files, lambda line: line.step not in window.messages, about, room)
+    return texts, [source for file in files for source, _ in file.effects]
+
+
+def _shown(window: Window) -> str:
+    kept = (part for item in window.kept_recall() for part in window.notes[item].parts)
+    return "".join([*(summary.text or "" for summary in window.summaries.values()), *kept])
+
+
 def _failed_attempts(window: Window, step: Step) -> tuple[list[str], list[Step]]:
     """Folded commands that failed on the same file, or with the same error."""
     record = window.record
@@ -52,9 +77,7 @@ def _failed_attempts(window: Window, step: Step) -> tuple[list[str], list[Step]]
         failed := {q.message.id for q in record.quotes if q.weight == FAILED}
     ):
         return [], []
-    shown = "".join(
-        [record.text or "", *(p for i in window.kept_recall() for p in window.notes[i].parts)]
-    )
+    shown = _shown(window)
     results = [
         q.message
         for q in record.quotes

@@ -12,9 +12,9 @@ from fanfold.memory.work.files import Effect
 from fanfold.text.excerpts import one_line
 
 _LOOKS = frozenset(
-    """[ for awk basename cat cd column cut diff dirname du echo egrep fd file find grep head jq less ls
-    nl printf pwd readlink realpath rg sed sleep sort stat tail test tr tree true uniq wc which
-    """.split()  # noqa: SIM905
+    """[ for awk basename cat cd column cut diff dirname du echo egrep fd file find grep head jq
+    less ls nl printf pwd readlink realpath rg sed sleep sort stat tail test tr tree true uniq wc
+    which""".split()  # noqa: SIM905
 )
 _GIT_LOOKS = frozenset(("blame", "diff", "grep", "log", "ls-files", "rev-parse", "show", "status"))
 _WRITES_OPERANDS = frozenset(("mv", "rm", "tee", "touch", "truncate"))
