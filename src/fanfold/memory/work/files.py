@@ -121,7 +121,7 @@ def _with_part(text: Text, part: list[Line]) -> Text:
             places[line.plain].append(index)
 
     def apart(lines: list[Line]) -> Text:
-        """Among fragments a line that stands twice may be one line, and an edit would miss a copy."""
+        """Among fragments, two like lines may be one, and an edit would miss the other."""
         is_doubtful = None in text
         return [
             None if is_doubtful and x.plain in places and _is_telling([x]) else x for x in lines
