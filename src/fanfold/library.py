@@ -17,7 +17,7 @@ from fanfold.conversation import (
     receipts,
     repair,
 )
-from fanfold.errors import InvalidInput
+from fanfold.errors import InvalidInput, NotFound
 from fanfold.memory import embedder
 from fanfold.models import Delta, Model
 from fanfold.purge import Purge, Purging
@@ -83,6 +83,12 @@ class Store:
             Conversation(self.database, conversation, name)
             for conversation, name in self.database.names().items()
         ]
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Give a conversation a name that no other has."""
+        if (found := self.database.find(name)) is None:
+            raise NotFound(f"there is no conversation named {name!r}")
+        self.database.rename(found, new_name)
 
     def spent_today(self) -> float:
         """US dollars since midnight UTC, with calls under way counted at their worst case."""

@@ -201,6 +201,17 @@ class Database:
             yield commit
             commit.finish()
 
+    def rename(self, conversation: int, name: str) -> None:
+        """All else refers to a conversation by its id, so whoever has it open carries on."""
+        check_name(name)
+        with self.commit(conversation, "rename") as commit:
+            try:
+                commit.connection.execute(
+                    _heads.update().where(_heads.c.id == conversation).values(name=name)
+                )
+            except sa.exc.IntegrityError:
+                raise InvalidInput(f"there is already a conversation named {name!r}") from None
+
     def find(self, name: str) -> int | None:
         check_name(name)
         with self.reading() as connection:
