@@ -3,48 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from fanfold.cli import main
-from support.fake_servers import FakeOpenAI
-from support.talk import chatter, user
-
-SAID = [
-    user("I went to pottery yesterday.", name="Ann", at="2023-05-01T10:00:00+00:00"),
-    *chatter(120),
-]
-
-
-def run(*arguments, stdin=None, code=0):
-    outcome = CliRunner().invoke(main, [*map(str, arguments)], stdin, catch_exceptions=False)
-    assert outcome.exit_code == code, outcome.output
-    return outcome
-
-
-def run_json(*arguments):
-    return json.loads(run(*arguments, "--json").stdout)
-
-
-@pytest.fixture
-def transcript(tmp_path):
-    path = tmp_path / "talk.jsonl"
-    path.write_text("".join(json.dumps(message) + "\n" for message in SAID))
-    return path
-
-
-@pytest.fixture
-def imported(transcript):
-    assert (
-        "Imported 121 messages" in run("import", transcript, "--into", "c", "--budget", 800).stdout
-    )
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with FakeOpenAI() as server:
-        monkeypatch.setenv("FANFOLD_MODEL", "openai:test")
-        monkeypatch.setenv("FANFOLD_BASE_URL", server.url)
-        yield server
+from cli.running import SAID, run, run_json
 
 
 def test_import_twice_then_export(location, transcript):

@@ -3,7 +3,7 @@
 import difflib
 import re
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.table import Column, Table
 from rich.text import Text
@@ -22,7 +22,9 @@ from fanfold.cli.terminal import (
 from fanfold.conversation import Directive
 from fanfold.errors import FanfoldError
 from fanfold.memory import Hit
+from fanfold.message import Message
 from fanfold.sandbox import Checkpoint, Checkpoints, FileChange, Point, Undone, Version, outline
+from fanfold.store.statistics import Totals
 from fanfold.text import dates, markup
 from fanfold.text.excerpts import Page
 from fanfold.window import Prompt, Segment
@@ -99,6 +101,27 @@ def show_directives(directives: Sequence[Directive]) -> None:
         out.print(line, soft_wrap=True)
     if not directives:
         say("No standing instructions.")
+
+
+def show_pins(pins: Sequence[Message]) -> None:
+    for pin in pins:
+        speaker = (f"{one_line(markup.speaker(pin))}: ", "bold")
+        line = Text.assemble((f"#{pin.id} ", "dim"), speaker, one_line(pin.full_text[:200]))
+        out.print(line, soft_wrap=True)
+    if not pins:
+        say("No pinned messages.")
+
+
+def show_totals(title: str, rows: Mapping[str, Totals]) -> None:
+    titles = ("replies", "sent", "saved", "written", "cached", "cost")
+    numbers = (Column(title, justify="right", no_wrap=True) for title in titles)
+    table = Table(Column(title, overflow="fold"), *numbers, box=None, pad_edge=False)
+    for label, totals in [*rows.items(), ("total", sum(rows.values(), Totals()))]:
+        counts = (f"{n:,}" for n in (totals.replies, totals.sent, totals.saved, totals.written))
+        reuse = "-" if totals.cache_reuse is None else f"{totals.cache_reuse:.0%}"
+        table.add_row(label, *counts, reuse, f"${totals.cost:,.4f}")
+    table.rows[-1].style = "bold"
+    out.print(table)
 
 
 def show_page(page: Page) -> None:

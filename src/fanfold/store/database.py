@@ -25,7 +25,9 @@ _heads, _lineage = schema.conversations, schema.lineage
 
 
 class Database:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, *, read_only: bool = False) -> None:
+        """A file that cannot be written is opened read-only whether or not that is asked for."""
+        self.read_only = read_only or engines.is_read_only(location)
         self._cleanup = ExitStack()
         self._closed = False
         self._waiting_until: float | None = 0  # One that was never reached is not waited for.
@@ -35,7 +37,7 @@ class Database:
         self.observers: list[signals.Observer] = []
         if location == ":memory:":  # Readers and writers need a file to share.
             location = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory())}/store.db"
-        self.engine, self.location = engines.connect(location)
+        self.engine, self.location = engines.connect(location, self.read_only)
         self._cleanup.callback(self.engine.dispose)
         self._sqlite = self.engine.dialect.name == "sqlite"
         self._driver: Any = self.engine.dialect.loaded_dbapi
@@ -50,11 +52,24 @@ class Database:
     def _prepare(self) -> None:
         with self.reading() as connection:
             current = migrate.is_current(connection, self.location)
+        if self.read_only:
+            if not current:
+                self._use_migrated_copy()
+            return
         if self._sqlite:
             self._use_write_ahead_log()
         if not current:
             with self.writing() as connection:
                 migrate.migrate(connection, self.location)
+
+    def _use_migrated_copy(self) -> None:
+        if not self._sqlite:
+            raise StoreError(f"{self.location} is empty or of an older format: run `fanfold list`")
+        copy = f"{self._cleanup.enter_context(tempfile.TemporaryDirectory())}/store.db"
+        with self.outside_transactions() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (copy,))
+        Database(copy).close()
+        self.engine, _ = engines.connect(copy, read_only=True)
 
     def _use_write_ahead_log(self) -> None:
         deadline = time.monotonic() + engines.BUSY_SECONDS
@@ -117,6 +132,11 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
+        if self.read_only:
+            raise StoreError(
+                f"the store at {self.location} is read-only: check the permissions of the file "
+                "and of its folder"
+            )
         # A commit must see what was written while it waited for the lock.
         begin = "BEGIN IMMEDIATE" if self._sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED"
         with self._explained(), ExitStack() as stack:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sqlite3
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -64,10 +65,19 @@ def explained(error: Exception, location: str) -> StoreError:
     return kind(f"cannot use {location}: {cause}{next(advice, '').format(busy=BUSY_SECONDS)}")
 
 
-def connect(location: str) -> tuple[sa.Engine, str]:
+def is_read_only(location: str) -> bool:
+    """Whether it is a file that this process cannot write, or cannot make side files beside."""
+    path = Path(location).expanduser().resolve()
+    if _URL.match(location) or not os.access(path, os.R_OK):
+        return False
+    return not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
+
+
+def connect(location: str, read_only: bool = False) -> tuple[sa.Engine, str]:
     """An engine for a path or a PostgreSQL URL, and a name for it that holds no password."""
     if not (url := _URL.match(location)):
-        return _sqlite(Path(location).expanduser().absolute()), location
+        path = Path(location).expanduser().absolute()
+        return _read_only_sqlite(path.resolve()) if read_only else _sqlite(path), location
     if url[1].partition("+")[0] not in ("postgres", "postgresql"):
         raise InvalidInput(f"a store is a file path or a postgresql:// URL, not {url[0]}")
     try:
@@ -109,6 +119,26 @@ def _sqlite(path: Path) -> sa.Engine:
     def prepare(driver: Any, record: object) -> None:
         driver.execute("PRAGMA synchronous = FULL")
 
+    return engine
+
+
+def _read_only_sqlite(path: Path) -> sa.Engine:
+    def open_file() -> sqlite3.Connection:
+        # With no write-ahead log nobody has it open, and a reader must not create one: it may not
+        # be able to, and side files of its own would lock the owner out. A writer can arrive at
+        # any time, so each transaction has a connection of its own and looks again.
+        mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1&mode=ro"
+        return sqlite3.connect(
+            f"{path.as_uri()}?{mode}",
+            uri=True,
+            isolation_level=None,
+            timeout=BUSY_SECONDS,
+            check_same_thread=False,
+        )
+
+    url = sa.URL.create("sqlite", database=str(path))
+    engine = sa.create_engine(url, creator=open_file, poolclass=sa.NullPool, hide_parameters=True)
+    engine.dialect.statement_compiler = _WithHints
     return engine
 
 

@@ -27,15 +27,14 @@ class Reservation(NamedTuple):
 
 
 _reserved, _settled = schema.reservations, schema.settlements
+_SETTLES = (_settled.c.day == _reserved.c.day) & (_settled.c.number == _reserved.c.number)
 _held = sa.case((_reserved.c.expires > sa.bindparam("now"), _reserved.c.amount), else_=0)
 _total = sa.func.coalesce(sa.func.sum(sa.func.coalesce(_settled.c.amount, _held)), 0)
 _cap = sa.bindparam("cap", type_=sa.BigInteger)
 _SPENT = (
     sa.select((sa.cast(_total, sa.Double) / _PER_DOLLAR).label("spent"))
     .select_from(_reserved)
-    .outerjoin(
-        _settled, (_settled.c.day == _reserved.c.day) & (_settled.c.number == _reserved.c.number)
-    )
+    .outerjoin(_settled, _SETTLES)
     .where(_reserved.c.day == sa.bindparam("on_day"))
 )
 
@@ -110,6 +109,16 @@ def spent_today(connection: sa.Connection, now: datetime) -> float:
     """In dollars, counting calls still under way at their worst case."""
     today = {"on_day": now.astimezone(UTC).date(), "now": to_microseconds(now)}
     return float(connection.execute(_SPENT, today).scalar_one())
+
+
+def by_day(connection: sa.Connection) -> dict[tuple[int, date], float]:
+    """Settled dollars, by conversation and day."""
+    keys = _reserved.c["conversation", "day"]
+    settled = sa.select(*keys, sa.func.sum(_settled.c.amount)).join_from(
+        _reserved, _settled, _SETTLES
+    )
+    rows = connection.execute(settled.group_by(*keys))
+    return {(conversation, day): int(units) / _PER_DOLLAR for conversation, day, units in rows}
 
 
 def _units(dollars: float) -> int:

@@ -5,11 +5,12 @@ from dataclasses import asdict
 
 import click
 
+from fanfold.cli.completion import NAME
 from fanfold.cli.options import ENCODING, Options, shared
 
 
 @click.command("chat")
-@click.argument("name", default="chat")
+@click.argument("name", type=NAME, default="chat")
 @shared("window", "model")
 def chat_command(options: Options, name: str) -> None:
     """Talk with a model in the terminal.
@@ -24,7 +25,7 @@ def chat_command(options: Options, name: str) -> None:
 
 
 @click.command("ask")
-@click.argument("name")
+@click.argument("name", type=NAME)
 @click.argument("text")
 @click.option("--json", "as_json", is_flag=True, help="Print the reply with its id and usage.")
 @ENCODING

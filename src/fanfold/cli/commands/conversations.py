@@ -1,9 +1,10 @@
-"""Looking into conversations."""
+"""Looking into conversations, and organising them."""
 
 from dataclasses import asdict
 
 import click
 
+from fanfold.cli.completion import NAME
 from fanfold.cli.options import Options, shared
 
 
@@ -35,7 +36,7 @@ def list_command(options: Options, as_json: bool) -> None:
 
 
 @click.command("read")
-@click.argument("name")
+@click.argument("name", type=NAME)
 @click.argument("message_id", metavar="ID", type=int)
 @click.option("--page", type=click.IntRange(min=1), default=1, metavar="N", help="[default: 1]")
 @shared()
@@ -48,7 +49,7 @@ def read_command(options: Options, name: str, message_id: int, page: int) -> Non
 
 
 @click.command("search", context_settings={"ignore_unknown_options": True})
-@click.argument("words", metavar="[NAME] TEXT", nargs=-1, required=True)
+@click.argument("words", metavar="[NAME] TEXT", type=NAME, nargs=-1, required=True)
 @click.option("--limit", type=click.IntRange(min=1), default=20, metavar="N", help="[default: 20]")
 @click.option("--json", "as_json", is_flag=True, help="Print a list of objects.")
 @shared()
@@ -84,9 +85,11 @@ def search_command(options: Options, words: tuple[str, ...], limit: int, as_json
 
 
 @click.command("prompt")
-@click.argument("name")
-@click.option("--ask", metavar="TEXT", help="As it would be if this were said next.")
-@click.option("--reply", type=int, metavar="ID", help="As it was sent for that reply.")
+@click.argument("name", type=NAME)
+@click.option("--ask", metavar="TEXT", help="Show the prompt as if TEXT were the next message.")
+@click.option(
+    "--reply", type=int, metavar="ID", help="Show the prompt that was sent for this reply."
+)
 @click.option("--full", is_flag=True, help="Show every segment's whole text.")
 @click.option("--json", "as_json", is_flag=True, help="Print the messages and segments as JSON.")
 @shared("window")
@@ -127,8 +130,10 @@ def prompt_command(
 
 
 @click.command("directives")
-@click.argument("name")
-@click.option("--remove", type=int, metavar="ID", help="Stop repeating this one.")
+@click.argument("name", type=NAME)
+@click.option(
+    "--remove", type=int, metavar="ID", help="Remove the directive that this message gave."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print a list of objects.")
 @shared()
 def directives_command(options: Options, name: str, remove: int | None, as_json: bool) -> None:
@@ -143,3 +148,55 @@ def directives_command(options: Options, name: str, remove: int | None, as_json:
         terminal.write_json([asdict(directive) for directive in directives])
     else:
         display.show_directives(directives)
+
+
+@click.command("rename")
+@click.argument("name", type=NAME)
+@click.argument("new_name")
+@shared()
+def rename_command(options: Options, name: str, new_name: str) -> None:
+    """Give a conversation a new name."""
+    from fanfold.cli import opening, terminal
+
+    with opening.existing_store(options) as store:
+        store.rename(opening.find(store, name).name, new_name)
+    terminal.write(f"Renamed {name} to {new_name}.\n")
+
+
+@click.command("branch")
+@click.argument("name", type=NAME)
+@click.argument("new_name")
+@click.option("--at", type=int, metavar="ID", help="The last message to share. [default: all]")
+@shared()
+def branch_command(options: Options, name: str, new_name: str, at: int | None) -> None:
+    """Start a new conversation from another's history.
+
+    The history is shared, not copied, and the original is not changed.
+    """
+    from fanfold.cli import opening, terminal
+
+    with opening.existing(options, name) as chat:
+        held = terminal.counted(chat.branch(new_name, at).status().messages, "message")
+    terminal.write(f"Created {new_name}, with {held} from {name}.\n")
+
+
+@click.command("pin")
+@click.argument("name", type=NAME)
+@click.argument("message_id", metavar="[ID]", type=int, required=False)
+@click.option("--remove", is_flag=True, help="Unpin the message.")
+@shared()
+def pin_command(options: Options, name: str, message_id: int | None, remove: bool) -> None:
+    """Keep a message in every prompt, and list the pins.
+
+    `fanfold search` shows the ids of messages. Without ID, this only lists.
+    """
+    from fanfold.cli import display, opening
+
+    if remove and message_id is None:
+        raise click.UsageError("--remove needs the ID of a message")
+    with opening.existing(options, name) as chat:
+        if message_id is not None:
+            (chat.unpin if remove else chat.pin)(message_id)
+        with chat.log() as log:
+            pins = log.messages(sorted(chat.window(log).pinned)).values()
+    display.show_pins(list(pins))

@@ -1,4 +1,4 @@
-"""Looking after the store."""
+"""Looking after the store, and checking the setup."""
 
 import sys
 from pathlib import Path
@@ -6,15 +6,96 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fanfold.cli.completion import NAME
 from fanfold.cli.options import ENCODING, Options, shared
 
 _REPAIR = "`fanfold verify --repair` rebuilds windows and indexes from the log"
 _RESTORE = "these cannot be rebuilt from the log, so restore a backup"
 if TYPE_CHECKING:
     from fanfold.purge import Purge
+    from fanfold.store import Database
+    from fanfold.store.statistics import Totals
 
 _MOST_LISTED = 10
 _MOST_BYTES = 1 << 20
+
+
+@click.command("stats")
+@click.argument("name", type=NAME, required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print an object per conversation and day.")
+@shared()
+def stats_command(options: Options, name: str | None, as_json: bool) -> None:
+    """Show tokens sent and saved, cache reuse and cost.
+
+    Totals are by conversation and by UTC day. With NAME, only that conversation counts.
+    """
+    from collections import defaultdict
+
+    from fanfold.cli import display, opening, terminal
+    from fanfold.store.statistics import Totals
+
+    with opening.existing_store(options) as store:
+        found = _totals(store.database, opening.find(store, name).id if name else None)
+    if as_json:
+        terminal.write_json(
+            [
+                {"conversation": chat, "day": day, "cache_reuse": totals.cache_reuse}
+                | {key: value for key, value in vars(totals).items() if key != "cache_known"}
+                for chat, day, totals in found
+            ]
+        )
+    elif not found:
+        terminal.say("No model has been called yet.")
+    else:
+        chats: dict[str, Totals] = defaultdict(Totals)
+        days: dict[str, Totals] = defaultdict(Totals)
+        for chat, day, totals in found:
+            chats[chat or "(no conversation)"] += totals
+            days[day] += totals
+        if not name:
+            display.show_totals("conversation", chats)
+            terminal.out.print()
+        display.show_totals("day", days)
+
+
+def _totals(database: "Database", only: int | None) -> "list[tuple[str | None, str, Totals]]":
+    """By day. Side calls and purged conversations have a cost, but no name."""
+    from fanfold.conversation import receipts
+    from fanfold.store import spending, statistics
+
+    with database.reading() as connection:
+        spent = spending.by_day(connection).items()
+    found = {key: statistics.Totals(cost=cost) for key, cost in spent if only in (None, key[0])}
+    names = database.names()
+    for chat in [only] if only else names:
+        with database.log(chat) as log:
+            days = statistics.by_day(log, lambda *reply: receipts.rebuild(*reply).prompt.tokens)
+        for day, totals in days.items():
+            found[chat, day] = totals + found.get((chat, day), statistics.Totals())
+    rows = [(names.get(chat), day.isoformat(), totals) for (chat, day), totals in found.items()]
+    return sorted(rows, key=lambda row: (row[1], row[0] or ""))
+
+
+@click.command("doctor")
+@click.option("--json", "as_json", is_flag=True, help="Print a list of objects.")
+@shared("window", "model")
+def doctor_command(options: Options, as_json: bool) -> None:
+    """Check the store, model, window, tokenizer and sandbox.
+
+    It shows what fanfold would use with these options, and exits with 1 if any of it cannot be
+    used. It contacts the model's server, but asks for no reply and changes nothing.
+    """
+    from fanfold.cli import doctor, terminal
+
+    findings = []
+    for finding in doctor.examine(options):
+        findings.append(finding)
+        if not as_json:
+            terminal.write(f"{finding.part:<10} {finding.state:<8} {finding.text}\n")
+    if as_json:
+        terminal.write_json([finding._asdict() for finding in findings])
+    if any(finding.state == "error" for finding in findings):
+        sys.exit(1)
 
 
 @click.command("backup")
@@ -42,8 +123,8 @@ def backup_command(options: Options, file: str) -> None:
 def copy_command(options: Options, target: str) -> None:
     """Copy the whole store into an empty one, such as on PostgreSQL.
 
-    TARGET is a postgresql:// URL or a file. Stop whatever writes to the store first: the copy is
-    as of one moment, and gets nothing that is said later.
+    TARGET is a postgresql:// URL or a file. Stop all writers first: the copy is a snapshot, and
+    later messages are not added to it.
     """
     from fanfold.cli import opening, terminal
     from fanfold.library import Store
@@ -76,9 +157,9 @@ def verify_command(options: Options, repair: bool) -> None:
 
 @click.command("purge")
 @click.argument("secret", required=False)
-@click.option("--conversation", metavar="NAME", help="Remove this conversation instead.")
+@click.option("--conversation", type=NAME, metavar="NAME", help="Remove this conversation instead.")
 @click.option("--message", type=int, metavar="ID", help="Remove only this one of its messages.")
-@click.option("--dry-run", is_flag=True, help="Only show what would go.")
+@click.option("--dry-run", is_flag=True, help="Only show what would be removed.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @ENCODING
 @shared()
@@ -93,7 +174,7 @@ def purge_command(
 ) -> None:
     """Remove a secret, a message or a conversation for good.
 
-    SECRET is masked wherever it stands, in every conversation. Leave it out to keep it from your
+    SECRET is masked wherever it occurs, in every conversation. Leave it out to keep it from your
     shell's history: it is then asked for without echo, or read from standard input.
     """
     from fanfold.cli import opening, terminal

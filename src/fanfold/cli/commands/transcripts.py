@@ -2,12 +2,15 @@
 
 import click
 
+from fanfold.cli.completion import NAME
 from fanfold.cli.options import Options, shared
 
 
 @click.command("import")
 @click.argument("file")
-@click.option("--into", "name", required=True, metavar="NAME", help="The conversation to add to.")
+@click.option(
+    "--into", "name", type=NAME, required=True, metavar="NAME", help="The conversation to add to."
+)
 @click.option("--format", "format_", metavar="FORMAT", help="[default: told from the content]")
 @click.option("--pick", metavar="N|TITLE", help="One conversation from a file of several.")
 @shared("window")
@@ -58,7 +61,7 @@ def import_command(
 
 
 @click.command("export")
-@click.argument("name")
+@click.argument("name", type=NAME)
 @click.option("--mask", is_flag=True, help="Hide whatever looks like a key or a password.")
 @shared()
 def export_command(options: Options, name: str, mask: bool) -> None:
