@@ -87,5 +87,5 @@ def test_the_year_turns(tmp_path):
 def test_damage(tmp_path):
     log = b"0] <ann> x\n[10:01] <a\0\0[10:02] <ann> a\n[25:00] <ann> x\n[10:03] <ann> caf\xe9\n"
     messages, problems = load(tmp_path, log, format="irc")
-    assert texts(messages) == ["a", "café"]
+    assert texts(messages) == ["a"]
     assert [line for line, _ in problems] == [1, 2, 3, 4]

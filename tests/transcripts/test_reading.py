@@ -26,7 +26,7 @@ DAMAGE = {
     b'{"role": "user",': "cut off",
     b"\0" * 5000: "zero bytes",
     b'{"role": "user", "content": "caf\xe9"}': "not valid UTF-8",
-    b"\xff\xfe\x80\x81": "not valid UTF-8",
+    b"\xfd\xfc\x80\x81": "not valid UTF-8",
     b"some prose": "not valid JSON",
     b"42": "must be an object",
     b'{"role": "wizard", "content": "hi"}': "role must be",
@@ -103,14 +103,14 @@ def test_utf_16_cut_inside_a_character(tmp_path):
     ],
 )
 def test_an_unusable_file_names_the_cause_and_the_formats(tmp_path, content, cause):
-    with pytest.raises(InvalidInput, match=f"{cause}.*openai, pi, claude-code, chatgpt, irc"):
+    with pytest.raises(InvalidInput, match=f"{cause}.*chatgpt, claude-ai, claude-code, codex"):
         load(tmp_path, content)
 
 
 def test_other_refusals(tmp_path):
     with pytest.raises(InvalidInput, match="No such file"):
         read(tmp_path / "missing", on_problem=print)
-    with pytest.raises(InvalidInput, match="is a folder"):
+    with pytest.raises(InvalidInput, match="name one transcript file"):
         read(tmp_path, on_problem=print)
     with pytest.raises(InvalidInput, match="unpack it"):
         load(tmp_path, gzip.compress(LAYOUTS["lines"].encode()))

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -11,13 +12,14 @@ from fanfold import limits
 from fanfold.errors import InvalidInput
 from fanfold.formats import ReplyBlocks, injected, time_of, tool_call, tool_result
 from fanfold.message import Json, Message
+from fanfold.transcripts.builder import branch, newest_leaf
 from fanfold.transcripts.records import Record, optional, records, require
 from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, reporting
 
-# Private-use marks that the web page draws as links to sources.
-_CITATIONS = re.compile(
-    "\ue200(?:\\w*cite|navlist)\ue202[^\ue200\ue201]*\ue201|[\ue203\ue204\ue206]"
-)
+# Private-use marks, each a kind and its fields, that the web page draws as links and widgets.
+_MARK = re.compile("\ue200(\\w+)((?:\ue202[^\ue200\ue201]*)?)\ue201|[\ue203\ue204\ue206]")
+_DECORATIONS = ("cite", "navlist", "image_group")
+_SOURCE_ID = re.compile(r"turn\d+\w+")
 _TEXT_FIELDS = ("user_profile", "user_instructions", "title", "url", "text", "result")
 
 
@@ -44,18 +46,8 @@ def _messages(record: Record, report: OnProblem) -> list[Message]:
 
 def _path(conversation: Any) -> list[tuple[str, Json]]:
     mapping = require(conversation, "mapping", dict)
-    node_id = optional(conversation, "current_node", str) or _newest_leaf(mapping)
-    path: dict[str, Json] = {}
-    while node_id and node_id not in path:
-        path[node_id] = require(mapping, node_id, dict)
-        node_id = optional(path[node_id], "parent", str)
-    return list(reversed(path.items()))
-
-
-def _newest_leaf(mapping: Json) -> str:
-    nodes = {node_id: require(mapping, node_id, dict) for node_id in mapping}
-    parents = {optional(node, "parent", str) for node in nodes.values()}
-    return next((node_id for node_id in reversed(nodes) if node_id not in parents), "")
+    leaf = optional(conversation, "current_node", str) or newest_leaf(mapping, "parent")
+    return branch(mapping, leaf, "parent")
 
 
 class _Thread:
@@ -90,7 +82,7 @@ class _Thread:
     def _add_reply(self, node_id: str, recipient: str, text: str, at: datetime | None) -> None:
         reply = ReplyBlocks(at, thoughts=self._thoughts)
         if recipient in ("", "all"):
-            reply.add(_CITATIONS.sub("", text))
+            reply.add(_MARK.sub(_as_read, text))
         else:
             reply.calls.append(tool_call(node_id, _identifier(recipient), _arguments(text)))
         self.messages += reply.messages()
@@ -105,6 +97,21 @@ class _Thread:
         elif text.strip():
             # Output that nothing called for, such as the text of an uploaded file.
             self.messages.append(injected(_identifier(tool), text, at))
+
+
+def _as_read(mark: re.Match[str]) -> str:
+    """The words that a reader saw in place of a mark. One of an unknown kind keeps its fields."""
+    if not mark[1] or mark[1].endswith(_DECORATIONS):
+        return ""
+    fields = [field for field in mark[2].split("\ue202")[1:] if not _SOURCE_ID.fullmatch(field)]
+    if mark[1].endswith("entity") and fields:
+        with suppress(ValueError):
+            match limits.loads(fields[0]):
+                case [_, str(name), *_] | [str(name)]:
+                    return name
+    if mark[1] == "url" and len(fields) == 2:
+        return f"[{fields[0]}]({fields[1]})"
+    return " ".join(fields)
 
 
 def _text(content: Json) -> str:

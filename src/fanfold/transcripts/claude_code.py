@@ -16,6 +16,7 @@ from fanfold.transcripts.records import records, require
 from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, ignore, reporting
 
 _HOLDS_TALK = re.compile("tool|result|call|message|response")
+_FIELDS_OF_TALK = {"uuid", "message", "content", "text", "input", "output", "result", "payload"}
 _INJECTED = re.compile(
     r"""^[ \t]*(?:
         <(system-reminder|task-notification|user-prompt-submit-hook|ide_\w+
@@ -85,6 +86,8 @@ def _turns(source: TranscriptFile, report: OnProblem) -> Iterator[tuple[int, Jso
                     yield line, entry | queued | {"type": "user", "message": {"content": prompt}}
                 case _ if kind.startswith("api-"):  # A copy of a request, for debugging.
                     pass
+                case {"sessionId": _} if not entry.keys() & _FIELDS_OF_TALK:
+                    pass  # Each version adds notes about the session, such as `tools-used`.
                 case _ if "message" in entry or _HOLDS_TALK.search(kind):
                     raise InvalidInput(f"{kind!r} is not a type of message in Claude Code")
 

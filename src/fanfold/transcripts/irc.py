@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from pathlib import PurePath
 
 from fanfold.errors import InvalidInput
 from fanfold.message import Message
@@ -73,9 +73,10 @@ def _messages(source: TranscriptFile, report: OnProblem) -> Iterator[Message]:
             if not _STAMP.match(line):
                 continue
         if not line.isascii() and UNDECODED.search(line):
-            # IRC has no one encoding, and this is what clients fall back on.
-            report(Problem(number, f"not valid {source.encoding}, so read as Windows-1252"))
-            line = UNDECODED.sub(_windows_1252, line)
+            is_cut = source.is_cut and not UNDECODED.search(line[:-1])
+            cause = f"cut off, or {source.undecodable}" if is_cut else source.undecodable
+            report(Problem(number, cause, is_damage=is_cut))
+            continue
         try:
             message = _message(_TERMINAL_COLOUR.sub("", line).rstrip(), clock)
         except InvalidInput as error:
@@ -146,14 +147,10 @@ def _named_day(found: re.Match[str], year: int) -> datetime:
     return datetime(year, _MONTHS.index(found["month"]) + 1, int(found["day"]), tzinfo=UTC)
 
 
-def _date_in(path: Path) -> datetime | None:
+def _date_in(path: PurePath) -> datetime | None:
     """The date in a file's name, or in folders such as 2023/05/08 that hold it."""
     found = _DATE_IN_NAME.search(path.name) or _DATE_IN_FOLDERS.search(path.parent.as_posix())
     try:
         return datetime.fromisoformat("{}-{}-{}T00:00Z".format(*found.groups())) if found else None
     except ValueError:
         return None
-
-
-def _windows_1252(undecoded: re.Match[str]) -> str:
-    return bytes([ord(undecoded[0]) & 0xFF]).decode("cp1252", "replace")

@@ -3,34 +3,52 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
 from fanfold.errors import InvalidInput
 from fanfold.message import Message
-from fanfold.transcripts import chatgpt, claude_code, irc, openai, pi
-from fanfold.transcripts.records import Recogniser, Record, scan
-from fanfold.transcripts.source import OnProblem, Problem, Thread, TranscriptFile, ignore
+from fanfold.transcripts import (
+    chatgpt,
+    claude_ai,
+    claude_code,
+    codex,
+    irc,
+    open_webui,
+    openai,
+    opencode,
+    pi,
+)
+from fanfold.transcripts.records import Record, scan
+from fanfold.transcripts.source import (
+    OnProblem,
+    Problem,
+    Thread,
+    TranscriptFile,
+    ignore,
+    open_files,
+)
 
 OnProgress = Callable[[int, int], None]
 
+# Open WebUI's chats also hold a list that looks like OpenAI's, so they are tried first.
+_JSON_FORMATS = {
+    "open-webui": open_webui,
+    "openai": openai,
+    "pi": pi,
+    "claude-code": claude_code,
+    "codex": codex,
+    "opencode": opencode,
+    "chatgpt": chatgpt,
+    "claude-ai": claude_ai,
+}
 _READERS: dict[str, Callable[[TranscriptFile, OnProblem], Iterator[Thread]]] = {
-    "openai": openai.conversations,
-    "pi": pi.conversations,
-    "claude-code": claude_code.conversations,
-    "chatgpt": chatgpt.conversations,
-    "irc": irc.conversations,
+    name: module.conversations for name, module in (_JSON_FORMATS | {"irc": irc}).items()
 }
-_JSON_FORMATS: dict[str, Recogniser] = {
-    "openai": openai.recognises,
-    "pi": pi.recognises,
-    "claude-code": claude_code.recognises,
-    "chatgpt": chatgpt.recognises,
-}
-FORMATS = tuple(_READERS)
+FORMATS = tuple(sorted(_READERS))
 
 _KNOWN = f"The known formats are {', '.join(FORMATS)}"
-_PACKED = (b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _RECORDS_TRIED = 1000
 _TITLES_SHOWN = 10
 _PROGRESS_EVERY = 100
@@ -45,7 +63,7 @@ class Transcript:
     """A file's messages. Each iteration reads the file afresh, so run one at a time."""
 
     format: str
-    _source: TranscriptFile
+    _sources: list[TranscriptFile]
     _picked: int | None
     _on_problem: OnProblem
     _on_progress: OnProgress | None
@@ -57,22 +75,35 @@ class Transcript:
         """Each one's messages. Read each to its end before the next."""
         yield from self._conversations(ignore if quietly else self._on_problem)
         if self._on_progress:
-            self._on_progress(self._source.size, self._source.size)
+            self._on_progress(self._size, self._size)
+
+    @property
+    def _size(self) -> int:
+        return sum(source.size for source in self._sources)
 
     def _conversations(self, report: OnProblem) -> Iterator[Iterator[Message]]:
-        for number, conversation in enumerate(_READERS[self.format](self._source, report), 1):
-            if self._picked in (None, number):
-                yield self._messages(conversation, report)
+        number = done = 0
+        for source in self._sources:
+            located = partial(_locate, report, source) if len(self._sources) > 1 else report
+            for conversation in _READERS[self.format](source, located):
+                if self._picked in (None, number := number + 1):
+                    yield self._messages(conversation, source, done, located)
+            done += source.size
 
-    def _messages(self, conversation: Thread, report: OnProblem) -> Iterator[Message]:
-        source = self._source
+    def _messages(
+        self, conversation: Thread, source: TranscriptFile, done: int, report: OnProblem
+    ) -> Iterator[Message]:
         for count, message in enumerate(conversation.messages):
             if self._on_progress and count % _PROGRESS_EVERY == 0:
-                self._on_progress(int(source.progress * source.size), source.size)
+                self._on_progress(done + int(source.progress * source.size), self._size)
             try:
                 yield message.within_limit()
             except InvalidInput as error:
                 report(Problem(source.line, str(error)))
+
+
+def _locate(report: OnProblem, source: TranscriptFile, problem: Problem) -> None:
+    report(replace(problem, file=source.path.name))
 
 
 def read(
@@ -80,27 +111,28 @@ def read(
     *,
     format: str | None = None,
     pick: int | str | None = None,
+    encoding: str | None = None,
     on_problem: OnProblem,
     on_progress: OnProgress | None = None,
 ) -> Transcript:
-    """Open a transcript, or standard input for "-", in the format that its content shows.
+    """Open a transcript, an export's zip or folder, or standard input for "-".
 
     `pick` chooses one conversation, by its number from 1 or by its title. During iteration,
     `on_problem` hears of each damaged line, and `on_progress` of the bytes read and their total.
     """
     if format is not None and format not in FORMATS:
         raise InvalidInput(f"there is no format {format!r}. {_KNOWN}")
-    source = TranscriptFile(Path(path))
-    if source.head.startswith(_PACKED):
-        raise InvalidInput(f"{source.name} is compressed: unpack it first")
+    sources = open_files(Path(path), encoding)
+    source = max(sources, key=lambda source: source.size)
+    name = source.name if len(sources) == 1 else str(path)
     if not source.sample():
-        raise InvalidInput(f"{source.name} is empty. {_KNOWN}")
+        raise InvalidInput(f"{name} is empty. {_KNOWN}")
     is_guessed, format = format is None, format or _recognise(source)
     picked = None
     if pick is not None:
-        titles = [conversation.title for conversation in _READERS[format](source, ignore)]
-        picked = _choose(str(pick), titles, source.name)
-    transcript = Transcript(format, source, picked, on_problem, on_progress)
+        titles = [thread.title for each in sources for thread in _READERS[format](each, ignore)]
+        picked = _choose(str(pick), titles, name)
+    transcript = Transcript(format, sources, picked, on_problem, on_progress)
     problems: list[Problem] = []
 
     def keep_first(problem: Problem) -> None:
@@ -115,11 +147,11 @@ def read(
         found = sum(1 for _ in islice(messages, None if is_guessed else 1))
     except _Foreign as foreign:
         raise InvalidInput(
-            f"{source.name} looks like {format}, but not all of it can be read as that "
-            f"({foreign}). Nothing was imported. To take the rest, give --format {format}. {_KNOWN}"
+            f"{name} looks like {format}, but not all of it can be read ({foreign}). "
+            f"Nothing was imported. To skip what cannot, give --format {format}. {_KNOWN}"
         ) from None
     if not found:
-        what = source.name if picked is None else f"conversation {picked} of {source.name}"
+        what = name if picked is None else f"conversation {picked} of {name}"
         raise InvalidInput(f"{what} holds no {format} messages{_first(problems)}. {_KNOWN}")
     return transcript
 
@@ -138,7 +170,7 @@ def _recognise(source: TranscriptFile) -> str:
 
 
 def _format_of(record: object) -> str | None:
-    return next((name for name, recognises in _JSON_FORMATS.items() if recognises(record)), None)
+    return next((name for name, each in _JSON_FORMATS.items() if each.recognises(record)), None)
 
 
 def _first(problems: list[Problem]) -> str:

@@ -50,7 +50,7 @@ def scan(source: TranscriptFile, recognises: Recogniser) -> Iterator[Record | Pr
     if _is_document(source.sample()):
         if source.size > limits.DOCUMENT:
             raise too_much_at_once(f"{source.name} is one JSON document and")
-        document = _Text(source.text(), 1, source.encoding)
+        document = _Text(source.text(), 1, source.undecodable)
         for item in document.walk(recognises):
             source.line = item.line
             source.progress = document.position / len(document.text)
@@ -65,7 +65,7 @@ def scan(source: TranscriptFile, recognises: Recogniser) -> Iterator[Record | Pr
             if line.isascii() or not UNDECODED.search(line):
                 yield Record(number, value)
                 continue
-        yield from _Text(line, number, source.encoding).walk(recognises)
+        yield from _Text(line, number, source.undecodable).walk(recognises)
 
 
 def require(record: object, key: str, kind: type[T]) -> T:
@@ -91,10 +91,10 @@ def _is_document(sample: list[str]) -> bool:
 class _Text:
     """A walk through JSON text that may be damaged anywhere."""
 
-    def __init__(self, text: str, first_line: int, encoding: str) -> None:
+    def __init__(self, text: str, first_line: int, undecodable: str) -> None:
         self.text = text
         self.position = 0
-        self._encoding = encoding
+        self._undecodable = undecodable
         self._line = first_line
         self._counted_to = 0
         self._faults = 0
@@ -157,7 +157,8 @@ class _Text:
         except ValueError:
             return Problem(self._line_at(start), "holds a number with too many digits")
         if byte := UNDECODED.search(self.text, start, end):
-            return Problem(self._line_at(byte.start()), f"not valid {self._encoding}")
+            # All else about it is sound, so the file is probably in another encoding.
+            return Problem(self._line_at(byte.start()), self._undecodable, is_damage=False)
         self.position = end
         return Record(self._line_at(start), value)
 
@@ -167,7 +168,7 @@ class _Text:
         if found == "\0":
             cause = "holds zero bytes"
         elif UNDECODED.match(found):
-            cause = f"not valid {self._encoding}"
+            cause = self._undecodable
         elif found in ("", "\n", "{") or error.msg.startswith("Unterminated"):
             cause = "cut off"
             # The parser notices only at whatever comes next, which may be lines later.

@@ -3,7 +3,7 @@
 import click
 
 from fanfold.cli.completion import NAME
-from fanfold.cli.options import Options, shared
+from fanfold.cli.options import ENCODING, Options, shared
 
 
 @click.command("import")
@@ -11,16 +11,23 @@ from fanfold.cli.options import Options, shared
 @click.option(
     "--into", "name", type=NAME, required=True, metavar="NAME", help="The conversation to add to."
 )
-@click.option("--format", "format_", metavar="FORMAT", help="[default: told from the content]")
-@click.option("--pick", metavar="N|TITLE", help="One conversation from a file of several.")
+@click.option("--format", "format_", metavar="FORMAT", help="[default: detected from the content]")
+@click.option("--pick", metavar="N|TITLE", help="Import only this one of its conversations.")
+@ENCODING
 @shared("window")
 def import_command(
-    options: Options, file: str, name: str, format_: str | None, pick: str | None
+    options: Options,
+    file: str,
+    name: str,
+    format_: str | None,
+    pick: str | None,
+    encoding: str | None,
 ) -> None:
     """Add a transcript's messages to a conversation.
 
-    FILE holds OpenAI messages, a Pi or Claude Code session, a ChatGPT export or an IRC log; - is
-    standard input. Messages that the conversation already has are skipped.
+    FILE is an export from ChatGPT, Claude.ai or Open WebUI (its zip or folder will do), a Claude
+    Code, Codex, OpenCode or Pi session, OpenAI messages or an IRC log; - is standard input.
+    Messages that the conversation already has are skipped.
     """
     from rich import progress
 
@@ -42,6 +49,7 @@ def import_command(
         file,
         format=format_,
         pick=pick,
+        encoding=encoding,
         on_problem=report,
         on_progress=lambda done, total: bar.update(task, completed=done, total=total),
     )
@@ -57,7 +65,7 @@ def import_command(
     terminal.write(f"{'; '.join(outcome)}. {window}\n")
     if foreign:
         left_out = terminal.counted(foreign, "record")
-        raise click.ClickException(f"left out {left_out} that the format does not allow")
+        raise click.ClickException(f"left out {left_out} that could not be read")
 
 
 @click.command("export")
