@@ -90,6 +90,11 @@ def test_codex_keeps_every_kind_of_call(tmp_path):
     assert load(tmp_path, first_version + jsonl(*(i["payload"] for i in items)))[0][0] == call
 
 
+def test_codex_refuses_an_unknown_speaker(tmp_path):
+    with pytest.raises(InvalidInput, match="'critic' is not the role"):
+        load(tmp_path, CODEX + jsonl(item(type="message", role="critic", content="No.")))
+
+
 def test_opencode(tmp_path):
     messages, problems = load(tmp_path, OPENCODE, pick="Door code")
     assert problems == []

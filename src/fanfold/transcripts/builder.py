@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from fanfold.errors import InvalidInput
 from fanfold.formats import ReplyBlocks, as_blocks, tool_call, tool_result
 from fanfold.message import Json, Message
 from fanfold.transcripts.records import optional, require
@@ -38,6 +39,8 @@ class MessageBuilder:
         kind = require(item, "type", str)
         call_id = str(item.get("call_id") or item.get("id") or "")
         if kind == "message":
+            if (role := item.get("role", "assistant")) != "assistant":
+                raise InvalidInput(f"{role!r} is not the role of a reply")
             self.reply(at).add(blocks_of(item.get("content")))
         elif kind == "reasoning":
             parts = optional(item, "content", list) or optional(item, "summary", list)
