@@ -38,7 +38,7 @@ def test_loading_contacts_nothing(connect):
         ("openai:", {}, "openai:NAME"),
         ("local:", {}, "local:REPO_OR_FILE"),
         ("openai:gpt-4o", {}, "set OPENAI_API_KEY"),
-        ("ollama:x", {"base_url": "localhost:1/v1"}, "base URL"),
+        ("openai:x", {"base_url": "localhost:1/v1"}, "base URL"),
         ("ollama:x", {"base_url": "http://localhost:port"}, "base URL"),
         ("ollama:x", {"api_key": "two\nlines"}, "API key"),
         (None, {"base_url": "http://localhost:1/v1"}, "needs a --model"),
@@ -117,12 +117,14 @@ def test_a_scripted_model_with_a_tokenizer_counts_and_overflows(ask):
         ("::1", "http://[::1]:11434/v1"),
         ('"box/path"', "http://box:11434/path/v1"),
         ("https://gpu.example.org", "https://gpu.example.org/v1"),
+        ("http://localhost:11434/api/", "http://localhost:11434/v1"),
+        ("http://ann:secret@box:8080/v1", "http://box:8080/v1"),
     ],
 )
 def test_ollama_host_is_read_as_ollama_reads_it(monkeypatch, host, url):
     monkeypatch.setenv("OLLAMA_HOST", host)
     monkeypatch.setenv("OLLAMA_API_KEY", "made-up")
-    assert load("ollama:a").transport.url == url
+    assert load("ollama:a").transport.url == load("ollama:a", base_url=host).transport.url == url
 
 
 @pytest.mark.parametrize("host", ["http://ollama.com", "ollama.com:80", "gpu.example.org"])

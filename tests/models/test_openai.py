@@ -10,9 +10,9 @@ from fanfold.models import Usage
 from fanfold.models.openai import ThinkSplitter
 from support.fake_servers import (
     FakeLlamaCpp,
-    FakeOllama,
     FakeOpenAI,
     FakeOpenRouter,
+    FakeVllm,
     Response,
     chunk,
     error,
@@ -142,7 +142,7 @@ def test_mistral_gets_nine_character_ids(connect, ask):
     ("fake", "name", "switch"),
     [
         (FakeLlamaCpp, "reasoning_content", {"chat_template_kwargs": {"enable_thinking": False}}),
-        (FakeOllama, "reasoning", {"reasoning_effort": "none"}),
+        (FakeVllm, "reasoning", {"chat_template_kwargs": {"enable_thinking": False}}),
     ],
 )
 def test_thinking_is_put_in_each_servers_own_terms(connect, ask, fake, name, switch):

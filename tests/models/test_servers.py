@@ -4,6 +4,7 @@ from fanfold.errors import ContextOverflow, InvalidInput
 from fanfold.models import Request, prices
 from support.fake_servers import (
     HANG_UP,
+    FakeAnthropic,
     FakeLlamaCpp,
     FakeLMStudio,
     FakeOllama,
@@ -22,8 +23,7 @@ THREE_WORDS = Request([{"role": "user", "content": "one two three"}])
     [
         (FakeLlamaCpp, "llamacpp", "--ctx-size"),
         (FakeLlamaCpp, "openai", "--ctx-size"),
-        (FakeOllama, "ollama", "OLLAMA_CONTEXT_LENGTH"),
-        (FakeOllama, "openai", "OLLAMA_CONTEXT_LENGTH"),
+        (FakeLlamaCpp, "anthropic", "--ctx-size"),
         (FakeVllm, "openai", "--max-model-len"),
         (FakeLMStudio, "openai", "LM Studio"),
         (FakeOpenRouter, "openrouter", "--model"),
@@ -99,11 +99,12 @@ def test_images_are_allowed_unless_the_server_says_otherwise(connect, fake, imag
 
 
 def test_silent_trimming_is_noticed_even_after_the_window_shrinks(connect, ask):
-    server = FakeOllama(window=4096)
-    model = connect(server, "ollama:test")
+    server = FakeLMStudio(window=4096)
+    model = connect(server)
     ask(model, "word " * 1000)
     server.window = 512
-    with pytest.raises(ContextOverflow, match="OLLAMA_CONTEXT_LENGTH") as caught:
+    server.routes["POST /api/v1/models/load"](None)
+    with pytest.raises(ContextOverflow, match="LM Studio") as caught:
         ask(model, "word " * 1000)
     assert caught.value.window == model.profile().window == 512
 
@@ -133,3 +134,41 @@ def test_an_unpriced_model_at_a_paid_host_is_dear():
 def test_openrouter_prices_come_from_its_listing(connect, listed, worst):
     server = FakeOpenRouter(pricing={"prompt": listed, "completion": listed})
     assert connect(server, "openrouter:test").worst_case(10**6, 10**6) == pytest.approx(worst)
+
+
+@pytest.mark.parametrize(
+    ("fake", "spec", "chosen"),
+    [
+        (FakeOpenAI, "openai:test", ["openai", "openai", "openai"]),
+        (FakeLMStudio, "openai:test", ["openai", "openai", "openai"]),
+        (FakeAnthropic, "anthropic:test", ["anthropic", "anthropic", "anthropic"]),
+        (FakeOllama, "openai:test", [None, None, None]),
+    ],
+)
+def test_a_format_that_the_server_lacks_gives_way_to_one_that_it_has(connect, fake, spec, chosen):
+    model = connect(server := fake(), spec)
+    assert [model.wire_format(name) for name in ("openai", "responses", "anthropic")] == chosen
+    assert server.requests == []
+
+
+def test_the_server_is_asked_once_about_a_format(connect):
+    server = FakeOpenAI()
+    server.routes["POST /v1/messages"] = {}
+    model = connect(server)
+    assert model.wire_format("anthropic") == model.wire_format("anthropic") == "anthropic"
+    assert model.wire_format("openai") == "openai"
+    assert [call.route for call in server.calls if call.body] == ["POST /v1/messages"]
+
+
+def test_the_format_that_a_spec_names_can_turn_out_to_be_missing(connect):
+    server = FakeOpenAI()
+    server.routes["POST /v1/responses"] = server.routes.pop(server.chat_route)
+    model = connect(server)
+    assert model.wire_format("openai") == "openai"
+    assert model.wire_format("openai", recheck=True) == model.wire_format("openai") == "responses"
+
+
+def test_a_setting_overrules_what_the_server_says_of_its_formats(connect):
+    assert connect(FakeOpenAI(), formats=["responses"]).wire_format("openai") == "responses"
+    with pytest.raises(InvalidInput, match="openai, responses, anthropic, not 'soap'"):
+        connect(FakeOpenAI(), formats=["soap"])

@@ -39,6 +39,7 @@ class Response:
 
 
 HANG_UP = Response(status=0)
+_CHATS = ("POST /v1/chat/completions", "POST /v1/responses", "POST /v1/messages")
 
 
 def error(status, message, headers=None, **fields):
@@ -55,6 +56,11 @@ def events(items: Iterable):
         return f"{name}data: {json.dumps(item)}\n\n".encode()
 
     return Response(map(encode, items), headers={"Content-Type": "text/event-stream"})
+
+
+def json_lines(items: Iterable):
+    lines = (f"{json.dumps(item)}\n".encode() for item in items)
+    return Response(lines, headers={"Content-Type": "application/x-ndjson"})
 
 
 def chunk(finish=None, **delta):
@@ -119,6 +125,8 @@ class FakeServer:
     def answer(self, call):
         self.calls.append(call)
         found = self.routes.get(call.route, error(404, "Not found"))
+        if call.route in self.routes and call.route in _CHATS and set(call.body) == {"model"}:
+            return error(400, "The prompt is required")
         found = found(call) if callable(found) else found
         return found if isinstance(found, Response) else Response(found)
 
@@ -147,7 +155,10 @@ class FakeOpenAI(FakeServer):
         if isinstance(reply, Response):
             return reply
         message = {"content": reply} if isinstance(reply, str) else reply
-        return events(self.stream(message, min(size, self.window or size)))
+        return self.respond(message, min(size, self.window or size))
+
+    def respond(self, message, size):
+        return events(self.stream(message, size))
 
     def overflow(self, size):
         return error(
@@ -195,30 +206,43 @@ class FakeLlamaCpp(FakeOpenAI):
 
 
 class FakeOllama(FakeOpenAI):
-    """Starts with its model unloaded, and trims a long prompt without a word."""
+    """Its own API only. It starts with its model unloaded, and `window` is its default size."""
 
-    def __init__(self, *replies, window=4096, **options):
-        super().__init__(*replies, window=window, **options)
-        self.loaded = False
+    chat_route = "POST /api/chat"
+
+    def __init__(self, *replies, window=4096, capabilities=("completion", "tools"), **options):
+        super().__init__(*replies, **options)
+        self.default_window, self.loaded = window, False
+        facts = {"general.architecture": "llama", "llama.context_length": 131072}
         self.routes |= {
             "GET /api/ps": self._running,
             "POST /api/generate": self._load,
-            "POST /api/show": {
-                "capabilities": ["completion", "tools"],
-                "model_info": {"llama.context_length": 131072},
-            },
+            "POST /api/show": {"capabilities": list(capabilities), "model_info": facts},
         }
 
     def _running(self, call):
-        entry = {"name": "test:latest", "context_length": self.window}
+        entry = {"name": "test:latest", "context_length": self.default_window}
         return {"models": [entry] if self.loaded else []}
 
     def _load(self, call):
         self.loaded = True
         return {"done": True, "done_reason": "load"}
 
+    def _chat(self, call):
+        self.window = call.body["options"]["num_ctx"]
+        return super()._chat(call)
+
     def overflow(self, size):
-        return None
+        return Response({"error": "the input length exceeds the context length"}, 400)
+
+    def respond(self, message, size):
+        said = [{"thinking": word} for word in words(message.get("reasoning"))]
+        said += [{"content": word} for word in words(message.get("content"))]
+        for call in message.get("tool_calls", ()):
+            function = call["function"] | {"arguments": json.loads(call["function"]["arguments"])}
+            said.append({"tool_calls": [{"function": function}]})
+        end = {"done": True, "done_reason": "stop", "prompt_eval_count": size, "eval_count": 1}
+        return json_lines([*({"message": piece, "done": False} for piece in said), end])
 
 
 class FakeVllm(FakeOpenAI):
@@ -238,6 +262,9 @@ class FakeLMStudio(FakeOpenAI):
         self._model = {"key": "test", "max_context_length": 131072, "loaded_instances": []}
         self.routes["GET /api/v1/models"] = {"models": [self._model]}
         self.routes["POST /api/v1/models/load"] = self._load
+
+    def overflow(self, size):
+        return None  # It trims a long prompt without a word.
 
     def answer(self, call):
         response = super().answer(call)

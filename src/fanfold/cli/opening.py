@@ -75,6 +75,7 @@ def main_model(
         keep_recall=options.keep_recall,
         patience=options.patience,
         price=options.price,
+        formats=(options.formats or "").replace(",", " ").split(),
         key_required=key_required,
         progress=report,
     )

@@ -16,7 +16,7 @@ _POSITIVE = click.IntRange(min=1)
 _FRACTION = click.FloatRange(min=0)
 
 ENCODING = click.option(
-    "--encoding", metavar="NAME", help="Of the input. [default: UTF-8, -16 or -32]"
+    "--encoding", metavar="NAME", help="Text encoding of the input. [default: UTF-8, -16 or -32]"
 )
 Group = Literal["store", "window", "model"]
 
@@ -30,9 +30,7 @@ class Options:
     db: str | None = _option(
         "store", "A file or a postgresql:// URL. [default: in your data folder]", metavar="STORE"
     )
-    budget: int | None = _option(
-        "window", "The most tokens that a prompt may take.", type=_POSITIVE, metavar="TOKENS"
-    )
+    budget: int | None = _option("window", "Maximum prompt size.", type=_POSITIVE, metavar="TOKENS")
     layout: Literal["steady", "fill"] | None = _option(
         "window",
         "steady keeps the server's cache warm; fill packs each prompt with recall.",
@@ -49,38 +47,56 @@ class Options:
         metavar="SPEC",
     )
     base_url: str | None = _option("model", "The model's server, ending in /v1.", metavar="URL")
+    formats: str | None = _option(
+        "model",
+        "The server's wire formats, from openai, responses and anthropic, with commas between. "
+        "[default: ask the server]",
+        metavar="LIST",
+    )
     summariser: str | None = _option("model", "A model to write summaries.", metavar="SPEC")
     summariser_url: str | None = _option(
-        "model", "Its server. [default: --base-url, if of the same kind]", metavar="URL"
+        "model",
+        "The summariser's server. [default: --base-url, if of the same kind]",
+        metavar="URL",
     )
     daily_cap: float | None = _option(
-        "model", "The most to spend in a day. [default: 5]", type=_FRACTION, metavar="DOLLARS"
+        "model", "Spending limit per day. [default: 5]", type=_FRACTION, metavar="DOLLARS"
     )
     price: tuple[float, float] | None = _option(
         "model",
-        "Dollars a million tokens. [default: as listed]",
+        "Dollars per million input and output tokens. [default: as listed]",
         type=_FRACTION,
         nargs=2,
         metavar="IN OUT",
     )
-    reply_tokens: int | None = _option("model", "The reply allowance.", type=_POSITIVE, metavar="N")
+    reply_tokens: int | None = _option(
+        "model", "Maximum reply length.", type=_POSITIVE, metavar="N"
+    )
     thinking: bool | None = _option("model", "Let the model think before it answers.", is_flag=True)
-    temperature: float | None = _option("model", "For sampling.", type=_FRACTION, metavar="X")
-    top_p: float | None = _option("model", "For sampling.", type=_FRACTION, metavar="X")
-    seed: int | None = _option("model", "For sampling.", type=int, metavar="N")
+    temperature: float | None = _option(
+        "model", "Sampling temperature.", type=_FRACTION, metavar="X"
+    )
+    top_p: float | None = _option(
+        "model", "Nucleus sampling threshold.", type=_FRACTION, metavar="X"
+    )
+    seed: int | None = _option("model", "Sampling seed.", type=int, metavar="N")
     context_size: int | None = _option(
         "model",
-        "The embedded model's window, or that of a server that does not tell.",
+        "The context window to load in Ollama or the embedded model. Elsewhere, an upper limit.",
         type=_POSITIVE,
         metavar="N",
     )
-    threads: int | None = _option("model", "For the embedded model.", type=_POSITIVE, metavar="N")
-    gpu_layers: int | None = _option("model", "For the embedded model.", type=int, metavar="N")
+    threads: int | None = _option(
+        "model", "CPU threads for the embedded model.", type=_POSITIVE, metavar="N"
+    )
+    gpu_layers: int | None = _option(
+        "model", "Layers of the embedded model to put on the GPU.", type=int, metavar="N"
+    )
     keep_recall: bool | None = _option(
         "model", "Leave recall in the prompt until the next fold.", is_flag=True
     )
     patience: float | None = _option(
-        "model", "How long a model may stay silent. [default: 3600]", type=float, metavar="SECONDS"
+        "model", "Read timeout for the model. [default: 3600]", type=float, metavar="SECONDS"
     )
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from fanfold.errors import ModelError
 from fanfold.formats import Request, number, reply_of, translate, well_formed
 from fanfold.message import Json, Message
-from fanfold.models import prices
+from fanfold.models import prices, servers
 from fanfold.models.base import Completion, Delta, Usage
 from fanfold.models.remote import RemoteModel, Server
 
@@ -15,6 +15,7 @@ from fanfold.models.remote import RemoteModel, Server
 _BUDGETED_THINKING = re.compile(r"claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest)?$)")
 _FIXED_SAMPLING = re.compile(r"claude-[a-z]+-([5-9]|4-[7-9])(-|$)")
 LEAST_THINKING = 1024
+_VENDOR = "api.anthropic.com"
 _FINISHES = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -24,18 +25,26 @@ _FINISHES = {
 
 class AnthropicModel(RemoteModel):
     chat_path = "/v1/messages"
+    own_format = "anthropic"
 
     def _examine(self) -> Server:
         listed = self.transport.probe(f"/v1/models/{quote(self.model, safe='')}")
+        window, is_vendor = number(listed.get("max_input_tokens")), self.transport.host == _VENDOR
+        local = None
+        if not (window or is_vendor):
+            local = servers.recognise(self.model, self.transport, self.settings)
+        if local and local.kind == "ollama":
+            return local
         return Server(
             "anthropic",
-            number(listed.get("max_input_tokens")),
-            "--model, to one with a larger window",
+            local.window if local else window,
+            local.window_setting if local else "--model, to one with a larger window",
             longest_reply=number(listed.get("max_tokens")),
             wants_thinking=True,
             keeps_recall=True,
             price=prices.look_up(self.model, self.transport.url, "anthropic"),
             count_path="/v1/messages/count_tokens",
+            formats=("anthropic",) if is_vendor else None,
         )
 
     def _prompt(self, request: Request) -> Json:

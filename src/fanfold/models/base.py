@@ -14,6 +14,10 @@ from fanfold.window import ESTIMATE, Tokenizer, estimator
 
 Report = Callable[["Progress"], None]
 
+OLLAMA_CLOUD = "ollama.com"
+ROUTES = {"openai": "chat/completions", "responses": "responses", "anthropic": "messages"}
+"""The wire formats, each with its route under /v1."""
+
 _RANGES = {
     "reply_tokens": (1, math.inf),
     "temperature": (0, math.inf),
@@ -46,6 +50,8 @@ class Profile:
     """Editing history voids signed thinking or the whole cache, so recall stays until a fold."""
     window_known: bool = True
     """False where nothing told the window's size, so that `window` is only a cautious guess."""
+    largest_window: int | None = None
+    """The most that `context_size` can raise the window to, where the server lets it."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,14 @@ class Model(ABC):
         """The server's own count of a whole request, where it offers one."""
         return None
 
+    def wire_format(self, wanted: str, *, recheck: bool = False) -> str | None:
+        """The format to relay a client's request in: `wanted` if the server has it, else another.
+
+        None means that only `stream` reaches the model. This may wait on the network. A server is
+        assumed to have the format that its spec names, so pass `recheck` after a 404.
+        """
+        return None
+
     def worst_case(self, prompt_tokens: int, reply_tokens: int) -> float:
         """The most that a call of this size could cost, in US dollars."""
         return 0.0
@@ -161,9 +175,12 @@ class ModelSettings:
     keep_recall: bool | None = None
     patience: float | None = None
     price: tuple[float, float] | None = None
+    formats: tuple[str, ...] = ()
     progress: Report | None = None
 
     def __post_init__(self) -> None:
+        if unknown := [name for name in self.formats if name not in ROUTES]:
+            raise InvalidInput(f"--formats takes {', '.join(ROUTES)}, not {unknown[0]!r}")
         if self.price and not (len(self.price) == 2 and all(0 <= p < math.inf for p in self.price)):
             raise InvalidInput("--price is two amounts: dollars a million tokens in, and out")
         for name, (least, most) in _RANGES.items():

@@ -53,6 +53,9 @@ class EmbeddedModel(Model):
     def count(self, request: Request) -> int | None:
         return self.client().count(request)
 
+    def wire_format(self, wanted: str, *, recheck: bool = False) -> str | None:
+        return self.client().wire_format(wanted, recheck=recheck)
+
     def close(self) -> None:
         with self._lock:
             atexit.unregister(self.close)

@@ -17,7 +17,7 @@ from collections.abc import (
     Mapping,
 )
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, aclosing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any, TypeVar
@@ -59,6 +59,10 @@ class Unreachable(Failure):
     """No connection could be made."""
 
 
+class Cancelled(ModelError):
+    """The caller cancelled the call, or closed the model."""
+
+
 class Transport:
     """Paths follow `base_url`. One that starts with a slash replaces its final `/v1`."""
 
@@ -90,36 +94,54 @@ class Transport:
         cancelled: threading.Event | None = None,
     ) -> Generator[T, None, None]:
         """POST, and yield what `read` makes of the events. A plain JSON answer is one event."""
+        check = self._watch(cancelled)
 
         def begin() -> tuple[list[T], Iterator[T], ExitStack]:
             with ExitStack() as stack:
-                chunks = stack.enter_context(self._open(path, body, self.patience, cancelled))
+                chunks = stack.enter_context(self._open(path, body, self.patience, check))
                 items = read(self.events(chunks))
                 return [*itertools.islice(items, 1)], items, stack.pop_all()
 
-        first, rest, stack = self._retrying(begin, lambda error: error.transient)
+        first, rest, stack = self._retrying(begin, lambda error: error.transient, check)
         with stack:
             yield from first
             yield from rest
 
-    def ask(self, path: str, body: Json, *, timeout: float = _ASK_TIMEOUT) -> Json:
+    def ask(
+        self,
+        path: str,
+        body: Json,
+        *,
+        timeout: float = _ASK_TIMEOUT,
+        cancelled: threading.Event | None = None,
+    ) -> Json:
         """POST once, and return the answer."""
-        return self._fetch(path, body, timeout, lambda error: False)
+        return self._fetch(path, body, timeout, lambda error: False, cancelled)
 
     def probe(
         self, path: str, body: Json | None = None, *, timeout: float = _PROBE_TIMEOUT
     ) -> Json:
         """Try a route that may not exist. Anything but a JSON object counts as an empty one."""
-
-        def starting(error: Failure) -> bool:
-            return isinstance(error, Unreachable) or "Loading model" in str(error)
-
         try:
-            return self._fetch(path, body, timeout, starting)
+            return self._fetch(path, body, timeout, _is_starting)
         except ModelError as error:
-            if isinstance(error, Failure) and starting(error):
+            if isinstance(error, Cancelled) or _is_starting(error):
                 raise
             return {}
+
+    def has_route(self, path: str, incomplete: Json) -> bool | None:
+        """POST a body that the route must refuse. None means that the answer does not tell."""
+        try:
+            self._fetch(path, incomplete, _PROBE_TIMEOUT, _is_starting)
+        except Failure as error:
+            if _is_starting(error):
+                raise
+            # llama.cpp reports some missing fields under 500, and LM Studio any path under 200.
+            if error.status in (400, 422) or (error.status == 500 and "required" in str(error)):
+                return True
+            if error.status in (404, 405, 501) or "Unexpected endpoint" in str(error):
+                return False
+        return None
 
     def close(self) -> None:
         with self._lock:
@@ -159,21 +181,39 @@ class Transport:
                 ) from None
             raise Failure(f"the connection to {self.url} broke: {cause}", transient=True) from None
 
-    def _fetch(
-        self, path: str, body: Json | None, timeout: float, again: Callable[[Failure], bool]
-    ) -> Json:
-        def attempt() -> Json:
-            with self._open(path, body, timeout, None) as chunks:
-                return self._checked(_decode(b"".join(chunks)))
-
-        return self._retrying(attempt, again)
-
-    def _retrying(self, attempt: Callable[[], T], again: Callable[[Failure], bool]) -> T:
+    def _watch(self, cancelled: threading.Event | None) -> Callable[[], None]:
+        """A function that raises once the call is cancelled or this transport is closed."""
         closings = self._closings
 
+        def check() -> None:
+            if closings != self._closings or (cancelled and cancelled.is_set()):
+                raise Cancelled(f"the call to {self.url} was cancelled")
+
+        return check
+
+    def _fetch(
+        self,
+        path: str,
+        body: Json | None,
+        timeout: float,
+        again: Callable[[Failure], bool],
+        cancelled: threading.Event | None = None,
+    ) -> Json:
+        check = self._watch(cancelled)
+
+        def attempt() -> Json:
+            with self._open(path, body, timeout, check) as chunks:
+                return self._checked(_decode(b"".join(chunks)))
+
+        return self._retrying(attempt, again, check)
+
+    def _retrying(
+        self, attempt: Callable[[], T], again: Callable[[Failure], bool], check: Callable[[], None]
+    ) -> T:
         def worth_it(error: BaseException, tries: int) -> bool:
-            if not isinstance(error, Failure) or closings != self._closings or not again(error):
+            if not (isinstance(error, Failure) and again(error)):
                 return False
+            check()
             if (error.retry_after or 0) > _LONGEST_PAUSE:
                 raise Failure(f"{error} (try again in {error.retry_after:.0f} s)") from None
             return tries <= min(
@@ -184,46 +224,60 @@ class Transport:
             if not isinstance(error, Unreachable):
                 self._report(Progress(f"{error}; retrying in {pause:.1f} s"))
 
+        def sleep(seconds: float) -> None:
+            end = time.monotonic() + seconds
+            while (left := end - time.monotonic()) > 0:
+                check()
+                time.sleep(min(left, _CHECK_SECONDS))
+
         return retrying(
-            worth_it, first_pause=FIRST_PAUSE, longest_pause=_LONGEST_PAUSE, on_retry=announce
+            worth_it,
+            first_pause=FIRST_PAUSE,
+            longest_pause=_LONGEST_PAUSE,
+            on_retry=announce,
+            sleep=sleep,
         )(attempt)
 
     @contextmanager
     def _open(
-        self, path: str, body: Json | None, timeout: float, cancelled: threading.Event | None
+        self, path: str, body: Json | None, timeout: float, check: Callable[[], None]
     ) -> Iterator[Iterator[bytes]]:
         method, content = ("GET", None) if body is None else ("POST", encode(body))
         request = httpx2.Request(method, self.locate(path), headers=self.headers, content=content)
-        closings = self._closings
+        # Filled on the loop, so that a response which arrives as it is cancelled is closed too.
+        opened = AsyncExitStack()
 
-        def result(step: Awaitable[T]) -> T:
-            future = submit(step)
+        async def begin() -> httpx2.Response:
+            return await opened.enter_async_context(aclosing(await self.send(request, timeout)))
+
+        def result(step: Callable[[], Awaitable[T]]) -> T:
+            check()
+            future = submit(step())
             try:
                 while not wait([future], _CHECK_SECONDS).done:
-                    if closings != self._closings or (cancelled and cancelled.is_set()):
-                        raise ModelError(f"the call to {self.url} was cancelled")
+                    check()
                 return future.result()
             finally:
                 future.cancel()
 
-        response = result(self.send(request, timeout))
         try:
+            response = result(begin)
             arriving = self.chunks(response)
-            chunks = iter(lambda: result(anext(arriving, None)), None)
+            chunks = iter(lambda: result(lambda: anext(arriving, None)), None)
             if not response.is_success:
                 raise self._failure(_decode(b"".join(chunks)), response)
             yield chunks
         finally:
-            submit(response.aclose())
+            submit(opened.aclose())
 
     def _connect(self) -> httpx2.AsyncClient:
         with self._lock:
             if self._client is None:
-                limits = httpx2.Limits(max_connections=None, keepalive_expiry=_SECONDS_IDLE)
+                pool = httpx2.Limits(max_connections=None, keepalive_expiry=_SECONDS_IDLE)
                 # A client that is given a transport ignores the proxy variables.
-                direct = httpx2.AsyncHTTPTransport(limits=limits) if self.is_local else None
+                direct = httpx2.AsyncHTTPTransport(limits=pool) if self.is_local else None
                 try:
-                    self._client = httpx2.AsyncClient(transport=direct, limits=limits)
+                    self._client = httpx2.AsyncClient(transport=direct, limits=pool)
                 except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
                     raise ModelError(f"cannot use the proxy or TLS settings: {error}") from None
             return self._client
@@ -308,7 +362,7 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _payloads(lines: Iterator[bytes]) -> Iterator[object]:
-    """The data of each server-sent event, or the whole body if it is not an event stream."""
+    """The data of each server-sent event, or each line of JSON, or else the whole body."""
     data = bytearray()
     for line in itertools.chain(lines, [b""]):
         name, _, value = line.strip().removeprefix(b"\xef\xbb\xbf").partition(b":")
@@ -321,10 +375,16 @@ def _payloads(lines: Iterator[bytes]) -> Iterator[object]:
                 yield payload
         elif name == b"error":  # Older llama.cpp.
             yield {"error": _decode(value)}
+        elif name.startswith(b"{") and isinstance(payload := _decode(line), dict):
+            yield payload
         elif name.startswith((b"{", b"[", b"<")):
             yield _decode(b"\n".join([line, *lines]))
         elif not line.strip() and data.strip():
             yield _decode(data)
+
+
+def _is_starting(error: ModelError) -> bool:
+    return isinstance(error, Unreachable) or "Loading model" in str(error)
 
 
 def _retry_after(headers: httpx2.Headers) -> float | None:

@@ -1,11 +1,13 @@
 """From a `--model` spec to a model, with no contact. A key goes only where it was meant to."""
 
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from fanfold.errors import InvalidInput, ModelError
-from fanfold.models.base import Model, ModelSettings, Progress, Report
+from fanfold.models.base import OLLAMA_CLOUD, Model, ModelSettings, Progress, Report
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,6 @@ _SERVICES = {
     "openrouter": _Service("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
     "anthropic": _Service("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
 }
-_OLLAMA_CLOUD = "ollama.com"
 _VENDORS = {urlsplit(s.url).hostname: s for s in _SERVICES.values() if s.url.startswith("https")}
 
 
@@ -42,6 +43,7 @@ def load(
     keep_recall: bool | None = None,
     patience: float | None = None,
     price: tuple[float, float] | None = None,
+    formats: Sequence[str] = (),
     progress: Report | None = None,
     key_required: bool = True,
 ) -> Model:
@@ -65,6 +67,7 @@ def load(
         keep_recall=keep_recall,
         patience=patience,
         price=price,
+        formats=tuple(formats),
         progress=progress,
     )
     if spec == "none":
@@ -85,14 +88,16 @@ def load(
 def _remote(kind: str, name: str, settings: ModelSettings, key_required: bool) -> Model:
     from fanfold.models.anthropic import AnthropicModel
     from fanfold.models.http import Transport, is_public
+    from fanfold.models.ollama import OllamaModel
     from fanfold.models.openai import OpenAIModel
 
     url = settings.base_url or _url_from_environment(kind) or _SERVICES[kind].url
+    url = _ollama_url(url) if kind == "ollama" else url
     key = _key(kind, host := _host(url), settings.api_key, key_required)
     if key and urlsplit(url).scheme == "http" and is_public(host):
         # Only an address that was written out as http:// says that its owner wants that.
         written = settings.base_url or os.environ.get(_SERVICES[kind].url_variable or "", "")
-        if host in (*_VENDORS, _OLLAMA_CLOUD) or "http://" not in written:
+        if host in (*_VENDORS, OLLAMA_CLOUD) or "http://" not in written:
             raise InvalidInput(f"the API key would go to {host} unencrypted: use https://{host}")
         settings.report(Progress(f"the API key goes to {host} unencrypted"))
     if kind == "anthropic":
@@ -100,7 +105,8 @@ def _remote(kind: str, name: str, settings: ModelSettings, key_required: bool) -
     else:
         headers = {"Authorization": f"Bearer {key}"} if key else {}
     client = AnthropicModel if kind == "anthropic" else OpenAIModel
-    return client(kind, name, Transport(url, headers, key, settings), settings)
+    transport = Transport(url, headers, key, settings)
+    return client(kind, name, transport, settings, native={"ollama": OllamaModel})
 
 
 def _url_from_environment(kind: str) -> str | None:
@@ -109,15 +115,17 @@ def _url_from_environment(kind: str) -> str | None:
 
 
 def _ollama_url(given: str) -> str:
-    """OLLAMA_HOST as Ollama's own client reads it. It may be as little as a host or a port."""
-    scheme, _, rest = given.strip("\"' ").rpartition("://")
+    """An address as Ollama's own client reads it. It may be as little as a host or a port."""
+    given, mark, query = given.strip("\"' ").partition("?")
+    scheme, _, rest = given.rpartition("://")
     host, _, path = rest.partition("/")
-    if not scheme and host.lower() == _OLLAMA_CLOUD:
+    if not scheme and host.lower() == OLLAMA_CLOUD:
         scheme = "https"
-    host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host
+    host = f"[{host}]" if re.fullmatch(r"[\da-fA-F.]*(:[\da-fA-F.]*){2,}", host) else host
     host = "127.0.0.1" * (host[:1] in ("", ":")) + host
     host += ":11434" * (not scheme and ":" not in host.rpartition("]")[2])
-    return f"{scheme or 'http'}://{host}/{path}".rstrip("/").removesuffix("/v1") + "/v1"
+    root = re.sub(r"(/v1|/api)?/*$", "", f"/{path}", count=1)
+    return f"{scheme or 'http'}://{host}{root}/v1{mark}{query}"
 
 
 def _key(kind: str, host: str, given: str | None, required: bool) -> str | None:

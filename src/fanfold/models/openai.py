@@ -17,10 +17,9 @@ from fanfold.models.remote import RemoteModel, Server
 
 _MISTRAL = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _FIXED_SAMPLING = re.compile(r"o\d|gpt-[5-9]")
-_TRIMS_SILENTLY = ("ollama", "lmstudio")
-_REASONING_FIELD = {"llamacpp": "reasoning_content", "ollama": "reasoning", "vllm": "reasoning"}
+_REASONING_FIELD = {"llamacpp": "reasoning_content", "vllm": "reasoning"}
 _LONGEST_ID = 40
-_CANDIDATES = 10
+CANDIDATES = 10
 _DEAREST = 1e6  # Dollars. More than this for one call is garbage.
 _OPEN, _CLOSE = "<think>", "</think>"
 _DETAIL_TEXT = ("text", "summary")
@@ -28,9 +27,10 @@ _DETAIL_TEXT = ("text", "summary")
 
 class OpenAIModel(RemoteModel):
     chat_path = "chat/completions"
+    own_format = "openai"
 
     def _examine(self) -> Server:
-        return servers.examine(self.kind, self.model, self.transport, self.settings.report)
+        return servers.examine(self.kind, self.model, self.transport, self.settings)
 
     def _prompt(self, request: Request) -> Json:
         kind, thinking = self.server.kind, self._thinking(request)
@@ -58,7 +58,7 @@ class OpenAIModel(RemoteModel):
         if not (kind == "openai" and _FIXED_SAMPLING.match(self.model)):
             options |= {"temperature": settings.temperature, "top_p": settings.top_p}
         if request.logprobs:
-            options |= {"logprobs": True, "top_logprobs": _CANDIDATES, "temperature": 0}
+            options |= {"logprobs": True, "top_logprobs": CANDIDATES, "temperature": 0}
         if kind == "openai":
             options["prompt_cache_key"] = request.session
         if kind == "openrouter":
@@ -97,7 +97,7 @@ class OpenAIModel(RemoteModel):
             raise ModelError(f"{self.transport.url} gave up on the reply ({reply.finish})")
         yield from reply.end()
         message, usage = reply.message(), self._reported(reply.usage)
-        if self.server.kind in _TRIMS_SILENTLY and usage.prompt_tokens:
+        if self.server.kind == "lmstudio" and usage.prompt_tokens:
             self._check_all_was_read(request, usage.prompt_tokens)
         finish = "length" if reply.finish == "model_length" else reply.finish
         if finish not in ("length", "content_filter"):

@@ -1,16 +1,17 @@
-"""What the clients of both wire formats share. A server is examined once, on first use."""
+"""What the clients of every wire format share. A server is examined once, on first use."""
 
 import json
 import re
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError
 from fanfold.formats import Request, number
 from fanfold.message import Json
 from fanfold.models.base import (
+    ROUTES,
     Completion,
     Delta,
     Model,
@@ -21,7 +22,7 @@ from fanfold.models.base import (
     reply_allowance,
 )
 from fanfold.models.failures import Failure
-from fanfold.models.http import Transport, is_public
+from fanfold.models.http import Cancelled, Transport, is_public
 from fanfold.models.prices import UNPRICED, Price, Rates, Tokens
 
 ASSUMED_WINDOW = 8192
@@ -42,14 +43,16 @@ _OPTIONAL = (
     "reasoning_effort",
     "chat_template_kwargs",
     "thinking",
+    "think",
 )
 _OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 # Complaints that say what to send instead, or that do not name the field. None leaves it out.
 _REMEDIES: dict[str, tuple[str, object]] = {
     "set reasoning_effort to 'none'": ("reasoning_effort", "none"),  # OpenAI, beside tools.
     '{"type": "between_tools"}': ("thinking", {"type": "between_tools"}),  # Anthropic.
-    "does not support thinking": ("reasoning_effort", None),  # Ollama.
 }
+# Ollama, natively or behind a gateway, names neither of its two switches.
+_CANNOT_THINK, _THINKING_SWITCHES = "does not support thinking", ("think", "reasoning_effort")
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,25 @@ class Server:
     tokenizer: Callable[[str], int] | None = None
     count_path: str | None = None
     """The route that counts a whole request."""
+    formats: tuple[str, ...] | None = None
+    """Its wire formats, where they are known without asking."""
+    largest_window: int | None = None
+    """Where each request chooses its window, the most that one may ask for."""
 
 
 class RemoteModel(Model):
+    """`native` has, by kind of server, the client that takes over once that kind is recognised."""
+
     chat_path: str
+    own_format: str
 
     def __init__(
-        self, kind: str, model: str, transport: Transport, settings: ModelSettings
+        self,
+        kind: str,
+        model: str,
+        transport: Transport,
+        settings: ModelSettings,
+        native: Mapping[str, type["RemoteModel"]] | None = None,
     ) -> None:
         self.name = f"{kind}:{model}"
         self.kind = kind
@@ -83,6 +98,9 @@ class RemoteModel(Model):
         self.has_key = bool(transport.key)
         self._server: Server | None = None
         self._lock = threading.Lock()
+        self._native = native or {}
+        self._routes: dict[str, bool] = {}
+        """By wire format, whether the server was found to have it."""
         self._can_count = True
         self._instead: dict[tuple[str, str], object] = {}
         """What to send for a field's value that the server has refused."""
@@ -136,9 +154,13 @@ class RemoteModel(Model):
             wants_thinking=server.wants_thinking,
             keeps_recall=server.keeps_recall if keep is None else keep,
             window_known=known is not None,
+            largest_window=server.largest_window,
         )
 
     def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
+        if native := self._native.get(self.server.kind):
+            yield from self.speaking(native).stream(request)
+            return
         body = self._prompt(request) | self._options(request) | {"stream": True}
         tried: list[tuple[str, object]] = []
         while True:
@@ -169,14 +191,32 @@ class RemoteModel(Model):
         if path is None or not self._can_count:
             return None
         try:
-            answer = self.transport.ask(path, self._accepted(self._prompt(request)))
+            answer = self.transport.ask(
+                path, self._accepted(self._prompt(request)), cancelled=request.cancelled
+            )
         except ContextOverflow as overflow:
             return overflow.prompt_tokens
+        except Cancelled:
+            return None
         except Failure as error:
             # A fault in the request is left for the call itself to report.
             self._can_count = error.status not in (404, 405, 501)
             return None
         return number(answer.get("input_tokens", answer.get("count")))
+
+    def wire_format(self, wanted: str, *, recheck: bool = False) -> str | None:
+        known = self.settings.formats or self.server.formats
+
+        def has(name: str) -> bool:
+            if known is not None:
+                return name in known
+            if recheck or (name != self.own_format and name not in self._routes):
+                found = self.transport.has_route(f"/v1/{ROUTES[name]}", {"model": self.model})
+                self._routes[name] = name == self.own_format if found is None else found
+            return self._routes.get(name, True)
+
+        candidates = dict.fromkeys((wanted, self.own_format, *ROUTES))
+        return next(filter(has, candidates), None if known is not None else self.own_format)
 
     def worst_case(self, prompt_tokens: int, reply_tokens: int) -> float:
         return self.price.worst_case(prompt_tokens, reply_tokens)
@@ -197,7 +237,7 @@ class RemoteModel(Model):
     def speaking(self, dialect: type["RemoteModel"]) -> "RemoteModel":
         """A client of the same server in another wire format, as many serve both."""
         twin = dialect(self.kind, self.model, self.transport, self.settings)
-        twin._server = self.server
+        twin._server, twin._instead, twin.has_key = self.server, self._instead, self.has_key
         return twin
 
     def parse(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
@@ -250,5 +290,6 @@ def _remedy(error: Failure, sent: Json, body: Json) -> tuple[str, object] | None
     names = list(_OPTIONAL)
     if re.search(r"unsupported|not supported|unknown|unrecognized|not permitted", said):
         names += _OTHER_CAP
-    named = (name for name in names if re.search(rf"\b{name}\b", said))
+    named = [name for name in names if re.search(rf"\b{name}\b", said)]
+    named += _THINKING_SWITCHES if _CANNOT_THINK in said else ()
     return next(((name, None) for name in named if name in sent and name in body), None)

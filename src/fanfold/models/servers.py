@@ -1,7 +1,7 @@
-"""Which OpenAI-compatible server this is, and the window that it has really loaded.
+"""Which server this is, and the window that it has really loaded.
 
 Only the server that the user named is asked, and only with GETs until it has been recognised.
-A model's trained maximum is never taken for its window. Any answer may be missing or garbage.
+A model's trained maximum is not assumed to be its window. Any answer may be missing or garbage.
 """
 
 import re
@@ -15,29 +15,38 @@ from fanfold.errors import ModelError
 from fanfold.formats import number
 from fanfold.message import Json
 from fanfold.models import prices
-from fanfold.models.base import Progress, Report
+from fanfold.models.base import OLLAMA_CLOUD, ModelSettings, Progress, Report
+from fanfold.models.failures import Failure
 from fanfold.models.http import PATIENCE, Transport
 from fanfold.models.remote import Server
 
 _TOKENIZE_TIMEOUT = 3.0  # Pages wait this long, and then show estimates.
 # These answer 400 to a tool call that comes back without its reasoning.
 _WANTS_THINKING = re.compile(r"deepseek|kimi|moonshot", re.IGNORECASE)
+_IN_CLOUD = re.compile(r":([\w.-]+-)?cloud$", re.IGNORECASE)
+_ANOTHER_MODEL = "--model, to one with a larger window"
 
 
-def examine(kind: str, model: str, http: Transport, report: Report) -> Server:
+def examine(kind: str, model: str, http: Transport, settings: ModelSettings) -> Server:
     if kind == "openrouter" or http.host == "openrouter.ai":
         return _openrouter(model, http)
     if http.host == "api.openai.com":
-        return Server("openai", price=prices.look_up(model, http.url))
+        price = prices.look_up(model, http.url)
+        return Server("openai", price=price, formats=("openai", "responses"))
     if kind == "ollama":
-        return _ollama(model, http, report) or Server("ollama")
+        # A gateway in front of Ollama may pass on only /v1.
+        return _ollama(model, http, settings) or Server("compatible")
     if kind == "llamacpp":
         return _llamacpp(model, http) or Server("llamacpp")
+    return recognise(model, http, settings) or _listed(model, http)
+
+
+def recognise(model: str, http: Transport, settings: ModelSettings) -> Server | None:
+    """The servers that have routes of their own, outside /v1."""
     return (
         _llamacpp(model, http)
-        or _ollama(model, http, report)
-        or _lmstudio(model, http, report)
-        or _listed(model, http)
+        or _ollama(model, http, settings)
+        or _lmstudio(model, http, settings.report)
     )
 
 
@@ -59,26 +68,45 @@ def _llamacpp(model: str, http: Transport) -> Server | None:
     )
 
 
-def _ollama(model: str, http: Transport, report: Report) -> Server | None:
+def _ollama(model: str, http: Transport, settings: ModelSettings) -> Server | None:
     def loaded(running: Json) -> Json:
-        names = (model.lower(), f"{model.lower()}:latest")
-        return _entry(running.get("models"), ("name", "model"), lambda name: name.lower() in names)
+        name = _ollama_name(model)
+        return _entry(running.get("models"), ("name", "model"), lambda n: _ollama_name(n) == name)
 
     running = http.probe("/api/ps")
-    if "models" not in running:
+    if "models" not in running and http.host != OLLAMA_CLOUD:
         return None
-    if not loaded(running):
-        report(Progress(f"Loading {model} in Ollama"))
-    # Even if it is loaded: another client may have chosen its size, which our requests will undo.
-    http.probe("/api/generate", {"model": model, "stream": False}, timeout=PATIENCE)
-    running = http.probe("/api/ps")
-    abilities = http.probe("/api/show", {"model": model}).get("capabilities")
-    return Server(
+    try:
+        shown = http.ask("/api/show", {"model": model})
+    except Failure as error:
+        if error.status == 404:
+            raise ModelError(f"{error}. Download it with `ollama pull {model}`") from None
+        raise
+    facts, abilities = shown.get("model_info"), shown.get("capabilities")
+    trained = number(_at(facts, f"{_at(facts, 'general.architecture')}.context_length"))
+    server = Server(
         "ollama",
-        number(loaded(running).get("context_length")),
-        "OLLAMA_CONTEXT_LENGTH where Ollama runs",
         images=not isinstance(abilities, list) or "vision" in abilities,
+        wants_thinking=isinstance(abilities, list) and "thinking" in abilities,
+        formats=(),  # Its /v1 routes cut long prompts, override sampling and hide errors.
     )
+    is_cloud = http.host == OLLAMA_CLOUD or shown.get("remote_host") or _IN_CLOUD.search(model)
+    if is_cloud or (trained and (settings.context_size or 0) >= trained):
+        return replace(server, window=trained, window_setting=_ANOTHER_MODEL)
+    if not (window := settings.context_size):
+        if not loaded(running):
+            settings.report(Progress(f"Loading {model} in Ollama"))
+        # Even if it is loaded, since another client may have chosen its present size.
+        http.ask("/api/generate", {"model": model, "stream": False}, timeout=http.patience)
+        window = number(loaded(http.probe("/api/ps")).get("context_length"))
+    setting = _ANOTHER_MODEL if window == trained else server.window_setting
+    return replace(server, window=window, window_setting=setting, largest_window=trained)
+
+
+def _ollama_name(given: str) -> str:
+    """Without the parts that Ollama assumes, so that every spelling of a name compares equal."""
+    name = given.lower().rpartition("://")[2].removesuffix(":local").removesuffix(":latest")
+    return name.removeprefix("registry.ollama.ai/").removeprefix("library/")
 
 
 def _lmstudio(model: str, http: Transport, report: Report) -> Server | None:
@@ -134,7 +162,7 @@ def _openrouter(model: str, http: Transport) -> Server:
     return Server(
         "openrouter",
         min(filter(None, map(number, sizes)), default=None),
-        "--model, to one with a larger window",
+        _ANOTHER_MODEL,
         longest_reply=number(_at(entry, "top_provider", "max_completion_tokens")),
         images=not isinstance(inputs, list) or "image" in inputs,
         wants_thinking=True,

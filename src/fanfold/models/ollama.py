@@ -1,0 +1,110 @@
+"""The client of Ollama's own API, the only one in which a request can set and guard its window."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from fanfold.errors import InvalidInput
+from fanfold.formats import Request, number
+from fanfold.message import Json, Message
+from fanfold.models.base import Completion, Delta
+from fanfold.models.openai import CANDIDATES, OpenAIModel, ReplyReader
+
+_ROLES = {"developer": "system", "function": "tool"}
+
+
+class OllamaModel(OpenAIModel):
+    chat_path = "/api/chat"
+
+    def _prompt(self, request: Request) -> Json:
+        return {
+            "model": self.model,
+            "messages": list(_messages(request.messages)),
+            "tools": list(request.tools) or None,
+            "think": self._thinking(request),
+        }
+
+    def _options(self, request: Request) -> Json:
+        settings = self.settings
+        # Sampling that is left out comes from the model's own Modelfile.
+        options = {
+            "num_ctx": self.profile().window,
+            "num_predict": self._reply_tokens(request),
+            "temperature": 0 if request.logprobs else settings.temperature,
+            "top_p": settings.top_p,
+            "seed": settings.seed,
+        }
+        return {
+            "options": {name: value for name, value in options.items() if value is not None},
+            # Otherwise a long prompt, or a long reply, silently pushes out the oldest messages.
+            "truncate": False,
+            "shift": False,
+            **({"logprobs": True, "top_logprobs": CANDIDATES} if request.logprobs else {}),
+        }
+
+    def _read(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
+        reply, last = ReplyReader(), {}
+        for last in events:
+            yield from reply.add(_as_chunk(last))
+        if not last.get("done"):
+            raise self._cut_short()
+        yield from reply.end()
+        message = reply.message()
+        finish = "tool_calls" if message.tool_calls else "stop"
+        usage = self._usage(
+            number(last.get("prompt_eval_count")),
+            number(last.get("eval_count")),
+            number(last.get("prompt_eval_cached_count")),
+        )
+        finish = "length" if last.get("done_reason") == "length" else finish
+        yield Completion(message, finish, usage, tuple(reply.logprobs))
+
+
+def _messages(given: Sequence[Json]) -> Iterator[Json]:
+    tools: dict[str | None, str] = {}
+    for message in map(Message.parse, given):
+        tools |= {call.given_id: call.name for call in message.tool_calls}
+        role, thoughts = _ROLES.get(message.role, message.role), message.thinking
+        extras = {
+            "thinking": thoughts.get("reasoning") or thoughts.get("reasoning_content"),
+            "images": [_image(part) for part in message.attachments],
+            "tool_calls": [
+                {
+                    "id": call.id,
+                    "function": {"name": call.name, "arguments": _object(call.arguments)},
+                }
+                for call in message.tool_calls
+            ],
+            "tool_call_id": message.tool_call_id,
+            "tool_name": role == "tool" and tools.get(message.tool_call_id, message.name),
+        }
+        yield {"role": role, "content": message.text} | {k: v for k, v in extras.items() if v}
+
+
+def _image(part: Json) -> str:
+    image = part.get("image_url")
+    url = image.get("url") if isinstance(image, dict) else image
+    head, _, data = str(url).partition(";base64,")
+    if not (head.startswith("data:") and data):
+        kind = "an image's address" if url else f"a part of type {part['type']}"
+        raise InvalidInput(f"Ollama takes only text and base64 images, not {kind}")
+    return data
+
+
+def _object(arguments: str) -> Json:
+    """Ollama refuses a whole request if one past call's arguments are not an object."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(arguments), dict):
+            return parsed
+    return {"arguments": arguments}
+
+
+def _as_chunk(event: Json) -> Json:
+    """In the shape of Chat Completions. Each tool call arrives whole."""
+    said = event.get("message") or {}
+    delta = {
+        "content": said.get("content"),
+        "reasoning": said.get("thinking"),
+        "tool_calls": said.get("tool_calls"),
+    }
+    return {"choices": [{"delta": delta, "logprobs": {"content": event.get("logprobs")}}]}
