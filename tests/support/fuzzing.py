@@ -27,8 +27,8 @@ with (
 ):
     from fanfold import FanfoldError, InvalidInput, ModelError, transcripts
     from fanfold.conversation import Conversation, View
+    from fanfold.formats import ANTHROPIC, OPENAI, RESPONSES
     from fanfold.formats.history import History
-    from fanfold.formats.wire import ANTHROPIC, OPENAI
     from fanfold.message import Message
     from fanfold.models import Request
     from fanfold.models.anthropic import AnthropicModel
@@ -89,7 +89,7 @@ def event_stream(data):
 
 def proxy_body(data):
     """A history that is accepted can be folded and sent on in its own format."""
-    for wire in (OPENAI, ANTHROPIC):
+    for wire in (OPENAI, ANTHROPIC, RESPONSES):
         with suppress(FanfoldError):
             history = History(wire, data, {}, "")
             assert is_side_call(history, {}) in (True, False)
@@ -103,8 +103,8 @@ def proxy_body(data):
             settings |= {"budget": 8000, "wants_thinking": True}
             prompt = chat.build(chat.preview(View(tuple(said), settings)))
             turns = [message for message in prompt.messages if message["role"] != "system"]
-            rebuilt = wire.rebuilt(history.body, Request(turns, stable=len(turns)), cached=True)
-            encode({"messages": wire.everything(history.body | {"messages": rebuilt})})
+            rebuilt = wire.rewritten(history.body, Request(turns, stable=len(turns)), cached=True)
+            encode({"messages": wire.everything(rebuilt)})
 
 
 def _lines(*records, prefix=""):

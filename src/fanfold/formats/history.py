@@ -6,7 +6,7 @@ JSON. Reasoning is the exception, since most clients drop it: `has_thinking` che
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -18,15 +18,17 @@ from fanfold.formats.request import number
 from fanfold.formats.wire import REMINDER, SYSTEM_ROLES, Wire
 from fanfold.message import THINKING_FIELDS, Json, Message, is_text
 
-REPLY_CAPS = ("max_tokens", "max_completion_tokens")
+REPLY_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 _CONVERSATION_HEADERS = (
     "x-fanfold-conversation",
     "x-conversation-id",
     "x-claude-code-session-id",
+    "thread-id",
     "x-openwebui-chat-id",
     "x-session-id",
     "x-session-affinity",
+    "session-id",
     "session_id",
 )
 _SUBAGENT_HEADER = "x-claude-code-agent-id"
@@ -43,7 +45,7 @@ class History:
     def __init__(self, wire: Wire, raw: bytes, headers: Mapping[str, str], key: str) -> None:
         self.wire = wire
         self.raw = raw
-        self.body = body = _checked(raw)
+        self.body = body = _checked(wire, raw)
         named = next(filter(None, map(headers.get, _CONVERSATION_HEADERS)), "")
         self.is_named = bool(named)
         """The client says which of its conversations this is."""
@@ -52,14 +54,22 @@ class History:
         """Starts every digest, so that nothing matches across keys, users or conversation ids."""
         self.opening_chain = link(self.seed, b"opening")
         """Marks the messages that stand outside a log's order: see `matching`."""
+        self.hidden_chain = link(self.seed, b"hidden")
+        """Marks the model's calls to fanfold's own tool and their results, which no client sees."""
+        self.previous_id: str | None = wire.previous_id(body)
+        """The response that it goes on from, in which case it holds only what is new."""
         self.messages: list[Json] = []
-        """OpenAI-shaped, without the system prompt."""
+        """OpenAI-shaped, without the system prompt or a prefill."""
         self.fingerprints: list[bytes] = []
 
-        system = {id(message): message for message in wire.system(body)}
-        self.system = "\n\n".join(Message.parse(message).text for message in system.values())
-        for position, message in enumerate(body["messages"]):
-            try:
+        place = "the request"
+        try:
+            self.system = _text_of(wire.system(body))
+            self.prefill = _text_of(m for begun in wire.prefill(body) for m in wire.logged(begun))
+            """The start of the reply, where the client has written that."""
+            self._tools = wire.tools(body)
+            for position, message in wire.turns(body):
+                place = f"{wire.field}[{position}]"
                 if _is_plain(message):  # Nearly all are, and they are read on every request.
                     self.messages.append(message)
                     self.fingerprints.append(
@@ -67,14 +77,13 @@ class History:
                     )
                     continue
                 limits.check_nesting(message, "it")
-                if id(message) not in system:
-                    for logged in wire.logged(message):
-                        self._add(logged)
-            except InvalidInput as error:
-                raise InvalidInput(f"messages[{position}]: {error}") from None
-            except (AttributeError, LookupError, TypeError) as error:
-                fault = f"{error} is missing" if isinstance(error, KeyError) else error
-                raise InvalidInput(f"messages[{position}] is malformed: {fault}") from None
+                for logged in wire.logged(message):
+                    self._add(logged)
+        except InvalidInput as error:
+            raise InvalidInput(f"{place}: {error}") from None
+        except (AttributeError, LookupError, TypeError) as error:
+            fault = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise InvalidInput(f"{place} is malformed: {fault}") from None
 
     def __len__(self) -> int:
         return len(self.messages)
@@ -101,6 +110,23 @@ class History:
     def _sealed(self, role: str, essence: list[str]) -> bytes:
         written = "\0".join([role, *essence])
         return _digest(self.seed + written.encode("utf-8", "surrogatepass"))
+
+    def response_key(self, response_id: str) -> bytes:
+        return link(self.seed, b"response " + response_id.encode("utf-8", "surrogatepass"))
+
+    @property
+    def lasting_system(self) -> str:
+        """What a request that goes on from this one inherits: all but `instructions`."""
+        return _text_of(self.wire.system(self.body | {"instructions": None}))
+
+    def inherit(self, system: str) -> None:
+        """Take on an earlier request's `lasting_system`."""
+        if system and system not in self.lasting_system:
+            items, own = self.wire.items(self.body), self.wire.system(self.body)
+            repeated = {id(message) for message in own if _text_of([message]) in system}
+            kept = (item for item in items if id(item) not in repeated)
+            self.body[self.wire.field] = [{"role": "system", "content": system}, *kept]
+            self.system = _text_of(self.wire.system(self.body))
 
     def said(self, index: int) -> Message:
         try:
@@ -141,13 +167,18 @@ class History:
 
     @property
     def schemas(self) -> tuple[Json, ...]:
-        """The tools, and whatever else a server writes into the prompt as it does those."""
-        body = self.body
-        formats = (body.get("response_format"), body.get("output_config"))
+        """All that takes room in the prompt beside the system prompt and the messages."""
+        tools = (tool for tool in self._tools if not tool.get("defer_loading"))
+        return (*tools, *(self.body.get("functions") or ()), *self.extras)
+
+    @property
+    def extras(self) -> tuple[Json, ...]:
+        """Those of `schemas` that are not tools: the reply's format, and its prefill."""
+        formats = (self.body.get(name) for name in ("response_format", "output_config", "text"))
         shapes = (
             f for f in formats if isinstance(f, dict) and f.keys() & {"json_schema", "format"}
         )
-        return (*(body.get("tools") or ()), *(body.get("functions") or ()), *shapes)
+        return (*shapes, *([{"prefill": self.prefill}] if self.prefill else ()))
 
     @property
     def thinking_size(self) -> int:
@@ -168,6 +199,10 @@ def chains(start: bytes, fingerprints: Sequence[bytes]) -> list[bytes]:
 def without_reminders(text: str) -> str:
     kept, *opened = text.split(REMINDER)
     return kept + "".join(piece.split("</system-reminder>", 1)[-1] for piece in opened)
+
+
+def _text_of(messages: Iterable[Json]) -> str:
+    return "\n\n".join(Message.parse(message).text for message in messages)
 
 
 def _is_plain(message: Json) -> bool:
@@ -225,7 +260,7 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
 
 
-def _checked(raw: bytes) -> Json:
+def _checked(wire: Wire, raw: bytes) -> Json:
     try:
         body = json.loads(raw)
     except RecursionError:
@@ -234,11 +269,11 @@ def _checked(raw: bytes) -> Json:
         raise InvalidInput(f"the request's body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise InvalidInput("the request's body must be a JSON object")
-    limits.check_nesting(body | {"messages": None}, "the request's body")
-    if not body.get("messages"):
-        raise InvalidInput("messages must be a list of at least one message")
-    for name in ("messages", "tools", "functions"):
-        listed = body.get(name) or []
+    limits.check_nesting(body | {wire.field: None}, "the request's body")
+    if not body.get(wire.field):
+        raise InvalidInput(f"{wire.field} must be a list of at least one message")
+    for name in (wire.field, "tools", "functions"):
+        listed = wire.items(body) if name == wire.field else body.get(name) or []
         if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
             raise InvalidInput(f"{name} must be a list of objects")
     if not all(isinstance(tool.get("function", {}), dict) for tool in body.get("tools") or ()):

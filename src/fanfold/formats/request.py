@@ -25,6 +25,8 @@ class Request:
     """The reply should be a tool call. A model that is too small to see that is made to."""
     cancelled: threading.Event | None = field(default=None, compare=False, repr=False)
     """Once this is set, the model should hang up, even on a server that is silent."""
+    options: Json = field(default_factory=dict)
+    """Chat Completions fields that a client set, such as `temperature` and `tool_choice`."""
 
 
 def cache_points(request: Request) -> list[int]:

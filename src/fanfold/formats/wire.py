@@ -1,72 +1,125 @@
-"""The two wire formats. A request leaves in the format that it came in.
-
-Only `messages` is ever rebuilt. The system prompt, the tools and every other field stay the
-client's own.
-"""
+"""What a wire format must offer, and Chat Completions, whose shape the log itself uses."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
-from fanfold.formats.anthropic import reply_of, translate
-from fanfold.formats.blocks import as_blocks, part_of, tool_call
+from fanfold.formats.blocks import tool_call
 from fanfold.formats.request import Request, mark_cache
-from fanfold.message import Json, is_text
+from fanfold.formats.sse import event_of
+from fanfold.message import Json
 
 SYSTEM_ROLES = ("system", "developer")
 REMINDER = "<system-reminder>"
 
 _MOST_BREAKPOINTS = 4
 _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
-_ANTHROPIC_ERRORS = {
-    400: "invalid_request_error",
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    405: "invalid_request_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-}
+_OPTIONS = (
+    *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias"),
+    *("frequency_penalty", "presence_penalty", "tool_choice", "parallel_tool_calls"),
+    *("response_format", "continue_final_message", "add_generation_prompt"),
+)
 
 
 class Wire(ABC):
-    path: str
+    """Every method that takes a body leaves it unchanged."""
+
     name: str
-    keep_alive: bytes
-    result_images: bool
+    path: str
+    field = "messages"
+    """Where a body holds its history."""
+    keep_alive = b": waiting for the model\n\n"
+    result_images = True
+
+    # Reading a request
+
+    def items(self, body: Json) -> list[Json]:
+        items: list[Json] = body[self.field]
+        return items
 
     @abstractmethod
     def system(self, body: Json) -> list[Json]:
         """The system prompt, as messages."""
 
+    def prefill(self, body: Json) -> list[Json]:
+        """The last message, if it is a reply that the client has begun for the model."""
+        *earlier, last = self.items(body)
+        is_begun = last.get("role") == "assistant" and not self._has_calls(last)
+        return [last] if is_begun and any(m.get("role") == "user" for m in earlier) else []
+
+    def _has_calls(self, message: Json) -> bool:
+        blocks = (block.get("type") for block in blocks_in([message]))
+        return bool(message.get("tool_calls")) or "tool_use" in blocks
+
+    def turns(self, body: Json) -> Iterable[tuple[int, Json]]:
+        """All but the system prompt and the prefill, each with its position."""
+        apart = {id(message) for message in (*self.system(body), *self.prefill(body))}
+        return (pair for pair in enumerate(self.items(body)) if id(pair[1]) not in apart)
+
     @abstractmethod
     def logged(self, message: Json) -> Iterator[Json]:
-        """One of a body's messages, OpenAI-shaped."""
+        """One of `turns`, OpenAI-shaped."""
+
+    def previous_id(self, body: Json) -> str | None:
+        """The earlier response whose history this request leaves out."""
+        return None
+
+    def tools(self, body: Json) -> list[Json]:
+        """The tools for a rebuilt prompt, which may have lost the message that loaded one."""
+        return list(body.get("tools") or ())
+
+    # Sending it on in the same format
 
     @abstractmethod
     def rebuilt(self, body: Json, turns: Request, *, cached: bool) -> list[Json]:
-        """A body's `messages`, with these turns for its own and a cache breakpoint if asked."""
+        """A body's `field`, with these turns for its own and a cache breakpoint if asked."""
+
+    def rewritten(self, body: Json, turns: Request, *, cached: bool) -> Json:
+        """A whole body around `rebuilt`. The turns' tools, in this format, follow the client's."""
+        tools = [*self.tools(body), *turns.tools]
+        changes = {self.field: self.rebuilt(body, turns, cached=cached)}
+        return body | changes | ({"tools": tools} if tools or body.get("tools") else {})
+
+    @abstractmethod
+    def tool(self, function: Json) -> Json:
+        """A tool in this format, from a name, a description and parameters."""
 
     @abstractmethod
     def everything(self, body: Json) -> list[Json]:
         """All of a body's messages for a receipt, system prompt first."""
 
+    # Sending it on in another format
+
     @abstractmethod
+    def functions(self, body: Json) -> list[Json]:
+        """The tools as Chat Completions functions, less those that only a vendor can run."""
+
+    @abstractmethod
+    def options(self, body: Json) -> Json:
+        """Sampling, tool choice and the reply's format, as Chat Completions fields."""
+
+    @abstractmethod
+    def thinking(self, body: Json) -> bool | None:
+        """Whether the client asks for reasoning. None leaves it to the model."""
+
+    # Answering
+
     def model(self, name: str) -> Json:
         """The least that an entry in the list of models may hold."""
+        return {"id": name, "object": "model", "created": 0, "owned_by": "fanfold"}
 
-    @abstractmethod
-    def error(self, status: int, code: str, message: str) -> Json: ...
+    def error(self, status: int, code: str, message: str) -> Json:
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
-    @abstractmethod
-    def error_event(self, error: Json) -> bytes: ...
+    def error_event(self, error: Json) -> bytes:
+        return event_of({"error": error["error"]}).raw
 
 
-class OpenAI(Wire):
-    path = "chat/completions"
+class ChatCompletions(Wire):
     name = "openai"
-    keep_alive = b": waiting for the model\n\n"
+    path = "chat/completions"
     result_images = False
 
     def system(self, body: Json) -> list[Json]:
@@ -75,9 +128,9 @@ class OpenAI(Wire):
     def logged(self, message: Json) -> Iterator[Json]:
         content = message.get("content")
         if isinstance(calls := message.get("tool_calls"), list):
-            message = message | {"tool_calls": [*map(_as_function, calls)]}
+            message = message | {"tool_calls": [*map(_as_function_call, calls)]}
         if isinstance(content, list):
-            yield message | {"content": [_unmarked(part) for part in content]}
+            yield message | {"content": [unmarked(part) for part in content]}
         elif content is None and message.get("role") == "assistant":
             yield message | {"content": None}
         else:
@@ -85,145 +138,104 @@ class OpenAI(Wire):
 
     def rebuilt(self, body: Json, turns: Request, *, cached: bool) -> list[Json]:
         messages = [dict(message) for message in turns.messages]
-        if cached and _has_breakpoint_left(body, self.system(body)):
+        if cached and has_breakpoint_left(body, self.system(body)):
             mark_cache(messages, turns.stable - 1)
-            _keep_lifetime(body, messages)
-        tools = (tool.get("custom") for tool in body.get("tools") or ())
-        if custom := [tool.get("name") for tool in tools if isinstance(tool, dict)]:
+            keep_lifetime(body, messages)
+        if self._custom(body):
             for message in messages:
                 if "tool_calls" in message:
-                    message["tool_calls"] = [_as_given(c, custom) for c in message["tool_calls"]]
-        return [*self.system(body), *messages]
+                    message["tool_calls"] = self.calls(body, message["tool_calls"])
+        return [*self.system(body), *messages, *self.prefill(body)]
+
+    def calls(self, body: Json, logged: Iterable[Json]) -> list[Json]:
+        """Logged calls as this client knows them."""
+        custom = [tool.get("name") for tool in self._custom(body)]
+        return [_as_custom_call(c) if c["function"]["name"] in custom else c for c in logged]
+
+    def _custom(self, body: Json) -> list[Json]:
+        return [t["custom"] for t in self.tools(body) if isinstance(t.get("custom"), dict)]
+
+    def tool(self, function: Json) -> Json:
+        return {"type": "function", "function": function}
 
     def everything(self, body: Json) -> list[Json]:
         return list(body["messages"])
 
-    def model(self, name: str) -> Json:
-        return {"id": name, "object": "model", "created": 0, "owned_by": "fanfold"}
+    def functions(self, body: Json) -> list[Json]:
+        plain = [tool for tool in self.tools(body) if "function" in tool]
+        return [*plain, *(self.tool(custom_as_function(tool)) for tool in self._custom(body))]
 
-    def error(self, status: int, code: str, message: str) -> Json:
-        kind = "invalid_request_error" if status < 500 else "server_error"
-        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+    def options(self, body: Json) -> Json:
+        return given(body, *_OPTIONS)
 
-    def error_event(self, error: Json) -> bytes:
-        return f"data: {json.dumps(error)}\n\n".encode()
-
-
-class Anthropic(Wire):
-    path = "messages"
-    name = "anthropic"
-    keep_alive = b'event: ping\ndata: {"type": "ping"}\n\n'
-    result_images = True
-
-    def system(self, body: Json) -> list[Json]:
-        return _system_field(body) + _briefing(body)
-
-    def logged(self, message: Json) -> Iterator[Json]:
-        role, content = message.get("role"), message.get("content")
-        if isinstance(content, str):
-            yield message
-            return
-        blocks = as_blocks(content)
-        if role == "assistant":
-            yield reply_of(blocks)
-            return
-        results = [_result(block) for block in blocks if block["type"] == "tool_result"]
-        parts = [_part(block) for block in blocks if block["type"] != "tool_result"]
-        if results and all(is_text(p) and p["text"].lstrip().startswith(REMINDER) for p in parts):
-            results[-1]["content"] += parts  # A harness's remark is no new request.
-            yield from results
-        else:
-            yield from [*results, {"role": role, "content": parts}]
-
-    def rebuilt(self, body: Json, turns: Request, *, cached: bool) -> list[Json]:
-        cached = cached and _has_breakpoint_left(body, self.system(body))
-        messages: list[Json] = translate(turns if cached else Request(turns.messages))["messages"]
-        _keep_lifetime(body, messages)
-        failed = {str(b.get("tool_use_id")) for b in _blocks(body["messages"]) if b.get("is_error")}
-        for block in _blocks(messages):
-            if block["type"] == "tool_result" and str(block.get("tool_use_id")) in failed:
-                block["is_error"] = True
-        return [*messages[:1], *_briefing(body), *messages[1:]]
-
-    def everything(self, body: Json) -> list[Json]:
-        return [*_system_field(body), *body["messages"]]
-
-    def model(self, name: str) -> Json:
-        return {
-            "id": name,
-            "type": "model",
-            "display_name": name,
-            "created_at": "1970-01-01T00:00:00Z",
-        }
-
-    def error(self, status: int, code: str, message: str) -> Json:
-        kind = _ANTHROPIC_ERRORS.get(status, "api_error")
-        return {"type": "error", "error": {"type": kind, "message": message, "code": code}}
-
-    def error_event(self, error: Json) -> bytes:
-        return f"event: error\ndata: {json.dumps(error)}\n\n".encode()
+    def thinking(self, body: Json) -> bool | None:
+        effort = body.get("reasoning_effort")
+        return None if effort is None else effort != "none"
 
 
-OPENAI, ANTHROPIC = OpenAI(), Anthropic()
+OPENAI = ChatCompletions()
 
 
-def _system_field(body: Json) -> list[Json]:
-    return [{"role": "system", "content": body["system"]}] if body.get("system") else []
+def given(body: Json, *names: str) -> Json:
+    return {name: body[name] for name in names if body.get(name) is not None}
 
 
-def _briefing(body: Json) -> list[Json]:
-    """System entries before the first reply, where Claude Code describes its environment."""
-    opening = takewhile(lambda message: message.get("role") != "assistant", body["messages"])
-    return [message for message in opening if message.get("role") == "system"]
-
-
-def _blocks(messages: list[Json]) -> Iterator[Json]:
+def blocks_in(messages: Iterable[Json]) -> Iterator[Json]:
     for message in messages:
         if isinstance(message.get("content"), list):
             yield from (block for block in message["content"] if isinstance(block, dict))
 
 
-def _has_breakpoint_left(body: Json, system: list[Json]) -> bool:
+def has_breakpoint_left(body: Json, system: list[Json]) -> bool:
     """A marker on the body itself already follows the last message."""
-    used = sum("cache_control" in held for held in (*_blocks(system), *(body.get("tools") or ())))
+    marked = (*blocks_in(system), *(body.get("tools") or ()))
+    used = sum("cache_control" in held for held in marked)
     return used < _MOST_BREAKPOINTS and "cache_control" not in body
 
 
-def _unmarked(part: Json) -> Json:
+def unmarked(part: Json) -> Json:
     """Cache markers move from call to call, so they are no part of what was said."""
     return {key: value for key, value in part.items() if key not in _CACHE_MARKERS}
 
 
-def _keep_lifetime(body: Json, messages: list[Json]) -> None:
+def keep_lifetime(body: Json, messages: list[Json]) -> None:
     """Give our breakpoint the client's own terms, such as a lifetime of an hour."""
-    given = [
-        block["cache_control"] for block in _blocks(body["messages"]) if block.get("cache_control")
-    ]
-    for block in _blocks(messages):
-        if given and "cache_control" in block:
-            block["cache_control"] = given[-1]
+    terms = [b["cache_control"] for b in blocks_in(body["messages"]) if b.get("cache_control")]
+    for block in blocks_in(messages):
+        if terms and "cache_control" in block:
+            block["cache_control"] = terms[-1]
 
 
-def _as_function(call: Json) -> Json:
-    """A custom tool takes plain text, which the log keeps as a function's one argument."""
+def undeferred(tool: Json) -> Json:
+    return {key: value for key, value in tool.items() if key != "defer_loading"}
+
+
+# A custom tool takes plain text, which the log and other formats keep as a function's one argument.
+
+
+def custom_as_function(tool: Json) -> Json:
+    text: Json = {"type": "string"}
+    shape = tool.get("format") or {}
+    if grammar := shape.get("grammar", shape).get("definition"):
+        text["description"] = f"Text in this grammar:\n{grammar}"
+    parameters = {"type": "object", "properties": {"input": text}, "required": ["input"]}
+    return given(tool, "name", "description") | {"parameters": parameters}
+
+
+def custom_input(arguments: str) -> str:
+    try:
+        return str(json.loads(arguments)["input"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return arguments
+
+
+def _as_function_call(call: Json) -> Json:
     match call:
         case {"type": "custom", "id": str(call_id), "custom": {"name": str(name), "input": text}}:
             return tool_call(call_id, name, {"input": text})
     return call
 
 
-def _as_given(call: Json, custom: list[object]) -> Json:
-    if (name := call["function"]["name"]) not in custom:
-        return call
-    text = json.loads(call["function"]["arguments"]).get("input", "")
+def _as_custom_call(call: Json) -> Json:
+    name, text = call["function"]["name"], custom_input(call["function"]["arguments"])
     return {"id": call["id"], "type": "custom", "custom": {"name": name, "input": text}}
-
-
-def _part(block: Json) -> Json:
-    portable = block["type"] == "image" and block["source"].keys() & {"data", "url"}
-    return part_of(block) if portable else _unmarked(block)
-
-
-def _result(block: Json) -> Json:
-    content = [_part(inner) for inner in as_blocks(block.get("content") or [])]
-    return {"role": "tool", "tool_call_id": block["tool_use_id"], "content": content}
