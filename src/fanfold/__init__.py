@@ -1,7 +1,7 @@
 """An LLM conversation of any length inside a small context window.
 
-The names here and in `fanfold.models` are the public interface. They load on first use, so that
-the command line can start without a database library.
+The names here, in `fanfold.models` and in `fanfold.adapters` are the public interface. They load on
+first use, so that the command line can start without a database library.
 """
 
 from importlib import import_module
@@ -19,9 +19,10 @@ from fanfold.errors import (
 
 if TYPE_CHECKING:
     from fanfold.conversation import Conversation, Directive, Receipt, Status
-    from fanfold.library import Store, ask, open, resend
+    from fanfold.library import Store, Tools, ask, ask_async, open, record, resend, stream, sync
     from fanfold.memory import Hit
     from fanfold.message import Message
+    from fanfold.proxy import wrap
     from fanfold.purge import Purge
     from fanfold.store import Change
     from fanfold.turns import Reply
@@ -47,16 +48,23 @@ __all__ = [
     "Status",
     "Store",
     "StoreError",
+    "Tools",
     "ask",
+    "ask_async",
     "open",
+    "record",
     "resend",
+    "stream",
+    "sync",
+    "wrap",
 ]
 
 _HOMES = {
     "conversation": ("Conversation", "Directive", "Receipt", "Status"),
-    "library": ("Store", "ask", "open", "resend"),
+    "library": ("Store", "Tools", "ask", "ask_async", "open", "record", "resend", "stream", "sync"),
     "memory": ("Hit",),
     "message": ("Message",),
+    "proxy": ("wrap",),
     "purge": ("Purge",),
     "store": ("Change",),
     "turns": ("Reply",),

@@ -1,28 +1,22 @@
-"""The library's entry points: a store of conversations, and turns in them."""
+"""A store of conversations."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from fanfold import turns
 from fanfold.conversation import (
     Conversation,
-    Said,
-    View,
     checked_settings,
     checked_tools,
     open_conversation,
-    parse,
     receipts,
     repair,
 )
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.memory import embedder
-from fanfold.models import Delta, Model
 from fanfold.purge import Purge, Purging
 from fanfold.store import Database, Layout, spending, verify
-from fanfold.turns import DAILY_CAP, CallOptions, Reply
 from fanfold.window import Tokenizer
 
 
@@ -133,46 +127,3 @@ class Store:
             yield from (f"{where}: {problem}" for problem in problems)
         except Exception as error:  # A damaged row can fail in any way.
             yield f"{where}: could not be checked to the end: {error}"
-
-
-def ask(
-    chat: Conversation,
-    message: Said | None,
-    model: Model,
-    *,
-    on_delta: Callable[[Delta], object] | None = None,
-    summariser: Model | None = None,
-    daily_cap: float = DAILY_CAP,
-) -> Reply:
-    """Say something, and log the model's reply with its receipt.
-
-    With None for the message, the model answers the log as it stands, as after a tool's result.
-    """
-    _check(model)
-    if message is not None:
-        turns.say(chat, parse(message))
-    options = CallOptions(daily_cap=daily_cap, on_delta=on_delta, summariser=summariser)
-    return turns.turn(chat, model, View(), options)
-
-
-def resend(
-    chat: Conversation,
-    reply_id: int,
-    model: Model,
-    *,
-    without: str,
-    on_delta: Callable[[Delta], object] | None = None,
-    daily_cap: float = DAILY_CAP,
-) -> Reply:
-    """Send a past reply's prompt again with one segment left out.
-
-    The answer is kept with that reply's receipt, and never enters the window.
-    """
-    _check(model)
-    options = CallOptions(daily_cap=daily_cap, on_delta=on_delta)
-    return turns.alternative(chat, model, reply_id, without, options)
-
-
-def _check(model: Model) -> None:
-    if not isinstance(model, Model):
-        raise InvalidInput(f"{model!r} is not a model: make one with fanfold.models.load(...)")

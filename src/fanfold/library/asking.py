@@ -1,0 +1,101 @@
+"""Taking a turn, from ordinary or async code."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from inspect import isawaitable
+
+from fanfold import turns
+from fanfold.conversation import Conversation, Said, View, parse_all
+from fanfold.errors import InvalidInput
+from fanfold.library.threads import Worker
+from fanfold.models import Delta, Model
+from fanfold.turns import DAILY_CAP, CallOptions, Reply
+
+
+def ask(
+    chat: Conversation,
+    message: Said | None,
+    model: Model,
+    *,
+    on_delta: Callable[[Delta], object] | None = None,
+    summariser: Model | None = None,
+    daily_cap: float = DAILY_CAP,
+) -> Reply:
+    """Say something, and log the model's reply with its receipt.
+
+    With None for the message, the model answers the log as it stands, as after a tool's result.
+    """
+    options = CallOptions(daily_cap=daily_cap, on_delta=on_delta, summariser=summariser)
+    return _turn(chat, message, model, options)
+
+
+async def ask_async(
+    chat: Conversation,
+    message: Said | None,
+    model: Model,
+    *,
+    on_delta: Callable[[Delta], object] | None = None,
+    summariser: Model | None = None,
+    daily_cap: float = DAILY_CAP,
+) -> Reply:
+    """`ask`, without blocking the event loop. `on_delta` runs on the loop, and may be async."""
+    turn = stream(chat, message, model, summariser=summariser, daily_cap=daily_cap)
+    async with aclosing(turn):
+        while isinstance(item := await anext(turn), Delta):
+            if on_delta and isawaitable(result := on_delta(item)):
+                await result
+    return item
+
+
+async def stream(
+    chat: Conversation,
+    message: Said | None,
+    model: Model,
+    *,
+    summariser: Model | None = None,
+    daily_cap: float = DAILY_CAP,
+) -> AsyncGenerator[Delta | Reply, None]:
+    """One turn as its deltas and then its Reply. Cancelling or closing it hangs up on the model."""
+
+    def work(worker: Worker[Delta | Reply]) -> None:
+        options = CallOptions(
+            daily_cap=daily_cap, on_delta=worker.put, check=worker.check, summariser=summariser
+        )
+        worker.put(_turn(chat, message, model, options))
+
+    worker = Worker(work, on_loop=True)
+    try:
+        while (item := await worker.get_async()) is not None:
+            yield item
+    finally:
+        await worker.stop_async()
+
+
+def resend(
+    chat: Conversation,
+    reply_id: int,
+    model: Model,
+    *,
+    without: str,
+    on_delta: Callable[[Delta], object] | None = None,
+    daily_cap: float = DAILY_CAP,
+) -> Reply:
+    """Send a past reply's prompt again with one segment left out.
+
+    The answer is kept with that reply's receipt, and never enters the window.
+    """
+    _check(model)
+    options = CallOptions(daily_cap=daily_cap, on_delta=on_delta)
+    return turns.alternative(chat, model, reply_id, without, options)
+
+
+def _turn(chat: Conversation, message: Said | None, model: Model, options: CallOptions) -> Reply:
+    _check(model)
+    for said in () if message is None else parse_all([message]):
+        turns.say(chat, said)
+    return turns.turn(chat, model, View(), options)
+
+
+def _check(model: Model) -> None:
+    if not isinstance(model, Model):
+        raise InvalidInput(f"{model!r} is not a model: make one with fanfold.models.load(...)")

@@ -1,0 +1,221 @@
+"""For programs that keep their own history and make their own calls: sync it, and record replies.
+
+The proxy's matcher says where a history stands in a log. Here the caller has named the
+conversation, so where the proxy would start another one, this rewinds it or adds to its end.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from itertools import takewhile
+from typing import Any
+
+from fanfold import tuning
+from fanfold.conversation import (
+    Conversation,
+    Edit,
+    Match,
+    Overtaken,
+    Said,
+    Seat,
+    as_openai,
+    matching,
+    parse_all,
+    plain,
+    receipts,
+)
+from fanfold.errors import InvalidInput, NotFound
+from fanfold.formats import OPENAI, Entry, History, Wire, chains, link, number
+from fanfold.message import Json, Message
+from fanfold.models import Usage, prices
+from fanfold.store import Log, Mark, marks, schema, spending
+from fanfold.window import Prompt, render
+
+_USER_FIELDS = ("user", "safety_identifier", "metadata")
+
+
+class OwnHistory(History):
+    """A request that can match only this conversation, whichever user it names."""
+
+    def __init__(self, chat: Conversation, wire: Wire, body: Json, raw: bytes = b"") -> None:
+        users = {key: body[key] for key in _USER_FIELDS if key in body}
+        anonymous = {key: value for key, value in body.items() if key not in users}
+        written = json.dumps(anonymous).encode() if users or not raw else raw
+        super().__init__(wire, written, {"x-fanfold-conversation": f"library {chat.id}"}, "")
+        self.body |= users
+        self.raw = raw or written
+
+    def entry(self, index: int) -> Entry:
+        message, fingerprint = super().entry(index)
+        return Entry(replace(message, dated=True) if message.at else message, fingerprint)
+
+
+def sync(chat: Conversation, history: Iterable[Said]) -> int:
+    """Bring a conversation up to date with a whole history, and say how many messages were new.
+
+    A system prompt at its start becomes the conversation's.
+    """
+    if isinstance(history, str | Mapping):
+        raise InvalidInput("sync takes a whole history; use append for one message")
+    return sync_all(chat, history)[0]
+
+
+def sync_all(chat: Conversation, said: Iterable[Said], **settings: Any) -> tuple[int, Match]:
+    messages = [_as_json(message) for message in as_openai(said)]
+    if not messages:
+        return 0, Match()
+    if OPENAI.prefill({"messages": messages}):
+        messages.append({"role": "assistant", "content": ""})  # Or the last would pass for one.
+    history = OwnHistory(chat, OPENAI, {"messages": messages})
+    chat.configure(**settings | ({"system": history.system} if history.system else {}))
+    if not history:
+        return 0, Match()
+    while True:  # Each lost race is one that another writer has won, so this ends.
+        with suppress(Overtaken):
+            Seat(chat, history, found := locate(chat, history)).catch_up()
+            return len(history) - found.known, found
+
+
+def _as_json(message: Mapping[str, Any] | Message) -> Json:
+    if isinstance(message, Mapping) and not hasattr(message.get("at"), "isoformat"):
+        return dict(message)
+    parsed = Message.parse(message)
+    return parsed.as_openai() | (
+        {"at": parsed.at.isoformat()} if parsed.at and parsed.dated else {}
+    )
+
+
+def locate(chat: Conversation, history: History) -> Match:
+    """Where the history stands in this conversation, which it takes over."""
+    while True:
+        _mark_the_rest(chat, history)
+        with chat.log() as log, suppress(Overtaken):
+            return _place(log, history)
+
+
+def _mark_the_rest(chat: Conversation, history: History) -> None:
+    """Make known to the matcher what was logged in other ways, such as by an import."""
+    with chat.log() as log:
+        if not log.path.newest or _own_mark(log, log.path.newest):
+            return
+    with chat.edit("mark") as edit:
+        commit, seed = edit.commit, history.seed
+        if not _own_mark(commit, 0):
+            marks.add(commit, 0, seed, seed, 0)
+        earlier = commit.path.before(commit.path.newest + 1)
+        ids = [*takewhile(lambda item: not _own_mark(commit, item), earlier)][::-1]
+        last = _own_mark(commit, next(commit.path.before(ids[0]), 0)) if ids else None
+        chain, tokens = (last.chain, last.tokens) if last else (seed, 0)
+        for item, message in sorted(commit.messages(ids).items()):
+            fingerprint = history.fingerprint(message.as_openai())
+            if chain != seed or message.role not in ("system", "developer"):
+                chain = link(chain, fingerprint)
+            tokens += len(message.full_text) // tuning.DENSE_TOKEN
+            marks.add(commit, item, fingerprint, chain, tokens)
+
+
+def _own_mark(log: Log, message: int) -> Mark | None:
+    """A branch inherits marks too, but they are in its parent's scope."""
+    for row in log.facts(schema.marks, "message", [message]):
+        if row.conversation == log.conversation:
+            return Mark(row.conversation, "", message, row.chain, row.tokens)
+    return None
+
+
+def _place(log: Log, history: History) -> Match:
+    if not (newest := log.path.newest):
+        if history.previous_id:
+            raise NotFound(f"previous response {history.previous_id[:100]!r} is not in this log")
+        return Match()
+    if not (last := _own_mark(log, newest)):
+        raise Overtaken
+    if not marks.with_chain(log.connection, history.seed):
+        raise InvalidInput("this conversation is kept by the proxy: branch it, and use the branch")
+    found = matching.match(log.connection, history)
+    if found.newest is not None:
+        return found
+    if found.trimmed and found.mark:
+        return replace(found, newest=newest)
+    # An earlier message was edited. A shared greeting is no evidence of that, but an exchange is.
+    roles = [message["role"] for message in history.messages]
+    asked = roles.index("user") if "user" in roles else len(roles)
+    links = chains(history.seed, history.fingerprints[: found.known])
+    for known in range(found.known, asked + 1, -1):
+        for mark in marks.with_chain(log.connection, links[known - 1]):
+            if mark.message in log.path and "assistant" in roles[asked:known]:
+                return Match(mark, known, newest)
+    # The program has started afresh, and the conversation goes on. This may be its second try.
+    ending = [row.fingerprint for row in marks.of_messages(log, log.path.latest(len(history)))]
+    tried = (n for n in range(len(ending), 0, -1) if ending[-n] == history.fingerprints[0])
+    known = next((n for n in tried if ending[-n:] == history.fingerprints[:n]), 0)
+    return Match(last, known, newest, trimmed=True)
+
+
+def record(
+    chat: Conversation,
+    reply: Said,
+    prompt: Prompt,
+    *,
+    model: str | None = None,
+    usage: Usage | None = None,
+) -> Message:
+    """Log the reply to a call that you made, with the prompt as its receipt.
+
+    A whole response from an SDK brings its model's name and its usage.
+    """
+    whole = plain(reply) if hasattr(reply, "model_dump") else reply
+    whole = whole if isinstance(whole, Mapping) else {}
+    name = model or str(whole.get("model") or "unknown")
+    reported = usage or _usage(name, whole.get("usage") or {})
+    said = parse_all([{"role": "assistant", "content": reply} if isinstance(reply, str) else reply])
+    if [message.role for message in said] != ["assistant"]:
+        raise InvalidInput("record takes one reply from the model; use append for anything else")
+    if not isinstance(prompt, Prompt):
+        raise InvalidInput("record takes the Prompt that chat.prompt() gave, not its messages")
+    message = replace(said[0], bound_to=prompt.checksum if render.is_signed(said[0]) else None)
+    shown = max((item for segment in prompt.segments for item in segment.sources), default=0)
+
+    def commit(edit: Edit) -> Message:
+        log = edit.commit
+        if shown > log.path.newest:
+            raise InvalidInput(
+                "this prompt shows a message that is not in the conversation: append the request, "
+                "and then take chat.prompt()"
+            )
+        rows = log.facts(schema.messages, "id", [shown])
+        purged = any(log.purged_since(row.seq) for row in rows)  # The prompt may be from before.
+        if edit.window.settings.keeps_recall and not purged:
+            for segment in prompt.tail:
+                edit.window.keep_recall(shown, segment)
+        logged = edit.append(message)
+        receipts.record(log, logged.id, prompt, name, asdict(reported), purged=purged)
+        if reported.cost:
+            spent = spending.reserve(log.connection, chat.id, log.now, "reply", 0, math.inf)
+            spending.settle(log.connection, spent, reported.cost)
+        return logged
+
+    return chat.commit("reply", commit)
+
+
+def priced(
+    model: str, prompt: int | None, reply: int | None, read: int | None, written: int
+) -> Usage:
+    """At the catalogue's price, if it lists the model. `prompt` includes cache reads and writes."""
+    price = prices.look_up(model, "") if prompt and reply is not None else prices.Price()
+    tokens = prices.Tokens(prompt or 0, reply or 0, read or 0, written)
+    return Usage(prompt, reply, read, price.cost(tokens) if price.sources else None)
+
+
+def _usage(model: str, usage: Json) -> Usage:
+    def count(*names: str, within: Json = usage) -> int | None:
+        return next((n for name in names if (n := number(within.get(name))) is not None), None)
+
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    prompt, read = count("prompt_tokens", "input_tokens"), count("cache_read_input_tokens")
+    written = count("cache_creation_input_tokens") or 0
+    if prompt is not None:
+        prompt += (read or 0) + written  # Only Anthropic counts these apart.
+    read = count("cached_tokens", within=details) if read is None else read
+    return priced(model, prompt, count("completion_tokens", "output_tokens"), read, written)
