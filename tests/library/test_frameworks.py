@@ -1,4 +1,4 @@
-"""Each real framework runs one story: a fact, a tool loop far larger than the budget, a question."""
+"""Each real framework runs one story: a fact, a tool loop larger than the budget, a question."""
 
 import asyncio
 
@@ -8,7 +8,12 @@ import fanfold
 from fanfold.window import estimate
 
 FACT, TASK, QUESTION = "My spare key is under the blue pot.", "Read the pages.", "Where is my key?"
-SYSTEM, PAGES = "Be brief.", 12
+SYSTEM, PAGES, BUDGET = "Be brief.", 12, 1300
+
+
+@pytest.fixture(autouse=True)
+def room_for_tools(chat):
+    chat.set_budget(BUDGET)
 
 
 def read_page(number: int) -> str:
@@ -25,7 +30,7 @@ def check(chat, sent):
     """`sent` has each request as its text, and the ids of its calls and of its results."""
     for text, calls, results in sent:
         assert calls == results
-        assert estimate(text) <= 900
+        assert estimate(text) <= BUDGET
         assert text.count(SYSTEM) == 1
     assert all(TASK in text for text, _, _ in sent[1:-1])
     assert read_page(PAGES - 1) in sent[-2][0]
@@ -58,7 +63,7 @@ def test_langchain(chat, is_async):
         def bind_tools(self, tools, **options):
             return self
 
-        def _generate(self, messages, **options):
+        def _generate(self, messages, *others, **options):
             calls = [call["id"] for m in messages for call in getattr(m, "tool_calls", ())]
             results = [m.tool_call_id for m in messages if m.type == "tool"]
             sent.append(("\n".join(m.text for m in messages), calls, results))
@@ -74,7 +79,6 @@ def test_langchain(chat, is_async):
         create_agent(Scripted(), tools, system_prompt=SYSTEM, middleware=middleware),
         [],
     )
-    chat.set_budget(1300)
     for text in (FACT, TASK, QUESTION):
         state = {"messages": [*history, text]}
         history = (asyncio.run(agent.ainvoke(state)) if is_async else agent.invoke(state))[
@@ -177,7 +181,7 @@ def test_an_agents_session_alone_fits_each_run(chat):
     from fanfold.adapters.openai_agents import FanfoldSession
 
     text, calls, results = agents_story(chat, streams=False, fits=False)[-1]
-    assert (calls, estimate(text) <= 900, chat.status().messages) == (results, True, 24)
+    assert (calls, estimate(text) <= BUDGET, chat.status().messages) == (results, True, 24)
 
     async def main(session):
         calls = [

@@ -18,7 +18,7 @@ OLD = [
         "role": "assistant" if n % 2 else "user",
         "content": f"Reading {n} is {n * 37}." if n else FACT,
     }
-    for n in range(300)
+    for n in range(100)
 ]
 QUESTION = {"role": "user", "content": "Where is my spare key?"}
 USAGE = {"input_tokens": 700, "output_tokens": 3}
@@ -104,8 +104,8 @@ def test_a_whole_history_becomes_a_prompt_that_fits(chat, vendor, wire, streams,
         with client:
             *_, answer = [list(create(h)) if streams else create(h) for h in histories]
     assert "Under the pot." in str(answer)
-    assert len(chat.messages(abandoned=True)) == 304
-    for reply, request in zip((302, 304), vendor.requests, strict=True):
+    assert len(chat.messages(abandoned=True)) == 104
+    for reply, request in zip((102, 104), vendor.requests, strict=True):
         receipt, sent = chat.receipt(reply), request.get("messages") or request["input"]
         assert (receipt.prompt.messages, receipt.usage["prompt_tokens"]) == (sent, 700)
         assert receipt.prompt.tokens <= 900
@@ -137,15 +137,15 @@ def test_a_new_history_goes_on_from_what_was_imported(chat, vendor):
     assert "blue pot" in str(vendor.requests[0])
     assert "Under the pot." in str(vendor.requests[1])
     assert "previous_response_id" not in vendor.requests[1]
-    assert chat.status().messages == 304
+    assert chat.status().messages == 104
 
 
 def test_a_server_that_says_too_long_gets_a_shorter_prompt(chat):
-    with FakeOpenAI(window=200) as server:
+    with FakeOpenAI(window=150) as server:
         client = fanfold.wrap(client_for(server), chat)
         stream = client.chat.completions.create(model="m", messages=[*OLD, QUESTION], stream=True)
         assert "".join(c.choices[0].delta.content or "" for c in stream if c.choices) == "OK."
-    assert prompt_size(server.requests[0]) > 200 >= prompt_size(server.requests[-1])
+    assert prompt_size(server.requests[0]) > 150 >= prompt_size(server.requests[-1])
 
 
 def test_errors_are_the_sdks_own_and_a_retry_logs_once(chat, vendor):

@@ -67,7 +67,8 @@ class FanfoldSession(SessionABC):
     def _add(self, items: list[Any]) -> None:
         # A streamed run saves its input only after `fit`, and saves it as `fit` left it.
         early, self._logged_early, self._given = self._logged_early, [], None
-        messages = parse_all(dropwhile(lambda item: item in early, items))
+        new = dropwhile(lambda item: item in early, items)
+        messages = parse_all(item for item in new if item.get("type") != "compaction")
         if self._prompt and messages and messages[0].role == "assistant":
             record(self.chat, messages.pop(0), self._prompt)
             self._prompt = None

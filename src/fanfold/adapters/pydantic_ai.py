@@ -107,10 +107,10 @@ def _as_openai(message: ai.ModelMessage, media: dict[str, Any]) -> Iterator[Json
             case ai.SystemPromptPart():
                 yield {"role": "system", "content": part.content}
             case ai.UserPromptPart(content=str()):
-                yield {"role": "user", "content": part.content, "at": part.timestamp}
+                yield {"role": "user", "content": part.content, "at": part.timestamp.isoformat()}
             case ai.UserPromptPart():
                 parts = [p for item in part.content for p in _parts(item, media)]
-                yield {"role": "user", "content": parts, "at": part.timestamp}
+                yield {"role": "user", "content": parts, "at": part.timestamp.isoformat()}
             case ai.ToolReturnPart():
                 files = [p for file in part.files for p in _parts(file, media)]
                 text = part.model_response_str()

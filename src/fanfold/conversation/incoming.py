@@ -84,7 +84,7 @@ def _is_item(message: object) -> bool:
         case {"role": _}:
             return False
         case {"type": str(kind)}:
-            return kind == "reasoning" or "_" in kind
+            return kind.endswith(("reasoning", "_call", "_output")) or kind.startswith("mcp_")
     return False
 
 

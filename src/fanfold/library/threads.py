@@ -42,7 +42,7 @@ class Worker(Generic[T]):
                 self.loop.call_soon_threadsafe(self._arrived.set)
 
     def check(self) -> None:
-        """Being stopped is like Ctrl-C, after which a turn logs as much of its reply as had come."""
+        """Being stopped is like Ctrl-C, after which a turn logs what had come of its reply."""
         if self._stopping.is_set():
             raise KeyboardInterrupt
 

@@ -1,4 +1,4 @@
-"""Tools with which a model can search and read its own conversation, for programs that run tools."""
+"""Tools with which a model can search and read its own conversation."""
 
 from collections.abc import Callable
 from typing import Literal
