@@ -49,7 +49,7 @@ def test_a_tool_loop_outgrows_the_window_with_its_thinking_intact(
     sent = upstream.requests[-1]
     assert size_of({"messages": history}) > upstream.window
     assert not upstream.refusals
-    assert (sent["system"], sent["tools"]) == (SYSTEM, TOOLS)
+    assert (sent["system"], sent["tools"][:-1]) == (SYSTEM, TOOLS)
     assert "Tidy the garden." in upstream.last
     assert upstream.last.count("cache_control") == 3
     thinking = [body["messages"][-2]["content"][0]["type"] for body in upstream.requests[1:]]

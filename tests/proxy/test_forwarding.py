@@ -41,6 +41,7 @@ def test_a_long_history_is_folded_and_everything_else_is_kept(store, connect, up
     fields = {"tools": TOOLS, "max_tokens": 1500, "novel": [1]}
     response = complete(connect(store), messages, **fields)
     (sent,) = upstream.requests
+    assert sent["tools"].pop()["function"]["name"] == "fanfold_recall"
     assert sent == {"model": "test", "messages": sent["messages"], **fields}
     assert sent["messages"][0] == system
     assert IMAGE in sent["messages"][-1]["content"]
@@ -201,7 +202,7 @@ def test_bad_requests_are_explained_in_the_callers_format(sqlite, connect, upstr
             response = client.post(f"/v1/{path}", content=content)
             assert (response.status_code, response.json().get("type")) == (400, kind)
             assert cause in response.json()["error"]["message"]
-    assert "/v1/chat/completions" in client.post("/v1/responses").json()["error"]["message"]
+    assert "/v1/chat/completions" in client.post("/v1/embeddings").json()["error"]["message"]
     assert (upstream.requests, logs(sqlite)) == ([], [])
 
 

@@ -1,22 +1,27 @@
 """Which log a resent history belongs to. This only reads, and all that it needs is in the store.
 
-Without a conversation id, a match is an exact prefix of the history, so a prompt holds only text
-from its own request. Whether to rewind that log or branch from it is a guess, which changes no
-prompt. With an id, the history may also be a later stretch of the log, behind an opening of the
-client's own: a context message that it keeps, or its summary of what it has dropped.
+Without a conversation id, a match is an exact prefix of the history, or one but for early messages
+that are then replaced, so a prompt holds only text from its own request. Whether to rewind that log
+or branch from it is a guess, which changes no prompt. With an id, the history may also be a later
+stretch of the log, behind an opening of the client's own: a context message that it keeps, or its
+summary of what it has dropped. With the id of a response, it is what follows that response.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 
 import sqlalchemy as sa
 
+from fanfold.errors import NotFound
 from fanfold.formats import History, chains, without_reminders
 from fanfold.store import Log, Mark, Row, marks
 
 _MOST_NEW_IN_OPENING = 8
+_LONGEST_OPENING = 16
+# Behind an early edit, this many messages are logged again, in their exact order. More stay.
+_MOST_LOGGED_AGAIN = 48
 _EXCHANGE = 2
 _SLACK = 4 * _EXCHANGE  # Messages read beyond those wanted, as some may be system messages.
 
@@ -32,7 +37,11 @@ class Match:
     trimmed: bool = False
     """The log has earlier messages that the client no longer sends."""
     opening: int = 0
-    """If so, how many of the history's messages stand before those that it dropped."""
+    """How many of the history's messages stand before those that it dropped or has in common."""
+    common: int = 0
+    """If the client has rewritten its opening, the first logged message after that."""
+    system: str = ""
+    """The system prompt that it inherits from the response that it goes on from."""
 
 
 def match(connection: sa.Connection, history: History) -> Match:
@@ -46,16 +55,33 @@ class _Matcher:
         self._log = cache(lambda conversation: Log(connection, conversation))
 
     def match(self) -> Match:
-        found, reply = self._exact(), self._history.last_reply
+        if self._history.previous_id:
+            return self._resumed(self._history.previous_id)
+        found, reply = self._exact(self._history.seed), self._history.last_reply
         if found.known <= reply and self._history.is_named:
             found = self._trimmed(found, reply)
         if found.newest is None and found.known <= reply and not found.trimmed:
-            found = self._reworded(found, reply)
+            found = self._reopened(found, reply) or self._reworded(found, reply)
         return found
 
-    def _exact(self) -> Match:
+    def _resumed(self, response_id: str) -> Match:
+        if not (
+            stored := marks.response(self._connection, self._history.response_key(response_id))
+        ):
+            raise NotFound(
+                f"previous response {response_id[:100]!r} not found: it must be one that this "
+                "server stored, for the same key and user"
+            )
+        mark, system = stored
+        found = self._exact(mark.chain)
+        if not found.mark:
+            newest = self._log(mark.conversation).path.newest
+            found = Match(mark, 0, newest if self._ends_at(mark) else None)
+        return replace(found, trimmed=True, system=system)
+
+    def _exact(self, start: bytes) -> Match:
         """Follow the history from its start, for as long as some log goes the same way."""
-        links = chains(self._history.seed, self._history.fingerprints)
+        links = chains(start, self._history.fingerprints)
         if not (count := marks.known(self._connection, links)):
             return Match()
         alike = marks.with_chain(self._connection, links[count - 1])
@@ -65,7 +91,18 @@ class _Matcher:
         return Match(alike[-1], count)
 
     def _ends_at(self, mark: Mark) -> bool:
-        return self._log(mark.conversation).path.newest == mark.message
+        """Give or take hidden rounds that came to nothing."""
+        log = self._log(mark.conversation)
+        if log.path.newest == mark.message:
+            return True
+        return mark.message in log.path and not any(self._shown(log, log.path.after(mark.message)))
+
+    def _shown(self, log: Log, messages: Iterator[int]) -> Iterator[int]:
+        """Those that the client has seen."""
+        while page := list(islice(messages, 2 * _SLACK)):
+            rows = marks.of_messages(log, page)
+            hidden = {row.message for row in rows if row.chain == self._history.hidden_chain}
+            yield from (message for message in page if message not in hidden)
 
     def _ends_soon_after(self, mark: Mark) -> bool:
         """All that follows is a reply to regenerate, or in a named conversation one exchange."""
@@ -77,7 +114,7 @@ class _Matcher:
         log = self._log(mark.conversation)
         if mark.message not in log.path:
             return []
-        following = log.outlines(islice(log.path.after(mark.message), _SLACK))
+        following = log.outlines(islice(self._shown(log, log.path.after(mark.message)), _SLACK))
         return [outline.role for outline in following.values() if outline.role != "system"]
 
     def _trimmed(self, exact: Match, reply: int) -> Match:
@@ -91,10 +128,10 @@ class _Matcher:
     def _aligned(self, mark: Mark, anchor: int, prefix: int) -> Match | None:
         """The match, if `mark` is at position `anchor` and messages before it were dropped."""
         log, sent = self._log(mark.conversation), self._history.fingerprints
-        before = self._in_order(log, islice(log.path.before(mark.message + 1), anchor + 1 + _SLACK))
+        before = self._in_order(log, log.path.before(mark.message + 1), anchor + 1 + _SLACK)
         if mark.message not in log.path or len(before) <= anchor + 1:
             return None
-        after = self._in_order(log, islice(log.path.after(mark.message), len(sent) + _SLACK))
+        after = self._in_order(log, log.path.after(mark.message), len(sent) + _SLACK)
         logged = [*before[-anchor - 1 :], *after][: len(sent)]
         same = [i for i in range(prefix, len(logged)) if logged[i].fingerprint == sent[i]]
         first = known = same[0]
@@ -111,9 +148,62 @@ class _Matcher:
             return None
         return Match(mark_at(known - 1), known, log.path.newest if at_end else None, True, first)
 
-    def _in_order(self, log: Log, messages: Iterable[int]) -> list[Row]:
-        found = marks.of_messages(log, messages)
-        return [row for row in found if row.chain != self._history.opening_chain]
+    def _in_order(self, log: Log, messages: Iterator[int], count: int) -> list[Row]:
+        """The marks of the first `count` of these that the client has seen, openings apart."""
+        found: list[Row] = []
+        while len(found) < count and (page := list(islice(messages, count - len(found)))):
+            rows = marks.of_messages(log, page)
+            found += (row for row in rows if row.chain != self._history.hidden_chain)
+        in_place = (row for row in found if row.chain != self._history.opening_chain)
+        return sorted(in_place, key=lambda row: row.message)
+
+    def _reopened(self, found: Match, reply: int) -> Match | None:
+        """A chat that goes on from one of its latest replies, with its opening rewritten."""
+        history = self._history
+        if len(history) < _LONGEST_OPENING + _SLACK:
+            return None
+        latest = range(reply, reply - _SLACK, -1)
+        replies = (i for i in latest if i >= 0 and history.messages[i]["role"] == "assistant")
+        holders = (mark for i in replies for mark in self._like(i) if self._ends_at(mark))
+        for mark in islice(holders, _EXCHANGE):
+            if (behind := self._behind_opening(mark)) and behind.known > found.known + _SLACK:
+                return behind
+        return None
+
+    def _behind_opening(self, last: Mark) -> Match | None:
+        history, log, sent = self._history, self._log(last.conversation), self._history.fingerprints
+        if len(log.path) > 2 * len(sent):
+            return None
+        marked = marks.of_messages(log, log.path.after(0))
+        rows = [r for r in marked if r.chain not in (history.hidden_chain, history.opening_chain)]
+        logged = [row.fingerprint for row in rows]
+        # A message with no mark was never the client's, so the two cannot be shown to be the same.
+        if (
+            len(marked) < len(log.path)
+            or sent[_LONGEST_OPENING] not in logged[: 2 * _LONGEST_OPENING]
+        ):
+            return None
+        shift = logged.index(sent[_LONGEST_OPENING]) - _LONGEST_OPENING
+        first = known = _LONGEST_OPENING
+        while first and first + shift and logged[first + shift - 1] == sent[first - 1]:
+            first -= 1
+        # The request itself is always logged anew, so that it stays the newest message.
+        while (
+            known < min(len(sent) - 1, len(rows) - shift) and logged[known + shift] == sent[known]
+        ):
+            known += 1
+        common, kept = rows[first + shift].message, rows[known + shift - 1]
+        replaced = log.messages(row.message for row in rows[: first + shift]).values()
+        is_speech = not any(m.tool_calls or m.call for m in replaced) and not any(
+            m.get("tool_calls") or m["role"] == "tool" for m in history.messages[:first]
+        )
+        was_edited = common > first + shift + 1 or len(rows) < len(marked)
+        is_worth_it = was_edited or known - first > _MOST_LOGGED_AGAIN
+        if not (first and is_speech and is_worth_it and len(rows) - known - shift <= 4 * _SLACK):
+            return None
+        chain = chains(history.seed, sent[:known])[-1]
+        mark = last._replace(message=kept.message, chain=chain, tokens=kept.tokens)
+        return Match(mark, known, log.path.newest, opening=first, common=common)
 
     def _reworded(self, found: Match, reply: int) -> Match:
         """The same chat going on from its latest reply, with something earlier changed in place."""
@@ -136,7 +226,8 @@ class _Matcher:
 
     def _answers(self, log: Log, position: int) -> bool:
         """Whether the log's last reply was to the previous message, give or take a remark."""
-        latest = list(log.messages(log.path.latest(2 * _EXCHANGE)).values())
+        shown = self._shown(log, log.path.before(log.path.newest + 1))
+        latest = list(log.messages(islice(shown, 2 * _EXCHANGE)).values())
         said = [message for message in latest if message.role != "system"]
         if len(said) < _EXCHANGE or said[-1].role != "assistant" or not position:
             return False

@@ -2,14 +2,16 @@
 
 Every piece of rendered text is stored once under its hash. Segments are listed in pages that are
 stored the same way, so the part of a prompt that has not changed costs almost nothing to record.
+What the proxy relayed is the same text in another shape, so it refers to the segments for that.
 A receipt needs no rendering code to be read back, and its checksum proves the result.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fanfold.errors import NotFound, StoreError
 from fanfold.message import Json, Message
@@ -18,6 +20,8 @@ from fanfold.text import masks
 from fanfold.window import Prompt, Segment
 
 _PAGE = 16
+_SHORTEST_SHARED = 40
+_KEY_LENGTH = 24  # Not a digest's, which a purge would follow.
 
 
 class Alternative(NamedTuple):
@@ -55,7 +59,7 @@ def stored(texts: Pending, prompt: Prompt) -> Json:
     """The columns that keep a prompt."""
     return {
         "segments": _store_segments(texts, prompt),
-        "relayed": None if prompt.relayed is None else _store_relayed(texts, prompt.relayed),
+        "relayed": None if prompt.relayed is None else _store_relayed(texts, prompt),
         "checksum": prompt.checksum,
         "budget": prompt.budget,
         "estimated": prompt.estimated,
@@ -112,17 +116,64 @@ def _spans(ids: Sequence[int]) -> list[list[int]]:
     return [sorted({run[0], run[-1]}) for run in listed]
 
 
-def _store_relayed(texts: Pending, messages: tuple[Json, ...]) -> bytes:
+def _store_relayed(texts: Pending, prompt: Prompt) -> bytes:
+    """Each message is put in a list. `=KEY` is a text of the segments, and `==` a first `=`."""
+    shared, messages = set(_shared_texts(prompt.segments)), prompt.relayed or ()
+
+    def refer(text: str) -> str:
+        if text in shared:
+            return f"={_key(text)}"
+        return f"={text}" if text.startswith("=") else text
+
     pages = (messages[start : start + _PAGE] for start in range(0, len(messages), _PAGE))
     return texts.add_list(
-        " ".join(texts.add(compact_json(message)).hex() for message in page) for page in pages
+        " ".join(texts.add(compact_json([_mapped(message, refer)])).hex() for message in page)
+        for page in pages
     )
 
 
-def _relayed(log: Log, digest: bytes) -> tuple[Json, ...]:
+def _relayed(log: Log, digest: bytes, segments: tuple[Segment, ...]) -> tuple[Json, ...]:
     digests = contents.split_digests(" ".join(contents.fetch_list(log.connection, digest)))
     texts = contents.fetch(log.connection, digests)
-    return tuple(json.loads(texts[digest]) for digest in digests)
+    shared = {f"={_key(text)}": text for text in _shared_texts(segments)}
+
+    def resolve(text: str) -> str:
+        return shared.get(text) or text.removeprefix("=")
+
+    # Version 0.1.0 stored each message whole.
+    stored = (json.loads(texts[digest]) for digest in digests)
+    return tuple(_mapped(m[0], resolve) if isinstance(m, list) else m for m in stored)
+
+
+def _shared_texts(segments: tuple[Segment, ...]) -> Iterator[str]:
+    """The long texts that a request could hold, in any format. Part of the store's format."""
+    found: list[str] = []
+
+    def collect(text: str) -> str:
+        found.append(text)
+        if text.startswith("data:"):
+            found.append(text.partition(",")[2])
+        return text
+
+    for message in Prompt(segments, 0, False).messages:
+        _mapped(message, collect)
+        for call in message.get("tool_calls", ()):
+            with suppress(ValueError, LookupError, TypeError):
+                _mapped(json.loads(call["function"]["arguments"]), collect)
+    found += (segment.text for segment in segments if segment.kind == "message")
+    return (text for text in found if len(text) >= _SHORTEST_SHARED)
+
+
+def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _mapped(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mapped(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _key(text: str) -> str:
+    return contents.digest_of(text).hex()[:_KEY_LENGTH]
 
 
 def record_alternative(commit: Commit, reply: int, alternative: Alternative) -> None:
@@ -138,7 +189,7 @@ def rebuild(log: Log, reply: int) -> Receipt:
     row = rows[0]
     try:
         segments = _segments(log, row.segments)
-        relayed = _relayed(log, row.relayed) if row.relayed else None
+        relayed = _relayed(log, row.relayed, segments) if row.relayed else None
         prompt = Prompt(segments, row.budget, row.estimated, relayed=relayed)
         intact = prompt.checksum == row.checksum
     except (ValueError, TypeError):

@@ -5,26 +5,32 @@ it, so that requests that race, in any number of processes, never see each other
 """
 
 import secrets
+from collections import Counter
 from copy import copy
 from dataclasses import replace
 from difflib import SequenceMatcher
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
 
+from fanfold import limits
+from fanfold.conversation import lookup
 from fanfold.conversation.conversation import Conversation
 from fanfold.conversation.edit import Edit
 from fanfold.conversation.matching import Match
 from fanfold.conversation.view import Overtaken, View
 from fanfold.formats import Entry, History, link
 from fanfold.memory import admit
-from fanfold.message import Message
+from fanfold.message import Message, ToolCall
 from fanfold.store import Log, marks
+from fanfold.text.excerpts import RECALL_TOOL
 from fanfold.window import render, shares
 
 _COMPARED, _ALIKE = 400, 0.5
 # A long history goes in by steps, so that other writers get their turn.
 _AT_ONCE = 200
 _OPENING_SHARE = 3
+# What one round of the recall tool may fetch: a share of the room, in characters, and a ceiling.
+_LOOKUP_CHARACTERS_A_TOKEN, _LONGEST_LOOKUP = 0.6, 16_000
 
 
 class Opening(NamedTuple):
@@ -66,6 +72,25 @@ def changed_opening(log: Log, history: History, length: int, upto: int) -> Openi
     return Opening(added, replaced, [message for message in kept if message.role == "user"])
 
 
+def rewritten_opening(log: Log, history: History, length: int, common: int) -> Opening:
+    """What makes the log's messages before `common` the same as the history's first `length`."""
+    early = marks.of_messages(log, takewhile(lambda item: item < common, log.path.after(0)))
+    held = {
+        row.message: row for row in (*early, *marks.latest_with_chain(log, history.opening_chain))
+    }
+    wanted, replaced, added = Counter(history.fingerprints[:length]), [], []
+    for item, row in sorted(held.items()):
+        wanted[row.fingerprint] -= 1
+        if wanted[row.fingerprint] < 0:
+            replaced.append(item)
+    for position, fingerprint in enumerate(history.fingerprints[:length]):
+        if wanted[fingerprint] > 0:
+            wanted[fingerprint] -= 1
+            message = replace(history.entry(position).message, origin="opening")
+            added.append(Entry(message, fingerprint))
+    return Opening(added, replaced, [])
+
+
 def new_name() -> str:
     """Never from the text, which belongs where `purge` can reach it."""
     return f"proxy-{secrets.token_hex(5)}"
@@ -77,6 +102,9 @@ class Seat:
         self.chat = chat
         self.message = found.mark.message if found.mark else 0
         """The last of the history's messages to be logged."""
+        self.newest = self.message
+        """The same, or a hidden message after it."""
+        self._logged_in = chat.id
         self.tokens = found.mark.tokens if found.mark else 0
         """The size of the log up to there."""
         self._chain = found.mark.chain if found.mark else history.seed
@@ -109,21 +137,65 @@ class Seat:
                 elif not new:  # So that a retry finds this branch, and makes no other.
                     last = history.fingerprints[-1]
                     marks.add(edit.commit, self.message, last, self._chain, self.tokens)
-                if found.trimmed and new and not start:
+                if (found.trimmed or found.common) and new and not start:
                     self._renew_opening(edit)
                 for message, fingerprint in new[start : start + _AT_ONCE]:
                     self._mark(edit, logged := edit.append(message), fingerprint)
                     if logged.id in edit.window.pinned:  # The log took it for a system prompt.
                         edit.window.unpin([logged])
-            newest = self.message
+            newest = self.newest = self.message
 
-    def mark_reply(self, edit: Edit, reply: Message) -> None:
+    def mark_reply(
+        self, edit: Edit, reply: Message, seen: Message | None = None, reply_id: str | None = None
+    ) -> None:
+        """`seen` is what the client got, if that differs, and `reply_id` the id that it has."""
+        history = self._history
         # On a copy, as this commit may be undone and tried again.
-        copy(self)._mark(edit, reply, self._history.fingerprint(reply.as_openai()))
+        copy(self)._mark(edit, reply, history.fingerprint((seen or reply).as_openai()))
+        if reply_id and history.is_stored:
+            key = history.response_key(reply_id)
+            marks.add_response(edit.commit, reply.id, key, history.lasting_system)
+
+    def mark_hidden(self, edit: Edit, message: Message) -> None:
+        """For a call to the recall tool or its result. They stay in prompts, but match nothing."""
+        hidden = self._history.hidden_chain
+        marks.add(edit.commit, message.id, hidden, hidden, 0)
+        self.newest, self._logged_in = message.id, edit.commit.conversation
+
+    def answer_lookups(self) -> None:
+        """Log the result of each call to the recall tool that the latest reply still waits for."""
+        chat = self.chat
+        with chat.log() as log:
+            window = chat.window(log)
+        if (chat.id, window.newest) != (self._logged_in, self.newest):
+            raise Overtaken
+        reply = window.messages.get(window.last_reply)
+        answered = {m.tool_call_id for m in window.messages.values() if m.call == window.last_reply}
+        calls = [c for c in (reply.tool_calls if reply else ()) if c.name == RECALL_TOOL]
+        if not (waiting := [call for call in calls if call.given_id not in answered]):
+            return
+        room = min(_LONGEST_LOOKUP, int(shares(window).room * _LOOKUP_CHARACTERS_A_TOKEN))
+        results = tuple(_result(chat, call, room // len(calls)) for call in waiting)
+        chat.rehearse(View(results))
+        with chat.edit("append") as edit:
+            if edit.window.newest != self.newest:
+                raise Overtaken
+            for result in results:
+                self.mark_hidden(edit, edit.append(result))
+
+    def move_to_branch(self) -> None:
+        """Go on by itself from its newest message, since another request has taken the log."""
+        holder = Conversation(self.chat.database, self._logged_in, "", self.chat.tokenizer)
+        self.chat = holder.branch(new_name(), self.newest)
+        self.chat.tokenizer_is_chosen, self._logged_in = False, self.chat.id
 
     def _renew_opening(self, edit: Edit) -> None:
-        history, commit = self._history, edit.commit
-        added, replaced, kept = changed_opening(commit, history, self._found.opening, self.message)
+        history, commit, found = self._history, edit.commit, self._found
+        added, replaced, kept = (
+            rewritten_opening(commit, history, found.opening, found.common)
+            if found.common
+            else changed_opening(commit, history, found.opening, self.message)
+        )
         for item in replaced:
             edit.replace_message(item, edit.window.next_id("message"))
         for entry in added:
@@ -135,10 +207,19 @@ class Seat:
             )
             if is_small and message.id not in edit.window.pinned:
                 edit.try_pin(message)
-        if added or replaced:  # From here on the log is no exact prefix of any history.
+        if found.trimmed and (added or replaced):  # Now the log is no exact prefix of any history.
             self._chain = link(self._chain, history.opening_chain)
 
     def _mark(self, edit: Edit, message: Message, fingerprint: bytes) -> None:
         self.message, self._chain = message.id, link(self._chain, fingerprint)
         self.tokens += edit.window.count(message.full_text, render.TURN_TOKENS)
         marks.add(edit.commit, message.id, fingerprint, self._chain, self.tokens)
+
+
+def _result(chat: Conversation, call: ToolCall, characters: int) -> Message:
+    try:
+        arguments: Any = limits.loads(call.arguments)
+    except ValueError:
+        arguments = None
+    text = lookup.look_up(chat, arguments if isinstance(arguments, dict) else {}, characters)
+    return Message("tool", text, fields={"tool_call_id": call.given_id})

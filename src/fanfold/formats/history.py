@@ -162,6 +162,11 @@ class History:
         return bool(self.body.get("stream"))
 
     @property
+    def is_stored(self) -> bool:
+        """Whether a later request may go on from the reply by its id."""
+        return self.wire.name == "responses" and self.body.get("store") is not False
+
+    @property
     def reply_cap(self) -> int | None:
         return max(filter(None, (number(self.body.get(cap)) for cap in REPLY_CAPS)), default=None)
 

@@ -162,7 +162,7 @@ class Responses(Wire):
             case str():
                 options["tool_choice"] = choice
             case {"name": str()}:
-                options["tool_choice"] = OPENAI.tool({"name": _flat_name(choice)})
+                options["tool_choice"] = OPENAI.tool({"name": _flat_name(body["tool_choice"])})
         match (body.get("text") or {}).get("format"):
             case {"type": "json_schema", **schema}:
                 options["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -354,8 +354,9 @@ def _input_part(part: Json) -> Json:
     match part:
         case {"type": "text", "text": text}:
             return {"type": "input_text", "text": text}
-        case {"image_url": {"url": url, **rest}}:
-            return {"type": "input_image", "image_url": url, "detail": "auto", **rest}
+        case {"image_url": {"url": url}}:
+            detail = part["image_url"].get("detail", "auto")
+            return {"type": "input_image", "image_url": url, "detail": detail}
         case {"type": "file", "file": dict(file)}:
             return {"type": "input_file", **file}
     return part

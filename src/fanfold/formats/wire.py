@@ -215,9 +215,9 @@ def undeferred(tool: Json) -> Json:
 
 def custom_as_function(tool: Json) -> Json:
     text: Json = {"type": "string"}
-    shape = tool.get("format") or {}
-    if grammar := shape.get("grammar", shape).get("definition"):
-        text["description"] = f"Text in this grammar:\n{grammar}"
+    match tool.get("format"):
+        case {"definition": grammar} | {"grammar": {"definition": grammar}}:
+            text["description"] = f"Text in this grammar:\n{grammar}"
     parameters = {"type": "object", "properties": {"input": text}, "required": ["input"]}
     return given(tool, "name", "description") | {"parameters": parameters}
 

@@ -1,14 +1,16 @@
 """One response, written on the event loop while a thread works on it.
 
-The status line is held back for as long as a client will wait, so that an error keeps its own.
-After that the connection is kept alive, and an error can only follow in the body.
+The status line is held back until the model's server has taken the request, or for as long as the
+client will wait, so that an error keeps its own. After that the connection is kept alive, and an
+error can only follow in the body.
 """
 
 import asyncio
 import json
 import logging
+import math
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -16,8 +18,16 @@ from typing import Any, NamedTuple, TypeVar
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from fanfold.errors import ContextOverflow, FanfoldError, InvalidInput, ModelError, Refused
-from fanfold.formats import Wire
+from fanfold.errors import (
+    ContextOverflow,
+    FanfoldError,
+    InvalidInput,
+    ModelError,
+    NotFound,
+    Refused,
+)
+from fanfold.formats import Wire, event_of
+from fanfold.models.failures import Failure
 from fanfold.models.http import submit
 
 T = TypeVar("T")
@@ -27,6 +37,12 @@ STREAM_SILENCE = 3.0
 """Seconds between keep-alives in a stream."""
 BODY_SILENCE = 45.0
 """The same for a plain body, just within the minute that gateways commonly allow."""
+JSON_TYPE = (b"content-type", b"application/json")
+STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
+
+_LONGEST_HOLD = 240.0  # Claude Code, Codex and Node's fetch all give up after 300 s.
+_TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout")
+_GATEWAY_HEADERS = ("forwarded", "via", "x-forwarded-for")
 
 _log = logging.getLogger("fanfold.proxy")
 
@@ -42,8 +58,8 @@ class HungUp(Exception):
 
 
 def refusal(wire: Wire, status: int, code: str, message: str) -> HttpAnswer:
-    headers = [(b"content-type", b"application/json")]
-    if status == 429:  # The SDKs would otherwise try again, and the cap lasts all day.
+    headers = [JSON_TYPE]
+    if code == "daily_cap":  # The SDKs would otherwise try again, and the cap lasts all day.
         headers.append((b"x-should-retry", b"false"))
     return HttpAnswer(status, headers, json.dumps(wire.error(status, code, message)).encode())
 
@@ -54,8 +70,17 @@ def explained(wire: Wire, error: Exception) -> HttpAnswer:
             status, code = 429 if error.rule == "daily_cap" else 400, error.rule
         case InvalidInput():
             status, code = 400, "invalid"
+        case NotFound():
+            status, code = 404, "not_found"
         case ContextOverflow():
             status, code = 400, "context_length_exceeded"
+        case Failure(status=int(status)) if 400 <= status < 600:
+            answer = refusal(wire, status, "upstream", str(error))
+            if error.retry_after is not None:
+                answer.headers.append(
+                    (b"retry-after", b"%d" % math.ceil(min(error.retry_after, 1e9)))
+                )
+            return answer
         case ModelError():
             status, code = 502, "upstream"
         case FanfoldError():
@@ -65,29 +90,56 @@ def explained(wire: Wire, error: Exception) -> HttpAnswer:
     return refusal(wire, status, code, str(error))
 
 
+def _hold(headers: Mapping[str, str], streams: bool) -> float:
+    """The seconds for which this client will surely wait for a status line."""
+    timeout = math.inf if _is_codex(headers) else math.nan
+    with suppress(StopIteration, ValueError):
+        timeout = float(next(filter(None, map(headers.get, _TIMEOUT_HEADERS))))
+    usual = BODY_SILENCE / 2 if streams else BODY_SILENCE
+    if not timeout > 0:
+        return usual
+    return min(timeout / 2, usual if any(map(headers.get, _GATEWAY_HEADERS)) else _LONGEST_HOLD)
+
+
+def _is_codex(headers: Mapping[str, str]) -> bool:
+    return headers.get("originator", "").startswith("codex") or "x-codex-window-id" in headers
+
+
 class Delivery(Response):
-    def __init__(self, wire: Wire, streams: bool, work: Callable[["Delivery"], None]) -> None:
+    def __init__(
+        self,
+        wire: Wire,
+        streams: bool,
+        headers: Mapping[str, str],
+        work: Callable[["Delivery"], None],
+    ) -> None:
         super().__init__()
         self.labels: dict[str, str] = {}
         """Our own headers, for whenever the status line goes."""
         self.answered = False
+        """Whether the answer has begun. Each hidden round begins it anew."""
+        self.hung_up = threading.Event()
         self._wire = wire
+        self._hold = _hold(headers, streams)
+        # Codex's idle timer ignores comments, and the SDKs' stream helpers refuse this event.
+        self._keep_alive = (
+            event_of({"type": "keepalive"}).raw if _is_codex(headers) else wire.keep_alive
+        )
         self._streams = streams
         self._work = work
         self._queue: asyncio.Queue[HttpAnswer | bytes | None] = asyncio.Queue()
         self._ending = b""
-        self._hung_up = False
         self._call: Future[Any] | None = None
 
     # For the working thread, and what it runs.
 
     def run(self, call: Coroutine[Any, Any, T]) -> T:
         """Run a call to the upstream. A hang-up cancels it."""
-        if self._hung_up:
+        if self.hung_up.is_set():
             call.close()
             raise HungUp
         self._call = future = submit(call)
-        if self._hung_up:
+        if self.hung_up.is_set():
             future.cancel()
         try:
             return future.result()
@@ -97,6 +149,10 @@ class Delivery(Response):
     def start(self, answer: HttpAnswer) -> None:
         self.answered = True
         self._put(answer)
+
+    def accept(self) -> None:
+        """The server has taken the request, so there is no status left to wait for."""
+        self._put(b"")
 
     def write(self, events: bytes) -> None:
         self._put(events)
@@ -140,7 +196,7 @@ class Delivery(Response):
             await self._send(send)
         finally:
             watcher.cancel()
-            self._hung_up = True
+            self.hung_up.set()
             if self._call:
                 self._call.cancel()
 
@@ -150,8 +206,9 @@ class Delivery(Response):
         self._queue.put_nowait(None)
 
     async def _send(self, send: Send) -> None:
-        started = False
-        while (item := await self._next(started)) is not None:
+        started, silence = False, self._hold
+        while (item := await self._next(started, silence)) is not None:
+            silence = STREAM_SILENCE if self._streams else BODY_SILENCE
             if isinstance(item, HttpAnswer) and not started:
                 labels = ((name.encode(), value.encode()) for name, value in self.labels.items())
                 started, headers = True, [*item.headers, *labels]
@@ -164,14 +221,13 @@ class Delivery(Response):
         if started:
             await send({"type": "http.response.body", "body": b""})
 
-    async def _next(self, started: bool) -> HttpAnswer | bytes | None:
+    async def _next(self, started: bool, silence: float) -> HttpAnswer | bytes | None:
         try:
-            async with asyncio.timeout(STREAM_SILENCE if self._streams else BODY_SILENCE):
+            async with asyncio.timeout(silence):
                 item = await self._queue.get()
         except TimeoutError:
-            kind = b"text/event-stream" if self._streams else b"application/json"
-            filler = self._wire.keep_alive if self._streams else b" "
-            headers = [(b"content-type", kind), (b"x-accel-buffering", b"no")]
+            filler = self._keep_alive if self._streams else b" "
+            headers = STREAM_HEADERS if self._streams else [JSON_TYPE]
             return filler if started else HttpAnswer(200, headers, filler)
         self._queue.task_done()
         return item

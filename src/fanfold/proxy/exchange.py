@@ -1,4 +1,4 @@
-"""One request from start to finish. A turn is taken by `turns.turn`, like any other."""
+"""One request from start to finish. Each round of it is a `turns.turn` like any other."""
 
 import json
 import logging
@@ -7,21 +7,39 @@ from functools import partial
 from typing import Any
 
 from fanfold import turns
-from fanfold.conversation import Conversation, Match, Overtaken, Seat, View, matching, new_name
-from fanfold.errors import ContextOverflow, Refused
+from fanfold.conversation import (
+    Conversation,
+    Edit,
+    Match,
+    Overtaken,
+    Seat,
+    View,
+    lookup,
+    matching,
+    new_name,
+)
+from fanfold.errors import ContextOverflow, FanfoldError, ModelError, Refused
 from fanfold.formats import History
-from fanfold.proxy.delivery import Delivery, HttpAnswer
-from fanfold.proxy.relay import Relay
+from fanfold.message import Message
+from fanfold.models import Completion
+from fanfold.proxy.delivery import JSON_TYPE, Delivery, HttpAnswer
+from fanfold.proxy.passthrough import Passthrough
+from fanfold.proxy.relay import Relay, WrongFormat
 from fanfold.proxy.side_calls import is_side_call
+from fanfold.proxy.translation import Translation
 from fanfold.proxy.upstream import Caller, Proxy
 from fanfold.store import marks
+from fanfold.text.excerpts import RECALL_TOOL
 from fanfold.turns import Allowance, Sending
-from fanfold.window import Prompt, Window
+from fanfold.window import Prompt, Window, shares
 
 _log = logging.getLogger("fanfold.proxy")
 
 # Matching this few messages is sharing a greeting, which is no reason to share a log.
 _GREETING = 2
+_LEAST_ROOM_FOR_RECALL = 1000
+RECALL_ROUNDS = 4
+"""How many times in one request the model may stop to use the recall tool."""
 
 
 class Exchange:
@@ -31,46 +49,66 @@ class Exchange:
         self._caller = caller
         self._delivery = delivery
         self._model = proxy.upstream.model
-        self._relay = Relay(proxy.upstream, history, caller, delivery)
         self._options = turns.CallOptions(
             proxy.daily_cap, reply_tokens=history.reply_cap, summariser=proxy.summariser
         )
-        self._settings: dict[str, Any] = {
+        self._relay = self._chosen_relay()
+
+    def _chosen_relay(self) -> Relay:
+        parties = (self._proxy.upstream, self._history, self._caller, self._delivery)
+        wire_format, as_it_is = self._proxy.upstream.route(self._history.wire.name)
+        return Passthrough(*parties) if as_it_is else Translation(*parties, wire_format)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        history, relay = self._history, self._relay
+        return {
             "system": history.system,
-            "tools": history.schemas,
+            "tools": (*relay.schemas, *relay.own_tools),
             "result_images": history.wire.result_images,
-            "wants_thinking": history.thinking_size > 0,
-            "keeps_recall": "thinking" in history.body,
+            "wants_thinking": history.thinking_size > 0 or bool(history.previous_id),
+            "keeps_recall": "thinking" in history.body and isinstance(relay, Passthrough),
         }
 
     def complete(self) -> None:
         try:
-            while not self._is_side_call(found := self._match()):
-                # Each lost race is one that another request has won, so this ends.
-                with suppress(Overtaken):
-                    return self._turn(found)
-            chat, view, trimmed = self._unlogged(found)
-            send = partial(self._send_unlogged, trimmed)
-            turns.side_call(chat, self._model, view, self._options, send)
+            try:
+                self._answer()
+            except WrongFormat:
+                self._relay = self._chosen_relay()
+                self._answer()
+        except WrongFormat:
+            raise ModelError(
+                f"cannot tell which formats {self._model.name} has: give --formats"
+            ) from None
         except (ContextOverflow, Refused) as error:
             if self._relay.overflow is None or getattr(error, "rule", None) == "daily_cap":
                 raise
             self._delivery.start(self._relay.overflow)
+
+    def _answer(self) -> None:
+        while not self._is_side_call(found := self._match()):
+            # Each lost race is one that another request has won, so this ends.
+            with suppress(Overtaken):
+                self._turn(found)
+                return
+        chat, view, trimmed = self._unlogged(found)
+        send = partial(self._send_unlogged, trimmed)
+        turns.side_call(chat, self._model, view, self._options, send)
 
     def count(self) -> None:
         """Count what would be sent. A count of the whole history would make a client compact."""
         chat, view, trimmed = self._unlogged(self._match())
         prompt, window, allowed = turns.dry_run(chat, self._model, view, self._options)
         self._send_unlogged(trimmed, prompt, window, allowed)
-        answer = self._relay.counted()
-        if answer.status in (404, 405, 501):
-            counted = json.dumps({"input_tokens": prompt.tokens}).encode()
-            answer = HttpAnswer(200, [(b"content-type", b"application/json")], counted)
-        self._delivery.start(answer)
+        ours = json.dumps({"input_tokens": prompt.tokens}).encode()
+        self._delivery.start(self._relay.counted() or HttpAnswer(200, [JSON_TYPE], ours))
 
     def _match(self) -> Match:
         with self._proxy.database.reading() as connection:
-            return matching.match(connection, self._history)
+            found = matching.match(connection, self._history)
+        self._history.inherit(found.system)
+        return found
 
     def _is_side_call(self, found: Match) -> bool:
         history = self._history
@@ -100,28 +138,75 @@ class Exchange:
             if found.newest is None:
                 chat = proxy.conversation(chat.branch(new_name(), found.mark.message).name)
 
-        def warn(notice: str) -> None:
-            _log.warning("%s: %s", chat.name, notice)
-
+        seat, warn = Seat(chat, history, found), partial(_warn, chat)
+        self._offer_recall(chat)
         turns.adapt(chat, self._model, warn, self._settings, history.reply_cap)
-        seat = Seat(chat, history, found)
         seat.catch_up()
-        reply = turns.turn(
-            chat,
-            self._model,
-            View(settings=self._settings, latest=seat.message),
-            self._options,
-            partial(self._send, seat, found.trimmed),
-            lambda edit, completion: seat.mark_reply(edit, completion.message),
-        )
+        self._offer_recall(chat)  # What was new may have set off the first fold.
+        self._rounds(seat, found.trimmed)
+
+    def _offer_recall(self, chat: Conversation) -> None:
+        """Once there is something to fetch. Folds are not undone, so the cache holds after that."""
+        relay, body = self._relay, self._history.body
+        tool = relay.wire.tool(lookup.SCHEMA)
+        tools = self._history.wire.tools(body)
+        names = (given.get("function", given).get("name") for given in tools)
+        if not tools or RECALL_TOOL in names or self._history.prefill or body.get("n", 1) != 1:
+            return
+        with chat.log() as log:
+            window = chat.window(log)
+        # In a window with hardly any room, the tool would crowd out what it could fetch.
+        is_offered = tool in window.settings.tools or shares(window).room >= _LEAST_ROOM_FOR_RECALL
+        relay.splicer.hides = window.abridged and is_offered
+        relay.own_tools = (tool,) * relay.splicer.hides
+
+    def _rounds(self, seat: Seat, trimmed: bool) -> None:
+        """Take turns until the model has something for the client."""
+        relay, splicer = self._relay, self._relay.splicer
+        while len(splicer.rounds) <= RECALL_ROUNDS:
+            if len(splicer.rounds) == RECALL_ROUNDS:
+                relay.own_tools = ()
+            try:
+                if splicer.hides:
+                    seat.answer_lookups()
+                reply = self._round(seat, trimmed)
+            except Overtaken:
+                if not splicer.rounds:
+                    raise
+                seat.move_to_branch()  # The client has part of a reply, so there is no restart.
+                continue
+            except FanfoldError as error:
+                # The client is still waiting for the end of its reply, so it must be told.
+                self._delivery.answered &= isinstance(error, ModelError) or not splicer.continues
+                raise
+            if not splicer.continues:
+                return
+            splicer.next_round(reply)
+            self._delivery.answered = False
+        raise ModelError(f"{self._model.name} kept calling {RECALL_TOOL}, and never answered")
+
+    def _round(self, seat: Seat, trimmed: bool) -> Message:
+        splicer = self._relay.splicer
+
+        def mark(edit: Edit, completion: Completion) -> None:
+            if splicer.continues:
+                seat.mark_hidden(edit, completion.message)
+            else:
+                seen = splicer.as_seen(completion.message)
+                seat.mark_reply(edit, completion.message, seen, splicer.reply_id)
+
+        view = View(settings=self._settings, latest=seat.newest)
+        send = partial(self._send, seat, trimmed)
+        reply = turns.turn(seat.chat, self._model, view, self._options, send, mark)
         for notice in reply.notices:
             if notice != turns.CUT_OFF:  # The allowance is the client's own.
-                warn(notice)
+                _warn(seat.chat, notice)
+        return reply.message
 
     def _send(
         self, seat: Seat, trimmed: bool, prompt: Prompt, window: Window, allowed: Allowance
     ) -> Sending:
-        unchanged = not trimmed and self._fits(prompt, window)
+        unchanged = self._may_go_as_it_came(prompt, trimmed) and self._fits(prompt, window)
         whole = seat.tokens + sum(
             s.tokens for s in prompt.segments if s.kind in ("system", "tools")
         )
@@ -136,15 +221,18 @@ class Exchange:
         }
         return self._relay.load(prompt, window, allowed, unchanged=unchanged)
 
+    def _may_go_as_it_came(self, prompt: Prompt, trimmed: bool) -> bool:
+        relay = self._relay
+        is_changed = trimmed or prompt.abridged or relay.overflow or relay.splicer.hides
+        return isinstance(relay, Passthrough) and not is_changed
+
     def _fits(self, prompt: Prompt, window: Window) -> bool:
-        """Whether the history can go as it came."""
         # Thinking that was signed after a rebuilt prompt is void after any other.
         is_bound = any(message.bound_to for message in window.messages.values())
         # The view keeps only the thinking behind tool calls, and the history has it all.
         kept = (m.thinking for m in window.messages.values() if m.tool_calls)
         unshown = max(0, self._history.thinking_size - sum(len(str(t)) for t in kept if t)) // 3
-        has_room = prompt.tokens + unshown <= prompt.budget and self._relay.overflow is None
-        return has_room and not (prompt.abridged or is_bound)
+        return prompt.tokens + unshown <= prompt.budget and not is_bound
 
     # Not a turn
 
@@ -162,6 +250,10 @@ class Exchange:
     def _send_unlogged(
         self, trimmed: bool, prompt: Prompt, window: Window, allowed: Allowance
     ) -> Sending:
-        unchanged = not (trimmed or prompt.abridged or self._relay.overflow)
+        unchanged = self._may_go_as_it_came(prompt, trimmed)
         self._delivery.labels = {"x-fanfold-prompt-tokens": str(prompt.tokens)}
         return self._relay.load(prompt, window, allowed, unchanged=unchanged)
+
+
+def _warn(chat: Conversation, notice: str) -> None:
+    _log.warning("%s: %s", chat.name, notice)

@@ -4,16 +4,21 @@ An answer in which the model copied nothing of ours goes on byte for byte.
 """
 
 import json
-import re
 from collections import defaultdict
 from typing import Any
 
+from fanfold.formats import ServerEvent, event_of
 from fanfold.models.failures import Failure
-from fanfold.text.markup import Unescaper
+from fanfold.text.markup import Unescaper, is_escaped
+from fanfold.window import Prompt, Segment
 
-_DATA = re.compile(rb"(?m)^(data: ?)(\{.*\})(?=\r?$)")
-_SIGNED = ("thinking", "signature", "data", "reasoning_details", "logprobs")
+_SIGNED = ("thinking", "signature", "data", "reasoning_details", "encrypted_content", "logprobs")
 _JSON = ("arguments", "partial_json")
+# What the `delta` of a Responses event is a piece of.
+_DELTAS = {
+    "response.function_call_arguments.delta": "arguments",
+    "response.custom_tool_call_input.delta": "input",
+}
 _GAP = "<ff:note>"
 
 
@@ -22,15 +27,18 @@ class CopiedMarker(Failure):
 
 
 class ReplyFilter:
-    """For one answer. `unescapes` and `has_gaps` say what fanfold put in its prompt."""
+    """For one answer to this prompt. `request` is what the client itself sent."""
 
-    def __init__(self, *, unescapes: bool, has_gaps: bool) -> None:
-        self._unescapes, self._has_gaps = unescapes, has_gaps
+    def __init__(self, prompt: Prompt, request: bytes, *, unchanged: bool) -> None:
+        ours = "" if unchanged else "".join(f"{s.text}{_arguments(s)}" for s in prompt.segments)
+        self._unescapes = ("\u200b" in ours or "\\u200" in ours) and is_escaped(ours)
+        self._has_gaps = _GAP in ours and b"ff:note>" not in request
         self._unescapers: dict[str, Unescaper] = {}
         self._call_endings: dict[str, str] = defaultdict(str)
 
-    def events(self, whole: bytes) -> bytes:
-        return _DATA.sub(lambda event: event[1] + self.body(event[2]), whole)
+    def event(self, event: ServerEvent) -> ServerEvent:
+        data = self.body(event.data)
+        return event if data is event.data else event_of(json.loads(data))
 
     def body(self, written: bytes) -> bytes:
         if not (self._unescapes or self._has_gaps):
@@ -46,14 +54,17 @@ class ReplyFilter:
         if isinstance(value, list):
             return [self._walk(item, place, key) for item in value]
         if isinstance(value, dict):
-            place += f"{value.get('index', '')}/"
+            place += f"{value.get('index', value.get('output_index', ''))}/"
+            keys = {"delta": _DELTAS.get(str(value.get("type")), "delta")}
             return {
-                name: item if name in _SIGNED else self._walk(item, place + name, name)
+                name: item
+                if name in _SIGNED
+                else self._walk(item, place + name, keys.get(name) or name)
                 for name, item in value.items()
             }
         if not isinstance(value, str):
             return value
-        if self._has_gaps and (key in _JSON or "input" in place.split("/")):
+        if self._has_gaps and (key in (*_JSON, "input") or "input" in place.split("/")):
             self._check(place, value)
         if not self._unescapes:
             return value
@@ -67,3 +78,7 @@ class ReplyFilter:
                 "not passed on. Try again, or raise fanfold's --budget"
             )
         self._call_endings[place] = written[-len(_GAP) :]
+
+
+def _arguments(segment: Segment) -> str:
+    return "".join(call["function"]["arguments"] for call in segment.fields.get("tool_calls", ()))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import zlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -11,8 +12,8 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 
 from fanfold import limits
-from fanfold.errors import FanfoldError
-from fanfold.formats import ANTHROPIC, OPENAI, History, Wire
+from fanfold.errors import FanfoldError, InvalidInput
+from fanfold.formats import ANTHROPIC, OPENAI, RESPONSES, History, Wire
 from fanfold.message import Json
 from fanfold.models.http import submit
 from fanfold.proxy.delivery import Delivery, HttpAnswer, explained, refusal
@@ -21,7 +22,11 @@ from fanfold.proxy.upstream import Proxy, keys_in
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-_SERVED = "POST /v1/chat/completions, /v1/messages and /v1/messages/count_tokens; GET /v1/models"
+_SERVED = (
+    "POST /v1/chat/completions, /v1/responses, /v1/messages and /v1/messages/count_tokens; "
+    "GET /v1/models"
+)
+_ENCODINGS = ("identity", "gzip", "x-gzip", "deflate")
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 # A client that reads these would trim or compact its history to fit them.
 _WINDOW_FIELDS = ("context_length", "context_window", "max_model_len", "max_input_tokens", "meta")
@@ -35,6 +40,7 @@ def mount(proxy: Proxy | None) -> Mount:
     unknown = _refusing(404, "not_found", f"fanfold serves only {_SERVED}")
     posts = {
         "/chat/completions": _forwarding(proxy, OPENAI, Exchange.complete),
+        "/responses": _forwarding(proxy, RESPONSES, Exchange.complete),
         "/messages": _forwarding(proxy, ANTHROPIC, Exchange.complete),
         "/messages/count_tokens": _forwarding(proxy, ANTHROPIC, Exchange.count),
     }
@@ -46,8 +52,14 @@ def mount(proxy: Proxy | None) -> Mount:
 def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> Endpoint:
     async def forward(request: Request) -> Response:
         key = " ".join(dict.fromkeys(keys_in(request).values()))
+        encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
+        if encoding not in _ENCODINGS:
+            said = f"fanfold cannot read Content-Encoding {encoding}: use gzip, or no compression"
+            return _response(refusal(wire, 415, "unsupported_encoding", said))
         try:
-            if (raw := await _body_of(request)) is None:
+            if (raw := await _body_of(request)) is not None and encoding != "identity":
+                raw = await run_in_threadpool(_inflated, raw, encoding)
+            if raw is None:
                 most = f"a request's body may have {limits.REQUEST:,} bytes"
                 return _response(refusal(wire, 413, "request_too_large", most))
             history = await run_in_threadpool(History, wire, raw, request.headers, key)
@@ -55,9 +67,11 @@ def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> En
             return Response(status_code=400)
         except FanfoldError as error:
             return _response(explained(wire, error))
-        return Delivery(
-            wire, history.streams, lambda delivery: act(Exchange(proxy, history, request, delivery))
-        )
+
+        def work(delivery: Delivery) -> None:
+            act(Exchange(proxy, history, request, delivery))
+
+        return Delivery(wire, history.streams, request.headers, work)
 
     return forward
 
@@ -74,14 +88,25 @@ async def _body_of(request: Request) -> bytes | None:
     return b"".join(chunks)
 
 
+def _inflated(raw: bytes, encoding: str) -> bytes | None:
+    """None if it is too large."""
+    try:  # 32 reads either a gzip or a zlib header.
+        inflated = zlib.decompressobj(zlib.MAX_WBITS + 32).decompress(raw, limits.REQUEST + 1)
+    except zlib.error as error:
+        raise InvalidInput(f"the request's body is not valid {encoding}: {error}") from None
+    return inflated if len(inflated) <= limits.REQUEST else None
+
+
 def _listing(proxy: Proxy) -> Endpoint:
     """Only the operator's model is listed, since every request goes to that one."""
 
     async def models(request: Request) -> Response:
         wire = _wire_of(request)
+        upstream, answer = proxy.upstream, HttpAnswer(200, [], b"")
         try:
-            name = await run_in_threadpool(lambda: proxy.upstream.remote.model)
-            answer = await asyncio.wrap_future(submit(proxy.upstream.fetch("models", request)))
+            name = await run_in_threadpool(lambda: upstream.model_id)
+            if upstream.has_server:
+                answer = await asyncio.wrap_future(submit(upstream.fetch("models", request)))
         except FanfoldError as error:
             return _response(explained(wire, error))
         if answer.status in (401, 403):

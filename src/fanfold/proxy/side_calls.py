@@ -17,23 +17,30 @@ _TITLE = (
 _IN_REQUEST = re.compile(
     rf"{_TITLE}|\A### Task:|\A\[SUGGESTION MODE"
     r"|\A(please )?(generate|create|write|suggest) a\b[^.\n]{0,30}\btitle(\.|\Z)"
+    r"|\AYou are performing a CONTEXT CHECKPOINT COMPACTION"
     r"|create a detailed summary of the conversation so far"
     r"|summarize the most important facts and events in the story so far",
     re.IGNORECASE,
 )
 _IN_SYSTEM_PROMPT = re.compile(
     rf"{_TITLE}|\btitle generator\b|\bgenerate\w*\b[^.\n]{{0,40}}\b(titles?|commit messages)\b"
-    r"|summarize this (partial|coding) conversation|context summarization assistant"
+    r"|summarize this (partial|coding) conversation|context summarization (assistant|agent)"
     r"|indicates a new conversation topic",
     re.IGNORECASE,
 )
+_CODEX_COMPACTION = re.compile(r'"request_kind":\s*"compaction"')
 _OPENING = 500
 
 
 def is_side_call(history: History, headers: Mapping[str, str]) -> bool:
+    if history.previous_id:
+        return False
     if not history or headers.get("x-fanfold-task") or history.reply_cap == 1:
         return True
-    if history.messages[-1]["role"] != "user":
+    if _CODEX_COMPACTION.search(headers.get("x-codex-turn-metadata", "")):
+        return True
+    # A client that goes on from a stored response never sends its history again.
+    if history.is_stored or history.messages[-1]["role"] != "user":
         return False
     asked = without_reminders(history.said(len(history) - 1).text).strip()
     stands_alone = history.last_reply < 0 and not history.body.get("tools")

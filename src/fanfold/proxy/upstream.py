@@ -1,8 +1,10 @@
 """The one server that requests go to. Nothing in a request can change its address or its model."""
 
 import threading
+from collections.abc import Callable
 from contextlib import aclosing
-from typing import Any
+from copy import copy
+from typing import Any, TypeVar
 
 import httpx2
 from cachetools import LRUCache
@@ -15,10 +17,15 @@ from fanfold.library import Store
 from fanfold.models import Model
 from fanfold.models.anthropic import AnthropicModel
 from fanfold.models.embedded import EmbeddedModel
+from fanfold.models.failures import Failure
+from fanfold.models.http import Transport
+from fanfold.models.openai import OpenAIModel
 from fanfold.models.remote import RemoteModel
+from fanfold.models.responses import ResponsesModel
 from fanfold.proxy.delivery import Headers, HttpAnswer
 from fanfold.store import Layout
 
+T = TypeVar("T")
 Caller = HTTPConnection
 
 OWN_KEY = "fanfold"
@@ -31,6 +38,12 @@ _OF_ONE_HOP = (
     *("cookie", "set-cookie", "origin", "date", "server", "access-control-", "strict-transport-"),
     *("forwarded", "x-forwarded-", "x-real-ip", "x-fanfold-", "location"),
 )
+_CLIENTS: dict[str, type[RemoteModel]] = {
+    "openai": OpenAIModel,
+    "anthropic": AnthropicModel,
+    "responses": ResponsesModel,
+}
+_ANTHROPIC_VERSION = "2023-06-01"
 # This many conversations keep their windows in memory between requests.
 _MOST_RECENT = 256
 
@@ -49,10 +62,71 @@ def passed_on(headers: httpx2.Headers) -> Headers:
     ]
 
 
+class CallersTransport(Transport):
+    """The shared connections with one caller's key. Retrying is left to that caller."""
+
+    def __init__(self, shared: Transport, headers: dict[str, str]) -> None:
+        vars(self).update(vars(shared))
+        self.headers, self._shared = headers, shared
+        self.failure: Failure | None = None
+        """The latest, with the status that the model's client may have explained away."""
+
+    def _connect(self) -> httpx2.AsyncClient:
+        return self._shared._connect()
+
+    def _retrying(
+        self, attempt: Callable[[], T], again: Callable[[Failure], bool], check: Callable[[], None]
+    ) -> T:
+        self.failure = None
+        try:
+            return attempt()
+        except Failure as error:
+            self.failure = error
+            raise
+
+
 class Upstream:
     def __init__(self, model: Model, token: str | None) -> None:
         self.model = model
         self._token = token
+
+    @property
+    def has_server(self) -> bool:
+        return isinstance(self.model, EmbeddedModel | RemoteModel)
+
+    @property
+    def model_id(self) -> str:
+        """The model's name as its server knows it."""
+        return self.remote.model if self.has_server else self.model.name
+
+    def route(self, wanted: str, *, recheck: bool = False) -> tuple[str | None, bool]:
+        """The format to reach the model in, and whether a request can go through as it is."""
+        chosen = self.model.wire_format(wanted, recheck=recheck)
+        # llama.cpp's own Responses route refuses reasoning items and Codex's kinds of tool.
+        is_partial = chosen == "responses" and self.remote.server.kind == "llamacpp"
+        if is_partial and not self.remote.settings.formats:
+            return "openai", False
+        return chosen, chosen == wanted
+
+    def client(self, wire_format: str | None, caller: Caller) -> Model:
+        """The model in one of its server's formats, or with None its own, as this caller."""
+        if not self.has_server:
+            return self.model
+        remote = self.remote
+        twin = remote.speaking(_CLIENTS[wire_format]) if wire_format else copy(remote)
+        headers = httpx2.Headers(remote.transport.headers)
+        key = next(filter(self._is_for_upstream, keys_in(caller).values()), None)
+        twin.has_key |= key not in (None, OWN_KEY)
+        if key := key or remote.transport.key:
+            as_bearer = wire_format != "anthropic" or "authorization" in headers
+            given = {"authorization": f"Bearer {key}"} if as_bearer else {}
+            given |= {"x-api-key": key} if wire_format == "anthropic" else {}
+            headers.pop("x-api-key", None)
+            headers.update(given)
+        if wire_format == "anthropic":
+            headers.setdefault("anthropic-version", _ANTHROPIC_VERSION)
+        twin.transport = CallersTransport(remote.transport, dict(headers))
+        return twin
 
     @property
     def remote(self) -> RemoteModel:

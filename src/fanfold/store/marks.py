@@ -1,6 +1,7 @@
 """Marks: what the proxy knows a client's messages by when they are sent again.
 
 A mark holds only digests, which are salted with the caller's key and hold neither it nor any text.
+A reply that a client knows by an id has a second mark for that, under its own number negated.
 """
 
 from collections.abc import Iterable, Sequence
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from fanfold.store import schema
+from fanfold.store import events, schema
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.sql import KEYS, Row, Select, by_keys, visible
@@ -18,6 +19,7 @@ _marks, _heads = schema.marks, schema.conversations
 _MOST_WEIGHED = 200
 _MOST_ALIKE = 8
 _AT_ONCE = 8
+_SYSTEM = "lasting system prompt"
 
 
 class Mark(NamedTuple):
@@ -62,6 +64,27 @@ _LATEST_WITH_CHAIN = (
 
 def add(commit: Commit, message: int, fingerprint: bytes, chain: bytes, tokens: int) -> None:
     commit.add(schema.marks, message=message, fingerprint=fingerprint, chain=chain, tokens=tokens)
+
+
+def add_response(commit: Commit, reply: int, key: bytes, system: str) -> None:
+    """Let `response` find a reply, with the system prompt that later requests inherit."""
+    add(commit, -reply, key, key, 0)
+    if system:
+        events.add(commit, _SYSTEM, system, message=reply)
+
+
+def response(connection: sa.Connection, key: bytes) -> tuple[Mark, str] | None:
+    """None too if a server gave the same id twice, since either could be meant."""
+    if len(found := with_fingerprint(connection, key)) != 1:
+        return None
+    mark = found[0]._replace(message=-found[0].message)
+    log, system = Log(connection, mark.conversation), ""
+    for row in of_messages(log, [mark.message]):  # A purge may have taken it.
+        mark = mark._replace(chain=row.chain, tokens=row.tokens)
+    for row in log.facts(_marks, "message", [-mark.message]):
+        given = events.after(log, _SYSTEM, row.seq - 1, 1)
+        system = "".join(event.text for event in given if event.seq == row.seq)
+    return mark, system
 
 
 def with_chain(connection: sa.Connection, chain: bytes) -> list[Mark]:

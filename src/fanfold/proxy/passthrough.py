@@ -1,0 +1,177 @@
+"""Sending a request upstream in its client's format. The answer reaches the client byte for byte.
+
+The engine reads the same bytes afterwards, so nothing that it makes of them can hold up or spoil
+the stream. The one answer that is kept back is "too long", which a smaller prompt can cure.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+
+import httpx2
+
+from fanfold.errors import ContextOverflow, ModelError
+from fanfold.formats import REPLY_CAPS, EventSplitter, History, ServerEvent, number
+from fanfold.message import Json
+from fanfold.models import Completion, Request
+from fanfold.models.anthropic import LEAST_THINKING
+from fanfold.models.failures import Failure, failure
+from fanfold.models.http import encode
+from fanfold.models.prices import Tokens
+from fanfold.models.remote import RemoteModel
+from fanfold.proxy.delivery import Delivery, HttpAnswer, HungUp, explained
+from fanfold.proxy.relay import Relay, WrongFormat, broken_off, is_last, lacks_route
+from fanfold.proxy.reply_filter import CopiedMarker
+from fanfold.proxy.upstream import Caller, Upstream, passed_on
+from fanfold.window import estimate
+
+_SECONDS_TO_CLOSE = 0.5
+# These come before the server has read the prompt, so an overflow may follow them.
+_PREAMBLE = ("response.created", "response.queued", "response.in_progress")
+_NO_TRIMMING = {"id": "context-compression", "enabled": False}
+
+
+class Passthrough(Relay):
+    def __init__(
+        self, upstream: Upstream, history: History, caller: Caller, delivery: Delivery
+    ) -> None:
+        super().__init__(upstream, history, caller, delivery)
+        self.wire = history.wire
+        remote = upstream.client(self.wire.name, caller)
+        assert isinstance(remote, RemoteModel)
+        self._remote = remote
+        self._content = history.raw
+        self._received: list[bytes] = []
+
+    @property
+    def schemas(self) -> tuple[Json, ...]:
+        return self._history.schemas
+
+    def _prepare(self, turns: Request | None, cap: int | None) -> tuple[Sequence[Json], float]:
+        history, body = self._history, self._history.body
+        if turns:
+            body = self.wire.rewritten(body, turns, cached=b'"cache_control"' in history.raw)
+        changes = {"model": self._remote.model, **self._caps(cap), **self._no_trimming()}
+        as_received = not turns and all(body.get(name) == changes[name] for name in changes)
+        self._content = history.raw if as_received else encode(body | changes)
+        return self.wire.everything(body), self._remote.worst_case(*self._worst_tokens())
+
+    def _caps(self, cap: int | None) -> Json:
+        body = self._history.body
+        caps: Json = {name: cap for name in REPLY_CAPS if cap and body.get(name)}
+        if self._remote.server.kind == "ollama" and body.get("max_completion_tokens"):
+            caps["max_tokens"] = self._longest  # It ignores the newer name.
+        thinking = body.get("thinking")
+        if (
+            cap
+            and isinstance(thinking, dict)
+            and (number(thinking.get("budget_tokens")) or 0) >= cap
+        ):
+            smaller = thinking | {"budget_tokens": max(LEAST_THINKING, cap // 2)}
+            caps["thinking"] = smaller if cap > LEAST_THINKING else {"type": "disabled"}
+        return caps
+
+    def _no_trimming(self) -> Json:
+        """Otherwise OpenRouter silently drops the middle of a prompt that is too long."""
+        plugins = self._history.body.get("plugins") or []
+        is_settled = not isinstance(plugins, list) or str(_NO_TRIMMING["id"]) in str(plugins)
+        if self._remote.server.kind != "openrouter" or is_settled:
+            return {}
+        return {"plugins": [*plugins, _NO_TRIMMING]}
+
+    def counted(self) -> HttpAnswer | None:
+        path = f"{self.wire.path}/count_tokens"
+        answer = self._delivery.run(self._upstream.fetch(path, self._caller, self._content))
+        return None if lacks_route(answer.status) else answer
+
+    def _complete(self) -> Completion:
+        self._received = []
+        with suppress(HungUp):
+            if missing := self._delivery.run(self._call()):
+                if not self._upstream.route(self.wire.name, recheck=True)[1]:
+                    raise WrongFormat
+                self._delivery.start(missing)
+                raise self._refused()
+        try:
+            events = self._remote.transport.events(self._received)
+            *_, completion = self._remote.parse(events, Request(()))
+            assert isinstance(completion, Completion)
+            written = completion.message.full_text + str(completion.message.thinking)
+            tokens = estimate(written) if completion.usage.cost is None else 0
+        except ModelError:
+            completion = broken_off()
+            # Without a stream, there is no telling how much the server had written.
+            arrived = sum(map(len, self._received)) // 3
+            tokens = min(self._longest, arrived) if self._history.streams else self._longest
+        if completion.usage.cost is None:
+            cost = self._remote.price.cost(Tokens(self._tokens, tokens))
+            completion = replace(completion, usage=replace(completion.usage, cost=cost))
+        return completion
+
+    def _refused(self) -> ModelError:
+        return ModelError(f"{self._remote.name} refused the request")
+
+    async def _call(self) -> HttpAnswer | None:
+        """Pass on the server's answer, or give it back if the route may be missing."""
+        upstream, delivery = self._upstream, self._delivery
+        try:
+            sent = await upstream.send(self.wire.path, self._caller, self._content)
+            async with aclosing(sent):
+                is_json = "json" in sent.headers.get("content-type", "")
+                if sent.is_success and self._history.streams and not is_json:
+                    delivery.accept()
+                    await self._pass_events(sent)
+                elif lacks_route((answer := await upstream.whole(sent)).status):
+                    return answer
+                else:
+                    self._check_fit(answer)
+                    self._received.append(self._send_whole(answer))
+            await delivery.flush()
+        except Failure as error:
+            if not (delivery.answered or isinstance(error, CopiedMarker)):
+                raise  # It never began, so it costs nothing.
+            delivery.start(explained(self.wire, error))
+            return None
+        if not sent.is_success:
+            raise self._refused()
+        return None
+
+    async def _pass_events(self, response: httpx2.Response) -> None:
+        """Events go on whole, so that a keep-alive can never land inside one."""
+        splitter, held = EventSplitter(), list[ServerEvent]()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as closing:
+                async for chunk in self._remote.transport.chunks(response):
+                    held += splitter.feed(chunk)
+                    # The first event may yet say that the prompt is too long.
+                    has_begun = any(e.data and e.name not in _PREAMBLE for e in held)
+                    if has_begun or (held and self._delivery.answered):
+                        if any(map(is_last, held)):
+                            # Reading on to the end lets the connection be used again.
+                            closing.reschedule(
+                                asyncio.get_running_loop().time() + _SECONDS_TO_CLOSE
+                            )
+                        self._pass(response, held)
+                        held = []
+        self._pass(response, held + splitter.end())
+
+    def _pass(self, response: httpx2.Response, events: list[ServerEvent]) -> None:
+        headers = [] if self._delivery.answered else passed_on(response.headers)
+        if not self._delivery.answered:
+            self._check_fit(HttpAnswer(200, headers, b"".join(event.raw for event in events)))
+        self._received += (event.raw for event in self._send_events(events, headers))
+
+    def _check_fit(self, answer: HttpAnswer) -> None:
+        """Raise if the prompt was too long. Some servers say so under HTTP 200."""
+        transport = self._remote.transport
+        try:
+            if answer.status >= 300:
+                raise failure(transport.url, answer.body.decode(errors="replace"), answer.status)
+            if b"error" in answer.body:
+                next(self._remote.parse(transport.events([answer.body]), Request(())), None)
+        except ContextOverflow:
+            self.overflow = answer
+            raise
+        except ModelError:
+            pass
