@@ -3,12 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import gguf
-import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import pytest
 
 from fanfold.errors import InvalidInput, ModelError
-from fanfold.models import hub
 from fanfold.models.weights import DEFAULT_GGUF, DEFAULT_SAFETENSORS, find
 from support.fake_servers import FakeHub, Response
 
@@ -25,12 +24,14 @@ def serve(tmp_path, monkeypatch):
     monkeypatch.setenv("FANFOLD_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(hub, "_PAUSES", (0,))
+    monkeypatch.setattr(huggingface_hub.constants, "DOWNLOAD_CHUNK_SIZE", 10_000)
     with ExitStack() as stack:
 
         def serve(repositories):
             server = stack.enter_context(FakeHub(repositories))
             monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.root)
+            files = server.root + "/{repo_id}/resolve/{revision}/{filename}"
+            monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
             return server
 
         yield serve
@@ -77,24 +78,34 @@ def test_the_size_is_told_first_and_a_cached_model_needs_no_hub(serve):
     assert server.calls == []
 
 
-@pytest.mark.parametrize(("honours_range", "wasted"), [(True, 0), (False, 30_000)])
-def test_an_interrupted_download_resumes(serve, tmp_path, honours_range, wasted):
+def test_a_broken_connection_is_resumed_with_steady_progress(serve, capsys):
     server, reports = serve(ONE_FILE), []
-    server.allowance = 30_000
-    with pytest.raises(ModelError, match="again to resume"):
-        find("acme/tiny", ignore)
-    assert not list(tmp_path.rglob("*.gguf"))
-    server.allowance, server.honours_range = None, honours_range
+    server.cut = 30_000
     assert find("acme/tiny", reports.append).path.read_bytes() == DATA
-    assert server.sent == len(DATA) + wasted
-    assert (reports[0].done, reports[-1].done) == (30_000, len(DATA))
+    assert server.sent == len(DATA)
+    done = [report.done for report in reports]
+    assert done == sorted(done)
+    assert {30_000, 40_000} < set(done)
+    assert "%" not in capsys.readouterr().err
+
+
+def test_a_cache_made_by_the_first_release_is_used_and_tidied(serve, tmp_path):
+    server = serve({"acme/two": {"m-Q4_0.gguf": DATA, "m-Q8_0.gguf": DATA}})
+    (folder := tmp_path / "models/acme--two").mkdir(parents=True)
+    (folder / "m-Q4_0.gguf").write_bytes(DATA)
+    (folder / "default.ready").write_text("m-Q4_0.gguf")
+    (folder / "m-Q8_0.gguf.0123456789ab.partial").write_bytes(DATA[:100])
+    assert (find("acme/two", ignore).path, server.calls) == (folder / "m-Q4_0.gguf", [])
+    assert (find("acme/two:Q4_0", ignore).path, server.sent) == (folder / "m-Q4_0.gguf", 0)
+    assert find("acme/two:Q8_0", ignore).path.read_bytes() == DATA
+    assert not list(folder.glob("*.partial"))
 
 
 def test_a_damaged_download_is_thrown_away(serve, tmp_path):
     serve(ONE_FILE).routes["GET /acme/tiny/resolve/main/tiny.gguf"] = Response(DATA[::-1])
     with pytest.raises(ModelError, match="damaged"):
         find("acme/tiny", ignore)
-    assert not list(tmp_path.rglob("tiny.gguf*"))
+    assert not list(tmp_path.rglob("tiny.gguf"))
 
 
 def test_two_at_once_download_once(serve):

@@ -99,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
             for piece in body:
                 self.wfile.write(piece)
 
-    do_POST = do_GET
+    do_HEAD = do_POST = do_GET
 
     def log_message(self, *_):
         pass
@@ -332,17 +332,20 @@ class FakeAnthropic(FakeOpenAI):
 
 
 class FakeHub(FakeServer):
-    """Serves `{repository: {file name: bytes}}`. Set `allowance` to fail after so many bytes."""
+    """Serves `{repository: {file name: bytes}}`. Set `cut` to break one download at that byte."""
 
     def __init__(self, repositories):
         super().__init__()
-        self.allowance = None
-        self.honours_range = True
+        self.cut = None
         self.sent = 0
         for repo, files in repositories.items():
             listing = [self._entry(name, data) for name, data in files.items()]
             self.routes[f"GET /api/models/{repo}/tree/main"] = listing
             for name, data in files.items():
+                facts = {"ETag": hashlib.sha256(data).hexdigest(), "X-Repo-Commit": "0" * 40}
+                self.routes[f"HEAD /{repo}/resolve/main/{name}"] = Response(
+                    headers=facts | {"Content-Length": len(data)}
+                )
                 self.routes[f"GET /{repo}/resolve/main/{name}"] = self._file(data)
 
     def _entry(self, name, data):
@@ -353,11 +356,9 @@ class FakeHub(FakeServer):
     def _file(self, data):
         def serve(call):
             asked = re.fullmatch(r"bytes=(\d+)-", call.headers.get("Range", ""))
-            start = int(asked[1]) if asked and self.honours_range else 0
-            body = data[start:][: self.allowance]
+            start = int(asked[1]) if asked else 0
+            body, self.cut = data[start : self.cut], None
             self.sent += len(body)
-            if self.allowance is not None:
-                self.allowance -= len(body)
             return Response(body, 206 if start else 200, {"Content-Length": len(data) - start})
 
         return serve

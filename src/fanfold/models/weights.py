@@ -106,7 +106,8 @@ def _fetch(repo: str, choice: str | None, report: Report) -> ModelFile:
         else:
             path = _convert(repo, files, folder, report)
         # A relative name lets the cache be moved or copied.
-        _note(repo, choice).write_text(path.name if path.parent == folder else str(path), "utf-8")
+        name = path.relative_to(folder) if path.is_relative_to(folder) else path
+        _note(repo, choice).write_text(str(name), "utf-8")
     return ModelFile(path, repo)
 
 
