@@ -6,7 +6,16 @@ from typing import Any
 
 import click
 
-from fanfold.cli.commands import agent, chat, conversations, serve, store, stream, transcripts
+from fanfold.cli.commands import (
+    agent,
+    chat,
+    conversations,
+    launch,
+    serve,
+    store,
+    stream,
+    transcripts,
+)
 from fanfold.errors import FanfoldError
 
 
@@ -32,7 +41,7 @@ def main() -> None:
     """
 
 
-for _module in (agent, chat, conversations, serve, store, stream, transcripts):
+for _module in (agent, chat, conversations, launch, serve, store, stream, transcripts):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             main.add_command(_command)

@@ -1,0 +1,193 @@
+"""Real coding clients, each started by `fanfold launch` to do ten windows of work.
+
+    python benchmarks/clients.py [claude codex opencode pi aider] [--windows N] [--keep FOLDER]
+
+The clients must be on PATH. Each gets an empty home folder, and has its telemetry and update checks
+turned off. The model is a script behind a loopback server that has only Chat Completions. It has
+the client read one page after another, counts a token for each four characters of JSON, and refuses
+any request that does not fit its window. The exit status is 1 if any check fails.
+"""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+import fanfold
+from support.fake_servers import FakeOpenAI
+from support.talk import chatter
+
+TASK = "Read every page in this folder, in order."
+RULE = "Deployments go through the release train, never by hand."
+PAGE_TOKENS = 2200  # No client shortens a command's output of this size.
+
+
+@dataclass(frozen=True)
+class Trial:
+    window: int
+    arguments: list[str]
+    rules_file: str = "AGENTS.md"
+    tool: str | None = None
+    """The one that runs a shell command. Without one, the user pastes each page as a new task."""
+    parameter: str = "command"
+    variables: dict[str, str] = field(default_factory=dict)
+    home_files: dict[str, str] = field(default_factory=dict)
+
+
+_OPENCODE_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE")
+_CODEX_OFF = "check_for_update_on_startup=false\nanalytics.enabled=false\nfeatures.plugins=false\n"
+_AIDER = """notes.txt --read CONVENTIONS.md --edit-format whole --no-git --no-pretty
+    --no-fancy-input --no-check-update --no-analytics --no-show-release-notes"""
+TRIALS = {
+    "claude": Trial(
+        32768,
+        ["-p", TASK, "--allowedTools", "Bash(cat:*)"],
+        "CLAUDE.md",
+        "Bash",
+        variables={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
+    ),
+    "codex": Trial(
+        32768,
+        ["exec", "--skip-git-repo-check", "-c", "allow_login_shell=false", TASK],
+        tool="exec_command",
+        parameter="cmd",
+        home_files={".codex/config.toml": _CODEX_OFF},
+    ),
+    "opencode": Trial(
+        16384,
+        ["run", TASK],
+        tool="bash",
+        variables={f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF}
+        | {"npm_config_offline": "true"},
+    ),
+    "pi": Trial(
+        16384, ["-p", TASK], tool="bash", variables={"PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
+    ),
+    "aider": Trial(
+        16384, _AIDER.split(), "CONVENTIONS.md", variables={"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    ),
+}
+
+
+def size_of(body):
+    return len(json.dumps([body.get("tools"), body["messages"]])) // 4
+
+
+class Reader(FakeOpenAI):
+    """The scripted model. It notes what each step's prompt lacked."""
+
+    def __init__(self, trial, pages):
+        super().__init__(window=trial.window)
+        self.trial, self.pages, self.step, self.faults = trial, pages, 0, Counter()
+        self.routes["GET /v1/models"] = {"data": [{"id": "test", "context_length": trial.window}]}
+
+    def _chat(self, call):
+        body, size = call.body, size_of(call.body)
+        self.requests.append(body)
+        reply = body.get("max_tokens") or body.get("max_completion_tokens") or 0
+        if size + reply > self.window:
+            self.faults["refused"] += 1
+            return self.overflow(size + reply)
+        message = {"content": "A title"}
+        if body.get("tools") or not self.trial.tool:
+            message = self._take_step(json.dumps(body["messages"]))
+        if body.get("stream"):
+            return self.respond(message, size)
+        return {"choices": [{"message": {"role": "assistant"} | message, "finish_reason": "stop"}]}
+
+    def _take_step(self, shown):
+        read, self.step = self.step, self.step + 1
+        self.faults["task"] += TASK not in shown
+        self.faults["rule"] += RULE not in shown
+        self.faults["page"] += bool(read) and f"End of page {read}." not in shown
+        if not self.trial.tool:  # An edit, after which Aider rewrites an early message.
+            return {"content": f"notes.txt\n```\nPages read: {read}\n```"}
+        if read >= self.pages:
+            return {"content": "I have read them all."}
+        arguments = {self.trial.parameter: f"cat page{self.step}.txt"}
+        function = {"name": self.trial.tool, "arguments": json.dumps(arguments)}
+        return {"tool_calls": [{"id": f"call_{self.step}", "function": function}]}
+
+
+def page(number):
+    lines, text = (message["content"] for message in chatter(PAGE_TOKENS, number)), ""
+    while len(text) < PAGE_TOKENS * 4:
+        text += f"{next(lines)}\n"
+    return f"{text}End of page {number}."
+
+
+def work(name, trial, windows, folder):
+    pages = [page(n + 1) for n in range(math.ceil(trial.window * windows / PAGE_TOKENS))]
+    files = {f"home/{path}": text for path, text in trial.home_files.items()}
+    files |= {f"project/page{n}.txt": text for n, text in enumerate(pages, start=1)}
+    files |= {f"project/{trial.rules_file}": f"# Conventions\n\n{RULE}\n", "project/notes.txt": ""}
+    for path, text in (files | {"home/.profile": ""}).items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+    typed = [] if trial.tool else [TASK, *(f"{TASK} {' '.join(text.split())}" for text in pages)]
+    kept = {key: os.environ[key] for key in ("PATH", "PYTHONPATH") if key in os.environ}
+    with Reader(trial, len(pages)) as model:
+        options = ["--db", folder / "log.db", "--model", "openai:test", "--base-url", model.url]
+        run = subprocess.run(
+            [sys.executable, "-m", "fanfold", "launch", name, *options, "--", *trial.arguments],
+            input="".join(f"{line}\n" for line in typed),
+            cwd=folder / "project",
+            env=kept | {"HOME": str(folder / "home")} | trial.variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=1800,
+        )
+    (folder / "output.txt").write_text(run.stdout)
+    (folder / "requests.json").write_text(json.dumps(model.requests))
+    with fanfold.open(folder / "log.db") as store:
+        chats = list(store.conversations())
+        logged = max((sum(len(m.full_text) for m in chat) // 4 for chat in chats), default=0)
+        is_sound = store.verify() == []
+    sizes, faults = [size_of(body) for body in model.requests], model.faults
+    cells = (
+        f"{trial.window:,}",
+        f"{max(0, model.step - 1)} of {len(pages)}",
+        f"{logged / trial.window:.1f}",
+        f"{max(sizes, default=0):,}",
+        *(faults[kind] for kind in ("refused", "task", "page", "rule")),
+        len(chats),
+        run.returncode,
+    )
+    print(f"| {name} | {' | '.join(map(str, cells))} |", flush=True)
+    if run.returncode or model.step <= len(pages):
+        print(run.stdout[-1500:], file=sys.stderr)
+        return False
+    return is_sound and not faults.total()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="CLIENT", help=", ".join(TRIALS))
+    parser.add_argument("--windows", type=float, default=10)
+    parser.add_argument("--keep", type=Path, help="a new folder for the stores and requests")
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(TRIALS):
+        parser.error(f"there is no trial of {', '.join(unknown)}")
+    print(
+        "| Client | Window | Pages read | Windows of work | Largest prompt | Refused "
+        "| Steps without the task | the latest page | the project's rule | Conversations | Exit |\n"
+        "|---" + "|--:" * 10 + "|"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        root = (given.keep or Path(scratch)).absolute()
+        names = given.names or TRIALS
+        passed = [work(name, TRIALS[name], given.windows, root / name) for name in names]
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()

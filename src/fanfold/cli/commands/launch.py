@@ -1,0 +1,35 @@
+"""Run a client through the proxy."""
+
+import sys
+
+import click
+
+from fanfold.cli.options import Options, shared
+
+
+@click.command("launch")
+@click.argument("client")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[-- ARGS]...")
+@click.option(
+    "--conversation",
+    metavar="ID",
+    help="The conversation id to give every request. [default: the client's own]",
+)
+@click.option("--force", is_flag=True, help="Start even if the client's prompt seems too large.")
+@shared("window", "model")
+def launch_command(
+    options: Options, client: str, arguments: tuple[str, ...], conversation: str | None, force: bool
+) -> None:
+    """Run a coding client with a context that never fills up.
+
+    CLIENT is claude, codex, opencode, pi, aider, or any command that reads the OPENAI_* or
+    ANTHROPIC_* variables. Everything after -- goes to the client. Its settings files are left as
+    they are.
+
+    \b
+    fanfold launch claude --model ollama:qwen3
+    fanfold launch codex --model llamacpp:any -- exec "fix the tests"
+    """
+    from fanfold.cli import launch_run
+
+    sys.exit(launch_run.launch(options, [client, *arguments], conversation, force=force))

@@ -1,0 +1,151 @@
+"""From options to a client with its own proxy. Standard output is the client's alone."""
+
+import gc
+import logging
+import os
+import secrets
+import shutil
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from logging.handlers import MemoryHandler
+from pathlib import Path
+
+import click
+from starlette.types import ASGIApp
+
+from fanfold.cli import opening, talking, terminal
+from fanfold.cli.options import Options
+from fanfold.errors import InvalidInput
+from fanfold.launch import Client, Tracker, client_for, larger_window, run, shortfall
+from fanfold.library import Store
+from fanfold.limits import RoomLimits
+from fanfold.models import Model, Progress
+from fanfold.models.base import Report
+from fanfold.proxy import Proxy, mount
+from fanfold.room import Attention, Host, Voice
+from fanfold.web import Access, create_app, server
+
+_log = logging.getLogger("fanfold.launch")
+
+_LOOPBACK = "127.0.0.1"
+_KEY = "fanfold"
+"""Asks the proxy for the server's own key. It never changes, since it scopes conversations."""
+
+
+class NoSuchProgram(click.ClickException):
+    exit_code = 127
+
+
+def launch(options: Options, words: list[str], conversation: str | None, *, force: bool) -> int:
+    """`words` are the program and its arguments. Returns its exit status."""
+    client = client_for(words[0])
+    if not shutil.which(words[0]):
+        advice = f". Install it with `{client.install}`" if client.install else ""
+        raise NoSuchProgram(terminal.printable(f"cannot find the program {words[0]}{advice}"))
+    if options.system:
+        terminal.warn("--system is ignored, since the client brings its own system prompt")
+    waiting, started = talking.Waiting(), threading.Event()
+
+    def report(news: Progress) -> None:
+        if not started.is_set():
+            waiting.report(news)
+        elif news.done is None:
+            _log.warning(news.text)
+
+    with ExitStack() as stack:
+        try:
+            model = _model(client, options, stack, report)
+        finally:
+            waiting.stop()
+        profile, budget = model.profile(), options.budget
+        if not force and (problem := shortfall(client, profile, budget)):
+            raise InvalidInput(f"{problem}. If you have shortened its prompt, give --force")
+        if client.largest_budget and (budget or profile.default_budget) > client.largest_budget:
+            budget = client.largest_budget
+
+        store = stack.enter_context(Store(opening.location(options)))
+        access = Access.of(store.database, _LOOPBACK, (), None)
+        proxy = Proxy(
+            store,
+            model,
+            budget=budget,
+            layout=options.layout,
+            summariser=opening.summariser(model, options, stack, report),
+            daily_cap=opening.daily_cap(options),
+            token=access.token,
+        )
+        tracker = Tracker(conversation or (secrets.token_hex(8) if client.needs_id else None))
+        stack.callback(lambda: _sum_up(tracker.names))
+        stack.enter_context(_logging())
+        # With no rooms, it leaves those of a `serve` on the same store alone.
+        pages = Host(store, Attention(None, Voice("bot"), RoomLimits()), lobby=False)
+        app = create_app(stack.enter_context(pages), access, mounts=[mount(proxy), tracker.route])
+        listener = stack.enter_context(server.listen(_LOOPBACK, 0))
+        stack.enter_context(_serving(tracker.around(app), listener))
+
+        url = server.url_of(listener)
+        command = client.command(
+            words,
+            os.environ,
+            url=url,
+            key=_KEY,
+            model=model.name.partition(":")[2],
+            profile=profile,
+            folder=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fanfold-"))),
+        )
+        terminal.say(f"Watch the context window at {url}{tracker.route.path}?token={access.token}")
+        gc.freeze()  # Or each full collection walks every library, and every stream waits.
+        started.set()
+        return run(command)
+
+
+def _model(client: Client, options: Options, stack: ExitStack, report: Report) -> Model:
+    model = opening.main_model(options, stack, report)
+    profile = model.profile()
+    if options.context_size or not (window := larger_window(client, profile)):
+        return model
+    terminal.say(
+        f"{model.name} gets a window of {window:,} tokens, since {profile.window:,} is too small "
+        f"for {client.title}. --context-size chooses another."
+    )
+    return opening.main_model(replace(options, context_size=window), stack, report)
+
+
+@contextmanager
+def _serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+    running = server.server_for(app)
+    thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        running.should_exit = True
+        thread.join()
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    """On a terminal, warnings wait until the client has gone, so as not to spoil its screen."""
+    held = MemoryHandler(
+        capacity=sys.maxsize if sys.stderr.isatty() else 0,
+        flushLevel=sys.maxsize,
+        target=(shown := logging.StreamHandler()),
+    )
+    shown.setFormatter(logging.Formatter("fanfold: %(message)s"))
+    logging.root.addHandler(held)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(held)
+        held.close()
+
+
+def _sum_up(names: list[str]) -> None:
+    if names:
+        others = f", with {terminal.counted(len(names) - 1, 'other')}" if names[1:] else ""
+        terminal.say(f"The conversation is logged as {names[-1]}{others}.")

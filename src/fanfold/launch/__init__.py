@@ -1,0 +1,23 @@
+"""Running a client against a proxy of its own.
+
+clients   how each known client is pointed at the proxy
+sizing    whether its fixed prompt fits the model
+process   the terminal, signals and exit status
+tracking  which conversation it is in
+"""
+
+from fanfold.launch.clients import CLIENTS, Client, Command, client_for
+from fanfold.launch.process import run
+from fanfold.launch.sizing import larger_window, shortfall
+from fanfold.launch.tracking import Tracker
+
+__all__ = [
+    "CLIENTS",
+    "Client",
+    "Command",
+    "Tracker",
+    "client_for",
+    "larger_window",
+    "run",
+    "shortfall",
+]

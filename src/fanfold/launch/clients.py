@@ -1,0 +1,211 @@
+"""How each client is pointed at the proxy: by flags, variables and temporary files, and no more.
+
+An entry may use $url (the proxy, without /v1), $key, $model, $reply (the longest reply, in tokens),
+$inputs (what the model takes, as the items of a JSON list) and $folder (where its files are).
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from string import Template
+from typing import NamedTuple
+
+from fanfold.models import Profile
+
+_ENDLESS = 100_000_000
+"""The window that clients are told of, so that none trims its history to fit."""
+_PROXY_VARIABLES = ("http_proxy", "all_proxy", "https_proxy")
+
+
+class Command(NamedTuple):
+    arguments: list[str]
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Client:
+    title: str
+    install: str = ""
+    """The command that installs it."""
+    fixed_tokens: int = 0
+    """Roughly its system prompt and tools, with no plugins or project instructions."""
+    arguments: Sequence[str] = ()
+    """These go before the user's."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    needs_id: bool = False
+    """It holds one conversation at a time, and sends no id for it."""
+    largest_budget: int | None = None
+    """It would compact if it were told of a longer prompt than this, and has no switch for that."""
+
+    def command(
+        self,
+        words: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        url: str,
+        key: str,
+        model: str,
+        profile: Profile,
+        folder: Path,
+    ) -> Command:
+        """Write its files into `folder`. `words` are the program and the user's arguments."""
+        values = {
+            "url": url,
+            "key": key,
+            # It is only a label, and this way it needs no quoting in JSON, TOML or JavaScript.
+            "model": re.sub(r"[^\w.:-]", "-", model.rpartition("/")[2], flags=re.ASCII),
+            "reply": profile.reply_tokens,
+            "inputs": '"text", "image"' if profile.images else '"text"',
+            "folder": folder,
+        }
+
+        def filled(text: str) -> str:
+            return Template(text).substitute(values)
+
+        for name, text in self.files.items():
+            (folder / name).write_text(filled(text), "utf-8")
+        variables = {**environment, **{name: filled(v) for name, v in self.variables.items()}}
+        if any(name.lower() in _PROXY_VARIABLES for name in variables):
+            direct = variables.get("no_proxy") or variables.get("NO_PROXY")
+            direct = direct if direct == "*" else ",".join(filter(None, (direct, "127.0.0.1")))
+            variables |= {"no_proxy": direct, "NO_PROXY": direct}
+        return Command([words[0], *map(filled, self.arguments), *words[1:]], variables)
+
+
+def _json(value: object) -> str:
+    return re.sub(r'"(\$reply|\$inputs)"(?=[,\]}])', r"\1", json.dumps(value))
+
+
+_CLAUDE = {
+    "ANTHROPIC_BASE_URL": "$url",
+    "ANTHROPIC_AUTH_TOKEN": "$key",
+    "ANTHROPIC_API_KEY": "",  # Or the proxy would pass it on to whichever server it has.
+    **{f"CLAUDE_CODE_USE_{cloud}": "" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY")},
+    "ANTHROPIC_MODEL": "$model",
+    **{f"ANTHROPIC_DEFAULT_{tier}_MODEL": "$model" for tier in ("OPUS", "SONNET", "HAIKU")},
+    "CLAUDE_CODE_SUBAGENT_MODEL": "$model",
+    "DISABLE_COMPACT": "1",
+    "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(_ENDLESS),
+    "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "$reply",
+    # Each of these changes from one request to the next, which spoils a server's cache.
+    "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
+    "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",
+}
+_CODEX = {
+    "model": '"$model"',
+    "model_provider": '"fanfold"',
+    "model_providers.fanfold": (
+        '{name="fanfold", base_url="$url/v1", wire_api="responses", env_key="FANFOLD_KEY"}'
+    ),
+    "model_auto_compact_token_limit": _ENDLESS,
+    "web_search": '"disabled"',  # It runs on OpenAI's servers.
+}
+_OPENCODE = {
+    "model": "fanfold/$model",
+    "small_model": "fanfold/$model",
+    "compaction": {"auto": False, "prune": False},
+    "provider": {
+        "fanfold": {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": "$url/v1", "apiKey": "$key"},
+            "models": {
+                "$model": {
+                    "limit": {"context": _ENDLESS, "output": "$reply"},
+                    "modalities": {"input": ["$inputs"], "output": ["text"]},
+                }
+            },
+        }
+    },
+}
+_PI = {
+    "baseUrl": "$url/v1",
+    "apiKey": "$key",
+    "api": "openai-completions",
+    "models": [
+        {
+            "id": "$model",
+            "name": "$model",
+            "reasoning": False,
+            "input": ["$inputs"],
+            "cost": dict.fromkeys(("input", "output", "cacheRead", "cacheWrite"), 0),
+            "contextWindow": _ENDLESS,
+            "maxTokens": "$reply",
+            "compat": {"sendSessionAffinityHeaders": True, "maxTokensField": "max_tokens"},
+        }
+    ],
+}
+# With no input limit it sends any history, and keeps its repository map small.
+_AIDER = {"openai/$model": {"litellm_provider": "openai", "mode": "chat"}}
+
+CLIENTS = {
+    "claude": Client(
+        "Claude Code",
+        "npm install -g @anthropic-ai/claude-code",
+        fixed_tokens=15_500,
+        # The user's settings files outrank the environment, and this flag outranks them.
+        arguments=("--settings", "$folder/settings.json"),
+        variables=_CLAUDE,
+        files={"settings.json": json.dumps({"env": _CLAUDE})},
+    ),
+    "codex": Client(
+        "Codex",
+        "npm install -g @openai/codex",
+        fixed_tokens=10_000,
+        arguments=[word for name, value in _CODEX.items() for word in ("-c", f"{name}={value}")],
+        variables={"FANFOLD_KEY": "$key"},
+        largest_budget=200_000,
+    ),
+    "opencode": Client(
+        "OpenCode",
+        "npm install -g opencode-ai",
+        fixed_tokens=7_000,
+        variables={"OPENCODE_CONFIG_CONTENT": _json(_OPENCODE)},
+    ),
+    "pi": Client(
+        "Pi",
+        "npm install -g @earendil-works/pi-coding-agent",
+        fixed_tokens=1_500,
+        arguments=("--extension", "$folder/fanfold.js", "--model", "fanfold/$model"),
+        files={
+            "fanfold.js": (
+                "export default function (pi) {\n"
+                f'  pi.registerProvider("fanfold", {_json(_PI)});\n'
+                '  pi.on("session_before_compact", () => ({ cancel: true }));\n'
+                "}\n"
+            )
+        },
+    ),
+    "aider": Client(
+        "Aider",
+        "pipx install aider-chat",
+        fixed_tokens=1_000,
+        arguments=(
+            *(f"--{role}=openai/$model" for role in ("model", "weak-model", "editor-model")),
+            "--openai-api-base=$url/v1",
+            "--openai-api-key=$key",
+            "--model-metadata-file=$folder/models.json",
+            f"--max-chat-history-tokens={_ENDLESS}",
+        ),
+        files={"models.json": json.dumps(_AIDER)},
+        needs_id=True,
+    ),
+}
+_USUAL = {
+    "OPENAI_BASE_URL": "$url/v1",
+    "OPENAI_API_BASE": "$url/v1",
+    "OPENAI_API_KEY": "$key",
+    "OPENAI_MODEL": "$model",
+    "ANTHROPIC_BASE_URL": "$url",
+    "ANTHROPIC_API_BASE": "$url",
+    "ANTHROPIC_API_KEY": "$key",
+    "ANTHROPIC_AUTH_TOKEN": "$key",
+    "ANTHROPIC_MODEL": "$model",
+}
+
+
+def client_for(program: str) -> Client:
+    """A program is known by its file's name. Any other gets the variables that SDKs read."""
+    return CLIENTS.get(Path(program).name) or Client(program, variables=_USUAL)

@@ -1,0 +1,223 @@
+"""`fanfold launch` as a real process, with small programs in place of the clients."""
+
+import json
+import os
+import pty
+import re
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import httpx2
+import pytest
+
+import fanfold
+from fanfold.launch import CLIENTS, client_for, shortfall
+from fanfold.models import Profile, ScriptedModel
+from support.fake_servers import FakeLlamaCpp, FakeOllama
+
+TALK = """
+import json, os, sys, urllib.request
+def say(url, key, *texts):
+    roles = ("user", "assistant")
+    messages = [{"role": roles[i % 2], "content": text} for i, text in enumerate(texts)]
+    body = json.dumps({"model": "any", "messages": messages, "stream": True}).encode()
+    request = urllib.request.Request(f"{url}/chat/completions", body, {"x-api-key": key})
+    urllib.request.urlopen(request).read()
+"""
+
+
+@pytest.fixture
+def server():
+    with FakeLlamaCpp(default="A reply that is like no other.", window=32768) as server:
+        yield server
+
+
+@pytest.fixture
+def command(tmp_path, server, empty_store):
+    """Make a Python script the program `name`, and give the command that launches it."""
+    shutil.copy(empty_store, tmp_path / "log.db")
+
+    def command(script, *options, name="tool", server=server):
+        (program := tmp_path / name).write_text(f"#!{sys.executable} -S\n{script}")
+        program.chmod(0o700)
+        model = ("--model", "openai:test", "--base-url", server.url, "--db", tmp_path / "log.db")
+        return list(
+            map(str, (sys.executable, "-m", "fanfold", "launch", program, *model, *options))
+        )
+
+    return command
+
+
+def finished(command, **options):
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def test_any_command_gets_the_proxy_with_arguments_streams_and_status(command, server, tmp_path):
+    script = f"""{TALK}
+say(os.environ["OPENAI_BASE_URL"], os.environ["OPENAI_API_KEY"], input())
+print(sys.argv[1:], os.environ["no_proxy"])
+sys.exit(7)"""
+    variables = {"OPENAI_API_KEY": "sk-the-servers", "http_proxy": "http://127.0.0.1:1"}
+    variables |= {"no_proxy": "box", "NO_PROXY": "box"}
+    words = command(script, "--", "--model", "$url", "--", "two words")
+    run = finished(words, input="Hello\n", env=os.environ | variables)
+    assert run.stdout == "['--model', '$url', '--', 'two words'] box,127.0.0.1\n", run.stderr
+    assert run.returncode == 7
+    sent = next(call for call in server.calls if call.route == server.chat_route)
+    assert sent.headers["authorization"] == "Bearer sk-the-servers"
+    with fanfold.open(tmp_path / "log.db") as store:
+        (chat,) = store.conversations()
+        assert [message.text for message in chat] == ["Hello", server.default]
+        assert chat.name in run.stderr
+
+
+def test_a_client_without_an_id_is_given_one_and_the_link_follows_it(command, server):
+    script = f"""{TALK}
+url = next(word for word in sys.argv if "api-base" in word).partition("=")[2]
+reply = {server.default!r}
+say(url, "fanfold", "The door code is 4711.")
+say(url, "fanfold", "The door code is 4711.", reply, "Second")
+say(url, "fanfold", "Second", reply, "Third")
+print(next(word for word in sys.argv if "metadata" in word).partition("=")[2], flush=True)
+input()"""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command(script, name="aider"), text=True, **pipes) as run:
+        link = re.search(r"http://\S+", run.stderr.readline())[0]
+        settings = Path(run.stdout.readline().strip())
+        with httpx2.Client(trust_env=False, follow_redirects=True) as browser:
+            assert browser.get(link.partition("?")[0]).status_code == 401
+            page = browser.get(link).raise_for_status().url
+            assert page.path.startswith("/conversations/proxy-")
+            browser.get(page.copy_with(path="/api/conversations")).raise_for_status()
+        assert settings.is_file()
+        run.communicate("\n")
+    assert "4711" in str(server.requests[-1]), "only an id brings back what the client dropped"
+    assert not settings.parent.exists()
+
+
+def test_signals_are_passed_on_and_the_proxy_outlives_them(command, server):
+    script = f"""{TALK}
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted := [signal.SIGINT])
+print("ready", flush=True)
+while True:
+    name = signal.Signals(signal.sigwait(wanted)).name
+    say(os.environ["OPENAI_BASE_URL"], "fanfold", name)
+    print(name, flush=True)"""
+    with subprocess.Popen(
+        command(script), stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as run:
+        assert run.stdout.readline() == "ready\n"
+        run.send_signal(signal.SIGINT)
+        assert run.stdout.readline() == "SIGINT\n"
+        run.terminate()
+        assert run.wait() == 128 + signal.SIGTERM
+
+
+def test_on_a_terminal_ctrl_c_arrives_once_and_job_control_works(command):
+    script = """
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+print("terminal:", os.isatty(0), os.isatty(1))
+senders = [signal.sigwaitinfo([signal.SIGINT]).si_pid]
+senders += [again.si_pid for again in [signal.sigtimedwait([signal.SIGINT], 0.3)] if again]
+print("senders:", senders)
+os.kill(os.getpid(), signal.SIGSTOP)
+print("resumed")
+print("typed:", input())"""
+    ours, theirs = pty.openpty()
+    jobs = 'exec <"$0"; set -m; "$@"; fg; fg; echo "status $?"'
+    shell = ["bash", "-c", jobs, os.ttyname(theirs), *command(script)]
+    seen = ""
+
+    def expect(text):
+        nonlocal seen
+        while text not in seen:
+            assert select.select([ours], [], [], 30)[0], seen
+            seen += os.read(ours, 4096).decode()
+        seen = seen.partition(text)[2]
+
+    with subprocess.Popen(shell, stdout=theirs, stderr=theirs, start_new_session=True) as run:
+        try:
+            expect("terminal: True True")
+            os.write(ours, b"\x03")
+            expect("senders: [0]")  # The kernel, and not fanfold as well.
+            expect("Stopped")
+            expect("resumed")
+            os.write(ours, b"\x1a")
+            expect("Stopped")
+            os.write(ours, b"hello\n")
+            expect("typed: hello")
+            expect("status 0")
+        finally:
+            run.kill()
+            os.close(ours)
+            os.close(theirs)
+
+
+def test_a_client_that_cannot_fit_is_not_started_unless_forced(command):
+    with FakeLlamaCpp(window=4096) as small:
+        words = command("print('ran')", name="claude", server=small)
+        refused, forced = finished(words), finished([*words, "--force"])
+    assert (refused.returncode, refused.stdout, forced.stdout) == (1, "", "ran\n")
+    assert "to 32768, with llama-server's --ctx-size" in refused.stderr
+
+
+def test_ollama_is_asked_for_a_window_that_suits_the_client(command):
+    script = f"{TALK}\nsay(os.environ['ANTHROPIC_BASE_URL'] + '/v1', 'fanfold', 'Hi')"
+    with FakeOllama(window=4096) as ollama:
+        run = finished(command(script, name="claude", server=ollama))
+    assert "window of 32,768 tokens" in run.stderr
+    assert ollama.requests[0]["options"]["num_ctx"] == 32768
+
+
+def test_a_missing_client_is_reported_before_anything_is_loaded(tmp_path):
+    run = finished([sys.executable, "-m", "fanfold", "launch", tmp_path / "codex"])
+    assert run.returncode == 127
+    assert "npm install -g @openai/codex" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("profile", "budget", "advice"),
+    [
+        (Profile(32768, 4096, 28672, "-c"), None, None),
+        (Profile(8192, 1024, 7168, "-c"), None, ": enlarge the window to 32768, with -c"),
+        (Profile(32768, 4096, 28672, "-c"), 4000, ": give --budget 28672"),
+        (Profile(8192, 1024, 2048, "-c"), None, "with -c, and give --budget 28672"),
+        (Profile(32768, 30000, 2768, "-c"), None, ": lower --reply-tokens"),
+        (Profile(8192, 1024, 7168, "-c", window_known=False), None, "as its server tells none"),
+        (Profile(8192, 1024, 7168, "-c", window_known=False), 30000, None),
+    ],
+)
+def test_the_advice_names_what_stands_in_the_way(profile, budget, advice):
+    said = shortfall(CLIENTS["claude"], profile, budget)
+    assert said.endswith(advice) if advice else said is None
+
+
+@pytest.mark.parametrize("name", [*CLIENTS, "other"])
+def test_a_models_name_stays_text_in_every_clients_settings(tmp_path, name):
+    words, variables = client_for(name).command(
+        [name],
+        {"ANTHROPIC_API_KEY": "sk-mine"},
+        url="http://127.0.0.1:9",
+        key="fanfold",
+        model='org/it\'s "$url" \\ new:8b',
+        profile=ScriptedModel().profile(),
+        folder=tmp_path,
+    )
+    files = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    for text in (*files.values(), *variables.values()):
+        if text.startswith("{"):
+            json.loads(text)
+    if name == "codex":
+        assert tomllib.loads("\n".join(words[2::2]))["model"] == "it-s---url----new:8b"
+    everything = str((words, variables, files))
+    assert "http://127.0.0.1:9" in everything
+    assert "$" not in everything
+    if "ANTHROPIC_BASE_URL" in variables:
+        assert "sk-mine" not in everything
