@@ -119,3 +119,13 @@ def test_commands_load_only_what_they_need(imported, arguments, absent):
     loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "click" in loaded
     assert not loaded & (absent | {"xllamacpp", "huggingface_hub", "httpx2", "starlette", "numpy"})
+
+
+def test_import_asks_for_the_encoding_and_then_takes_it():
+    log = "[10:00] <ann> Un café ?\n".encode("cp1252")
+    refusal = run("import", "-", "--into", "c", stdin=log, code=1).stderr
+    assert "line 1" in refusal
+    assert "--encoding" in refusal
+    assert run_json("list") == []
+    run("import", "-", "--into", "c", "--encoding", "cp1252", stdin=log)
+    assert run("read", "c", 1).stdout == "Un café ?\n"

@@ -81,9 +81,10 @@ def test_langchain(chat, is_async):
     )
     for text in (FACT, TASK, QUESTION):
         state = {"messages": [*history, text]}
-        history = (asyncio.run(agent.ainvoke(state)) if is_async else agent.invoke(state))[
-            "messages"
-        ]
+        if is_async:
+            history = asyncio.run(agent.ainvoke(state))["messages"]
+        else:
+            history = list(agent.stream(state, stream_mode="values"))[-1]["messages"]
     check(chat, sent)
     assert len(history) == chat.status().messages
     assert chat.receipt(2).usage["prompt_tokens"] == 7

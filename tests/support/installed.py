@@ -13,6 +13,15 @@ import fanfold
 
 SOURCE = Path(__file__).parents[2] / "src" / "fanfold"
 COMMAND = Path(sys.executable).with_name("fanfold")
+CLIENT = """
+import os, httpx2
+url, key = os.environ["OPENAI_BASE_URL"], os.environ["OPENAI_API_KEY"]
+body = {"model": "any", "max_tokens": 8, "messages": [{"role": "user", "content": "Say hello."}]}
+headers = {"authorization": f"Bearer {key}"}
+with httpx2.Client(headers=headers, trust_env=False, timeout=300) as http:
+    answer = http.post(f"{url}/chat/completions", json=body).raise_for_status().json()
+print(answer["choices"][0]["message"]["content"])
+"""
 
 
 def check_files():
@@ -37,7 +46,18 @@ def check_room(site):
     print(f"The installed room works. Its model said: {messages[1]['text']!r}")
 
 
+def check_launch(model):
+    """The client is a few lines of Python, which finds the proxy as an SDK would."""
+    options = ["--db", "room.db", "--model", model]
+    launch = [COMMAND, "launch", sys.executable, *options, "--", "-I", "-c", CLIENT]
+    said = subprocess.run(launch, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+    with fanfold.open("room.db") as store:
+        assert store.conversations()[-1].message(2).text.strip() == said
+    print(f"The installed launcher works. Its model said: {said!r}")
+
+
 check_files()
+assert all(getattr(fanfold, name) for name in fanfold.__all__)  # No SDK is installed here.
 serve = ["serve", "--port", "0", "--db", "room.db", "--model", sys.argv[1], "--reply-tokens", "8"]
 with subprocess.Popen([COMMAND, *serve], stdout=subprocess.PIPE, text=True) as server:
     try:
@@ -46,4 +66,5 @@ with subprocess.Popen([COMMAND, *serve], stdout=subprocess.PIPE, text=True) as s
             check_room(site)
     finally:
         server.terminate()
+check_launch(sys.argv[1])
 subprocess.run([COMMAND, "verify", "--db", "room.db"], check=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import (
@@ -20,8 +20,8 @@ from fanfold.formats import tool_call
 from fanfold.library.history import priced
 from fanfold.message import Json
 
-Request = ModelRequest[Any]
-Response = ModelResponse[Any]
+Request: TypeAlias = ModelRequest[Any]
+Response: TypeAlias = ModelResponse[Any]
 
 
 class FanfoldMiddleware(AgentMiddleware[Any, Any, Any]):

@@ -33,8 +33,10 @@ class FanfoldSession(SessionABC):
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
         """The window, or with a limit the log's latest items."""
-        items = await asyncio.to_thread(self._window if limit is None else self._latest, limit)
-        self._given = len(items) if limit is None else self._given
+        if limit is not None:
+            return await asyncio.to_thread(self._latest, limit)
+        items = await asyncio.to_thread(self._window)
+        self._given = len(items)
         return items
 
     async def add_items(self, items: list[Any]) -> None:
@@ -52,7 +54,7 @@ class FanfoldSession(SessionABC):
         """For `RunConfig(call_model_input_filter=...)`."""
         return await asyncio.to_thread(self._fit, call)
 
-    def _window(self, limit: None) -> list[Json]:
+    def _window(self) -> list[Json]:
         prompt = self.chat.prompt()
         kept = (
             s for s in prompt.segments if s.id != "recall" and s.kind not in ("system", "tools")

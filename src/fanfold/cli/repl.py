@@ -109,7 +109,7 @@ class Repl:
         say(f"Pinned #{message_id}: {one_line(self.chat.message(message_id).full_text[:60])}")
 
     def unpin(self, argument: str) -> None:
-        """ID: Let it fold again."""
+        """ID: Unpin a message, so that it can be folded."""
         self.chat.unpin(_number(argument))
         say(f"Unpinned #{_number(argument)}.")
 

@@ -78,7 +78,7 @@ class Talker:
                 started = True
                 write(piece)
 
-        self._waiting.spin("reading")
+        self._waiting.spin("reading the prompt")
         try:
             reply = ask(
                 chat,

@@ -79,8 +79,8 @@ def _unwrapped(said: Any) -> Any:
 
 def _is_item(message: object) -> bool:
     match message:
-        case {"type": "message", "role": _}:
-            return not message.keys() - {"type", "role", "content", "id", "status", "phase"}
+        case {"type": "message", "role": _, **others}:
+            return not others.keys() - {"content", "id", "status", "phase"}
         case {"role": _}:
             return False
         case {"type": str(kind)}:

@@ -58,8 +58,8 @@ class Tools:
         match name, given:
             case "search_messages", {"query": str(query)}:
                 return self.search_messages(query)
-            case "read_message", {"id": item} if item:
-                return self.read_message(item, given.get("lines") or "")
+            case "read_message", {"id": item, **others} if item:
+                return self.read_message(item, others.get("lines") or "")
         return "Error: call search_messages with `query`, or read_message with `id`."
 
     def _room(self) -> int:

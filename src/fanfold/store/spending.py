@@ -114,11 +114,11 @@ def spent_today(connection: sa.Connection, now: datetime) -> float:
 def by_day(connection: sa.Connection) -> dict[tuple[int, date], float]:
     """Settled dollars, by conversation and day."""
     keys = _reserved.c["conversation", "day"]
-    settled = sa.select(*keys, sa.func.sum(_settled.c.amount)).join_from(
+    settled = sa.select(*keys, sa.func.sum(_settled.c.amount).label("units")).join_from(
         _reserved, _settled, _SETTLES
     )
     rows = connection.execute(settled.group_by(*keys))
-    return {(conversation, day): int(units) / _PER_DOLLAR for conversation, day, units in rows}
+    return {(row.conversation, row.day): int(row.units) / _PER_DOLLAR for row in rows}
 
 
 def _units(dollars: float) -> int:

@@ -49,7 +49,7 @@ def _last_shown(conversation: Any) -> list[Any]:
     entries = require(conversation, "chat_messages", list)
     if not entries or not all(isinstance(e, dict) and e.get(_PARENT) for e in entries):
         return entries
-    nodes = {require(entry, "uuid", str): entry for entry in entries} | {_ROOT: {}}
+    nodes: Json = {_ROOT: {}, **{require(entry, "uuid", str): entry for entry in entries}}
     if any(require(entry, _PARENT, str) not in nodes for entry in entries):
         return entries
     leaf = optional(conversation, "current_leaf_message_uuid", str) or entries[-1]["uuid"]
