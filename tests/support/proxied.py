@@ -1,4 +1,4 @@
-"""A strict upstream that speaks both formats, and a proxy in front of it, both on loopback."""
+"""A strict upstream that speaks all three formats, and a proxy in front of it, both on loopback."""
 
 import hashlib
 import json
@@ -12,15 +12,20 @@ from contextlib import contextmanager
 import httpx2
 from starlette.applications import Starlette
 
+from fanfold.formats import REPLY_CAPS
 from fanfold.models import load
+from fanfold.models.base import ROUTES
 from fanfold.proxy import Proxy, mount
 from fanfold.web import server
-from support.fake_servers import FakeAnthropic, FakeOpenAI, Response, error, events
+from support.fake_servers import FakeAnthropic, FakeOpenAI, Response, error, events, words
 
 
 def size_of(body):
     """A token for each four characters of the messages, the system prompt and the tools."""
-    return len(json.dumps([body.get(name) for name in ("system", "tools", "messages")])) // 4
+    names = (
+        ("instructions", "tools", "input") if "input" in body else ("system", "tools", "messages")
+    )
+    return len(json.dumps([body.get(name) for name in names])) // 4
 
 
 def blocks_of(message):
@@ -37,11 +42,12 @@ def signature(body, turns):
 class Upstream(FakeOpenAI):
     """Refuses a prompt that leaves no room for its reply, and whatever a real server would."""
 
-    def __init__(self, *replies, default="OK.", window=None, tells=True):
+    def __init__(self, *replies, default="OK.", window=None, tells=True, formats=tuple(ROUTES)):
         super().__init__(*replies, default=default, window=window)
         self.refusals = []
         self._anthropic = FakeAnthropic(window=window)
-        self.routes["POST /v1/messages"] = self._chat
+        del self.routes[self.chat_route]
+        self.routes |= {f"POST /v1/{ROUTES[name]}": self._chat for name in formats}
         self.routes["POST /v1/messages/count_tokens"] = lambda c: {"input_tokens": size_of(c.body)}
         listed = {"id": "test", "context_length": window if tells else None, "owned_by": "us"}
         self.routes["GET /v1/models"] = {"data": [listed, {"id": "dearer"}]}
@@ -53,13 +59,15 @@ class Upstream(FakeOpenAI):
 
     def _chat(self, call):
         body, anthropic = call.body, call.route.endswith("messages")
+        if not body.keys() & {"messages", "input"}:
+            return error(400, "messages is required")
         self.requests.append(body)
         dialect, size = self._anthropic if anthropic else self, size_of(body)
-        wanted = size + (body.get("max_tokens") or body.get("max_completion_tokens") or 0)
+        wanted = size + max(body.get(cap) or 0 for cap in REPLY_CAPS)
         if self.window and wanted > self.window:
             self.refusals.append("overflow")
             return dialect.overflow(wanted)
-        if fault := anthropic and _anthropic_fault(body):
+        if fault := (anthropic and _anthropic_fault(body)) or _responses_fault(body):
             self.refusals.append(fault)
             return error(400, fault, type="invalid_request_error")
         reply = self.replies.popleft() if self.replies else self.default
@@ -69,8 +77,11 @@ class Upstream(FakeOpenAI):
         message = {"content": reply} if isinstance(reply, str) else reply
         if anthropic:
             return _anthropic_answer(dialect, message, size, body.get("stream"))
+        if "input" in body:
+            stream = list(response_events(message, size))
+            return events(stream) if body.get("stream") else stream[-1]["response"]
         if body.get("stream"):
-            return events(self.stream(message, size))
+            return events(map(_framed, self.stream(message, size)))
         finish = "tool_calls" if "tool_calls" in message else "stop"
         choice = {"index": 0, "message": message | {"role": "assistant"}, "finish_reason": finish}
         usage = {"prompt_tokens": size, "completion_tokens": 5, "total_tokens": size + 5}
@@ -81,6 +92,16 @@ class Upstream(FakeOpenAI):
             "choices": [choice],
             "usage": usage,
         }
+
+
+def _framed(event):
+    """With the fields that OpenAI's own SDK insists on."""
+    if isinstance(event, bytes):
+        return event
+    for choice in event["choices"]:
+        for call in choice["delta"].get("tool_calls", ()):
+            call |= {"type": "function"} if "id" in call else {}
+    return event | {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "test"}
 
 
 def _anthropic_answer(dialect, message, size, streams):
@@ -100,6 +121,46 @@ def _anthropic_answer(dialect, message, size, streams):
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
         blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
     return start["message"] | rest[-2]["delta"]
+
+
+def response_events(message, size):
+    items = []
+    if message.get("reasoning_content"):
+        summary = [{"type": "summary_text", "text": message["reasoning_content"]}]
+        items.append({"type": "reasoning", "summary": summary, "encrypted_content": "sealed"})
+    if message.get("content"):
+        part = {"type": "output_text", "text": message["content"], "annotations": []}
+        items.append({"type": "message", "role": "assistant", "content": [part]})
+    for call in message.get("tool_calls", ()):
+        items.append({"type": "function_call", "call_id": call["id"], **call["function"]})
+    items = [item | {"id": uuid.uuid4().hex, "status": "completed"} for item in items]
+    response = {"id": f"resp_{uuid.uuid4().hex}", "object": "response", "error": None, "output": []}
+    stream = [{"type": "response.created", "response": response}]
+    for index, item in enumerate(items):
+        place = {"output_index": index, "item_id": item["id"], "content_index": 0}
+        begun = item | ({"content": []} if "content" in item else {})
+        stream.append({"type": "response.output_item.added", "item": begun, **place})
+        for part in item.get("content", ()):
+            empty = part | {"text": ""}
+            stream.append({"type": "response.content_part.added", "part": empty, **place})
+            delta = {"type": "response.output_text.delta", "logprobs": [], **place}
+            stream += (delta | {"delta": word} for word in words(part["text"]))
+        stream.append({"type": "response.output_item.done", "item": item, **place})
+    usage = {"input_tokens": size, "output_tokens": 5, "total_tokens": size + 5}
+    done = response | {"status": "completed", "output": items, "usage": usage}
+    stream.append({"type": "response.completed", "response": done})
+    return [event | {"sequence_number": number} for number, event in enumerate(stream)]
+
+
+def _responses_fault(body):
+    if "previous_response_id" in body:
+        return "this server stores nothing"
+    items = body["input"] if isinstance(body.get("input"), list) else []
+    made, answered = (
+        [item["call_id"] for item in items if item.get("type", "").endswith(ending)]
+        for ending in ("_call", "_output")
+    )
+    return "each call needs one output" if sorted(made) != sorted(answered) else None
 
 
 def _anthropic_fault(body):

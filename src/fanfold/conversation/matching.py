@@ -166,7 +166,7 @@ class _Matcher:
         replies = (i for i in latest if i >= 0 and history.messages[i]["role"] == "assistant")
         holders = (mark for i in replies for mark in self._like(i) if self._ends_at(mark))
         for mark in islice(holders, _EXCHANGE):
-            if (behind := self._behind_opening(mark)) and behind.known > found.known + _SLACK:
+            if (behind := self._behind_opening(mark)) and behind.known >= found.known:
                 return behind
         return None
 

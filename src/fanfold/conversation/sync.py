@@ -9,7 +9,7 @@ from collections import Counter
 from copy import copy
 from dataclasses import replace
 from difflib import SequenceMatcher
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any, NamedTuple
 
 from fanfold import limits
@@ -74,15 +74,13 @@ def changed_opening(log: Log, history: History, length: int, upto: int) -> Openi
 
 def rewritten_opening(log: Log, history: History, length: int, common: int) -> Opening:
     """What makes the log's messages before `common` the same as the history's first `length`."""
-    early = marks.of_messages(log, takewhile(lambda item: item < common, log.path.after(0)))
-    held = {
-        row.message: row for row in (*early, *marks.latest_with_chain(log, history.opening_chain))
-    }
+    rows = marks.of_messages(log, log.path.after(0))
+    held = (row for row in rows if row.message < common or row.chain == history.opening_chain)
     wanted, replaced, added = Counter(history.fingerprints[:length]), [], []
-    for item, row in sorted(held.items()):
+    for row in held:
         wanted[row.fingerprint] -= 1
         if wanted[row.fingerprint] < 0:
-            replaced.append(item)
+            replaced.append(row.message)
     for position, fingerprint in enumerate(history.fingerprints[:length]):
         if wanted[fingerprint] > 0:
             wanted[fingerprint] -= 1

@@ -11,7 +11,15 @@ from fanfold.formats.blocks import (
     tool_call,
     tool_result,
 )
-from fanfold.formats.history import REPLY_CAPS, Entry, History, chains, link, without_reminders
+from fanfold.formats.history import (
+    REPLY_CAPS,
+    Entry,
+    History,
+    RecentHistories,
+    chains,
+    link,
+    without_reminders,
+)
 from fanfold.formats.request import Request, cache_points, mark_cache, number, well_formed
 from fanfold.formats.responses import RESPONSES, as_items, options_as_responses, reply_of_items
 from fanfold.formats.sse import DONE, EventSplitter, ServerEvent, event_of, read_events
@@ -26,6 +34,7 @@ __all__ = [
     "Entry",
     "EventSplitter",
     "History",
+    "RecentHistories",
     "ReplyBlocks",
     "Request",
     "ServerEvent",

@@ -6,11 +6,15 @@ JSON. Reasoning is the exception, since most clients drop it: `has_thinking` che
 
 import hashlib
 import json
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain, repeat
 from typing import NamedTuple
+
+from cachetools import TTLCache
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
@@ -33,6 +37,7 @@ _CONVERSATION_HEADERS = (
 )
 _SUBAGENT_HEADER = "x-claude-code-agent-id"
 _DIGEST_BYTES = 16
+_RECENT_BYTES, _RECENT_SECONDS = 32_000_000, 600
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -41,8 +46,38 @@ class Entry(NamedTuple):
     fingerprint: bytes
 
 
+class _Reading(NamedTuple):
+    item: Json
+    logged: list[tuple[Json, bytes]]
+    """The messages that it holds, with their fingerprints."""
+
+
+class RecentHistories:
+    """Most of a history was in the last request, and comparing is far quicker than reading."""
+
+    def __init__(self) -> None:
+        self._held: TTLCache[bytes, tuple[list[_Reading], int]]
+        self._held = TTLCache(_RECENT_BYTES, _RECENT_SECONDS, getsizeof=lambda held: held[1])
+        self._lock = threading.Lock()
+
+    def take(self, key: bytes) -> list[_Reading]:
+        with self._lock:
+            return self._held.get(key, ([], 0))[0]
+
+    def keep(self, key: bytes, readings: list[_Reading], size: int) -> None:
+        with self._lock, suppress(ValueError):  # It is larger than the whole cache.
+            self._held[key] = readings, size
+
+
 class History:
-    def __init__(self, wire: Wire, raw: bytes, headers: Mapping[str, str], key: str) -> None:
+    def __init__(
+        self,
+        wire: Wire,
+        raw: bytes,
+        headers: Mapping[str, str],
+        key: str,
+        recent: RecentHistories | None = None,
+    ) -> None:
         self.wire = wire
         self.raw = raw
         self.body = body = _checked(wire, raw)
@@ -68,41 +103,62 @@ class History:
             self.prefill = _text_of(m for begun in wire.prefill(body) for m in wire.logged(begun))
             """The start of the reply, where the client has written that."""
             self._tools = wire.tools(body)
-            for position, message in wire.turns(body):
-                place = f"{wire.field}[{position}]"
-                if _is_plain(message):  # Nearly all are, and they are read on every request.
-                    self.messages.append(message)
-                    self.fingerprints.append(
-                        self._sealed(message["role"], [message["content"].strip()])
-                    )
-                    continue
-                limits.check_nesting(message, "it")
-                for logged in wire.logged(message):
-                    self._add(logged)
+            turns = list(wire.turns(body))
+            opening = self._key_of(turns) if recent else b""
+            earlier = chain(recent.take(opening) if recent else (), repeat(None))
+            readings: list[_Reading] = []
+            for (position, item), reading in zip(turns, earlier, strict=False):
+                if reading is None or reading.item != item:
+                    place = f"{wire.field}[{position}]"
+                    reading = _Reading(item, self._read(item))
+                readings.append(reading)
         except InvalidInput as error:
             raise InvalidInput(f"{place}: {error}") from None
+        except RecursionError:
+            raise limits.too_deep("a message") from None
         except (AttributeError, LookupError, TypeError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else error
             raise InvalidInput(f"{place} is malformed: {fault}") from None
+        for reading in readings:
+            for message, fingerprint in reading.logged:
+                self._add(message, fingerprint)
+        if recent:
+            recent.keep(opening, readings, len(raw))
 
     def __len__(self) -> int:
         return len(self.messages)
 
-    def _add(self, message: Json) -> None:
+    def _key_of(self, turns: list[tuple[int, Json]]) -> bytes:
+        """Tells apart most of one caller's histories. Two that share it only cost more time."""
+        first = [item for _, item in turns[:1]]
+        return _digest(self.seed + _canonical([self.wire.name, first]).encode())
+
+    def _read(self, item: Json) -> list[tuple[Json, bytes]]:
+        if _is_plain(item):
+            return [(item, self._sealed(item["role"], [item["content"].strip()]))]
+        limits.check_nesting(item, "it")
+        return [self._fingerprinted(message) for message in self.wire.logged(item)]
+
+    def _fingerprinted(self, message: Json) -> tuple[Json, bytes]:
         try:
             message = _with_thinking_apart(message)
             essence = _essence(message)
         except (AttributeError, LookupError, TypeError):
             Message.parse(message)  # It names the cause.
             raise
-        role, position = message["role"], len(self)
+        role = message["role"]
         only_reminds = REMINDER in essence[0] and not without_reminders("".join(essence)).strip()
         if role in SYSTEM_ROLES or (role == "user" and only_reminds):
             message = message | {"role": "system"}
+        return message, self._sealed(message["role"], essence)
+
+    def _add(self, message: Json, fingerprint: bytes) -> None:
+        position = len(self.messages)
+        if message["role"] == "system" and position:
             # It goes before the request that it follows, which must stay the newest message.
-            position -= bool(position) and self.messages[-1]["role"] in ("user", "tool")
+            position -= self.messages[-1]["role"] in ("user", "tool")
         self.messages.insert(position, message)
-        self.fingerprints.insert(position, self._sealed(message["role"], essence))
+        self.fingerprints.insert(position, fingerprint)
 
     def fingerprint(self, message: Json) -> bytes:
         return self._sealed(message["role"], _essence(message))
@@ -185,16 +241,16 @@ class History:
         )
         return (*shapes, *([{"prefill": self.prefill}] if self.prefill else ()))
 
-    @property
+    @cached_property
     def thinking_size(self) -> int:
         """The characters of reasoning that the client has sent back."""
         replies = (message for message in self.messages if message["role"] == "assistant")
         return sum(len(str(m[name])) for m in replies for name in THINKING_FIELDS if m.get(name))
 
 
-def link(chain: bytes, fingerprint: bytes) -> bytes:
+def link(earlier: bytes, fingerprint: bytes) -> bytes:
     """The digest of a history, from that of all but its last message."""
-    return _digest(chain + fingerprint)
+    return _digest(earlier + fingerprint)
 
 
 def chains(start: bytes, fingerprints: Sequence[bytes]) -> list[bytes]:

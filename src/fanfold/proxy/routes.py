@@ -62,7 +62,9 @@ def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> En
             if raw is None:
                 most = f"a request's body may have {limits.REQUEST:,} bytes"
                 return _response(refusal(wire, 413, "request_too_large", most))
-            history = await run_in_threadpool(History, wire, raw, request.headers, key)
+            history = await run_in_threadpool(
+                History, wire, raw, request.headers, key, proxy.histories
+            )
         except ClientDisconnect:
             return Response(status_code=400)
         except FanfoldError as error:

@@ -13,6 +13,7 @@ from starlette.requests import HTTPConnection
 from fanfold import turns
 from fanfold.conversation import Conversation, checked_settings, open_conversation
 from fanfold.errors import ModelError
+from fanfold.formats import RecentHistories
 from fanfold.library import Store
 from fanfold.models import Model
 from fanfold.models.anthropic import AnthropicModel
@@ -196,6 +197,7 @@ class Proxy:
         self.layout = layout
         self.summariser = summariser
         self.daily_cap = daily_cap
+        self.histories = RecentHistories()
         self._recent: LRUCache[str, Conversation] = LRUCache(_MOST_RECENT)
         self._lock = threading.Lock()
 
