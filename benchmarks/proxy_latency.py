@@ -4,7 +4,7 @@
 
 A client replays the transcript as Chat Completions, and a scripted upstream answers with the
 transcript's own replies. Each step goes to every proxy in turn. The last steps before message 450
-are timed, from the first byte sent to the last byte that the upstream receives.
+are timed, from the first byte sent to the last byte that the upstream receives. It gives medians.
 """
 
 import argparse
@@ -29,6 +29,7 @@ from work import runs_in
 
 LENGTH, BUDGET, REPLY = 450, 30_720, 2048
 WARM, TIMED = 5, 40
+KINDS = {"all": ("user", "tool"), "after a result": ("tool",), "after a request": ("user",)}
 NOTES = {"role": "assistant", "content": "RULES\n- none\nSTATE\n- at work\nOPEN\n- none"}
 
 
@@ -79,7 +80,7 @@ def ctxkeeper(program, upstream, folder):
 
 
 def replay(history, upstream, urls):
-    """By proxy, the milliseconds of each timed step."""
+    """By proxy, the newest role and the milliseconds of each timed step."""
     names = {call["function"]["name"] for m in history for call in m.get("tool_calls", ())}
     tools = [{"type": "function", "function": {"name": name}} for name in sorted(names)]
     steps = [
@@ -99,7 +100,7 @@ def replay(history, upstream, urls):
             response = link.getresponse()
             answer = response.read()
             assert response.status == 200, answer
-            times[name].append((upstream.arrived - start) * 1000)
+            times[name].append((history[step - 1]["role"], (upstream.arrived - start) * 1000))
             link.close()
             time.sleep(0.03)  # For whatever it does after answering.
     print(f"{steps[-TIMED]} to {steps[-1]} messages, up to {len(body) // 1000} kB")
@@ -126,11 +127,13 @@ def main():
         if options.ctxkeeper:
             urls["ctxkeeper"] = stack.enter_context(ctxkeeper(options.ctxkeeper, root, folder))
         times = replay(history_in(options.transcript), upstream, urls)
-    heading("Proxy", "Median", "90th percentile", "Ratio of medians")
-    last = statistics.median(list(times.values())[-1])
-    for name, taken in times.items():
-        median, slow = statistics.median(taken), statistics.quantiles(taken, n=10)[-1]
-        row(name, f"{median:.1f} ms", f"{slow:.1f} ms", f"{median / last:.2f}")
+    heading("Steps", "Count", *times, "Ratio")
+    for label, roles in KINDS.items():
+        taken = [[ms for role, ms in steps if role in roles] for steps in times.values()]
+        if taken[0]:
+            medians = [statistics.median(each) for each in taken]
+            cells = (f"{median:.1f} ms" for median in medians)
+            row(label, len(taken[0]), *cells, f"{medians[0] / medians[-1]:.2f}")
 
 
 if __name__ == "__main__":

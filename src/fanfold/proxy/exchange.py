@@ -37,6 +37,7 @@ _log = logging.getLogger("fanfold.proxy")
 
 # Matching this few messages is sharing a greeting, which is no reason to share a log.
 _GREETING = 2
+_FIXED = ("system", "tools")
 _LEAST_ROOM_FOR_RECALL = 1000
 RECALL_ROUNDS = 4
 """How many times in one request the model may stop to use the recall tool."""
@@ -128,7 +129,8 @@ class Exchange:
         proxy, history = self._proxy, self._history
         if found.newest is None and found.known <= _GREETING and not found.trimmed:
             found = Match()
-        self._history.since(found.known)  # A bad message must leave no conversation behind.
+        if found.newest is None:
+            history.since(found.known)  # A bad message must leave no conversation behind.
         if found.mark is None:
             settings = self._settings | {"chosen_budget": proxy.budget}
             allowed = turns.allowance_for(proxy.blank(), self._model, settings, history.reply_cap)
@@ -138,23 +140,30 @@ class Exchange:
             if found.newest is None:
                 chat = proxy.conversation(chat.branch(new_name(), found.mark.message).name)
 
-        seat, warn = Seat(chat, history, found), partial(_warn, chat)
-        self._offer_recall(chat)
-        turns.adapt(chat, self._model, warn, self._settings, history.reply_cap)
+        seat, window = Seat(chat, history, found), _window_of(chat)
+        self._offer_recall(window)
+        settings = self._settings
+        # The turn adapts too, but what is new should be fitted beside the right fixed parts.
+        if not found.mark or any(getattr(window.settings, k) != settings[k] for k in _FIXED):
+            turns.adapt(chat, self._model, partial(_warn, chat), settings, history.reply_cap)
         seat.catch_up()
-        self._offer_recall(chat)  # What was new may have set off the first fold.
+        if not self._relay.own_tools:  # What was new may have set off the first fold.
+            self._offer_recall(_window_of(chat))
         self._rounds(seat, found.trimmed)
 
-    def _offer_recall(self, chat: Conversation) -> None:
+    def _offer_recall(self, window: Window) -> None:
         """Once there is something to fetch. Folds are not undone, so the cache holds after that."""
         relay, body = self._relay, self._history.body
         tool = relay.wire.tool(lookup.SCHEMA)
         tools = self._history.wire.tools(body)
         names = (given.get("function", given).get("name") for given in tools)
-        if not tools or RECALL_TOOL in names or self._history.prefill or body.get("n", 1) != 1:
+        if (
+            not tools
+            or RECALL_TOOL in names
+            or self._history.prefill
+            or body.get("n") not in (None, 1)
+        ):
             return
-        with chat.log() as log:
-            window = chat.window(log)
         # In a window with hardly any room, the tool would crowd out what it could fetch.
         is_offered = tool in window.settings.tools or shares(window).room >= _LEAST_ROOM_FOR_RECALL
         relay.splicer.hides = window.abridged and is_offered
@@ -253,6 +262,11 @@ class Exchange:
         unchanged = self._may_go_as_it_came(prompt, trimmed)
         self._delivery.labels = {"x-fanfold-prompt-tokens": str(prompt.tokens)}
         return self._relay.load(prompt, window, allowed, unchanged=unchanged)
+
+
+def _window_of(chat: Conversation) -> Window:
+    with chat.log() as log:
+        return chat.window(log)
 
 
 def _warn(chat: Conversation, notice: str) -> None:
