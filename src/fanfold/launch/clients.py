@@ -30,7 +30,7 @@ class Client:
     install: str = ""
     """The command that installs it."""
     fixed_tokens: int = 0
-    """Roughly its system prompt and tools, with no plugins or project instructions."""
+    """Its system prompt and tools by our estimate, with no plugins or project instructions."""
     arguments: Sequence[str] = ()
     """These go before the user's."""
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -144,7 +144,7 @@ CLIENTS = {
     "claude": Client(
         "Claude Code",
         "npm install -g @anthropic-ai/claude-code",
-        fixed_tokens=15_500,
+        fixed_tokens=16_000,
         # The user's settings files outrank the environment, and this flag outranks them.
         arguments=("--settings", "$folder/settings.json"),
         variables=_CLAUDE,
@@ -153,7 +153,7 @@ CLIENTS = {
     "codex": Client(
         "Codex",
         "npm install -g @openai/codex",
-        fixed_tokens=10_000,
+        fixed_tokens=13_000,
         arguments=[word for name, value in _CODEX.items() for word in ("-c", f"{name}={value}")],
         variables={"FANFOLD_KEY": "$key"},
         largest_budget=200_000,
@@ -161,13 +161,13 @@ CLIENTS = {
     "opencode": Client(
         "OpenCode",
         "npm install -g opencode-ai",
-        fixed_tokens=7_000,
+        fixed_tokens=10_000,
         variables={"OPENCODE_CONFIG_CONTENT": _json(_OPENCODE)},
     ),
     "pi": Client(
         "Pi",
         "npm install -g @earendil-works/pi-coding-agent",
-        fixed_tokens=1_500,
+        fixed_tokens=2_000,
         arguments=("--extension", "$folder/fanfold.js", "--model", "fanfold/$model"),
         files={
             "fanfold.js": (
@@ -181,7 +181,7 @@ CLIENTS = {
     "aider": Client(
         "Aider",
         "pipx install aider-chat",
-        fixed_tokens=1_000,
+        fixed_tokens=1_200,
         arguments=(
             *(f"--{role}=openai/$model" for role in ("model", "weak-model", "editor-model")),
             "--openai-api-base=$url/v1",

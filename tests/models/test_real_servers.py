@@ -1,0 +1,215 @@
+"""A real Ollama and a real llama.cpp server, each running SmolLM2-135M on one thread."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager, suppress
+from importlib import resources
+
+import anthropic
+import httpx2
+import openai
+import pytest
+
+import fanfold
+from fanfold.errors import ContextOverflow, ModelError
+from fanfold.models import load
+from fanfold.models.weights import find
+from fanfold.proxy import Proxy
+from support.proxied import listening
+from support.servers import free_port, unavailable, until
+
+pytestmark = pytest.mark.real_model
+
+WINDOW = 1024
+QUESTION = "What is the capital of France?"
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
+# The converted weights have no chat template, and Ollama allows tools only if it mentions them.
+MODELFILE = '''
+TEMPLATE """{{- if or .System .Tools }}<|im_start|>system
+{{ .System }}{{ range .Tools }}
+{{ . }}{{ end }}<|im_end|>
+{{ end }}
+{{- range .Messages }}{{ if ne .Role "system" }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if .ToolCalls }}<tool_call>
+{{ range .ToolCalls }}{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+{{ end }}</tool_call>{{ end }}<|im_end|>
+{{ end }}{{ end }}<|im_start|>assistant
+"""
+PARAMETER stop <|im_end|>
+PARAMETER num_thread 1
+PARAMETER temperature 0
+'''
+
+
+@pytest.fixture(scope="module")
+def weights():
+    try:
+        return find("HuggingFaceTB/SmolLM2-135M-Instruct", lambda progress: None).path
+    except ModelError as error:
+        unavailable(f"the model cannot be downloaded: {error}")
+
+
+@contextmanager
+def running(program, arguments, ready_url, variables=None):
+    if not shutil.which(program):
+        unavailable(f"{program} is not on PATH")
+
+    def is_ready():
+        assert process.poll() is None, f"{program} has exited"
+        with suppress(httpx2.TransportError):
+            return httpx2.get(ready_url, trust_env=False, verify=False).is_success
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([program, *map(str, arguments)], env=variables, **quiet) as process:
+        try:
+            until(is_ready)
+            yield
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="module")
+def ollama(weights, tmp_path_factory):
+    home, address = tmp_path_factory.mktemp("ollama"), f"127.0.0.1:{free_port()}"
+    variables = {"PATH": os.environ["PATH"], "HOME": str(home), "OLLAMA_HOST": address}
+    variables |= {"OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": str(WINDOW)}
+    (home / "Modelfile").write_text(f"FROM {weights}{MODELFILE}")
+    with running("ollama", ["serve"], f"http://{address}/api/ps", variables):
+        create = ["ollama", "create", "tiny"]
+        subprocess.run(create, cwd=home, env=variables, check=True, capture_output=True)
+        yield f"http://{address}"
+
+
+@pytest.fixture(scope="module")
+def llamacpp(weights):
+    port, template = free_port(), resources.files("fanfold.models") / "chatml.jinja"
+    arguments = ["-m", weights, "--host", "127.0.0.1", "--port", port, "--no-webui", "--no-warmup"]
+    arguments += ["-c", WINDOW, "-np", 1, "-t", 1, "--temp", 0]
+    arguments += ["--jinja", "--chat-template-file", template]
+    with running("llama-server", arguments, f"http://127.0.0.1:{port}/health"):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
+@pytest.fixture(scope="module", params=["ollama", "llamacpp"])
+def model(request):
+    url = request.getfixturevalue(request.param)
+    with load(f"{request.param}:tiny", base_url=url, reply_tokens=32) as model:
+        yield model
+
+
+def test_a_turn(model, tmp_path):
+    assert (model.profile().window, model.profile().window_known) == (WINDOW, True)
+    with fanfold.open(tmp_path / "log.db") as store:
+        reply = fanfold.ask(store.conversation("c"), QUESTION, model)
+        assert "Paris" in reply.message.text
+
+
+def test_a_tool_call(model, ask):
+    """A model this small needs to be shown how."""
+    history = []
+    for city in ("Rome", "Oslo", "Lima"):
+        function = {"name": "weather", "arguments": json.dumps({"city": city})}
+        call = {"id": city, "type": "function", "function": function}
+        history += [
+            {"role": "user", "content": f"Weather in {city}?"},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": city, "content": "Sunny"},
+            {"role": "assistant", "content": "Sunny."},
+        ]
+    done = ask(model, [*history, {"role": "user", "content": "Weather in Paris?"}], tools=TOOLS)
+    (call,) = done.message.tool_calls
+    assert (done.finish, call.name) == ("tool_calls", "weather")
+    assert json.loads(call.arguments) == {"city": "Paris"}
+
+
+def test_a_prompt_that_is_slightly_too_long_is_refused_and_not_cut(model, ask):
+    turns = [{"role": role, "content": "word " * 110} for role in ("user", "assistant") * 5]
+    with pytest.raises(ContextOverflow):
+        ask(model, turns[:-1])
+
+
+def test_a_reply_stops_at_its_limit(model, ask):
+    done = ask(model, "Tell me a long story.", max_tokens=2)
+    assert (done.finish, done.usage.reply_tokens) == ("length", 2)
+
+
+def chat_completions(url, messages):
+    with openai.OpenAI(base_url=f"{url}/v1", api_key="fanfold", max_retries=0) as client:
+        chunks = client.chat.completions.create(
+            model="any", messages=messages, max_completion_tokens=12, stream=True
+        )
+        return "".join(choice.delta.content or "" for c in chunks for choice in c.choices)
+
+
+def responses(url, messages):
+    with (
+        openai.OpenAI(base_url=f"{url}/v1", api_key="fanfold", max_retries=0) as client,
+        client.responses.stream(model="any", input=messages, max_output_tokens=16) as stream,
+    ):
+        return stream.get_final_response().output_text
+
+
+def anthropic_messages(url, messages):
+    with (
+        anthropic.Anthropic(base_url=url, api_key="fanfold", max_retries=0) as client,
+        client.messages.stream(model="any", messages=messages, max_tokens=12) as stream,
+    ):
+        return stream.get_final_text()
+
+
+@pytest.mark.parametrize("send", [chat_completions, responses, anthropic_messages])
+def test_the_proxy_fits_a_history_of_several_windows_in_each_format(model, tmp_path, send):
+    said = [f"Note {number}: the shelf holds {number} jars of honey." for number in range(200)]
+    messages = [
+        {"role": ("user", "assistant")[number % 2], "content": text}
+        for number, text in enumerate([*said, QUESTION])
+    ]
+    with fanfold.open(tmp_path / "log.db") as store:
+        with listening(Proxy(store, model, budget=300)) as url:
+            answer = send(url, messages)
+        (chat,) = store.conversations()
+        assert answer.strip()
+        assert [message.text for message in chat] == [*said, QUESTION, answer]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "ollama:library/tiny",
+        "ollama:registry.ollama.ai/library/TINY:latest",
+        "anthropic:tiny:local",
+    ],
+)
+def test_any_spelling_of_an_ollama_model_finds_its_window(ollama, spec):
+    with load(spec, base_url=ollama) as model:
+        assert model.profile().window == WINDOW
+
+
+def test_a_missing_ollama_model_is_explained(ollama):
+    with load("ollama:absent", base_url=ollama) as model, pytest.raises(ModelError) as caught:
+        model.profile()
+    assert "ollama pull absent" in str(caught.value)
+
+
+def test_ollama_keeps_the_models_own_sampling_and_tells_its_odds(ollama, ask):
+    with load("ollama:tiny", base_url=ollama, reply_tokens=8) as model:
+        assert len({ask(model, "Invent a name.").message.text for _ in range(3)}) == 1
+        (token, odds), *_ = ask(model, QUESTION, logprobs=True).logprobs
+        assert token == max(odds, key=odds.get)
+
+
+def test_ollamas_window_can_be_raised_and_one_client_does_not_mislead_the_next(ollama, ask):
+    with load("ollama:tiny", base_url=ollama, context_size=2048, reply_tokens=1) as model:
+        ask(model)
+        (loaded,) = model.transport.probe("/api/ps")["models"]
+        assert loaded["context_length"] == model.profile().window == 2048
+    with load("ollama:tiny", base_url=ollama) as model:
+        assert model.profile().window == WINDOW
+
+
+def test_llamacpp_is_found_to_have_anthropics_format(llamacpp):
+    with load("openai:tiny", base_url=llamacpp) as model:
+        assert model.wire_format("anthropic") == "anthropic"
