@@ -17,4 +17,14 @@ __all__ = [
     "load",
 ]
 
-SUBMODULES = ("anthropic", "base", "embedded", "failures", "http", "openai", "prices", "remote")
+SUBMODULES = (
+    "anthropic",
+    "base",
+    "embedded",
+    "failures",
+    "http",
+    "openai",
+    "prices",
+    "remote",
+    "responses",
+)

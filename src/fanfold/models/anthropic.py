@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from fanfold.errors import ModelError
-from fanfold.formats import Request, number, reply_of, translate, well_formed
+from fanfold.formats import Request, number, options_as_anthropic, reply_of, translate, well_formed
 from fanfold.message import Json, Message
 from fanfold.models import prices, servers
 from fanfold.models.base import Completion, Delta, Usage
@@ -14,6 +14,7 @@ from fanfold.models.remote import RemoteModel, Server
 # Later models choose how long to think, and from 4.7 they refuse sampling settings.
 _BUDGETED_THINKING = re.compile(r"claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest)?$)")
 _FIXED_SAMPLING = re.compile(r"claude-[a-z]+-([5-9]|4-[7-9])(-|$)")
+_SAMPLING = ("temperature", "top_p", "top_k")
 LEAST_THINKING = 1024
 _VENDOR = "api.anthropic.com"
 _FINISHES = {
@@ -60,8 +61,13 @@ class AnthropicModel(RemoteModel):
 
     def _options(self, request: Request) -> Json:
         options: Json = {"max_tokens": self._reply_tokens(request)}
+        asked = options_as_anthropic(request.options)
+        sampling = {name: asked.pop(name) for name in _SAMPLING if name in asked}
+        options |= asked
         if self._thinking(request) or _FIXED_SAMPLING.match(self.model):
             return options
+        if sampling:
+            return options | sampling
         if self.settings.temperature is not None:  # The two may not be given together.
             return options | {"temperature": self.settings.temperature}
         return options | {"top_p": self.settings.top_p}

@@ -26,7 +26,7 @@ import httpx2
 
 from fanfold import limits
 from fanfold.errors import InvalidInput, ModelError
-from fanfold.formats import well_formed
+from fanfold.formats import DONE, read_events, well_formed
 from fanfold.message import Json
 from fanfold.models.base import ModelSettings, Progress
 from fanfold.models.failures import Failure, failure
@@ -290,7 +290,8 @@ class Transport:
 
     def events(self, body: Iterable[bytes]) -> Iterator[Json]:
         """Read a response's body. An error event raises."""
-        return map(self._checked, _payloads(_lines(body)))
+        data = itertools.takewhile(DONE.__ne__, (event.data for event in read_events(body)))
+        return (self._checked(_decode(payload)) for payload in data if payload)
 
     def _checked(self, payload: object) -> Json:
         if not isinstance(payload, dict):
@@ -347,40 +348,6 @@ def _decode(data: bytes | bytearray) -> Any:
     except (ValueError, RecursionError):
         return text
     return value
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    # Split as bytes: `iter_lines` also breaks at U+2028, which JSON strings may hold.
-    pending: list[bytes] = []
-    for chunk in chunks:
-        *lines, rest = chunk.split(b"\n")
-        if lines:
-            yield from (b"".join([*pending, lines[0]]), *lines[1:])
-            pending.clear()
-        pending.append(rest)
-    yield b"".join(pending)
-
-
-def _payloads(lines: Iterator[bytes]) -> Iterator[object]:
-    """The data of each server-sent event, or each line of JSON, or else the whole body."""
-    data = bytearray()
-    for line in itertools.chain(lines, [b""]):
-        name, _, value = line.strip().removeprefix(b"\xef\xbb\xbf").partition(b":")
-        if name == b"data":
-            if value.strip() == b"[DONE]":
-                return
-            data += value
-            if value.rstrip().endswith(b"}") and isinstance(payload := _decode(data), dict):
-                data.clear()
-                yield payload
-        elif name == b"error":  # Older llama.cpp.
-            yield {"error": _decode(value)}
-        elif name.startswith(b"{") and isinstance(payload := _decode(line), dict):
-            yield payload
-        elif name.startswith((b"{", b"[", b"<")):
-            yield _decode(b"\n".join([line, *lines]))
-        elif not line.strip() and data.strip():
-            yield _decode(data)
 
 
 def _is_starting(error: ModelError) -> bool:

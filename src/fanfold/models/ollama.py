@@ -11,6 +11,10 @@ from fanfold.models.base import Completion, Delta
 from fanfold.models.openai import CANDIDATES, OpenAIModel, ReplyReader
 
 _ROLES = {"developer": "system", "function": "tool"}
+_SAMPLING = (
+    *("temperature", "top_p", "top_k", "min_p", "seed", "stop"),
+    *("frequency_penalty", "presence_penalty"),
+)
 
 
 class OllamaModel(OpenAIModel):
@@ -20,21 +24,26 @@ class OllamaModel(OpenAIModel):
         return {
             "model": self.model,
             "messages": list(_messages(request.messages)),
-            "tools": list(request.tools) or None,
+            "tools": (request.options.get("tool_choice") != "none" and list(request.tools)) or None,
             "think": self._thinking(request),
         }
 
     def _options(self, request: Request) -> Json:
         settings = self.settings
         # Sampling that is left out comes from the model's own Modelfile.
-        options = {
+        options: Json = {
             "num_ctx": self.profile().window,
             "num_predict": self._reply_tokens(request),
             "temperature": 0 if request.logprobs else settings.temperature,
             "top_p": settings.top_p,
             "seed": settings.seed,
-        }
+        } | {name: request.options[name] for name in _SAMPLING if name in request.options}
+        if isinstance(options.get("stop"), str):
+            options["stop"] = [request.options["stop"]]
+        shape = request.options.get("response_format") or {}
+        is_json = shape.get("type") in ("json_object", "json_schema")
         return {
+            "format": shape.get("json_schema", {}).get("schema", "json") if is_json else None,
             "options": {name: value for name, value in options.items() if value is not None},
             # Otherwise a long prompt, or a long reply, silently pushes out the oldest messages.
             "truncate": False,

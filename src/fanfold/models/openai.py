@@ -65,7 +65,7 @@ class OpenAIModel(RemoteModel):
             options["session_id"] = request.session
             # Otherwise a small endpoint silently drops the middle of a long prompt.
             options["plugins"] = [{"id": "context-compression", "enabled": False}]
-        return options
+        return options | request.options
 
     def _outgoing(self, given: Json) -> Json:
         message = {key: value for key, value in given.items() if key != "thinking_blocks"}
