@@ -165,7 +165,7 @@ def test_a_client_that_cannot_fit_is_not_started_unless_forced(command):
         words = command("print('ran')", name="claude", server=small)
         refused, forced = finished(words), finished([*words, "--force"])
     assert (refused.returncode, refused.stdout, forced.stdout) == (1, "", "ran\n")
-    assert "to 32768, with llama-server's --ctx-size" in refused.stderr
+    assert "of 32768, change llama-server's --ctx-size" in refused.stderr
 
 
 def test_ollama_is_asked_for_a_window_that_suits_the_client(command):
@@ -186,9 +186,9 @@ def test_a_missing_client_is_reported_before_anything_is_loaded(tmp_path):
     ("profile", "budget", "advice"),
     [
         (Profile(32768, 4096, 28672, "-c"), None, None),
-        (Profile(8192, 1024, 7168, "-c"), None, ": enlarge the window to 32768, with -c"),
+        (Profile(8192, 1024, 7168, "-c"), None, ": for a window of 32768, change -c"),
         (Profile(32768, 4096, 28672, "-c"), 4000, ": give --budget 28672"),
-        (Profile(8192, 1024, 2048, "-c"), None, "with -c, and give --budget 28672"),
+        (Profile(8192, 1024, 2048, "-c"), None, "change -c, and give --budget 28672"),
         (Profile(32768, 30000, 2768, "-c"), None, ": lower --reply-tokens"),
         (Profile(8192, 1024, 7168, "-c", window_known=False), None, "as its server tells none"),
         (Profile(8192, 1024, 7168, "-c", window_known=False), 30000, None),

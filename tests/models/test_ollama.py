@@ -4,7 +4,7 @@ import pytest
 
 from fanfold.errors import InvalidInput, ModelError
 from fanfold.models.failures import UnparsedCall
-from support.fake_servers import FakeOllama, Response, json_lines
+from support.fake_servers import FakeOllama, FakeOpenAI, Response, json_lines
 
 
 def call(call_id, arguments):
@@ -87,3 +87,18 @@ def test_a_model_that_cannot_think_is_not_asked_again(connect, ask):
     model = connect(server, "ollama:test", thinking=True)
     ask(model), ask(model)
     assert [sent.get("think") for sent in server.requests] == [True, None, None]
+
+
+def test_a_server_that_only_imitates_ollamas_listing_keeps_its_own_format(connect, ask):
+    server = FakeOpenAI()
+    server.routes["GET /api/ps"] = {"models": []}
+    assert ask(connect(server)).message.text == "OK."
+
+
+def test_a_clients_own_sampling_and_format_are_passed_on(connect, ask):
+    shape = {"type": "json_schema", "json_schema": {"schema": {"type": "object"}}}
+    model = connect(server := FakeOllama(), "ollama:test", temperature=1)
+    ask(model, options={"temperature": 0, "stop": "END", "response_format": shape})
+    (sent,) = server.requests
+    assert (sent["options"]["temperature"], sent["options"]["stop"]) == (0, ["END"])
+    assert sent["format"] == {"type": "object"}

@@ -33,7 +33,7 @@ def run(command: Command) -> int:
         for number in _PASSED_ON:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 stack.callback(signal.signal, number, signal.signal(number, pass_on))
-        try:
+        try:  # It inherits what we did, such as the shell's <(...) files.
             child = subprocess.Popen(command.arguments, env=command.environment, close_fds=False)
         except OSError as error:
             raise InvalidInput(f"cannot run {command.arguments[0]}: {error.strerror}") from None

@@ -31,7 +31,7 @@ def shortfall(client: Client, profile: Profile, budget: int | None) -> str | Non
     elif most < needed and profile.window >= good:
         changes.append("lower --reply-tokens")
     elif most < needed:
-        changes.append(f"enlarge the window to {good}, with {profile.window_setting}")
+        changes.append(f"for a window of {good}, change {profile.window_setting}")
     if (budget or profile.default_budget) < needed and (budget or profile.default_budget < most):
         enough = good - reply_allowance(good)
         changes.append(f"give --budget {min(enough, most) if most >= needed else enough}")
