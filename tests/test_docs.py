@@ -11,11 +11,21 @@ import click
 import pytest
 
 import fanfold
+from support.vendor import Vendor
 from fanfold.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def vendor(monkeypatch):
+    """Where the examples' SDK clients go."""
+    with Vendor() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+        yield
 
 
 @pytest.mark.parametrize(

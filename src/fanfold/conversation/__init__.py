@@ -8,7 +8,14 @@ from fanfold.conversation.conversation import (
     open_conversation,
 )
 from fanfold.conversation.edit import Edit
-from fanfold.conversation.inputs import Said, budget_setting, checked_settings, checked_tools, parse
+from fanfold.conversation.incoming import Said, as_openai, plain
+from fanfold.conversation.inputs import (
+    budget_setting,
+    checked_settings,
+    checked_tools,
+    parse,
+    parse_all,
+)
 from fanfold.conversation.matching import Match
 from fanfold.conversation.rebuilding import repair
 from fanfold.conversation.receipts import Receipt
@@ -26,6 +33,7 @@ __all__ = [
     "Seat",
     "Status",
     "View",
+    "as_openai",
     "budget_setting",
     "checked_settings",
     "checked_tools",
@@ -33,6 +41,8 @@ __all__ = [
     "new_name",
     "open_conversation",
     "parse",
+    "parse_all",
+    "plain",
     "repair",
 ]
 

@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 
 from fanfold.conversation import branching, loading, manual_folds, receipts
 from fanfold.conversation.edit import Edit, reconfigured
-from fanfold.conversation.inputs import Said, budget_setting, in_batches, parse
+from fanfold.conversation.incoming import Said
+from fanfold.conversation.inputs import budget_setting, in_batches, parse, parse_all
 from fanfold.conversation.receipts import Receipt
 from fanfold.conversation.view import Overtaken, View
 from fanfold.errors import Disconnected, FanfoldError, InvalidInput, NotFound, Refused
@@ -92,9 +93,9 @@ class Conversation:
 
     def append(self, message: Said, at: Time | None = None, *, trusted: bool = True) -> Message:
         """Log a message. If it does not fit, the fold that makes room commits with it."""
-        checked = parse(message, at)
-        checked = checked if trusted else replace(checked, trusted=False)
-        return self.commit("append", lambda edit: edit.append(checked))
+        # Anthropic's format holds several results in one message. Each is logged by itself.
+        said = [m if trusted else replace(m, trusted=False) for m in parse_all([message], at)]
+        return self.commit("append", lambda edit: [edit.append(m) for m in said][-1])
 
     def extend(self, messages: Iterable[Said]) -> int:
         """Log many messages, in batches, and say how many. Those before a bad one are kept.

@@ -6,12 +6,10 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from fanfold import limits
+from fanfold.conversation.incoming import Said, as_openai
 from fanfold.errors import InvalidInput
 from fanfold.message import Message, Time
 from fanfold.store import Layout
-
-Said = Mapping[str, Any] | Message | str
-"""An OpenAI-shaped message, a logged one, or just the text of a user's."""
 
 _BATCH_MESSAGES = 10_000
 _BATCH_CHARACTERS = 2_000_000
@@ -19,8 +17,14 @@ _LARGEST_BUDGET = 10**9
 
 
 def parse(message: Said, at: Time | None = None) -> Message:
-    shaped = {"role": "user", "content": message} if isinstance(message, str) else message
-    return Message.parse(shaped, at).within_limit()
+    first, *others = parse_all([message], at)
+    if others:
+        raise InvalidInput("this is several messages in the log's format: append it first")
+    return first
+
+
+def parse_all(said: Iterable[Said], at: Time | None = None) -> list[Message]:
+    return [Message.parse(message, at).within_limit() for message in as_openai(said)]
 
 
 def budget_setting(tokens: int) -> dict[str, Any]:
@@ -34,12 +38,12 @@ def in_batches(messages: Iterable[Said]) -> Iterator[tuple[list[Message], bool]]
     batch: list[Message] = []
     characters = 0
     try:
-        for number, message in enumerate(messages, start=1):
+        for number, message in enumerate(as_openai(messages), start=1):
             if len(batch) == _BATCH_MESSAGES or characters > _BATCH_CHARACTERS:
                 yield batch, True
                 batch, characters = [], 0
             try:
-                checked = parse(message)
+                checked = Message.parse(message).within_limit()
                 batch.append(checked if checked.at else replace(checked, dated=False))
             except InvalidInput as error:
                 raise InvalidInput(f"message {number}: {error}") from None

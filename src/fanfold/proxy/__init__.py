@@ -13,9 +13,11 @@ In the order that a request meets them:
     reply_filter  keeping our markup out of the answer
     splicing      keeping the recall tool's rounds out of it
     delivery      HTTP out, with keep-alives
+    wrapping      all of this inside an SDK's client, with no server
 """
 
 from fanfold.proxy.routes import mount
 from fanfold.proxy.upstream import Proxy
+from fanfold.proxy.wrapping import wrap
 
-__all__ = ["Proxy", "mount"]
+__all__ = ["Proxy", "mount", "wrap"]

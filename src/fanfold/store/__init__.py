@@ -98,6 +98,7 @@ SUBMODULES = (
     "schema",
     "signals",
     "spending",
+    "statistics",
     "tasks",
     "vectors",
     "verify",

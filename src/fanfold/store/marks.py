@@ -53,7 +53,7 @@ def _alike(column: sa.Column[bytes]) -> Select:
 
 _BY_CHAIN, _BY_FINGERPRINT = _alike(_marks.c.chain), _alike(_marks.c.fingerprint)
 _KNOWN = sa.select(_marks.c.chain).where(_marks.c.chain.in_(KEYS)).distinct()
-_OWN = visible(_marks, *_marks.c["message", "fingerprint", "chain", "tokens"])
+_OWN = visible(_marks, *_marks.c["seq", "message", "fingerprint", "chain", "tokens"])
 _OF_MESSAGES = _OWN.where(_marks.c.message.in_(KEYS))
 _LATEST_WITH_CHAIN = (
     _OWN.where(_marks.c.chain == sa.bindparam("digest"))
@@ -107,8 +107,9 @@ def known(connection: sa.Connection, chains: Sequence[bytes]) -> int:
 
 
 def of_messages(log: Log, messages: Iterable[int]) -> list[Row]:
-    """In log order."""
-    return sorted(log.query_keys(_OF_MESSAGES, messages), key=lambda row: row.message)
+    """In log order. A branch's own mark outranks one that it inherits."""
+    rows = sorted(log.query_keys(_OF_MESSAGES, messages), key=lambda row: (row.message, row.seq))
+    return list({row.message: row for row in rows}.values())
 
 
 def latest_with_chain(log: Log, chain: bytes) -> list[Row]:
