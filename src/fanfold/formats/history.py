@@ -6,11 +6,15 @@ JSON. Reasoning is the exception, since most clients drop it: `has_thinking` che
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain, repeat
 from typing import NamedTuple
+
+from cachetools import TTLCache
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
@@ -18,19 +22,22 @@ from fanfold.formats.request import number
 from fanfold.formats.wire import REMINDER, SYSTEM_ROLES, Wire
 from fanfold.message import THINKING_FIELDS, Json, Message, is_text
 
-REPLY_CAPS = ("max_tokens", "max_completion_tokens")
+REPLY_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 _CONVERSATION_HEADERS = (
     "x-fanfold-conversation",
     "x-conversation-id",
     "x-claude-code-session-id",
+    "thread-id",
     "x-openwebui-chat-id",
     "x-session-id",
     "x-session-affinity",
+    "session-id",
     "session_id",
 )
 _SUBAGENT_HEADER = "x-claude-code-agent-id"
 _DIGEST_BYTES = 16
+_RECENT_BYTES, _RECENT_SECONDS = 32_000_000, 600
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -39,11 +46,41 @@ class Entry(NamedTuple):
     fingerprint: bytes
 
 
+class _Reading(NamedTuple):
+    item: Json
+    logged: list[tuple[Json, bytes]]
+    """The messages that it holds, with their fingerprints."""
+
+
+class RecentHistories:
+    """Most of a history was in the last request, and comparing is far quicker than reading."""
+
+    def __init__(self) -> None:
+        self._held: TTLCache[bytes, tuple[list[_Reading], int]]
+        self._held = TTLCache(_RECENT_BYTES, _RECENT_SECONDS, getsizeof=lambda held: held[1])
+        self._lock = threading.Lock()
+
+    def take(self, key: bytes) -> list[_Reading]:
+        with self._lock:
+            return self._held.get(key, ([], 0))[0]
+
+    def keep(self, key: bytes, readings: list[_Reading], size: int) -> None:
+        with self._lock, suppress(ValueError):  # It is larger than the whole cache.
+            self._held[key] = readings, size
+
+
 class History:
-    def __init__(self, wire: Wire, raw: bytes, headers: Mapping[str, str], key: str) -> None:
+    def __init__(
+        self,
+        wire: Wire,
+        raw: bytes,
+        headers: Mapping[str, str],
+        key: str,
+        recent: RecentHistories | None = None,
+    ) -> None:
         self.wire = wire
         self.raw = raw
-        self.body = body = _checked(raw)
+        self.body = body = _checked(wire, raw)
         named = next(filter(None, map(headers.get, _CONVERSATION_HEADERS)), "")
         self.is_named = bool(named)
         """The client says which of its conversations this is."""
@@ -52,48 +89,76 @@ class History:
         """Starts every digest, so that nothing matches across keys, users or conversation ids."""
         self.opening_chain = link(self.seed, b"opening")
         """Marks the messages that stand outside a log's order: see `matching`."""
+        self.hidden_chain = link(self.seed, b"hidden")
+        """Marks the model's calls to fanfold's own tool and their results, which no client sees."""
+        self.previous_id: str | None = wire.previous_id(body)
+        """The response that it goes on from, in which case it holds only what is new."""
         self.messages: list[Json] = []
-        """OpenAI-shaped, without the system prompt."""
+        """OpenAI-shaped, without the system prompt or a prefill."""
         self.fingerprints: list[bytes] = []
 
-        system = {id(message): message for message in wire.system(body)}
-        self.system = "\n\n".join(Message.parse(message).text for message in system.values())
-        for position, message in enumerate(body["messages"]):
-            try:
-                if _is_plain(message):  # Nearly all are, and they are read on every request.
-                    self.messages.append(message)
-                    self.fingerprints.append(
-                        self._sealed(message["role"], [message["content"].strip()])
-                    )
-                    continue
-                limits.check_nesting(message, "it")
-                if id(message) not in system:
-                    for logged in wire.logged(message):
-                        self._add(logged)
-            except InvalidInput as error:
-                raise InvalidInput(f"messages[{position}]: {error}") from None
-            except (AttributeError, LookupError, TypeError) as error:
-                fault = f"{error} is missing" if isinstance(error, KeyError) else error
-                raise InvalidInput(f"messages[{position}] is malformed: {fault}") from None
+        place = "the request"
+        try:
+            self.system = _text_of(wire.system(body))
+            self.prefill = _text_of(m for begun in wire.prefill(body) for m in wire.logged(begun))
+            """The start of the reply, where the client has written that."""
+            self._tools = wire.tools(body)
+            turns = list(wire.turns(body))
+            opening = self._key_of(turns) if recent else b""
+            earlier = chain(recent.take(opening) if recent else (), repeat(None))
+            readings: list[_Reading] = []
+            for (position, item), reading in zip(turns, earlier, strict=False):
+                if reading is None or reading.item != item:
+                    place = f"{wire.field}[{position}]"
+                    reading = _Reading(item, self._read(item))
+                readings.append(reading)
+        except InvalidInput as error:
+            raise InvalidInput(f"{place}: {error}") from None
+        except RecursionError:
+            raise limits.too_deep("a message") from None
+        except (AttributeError, LookupError, TypeError) as error:
+            fault = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise InvalidInput(f"{place} is malformed: {fault}") from None
+        for reading in readings:
+            for message, fingerprint in reading.logged:
+                self._add(message, fingerprint)
+        if recent:
+            recent.keep(opening, readings, len(raw))
 
     def __len__(self) -> int:
         return len(self.messages)
 
-    def _add(self, message: Json) -> None:
+    def _key_of(self, turns: list[tuple[int, Json]]) -> bytes:
+        """Tells apart most of one caller's histories. Two that share it only cost more time."""
+        first = [item for _, item in turns[:1]]
+        return _digest(self.seed + _canonical([self.wire.name, first]).encode())
+
+    def _read(self, item: Json) -> list[tuple[Json, bytes]]:
+        if _is_plain(item):
+            return [(item, self._sealed(item["role"], [item["content"].strip()]))]
+        limits.check_nesting(item, "it")
+        return [self._fingerprinted(message) for message in self.wire.logged(item)]
+
+    def _fingerprinted(self, message: Json) -> tuple[Json, bytes]:
         try:
             message = _with_thinking_apart(message)
             essence = _essence(message)
         except (AttributeError, LookupError, TypeError):
             Message.parse(message)  # It names the cause.
             raise
-        role, position = message["role"], len(self)
+        role = message["role"]
         only_reminds = REMINDER in essence[0] and not without_reminders("".join(essence)).strip()
         if role in SYSTEM_ROLES or (role == "user" and only_reminds):
             message = message | {"role": "system"}
+        return message, self._sealed(message["role"], essence)
+
+    def _add(self, message: Json, fingerprint: bytes) -> None:
+        position = len(self.messages)
+        if message["role"] == "system" and position:
             # It goes before the request that it follows, which must stay the newest message.
-            position -= bool(position) and self.messages[-1]["role"] in ("user", "tool")
+            position -= self.messages[-1]["role"] in ("user", "tool")
         self.messages.insert(position, message)
-        self.fingerprints.insert(position, self._sealed(message["role"], essence))
+        self.fingerprints.insert(position, fingerprint)
 
     def fingerprint(self, message: Json) -> bytes:
         return self._sealed(message["role"], _essence(message))
@@ -101,6 +166,23 @@ class History:
     def _sealed(self, role: str, essence: list[str]) -> bytes:
         written = "\0".join([role, *essence])
         return _digest(self.seed + written.encode("utf-8", "surrogatepass"))
+
+    def response_key(self, response_id: str) -> bytes:
+        return link(self.seed, b"response " + response_id.encode("utf-8", "surrogatepass"))
+
+    @property
+    def lasting_system(self) -> str:
+        """What a request that goes on from this one inherits: all but `instructions`."""
+        return _text_of(self.wire.system(self.body | {"instructions": None}))
+
+    def inherit(self, system: str) -> None:
+        """Take on an earlier request's `lasting_system`."""
+        if system and system not in self.lasting_system:
+            items, own = self.wire.items(self.body), self.wire.system(self.body)
+            repeated = {id(message) for message in own if _text_of([message]) in system}
+            kept = (item for item in items if id(item) not in repeated)
+            self.body[self.wire.field] = [{"role": "system", "content": system}, *kept]
+            self.system = _text_of(self.wire.system(self.body))
 
     def said(self, index: int) -> Message:
         try:
@@ -136,29 +218,39 @@ class History:
         return bool(self.body.get("stream"))
 
     @property
+    def is_stored(self) -> bool:
+        """Whether a later request may go on from the reply by its id."""
+        return self.wire.name == "responses" and self.body.get("store") is not False
+
+    @property
     def reply_cap(self) -> int | None:
         return max(filter(None, (number(self.body.get(cap)) for cap in REPLY_CAPS)), default=None)
 
     @property
     def schemas(self) -> tuple[Json, ...]:
-        """The tools, and whatever else a server writes into the prompt as it does those."""
-        body = self.body
-        formats = (body.get("response_format"), body.get("output_config"))
+        """All that takes room in the prompt beside the system prompt and the messages."""
+        tools = (tool for tool in self._tools if not tool.get("defer_loading"))
+        return (*tools, *(self.body.get("functions") or ()), *self.extras)
+
+    @property
+    def extras(self) -> tuple[Json, ...]:
+        """Those of `schemas` that are not tools: the reply's format, and its prefill."""
+        formats = (self.body.get(name) for name in ("response_format", "output_config", "text"))
         shapes = (
             f for f in formats if isinstance(f, dict) and f.keys() & {"json_schema", "format"}
         )
-        return (*(body.get("tools") or ()), *(body.get("functions") or ()), *shapes)
+        return (*shapes, *([{"prefill": self.prefill}] if self.prefill else ()))
 
-    @property
+    @cached_property
     def thinking_size(self) -> int:
         """The characters of reasoning that the client has sent back."""
         replies = (message for message in self.messages if message["role"] == "assistant")
         return sum(len(str(m[name])) for m in replies for name in THINKING_FIELDS if m.get(name))
 
 
-def link(chain: bytes, fingerprint: bytes) -> bytes:
+def link(earlier: bytes, fingerprint: bytes) -> bytes:
     """The digest of a history, from that of all but its last message."""
-    return _digest(chain + fingerprint)
+    return _digest(earlier + fingerprint)
 
 
 def chains(start: bytes, fingerprints: Sequence[bytes]) -> list[bytes]:
@@ -168,6 +260,10 @@ def chains(start: bytes, fingerprints: Sequence[bytes]) -> list[bytes]:
 def without_reminders(text: str) -> str:
     kept, *opened = text.split(REMINDER)
     return kept + "".join(piece.split("</system-reminder>", 1)[-1] for piece in opened)
+
+
+def _text_of(messages: Iterable[Json]) -> str:
+    return "\n\n".join(Message.parse(message).text for message in messages)
 
 
 def _is_plain(message: Json) -> bool:
@@ -225,7 +321,7 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
 
 
-def _checked(raw: bytes) -> Json:
+def _checked(wire: Wire, raw: bytes) -> Json:
     try:
         body = json.loads(raw)
     except RecursionError:
@@ -234,11 +330,11 @@ def _checked(raw: bytes) -> Json:
         raise InvalidInput(f"the request's body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise InvalidInput("the request's body must be a JSON object")
-    limits.check_nesting(body | {"messages": None}, "the request's body")
-    if not body.get("messages"):
-        raise InvalidInput("messages must be a list of at least one message")
-    for name in ("messages", "tools", "functions"):
-        listed = body.get(name) or []
+    limits.check_nesting(body | {wire.field: None}, "the request's body")
+    if not body.get(wire.field):
+        raise InvalidInput(f"{wire.field} must be a list of at least one message")
+    for name in (wire.field, "tools", "functions"):
+        listed = wire.items(body) if name == wire.field else body.get(name) or []
         if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
             raise InvalidInput(f"{name} must be a list of objects")
     if not all(isinstance(tool.get("function", {}), dict) for tool in body.get("tools") or ()):

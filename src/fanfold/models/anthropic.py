@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from fanfold.errors import ModelError
-from fanfold.formats import Request, number, reply_of, translate, well_formed
+from fanfold.formats import Request, number, options_as_anthropic, reply_of, translate, well_formed
 from fanfold.message import Json, Message
-from fanfold.models import prices
+from fanfold.models import prices, servers
 from fanfold.models.base import Completion, Delta, Usage
 from fanfold.models.remote import RemoteModel, Server
 
 # Later models choose how long to think, and from 4.7 they refuse sampling settings.
 _BUDGETED_THINKING = re.compile(r"claude-(3|\w+-4(-[0-5])?(-\d{8}|-latest)?$)")
 _FIXED_SAMPLING = re.compile(r"claude-[a-z]+-([5-9]|4-[7-9])(-|$)")
+_SAMPLING = ("temperature", "top_p", "top_k")
 LEAST_THINKING = 1024
+_VENDOR = "api.anthropic.com"
 _FINISHES = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -24,18 +26,26 @@ _FINISHES = {
 
 class AnthropicModel(RemoteModel):
     chat_path = "/v1/messages"
+    own_format = "anthropic"
 
     def _examine(self) -> Server:
         listed = self.transport.probe(f"/v1/models/{quote(self.model, safe='')}")
+        window, is_vendor = number(listed.get("max_input_tokens")), self.transport.host == _VENDOR
+        local = None
+        if not (window or is_vendor):
+            local = servers.recognise(self.model, self.transport, self.settings)
+        if local and local.kind == "ollama":
+            return local
         return Server(
             "anthropic",
-            number(listed.get("max_input_tokens")),
-            "--model, to one with a larger window",
+            local.window if local else window,
+            local.window_setting if local else "--model, to one with a larger window",
             longest_reply=number(listed.get("max_tokens")),
             wants_thinking=True,
             keeps_recall=True,
             price=prices.look_up(self.model, self.transport.url, "anthropic"),
             count_path="/v1/messages/count_tokens",
+            formats=("anthropic",) if is_vendor else None,
         )
 
     def _prompt(self, request: Request) -> Json:
@@ -51,8 +61,13 @@ class AnthropicModel(RemoteModel):
 
     def _options(self, request: Request) -> Json:
         options: Json = {"max_tokens": self._reply_tokens(request)}
+        asked = options_as_anthropic(request.options)
+        sampling = {name: asked.pop(name) for name in _SAMPLING if name in asked}
+        options |= asked
         if self._thinking(request) or _FIXED_SAMPLING.match(self.model):
             return options
+        if sampling:
+            return options | sampling
         if self.settings.temperature is not None:  # The two may not be given together.
             return options | {"temperature": self.settings.temperature}
         return options | {"top_p": self.settings.top_p}
