@@ -25,17 +25,17 @@ def main() -> None:
             lines += ([label, text[start:end]] for start, end in spans)
 
     found = [
-        {name if isinstance(name, str) else " ".join(name) for name in cues.features(text)}
+        {
+            name if isinstance(name, str) else " ".join(name): value
+            for names, value in cues.features(text)
+            for name in names
+        }
         for _, text in lines
     ]
     uses = Counter(feature for features in found for feature in features)
     vectorizer = DictVectorizer()
     matrix = vectorizer.fit_transform(
-        {
-            feature: cues.strength(features)
-            for feature in features
-            if uses[feature] >= _RAREST_FEATURE
-        }
+        {name: value for name, value in features.items() if uses[name] >= _RAREST_FEATURE}
         for features in found
     )
     fits = [

@@ -33,11 +33,16 @@ _SAMPLE = 1500
 
 def admit(window: Window, message: Message) -> Message:
     """Label a new message, and add it to the window with any directive that it gives."""
-    message = replace(message, importance=rate(message), revises=cues.revises(message))
-    message = standing.read(window, window.placed(message))
-    if message.directs or (message.revises > cues.CORRECTS and message.role == "user"):
-        message = replace(message, importance=4)
-    return window.append(message)
+    return window.append(label(window, window.placed(message)))
+
+
+def label(window: Window, message: Message) -> Message:
+    """After a change to what this gives, raise `schema.DERIVED`, so that old logs gain by it."""
+    fresh = replace(message, importance=rate(message), revises=cues.revises(message), directs=False)
+    labelled = standing.read(window, fresh)
+    if labelled.directs or (labelled.revises > cues.CORRECTS and labelled.role == "user"):
+        return replace(labelled, importance=4)
+    return labelled
 
 
 def _phrase(written: str) -> str | tuple[str, ...]:

@@ -49,6 +49,12 @@ _FREQUENCIES = (
     .join_from(_lineage, _vocabulary, _vocabulary.c.conversation == _lineage.c.ancestor)
     .where(_lineage.c.conversation == CONVERSATION, _vocabulary.c.term.in_(KEYS))
 )
+_COMMONEST = (
+    sa.select(_vocabulary.c.term)
+    .join_from(_lineage, _vocabulary, _vocabulary.c.conversation == _lineage.c.ancestor)
+    .where(_lineage.c.conversation == CONVERSATION)
+    .order_by(_vocabulary.c.frequency.desc(), _vocabulary.c.term)
+)
 _ENTRIES = (
     sa.select(_postings.c.term, _postings.c.block, _postings.c.entries, _lineage.c.last_message)
     .select_from(_inherited)
@@ -120,6 +126,11 @@ def frequencies(
     for term, frequency in by_keys(connection, _FREQUENCIES, wanted, conversation_id=conversation):
         found[term] += frequency
     return found
+
+
+def vocabulary(connection: sa.Connection, conversation: int) -> list[str]:
+    """Every term, commonest first. One that an ancestor uses too is listed again."""
+    return list(connection.scalars(_COMMONEST, {"conversation_id": conversation}))
 
 
 def look_up(

@@ -196,6 +196,9 @@ class Log:
     def frequencies(self, terms: Collection[str]) -> dict[str, int]:
         return index.frequencies(self.connection, self.conversation, terms)
 
+    def vocabulary(self) -> list[str]:
+        return index.vocabulary(self.connection, self.conversation)
+
     def outlines(self, ids: Iterable[int]) -> dict[int, Outline]:
         return {
             id_: Outline(id_, role, name, from_microseconds(at, offset), size, importance)

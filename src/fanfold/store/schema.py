@@ -54,12 +54,16 @@ def _per_conversation(name: str, *columns: sa.Column[Any] | sa.Index) -> sa.Tabl
     return sa.Table(name, metadata, _key("conversation"), *columns, sqlite_with_rowid=False)
 
 
+DERIVED = 1
+"""The version of the index and the labels. Raise it, and each log's are rebuilt when it opens."""
+
 conversations = sa.Table(
     "conversations",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, nullable=False, unique=True),
     _required("seq"),  # The head. Incrementing it is the conversation's lock.
+    sa.Column("derived", sa.Integer, nullable=False, default=DERIVED, server_default="0"),
     sqlite_autoincrement=True,  # A running process may still hold the id of a purged one.
 )
 
@@ -109,8 +113,9 @@ messages = _per_conversation(
     _required("multipart", sa.Boolean),  # If so, `content` lists the digests of the parts.
     _optional("fields", Digest),
     _required("size"),  # In characters, so that recall can weigh a message without loading it.
-    _required("importance"),
     _required("trusted", sa.Boolean),
+    # Not facts but labels, which are derived: see derived.py.
+    _required("importance"),
     _required("directs", sa.Boolean),
     _required("revises"),
     _optional("call"),

@@ -1,22 +1,35 @@
-"""Text to search terms. This is part of the store's format: changing it means reindexing."""
+"""Text to search terms, in any language. After a change here, raise `schema.DERIVED`."""
 
 import re
 import unicodedata
 from collections import Counter
-from functools import lru_cache
-from itertools import chain, filterfalse
+from functools import cache, lru_cache
+from itertools import filterfalse
 
 import Stemmer
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, which do not put spaces between words or
 # which glue particles onto them.
-_UNSPACED = (
+UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff"
     "\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 )
-_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
-_WORD = re.compile(r"([^\W_]{1,32})[^\W_]*")  # Of a long word, its start.
-_ACCENT = re.compile("[\u0300-\u036f]")
+_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
+_ASCII_WORD = re.compile(r"([a-z0-9]{1,32})[a-z0-9]*")  # Of a long word, its start.
+# Marks that writers may leave out: accents, Hebrew and Arabic vowels, the nukta and joiners. The
+# breve of the Cyrillic short i stays, since it makes another letter.
+_OPTIONAL_MARK = re.compile(
+    "[\u0300-\u0305\u0307-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u0640\u093c\u00ad\u200d]"
+    "|(?<![\u0418\u0438])\u0306"
+)
+_STEMMER_OF_SCRIPT = {
+    "CYRILLIC": "russian",
+    "GREEK": "greek",
+    "ARABIC": "arabic",
+    "DEVANAGARI": "hindi",
+    "ARMENIAN": "armenian",
+    "TAMIL": "tamil",
+}
 
 STOP_WORDS = frozenset(
     """a about after again all also am an and any are as at be because been before being both but
@@ -45,16 +58,60 @@ _IRREGULAR = {
     for form in forms.split("/")
 }
 
-# Porter's original algorithm is frozen, so an upgrade cannot put the index out of step.
-_stemmer = Stemmer.Stemmer("porter", 0)
+# Languages that share the Latin script are told apart by their commonest words.
+_COMMON_WORDS = {
+    language: frozenset(words.split()) - STOP_WORDS
+    for language, words in {
+        "spanish": """al como con cual cuando de del donde el en es esta este fue la las lo los mi
+            mis muy para pero por que quien se su sus tengo tu un una y yo""",
+        "portuguese": """ao com como da das de dos e em esta eu foi meu meus minha na nao nas nos o
+            onde os para por qual quando que quem se sao um uma voce""",
+        "french": """au aux avec ce ces dans de des du elle en est et il j je l la le les ma mes moi
+            mon ne nous ou pas pour qu quand que quel quelle qui sont sur tu un une vous""",
+        "italian": """che chi con cosa da dei del della di dove e gli ha ho il la le mi mia mio nel
+            non per quale quando si sono un una""",
+        "german": """auf aus bei das dem den der des die du ein eine einen es fur habe hat ich im
+            ist mein meine meinem meinen meiner mich mir mit nicht sie sind und von wann war wer wie
+            wir wo zu zum""",
+        "dutch": """aan dat de die een en heb heeft het hoe ik je met mijn naar niet op van voor
+            waar wanneer wat zijn""",
+        "turkish": "ama ben benim bir bu cok da daha de gibi icin ile mi ne nerede ve",
+        "swedish": "ar att den det en ett har hur inte jag med min mitt nar och pa som vad var",
+    }.items()
+}
+_ANY_COMMON_WORD = frozenset[str]().union(*_COMMON_WORDS.values())
+_stemmer = cache(lambda language: Stemmer.Stemmer(language, 0))
 
 
 def normalise(text: str) -> str:
     """Fold case, width and accents."""
     if text.isascii():
         return text.lower()
-    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
+    bare = _OPTIONAL_MARK.sub("", unicodedata.normalize("NFKD", text))
     return unicodedata.normalize("NFC", bare).casefold()
+
+
+def words(normalised: str) -> list[str]:
+    return (_ASCII_WORD if normalised.isascii() else _any_word()).findall(normalised)
+
+
+@cache
+def _any_word() -> re.Pattern[str]:
+    """`\\w` leaves out combining marks, and so would split Indic words at their vowel signs."""
+    marks = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M")
+    rest = rf"(?:[^\W_]|[{marks}])"
+    return re.compile(rf"([^\W_]{rest}{{0,31}}){rest}*")
+
+
+def latin_languages(found: list[str]) -> list[str]:
+    """Which languages in the Latin script these words are likeliest to be, if not English."""
+    if not (common := _ANY_COMMON_WORD.intersection(found)):
+        return []
+    counts = {language: len(common & known) for language, known in _COMMON_WORDS.items()}
+    most = max(counts.values())
+    if most < len(STOP_WORDS.intersection(found)) + (len(found) > 8):
+        return []
+    return [language for language, count in counts.items() if count == most]
 
 
 def terms(text: str, *, query: bool = False) -> Counter[str]:
@@ -70,10 +127,24 @@ def terms(text: str, *, query: bool = False) -> Counter[str]:
             if not query or len(run) == 1:
                 found += run
         text = _UNSPACED_RUN.sub(" ", text)
-    words = filterfalse(STOP_WORDS.__contains__, _WORD.findall(text))
-    return Counter(chain(found, map(stem, words)))
+    spaced = words(text)
+    telling = list(filterfalse(STOP_WORDS.__contains__, spaced))
+    found += map(stem, telling)
+    # The language is a guess, so its stems only add to those that every text gets.
+    for language in latin_languages(spaced):
+        own = (_stem_in(language, word) for word in telling if word not in _COMMON_WORDS[language])
+        found += filterfalse(set(found).__contains__, own)
+    return Counter(found)
 
 
 @lru_cache(maxsize=50_000)
 def stem(word: str) -> str:
-    return str(_stemmer.stemWord(_IRREGULAR.get(word, word)))
+    """By the stemmer of the word's script. For Latin that is Porter's, which never changes."""
+    script = "" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
+    stemmer = _stemmer(_STEMMER_OF_SCRIPT.get(script, "porter"))
+    return str(stemmer.stemWord(_IRREGULAR.get(word, word))) or word
+
+
+@lru_cache(maxsize=20_000)
+def _stem_in(language: str, word: str) -> str:
+    return str(_stemmer(language).stemWord(word)) or word

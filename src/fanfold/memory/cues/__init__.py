@@ -1,16 +1,18 @@
 """Telling from its wording whether a sentence instructs, or revises something said before.
 
-Each judgment is a logistic regression over words and pairs of words, so it takes microseconds and
-needs no model. It knows English only. `benchmarks/fit_cues.py` makes `weights.tsv`.
+Each judgment is one logistic regression, so it takes microseconds and needs no model. The features
+are words, pairs of words and set phrases in English, and `concepts` in other languages.
+`benchmarks/fit_cues.py` makes `weights.tsv`.
 """
 
 import re
 from bisect import bisect
 from functools import cache, lru_cache
 from importlib.resources import files
-from itertools import pairwise, repeat
+from itertools import combinations, pairwise, repeat
 from typing import NamedTuple
 
+from fanfold.memory.cues import concepts
 from fanfold.memory.cues.classes import CLASS_OF
 from fanfold.message import Message
 from fanfold.store import stem
@@ -21,12 +23,38 @@ CORRECTS = 3
 _LEVELS = (-3.5, -1.5, 0.0, 1.5)  # Log-odds.
 _SAMPLE, _BRIEF = 600, 120
 _VALUE = re.compile(r"\d|[a-z] [A-Z][a-z]")
-_ANNOUNCED = re.compile(
-    r"change of plan|scratch that|correction[:,]|i meant\b|my mistake|i misspoke"
-    r"|更正|改成|改到|改为|说错"
+ONWARD = re.compile(
+    r"from (?:now|here|today) on|going forward|henceforth|standing (?:rule|instruction)"
+    r"|for the rest of (?:this|our|the) (?:chat|conversation|session|project)"
 )
+_PHRASES = {
+    "onward": ONWARD,
+    "reported": re.compile(r"\b(?:he|she|they|who) (?:said|says|told|announced|decided|swore)\b"),
+    "lasting": re.compile(
+        r"(?:^|please |, |: )(?:always|never) (?!\w+(?:ed|ing)\b|give up|great|mind|been|had|heard"
+        r"|happy|glad|here|good)|(?:house|ground|new|one|general) rule"
+        r"|(?:bear|keep) (?:that |this |it )?in mind"
+        r"|\bi(?:'m| am) (?:a )?(?:allergic|vegan|vegetarian|diabetic)|\bi(?:'d)? (?:prefer|rather)\b"
+    ),
+    "pleasantry": re.compile(r"^(?:never ?mind|never (?:been|had|heard)|always (?:happy|glad|here))"),
+    # Steering the work in hand sounds much like instructing, but holds only for this step.
+    "momentary": re.compile(
+        r"^(?:ok|okay|alright|now|read|look|check|try|fix)\b|\b(?:still|currently|right now|for now)\b"
+        r"|\b(?:doesn't|does not|didn't|did not) (?:work|seem|look)|\.(?:png|jpg)\b"
+    ),
+    "announced": re.compile(
+        r"change of plan|scratch that|correction[:,]|i meant\b|my mistake|i misspoke"
+    ),
+}
+# Nearly every sentence fails this, which is quicker than trying each phrase.
+_IN_A_PHRASE = frozenset(
+    """on forward henceforth standing rest he she they who always never nevermind rule mind allergic
+    vegan vegetarian diabetic prefer rather ok okay alright now read look check try fix still
+    currently work seem png jpg plan scratch correction meant mistake misspoke""".split()  # noqa: SIM905
+)
+_WHOLE_FEATURE = 3.0  # A phrase or a concept says more than a word, so it is regularised less.
 _TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+)?|\d[\d.,:]*\d|\d|[,;:?!\"$€£%]")
-_SENTENCE = re.compile(r"\S(?:[^.!?\n]++|[.!?]++(?=\S))*+[.!?]*")
+_SENTENCE = re.compile(r"\S(?:[^.!?\n。！？।]++|[.!?]++(?=\S))*+[.!?。！？।]*")
 _BEFORE_A_CLAUSE = frozenset(["^", ",", ";", ":", "so", "and", "but", "please", "pls", "just"])
 
 
@@ -40,12 +68,22 @@ class Odds(NamedTuple):
     revises: float
 
 
-def features(sentence: str) -> set[Feature]:
-    tokens = map(_token, _TOKEN.findall(sentence.replace("’", "'").lower()))
-    words, kinds = zip(("^", "^"), *tokens, ("$", "$"), strict=True)
+def features(sentence: str) -> list[tuple[set[Feature], float]]:
+    """In groups, each with the value that all its features have."""
+    if (used := concepts.of(sentence)) is not None:
+        named = sorted(f"~{name}" for name in used)
+        return [({"~", *named}, _WHOLE_FEATURE), ({*combinations(named, 2)}, 1.0)]
+    lowered = sentence.replace("’", "'").lower()
+    tokens = _TOKEN.findall(lowered)
+    words, kinds = zip(("^", "^"), *map(_token, tokens), ("$", "$"), strict=True)
     # A verb at the head of a clause is an order, wherever in the sentence the clause stands.
     heads = [(">", word) for before, word in pairwise(words) if before in _BEFORE_A_CLAUSE]
-    return {*words, *kinds, *pairwise(words), *pairwise(kinds), *heads}
+    found: set[Feature] = {*words, *kinds, *pairwise(words), *pairwise(kinds), *heads}
+    groups = [(found, (25 / len(found)) ** 0.5)]  # A long sentence gains nothing by its length.
+    if not _IN_A_PHRASE.isdisjoint(tokens):
+        phrases = (name for name, phrase in _PHRASES.items() if phrase.search(lowered))
+        groups.append(({f"={name}" for name in phrases}, _WHOLE_FEATURE))
+    return groups
 
 
 @lru_cache(maxsize=20_000)
@@ -56,11 +94,6 @@ def _token(token: str) -> tuple[str, str]:
         return token, CLASS_OF.get(token, "<past>")
     word = token if len(token) < 5 else stem(token)
     return word, CLASS_OF.get(token, word)
-
-
-def strength(found: set[Feature]) -> float:
-    """What each feature counts for, so that a long sentence gains nothing by its length."""
-    return float((25 / len(found)) ** 0.5)
 
 
 @cache
@@ -76,8 +109,10 @@ def _weights() -> dict[Feature, complex]:
 
 @lru_cache(maxsize=64)
 def odds(sentence: str) -> Odds:
-    weights, found = _weights(), features(sentence)
-    total = weights[""] + sum(map(weights.get, found, repeat(0j))) * strength(found)
+    weights = _weights()
+    total = weights[""]
+    for found, value in features(sentence):
+        total += sum(map(weights.get, found, repeat(0j))) * value
     return Odds(total.real, total.imag)
 
 
@@ -91,8 +126,6 @@ def revises(message: Message) -> int:
     # A long reply tells of many changes, but it announces a real correction at its start.
     text = message.text[: _SAMPLE if message.role == "user" else _SAMPLE // 5]
     best = max((odds(text[start:end]).revises for start, end in sentences(text)), default=-9)
-    if _ANNOUNCED.search(text.lower()):
-        return len(_LEVELS)
     # Each further sentence is another chance to be wrong, and a model seldom corrects the user.
     level = bisect(_LEVELS, best - max(0, len(text) - 80) / 70 - (message.role != "user") * 1.5)
     # Most talk reaches the lowest level, so there it takes a brief message with a value in it.

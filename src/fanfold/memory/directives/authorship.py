@@ -16,12 +16,21 @@ _DOCUMENT = r"""(?:files?|readme|pages?|sites?|e-?mails?|letters?|texts?|docs?|d
 _OWN_LIST = r"""(?:rules?|preferences?|remember|mind|chat|conversation|deal|things?|notes?|important
     |requests|instructions|guidelines|constraints|conventions|reminders?|from\ now\ on
     |going\ forward|in\ future|always|never|also|btw|fyi|please|heads.up)"""
+# Translate, summarise, check; this, the following; wrote, says; a file, a letter, a page.
+_LEADS_IN_OTHER_LANGUAGES = r"""
+      \b(?:tradu[cziy]|r[eé]sum[ae]|riassum|corrig|revis[ae]\b|übersetz|korrigier|fasse?\ .*zusammen
+        |vertaal|siguiente|seguinte|suivant|seguente|folgend|esto\b|isto\b|ceci\b|voici|aqu[ií]\b
+        |escribió|escreveu|a\ écrit|schrieb|dice\b|diz\b|archivo|arquivo|fichier|datei|correo
+        |перевед|перескаж|проверь|исправь|следующ|вот\b|написал|пишет|файл|письм|стать|текст)
+    | 翻译|翻譯|总结|總結|以下|下面|如下|这段|这封|文件|邮件|写道|翻訳|要約|次の|ファイル|メール
+    | 번역|요약|다음|अनुवाद|सारांश|निम्न|ترجم"""
 
-_MAY_HOLD_A_PASTE = re.compile(r"""[\n`"“<>:\[]|(?<!\w)'""")
+_MAY_HOLD_A_PASTE = re.compile(r"""[\n`"“„«「『<>:：\[]|(?<!\w)'""")
 _OPENS_A_BLOCK = re.compile(r'```|~~~|"""|<(?P<tag>[A-Za-z][\w-]*)[^<>\n]*>')
 _QUOTED = re.compile(
     r"""^(?:>|[ ]{4}|\t)[^\n]*                                    # a quoted or indented line
     | ["“][^"“”]{40,}["”] | (?<!\w)'[^\n]{40,}?'(?!\w)            # a long quotation
+    | „[^“]{20,}“ | «[^»]{20,}» | [「『][^」』]{10,}[」』] | “[^”]{10,}[。！？]”
     | (?<=[,:][ ])["“][^"“”]+[.!?]["”]                            # direct speech
     """,
     _FLAGS,
@@ -38,12 +47,14 @@ _OPENS_A_DOCUMENT = re.compile(
          | \#{{1,6}}\ (?![^\n]{{0,20}}\b{_OWN_LIST}\b[^\n]{{0,20}}$) )
     # A line that introduces what follows, unless that is the author's own list.
     | ^(?P<label>(?:(?![^\n]*\b{_OWN_LIST}\b)|(?=[^\n]*\b(?:{_DOCUMENT}|their|his|her)\b))
-        [^\n]{{1,300}}):[ \r]*$
+        [^\n]{{1,300}})[:：][ \r]*$
     | (?P<lead>(?<!rule\ for\ )(?<!rules\ for\ )
         \b(?:this|these|following|below|here|pasted?|pasting|forward(?:ed|ing)|says|said
                    |wrote|reads|got|sent|translate|proofread|summari[sz]e|rewrite|review)\b
         (?![^\n:]{{0,80}}\b(?:rules?|preferences?|remember|mind|chat|conversation|on|deal|thing)\b)
         [^\n:.!]{{0,80}})(?::\s|[?.]?\r?\n\r?\n)
+    | (?P<foreign>(?:{_LEADS_IN_OTHER_LANGUAGES})[^\n:：.!。]{{0,80}})
+        (?::\s|：|[?.？。]?\r?\n)
     | (?P<ask>\b(?:wrong\ with|think\ (?:of|about)|check|look\ at|improve|explain|make\ sense\ of
                   |thoughts\ on|feedback\ on|is|does|attached)\ (?:[\w']+\ ){{0,3}}{_DOCUMENT}\b
         [^\n.!]{{0,60}})[?.]?\r?\n

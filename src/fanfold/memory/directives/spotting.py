@@ -4,28 +4,11 @@ import re
 from typing import NamedTuple
 
 from fanfold.memory import cues
+from fanfold.memory.cues import concepts
 
 _LONGEST_WHOLE, _LONGEST_SENTENCE, OPENING = 320, 400, 2000
 _BEYOND_DOUBT = 4.0
 
-# Said outright, whatever else the sentence holds.
-_OUTRIGHT = re.compile(
-    r"from now on|going forward,|henceforth|standing (?:rule|instruction)|从现在开始|以后都|今後は"
-    r"|à partir de maintenant|désormais|a partir de ahora|de ahora en adelante|ab (?:jetzt|sofort)"
-)
-_REPORTED = re.compile(r"\b(?:he|she|they|who) (?:said|says|told|announced|decided|swore)\b")
-# These say as much to an assistant. Between friends they are only encouragement.
-_LASTING = re.compile(
-    r"(?:^|please |, |: )(?:always|never) (?!\w+(?:ed|ing)\b|give up|great)"
-    r"|(?:house|ground|new|one|general) rule|(?:bear|keep) (?:that |this |it )?in mind"
-    r"|\bi(?:'m| am) (?:a )?(?:allergic|vegan|vegetarian|diabetic)|\bi(?:'d)? (?:prefer|rather)\b"
-)
-_PLEASANTRY = re.compile(r"never ?mind|never (?:been|had|heard)|always (?:happy|glad|here|good)")
-# Steering the work in hand sounds much like instructing, but holds only for this step.
-_OF_THE_MOMENT = re.compile(
-    r"^(?:ok|okay|alright|now|read|look|check|try|fix)\b|\b(?:still|currently|right now|for now)\b"
-    r"|\b(?:doesn't|does not|didn't|did not) (?:work|seem|look)|\.(?:png|jpg)\b"
-)
 _GREETS = re.compile(r"(?:(?:[\w']+,? ){0,3}[\w']+, |(?:Hey|Hi|Hello|Thanks) )[A-Z][a-z]+[,.!]")
 
 
@@ -75,11 +58,11 @@ def spot(own: str, needed: float) -> Instruction | None:
     """`own` is the author's own words."""
     said = [own[start:end].strip() for start, end in cues.sentences(own)]
     lasting = [s for s in map(_lasting_part, said) if 0 < len(s) <= _LONGEST_SENTENCE]
-    odds = {s: _odds(s) for s in lasting}
+    odds = {s: cues.odds(s).instructs for s in lasting}
     best = max(odds.values(), default=-9.0)
     if best >= needed:
         best -= _doubt(own, said, best)
-    if lasting != said and not (_OUTRIGHT.search(own.lower()) or _RECURRING.search(own.lower())):
+    if lasting != said and not _says_it_lasts(own):
         return None  # Orders beside a task are about that task.
     if best < needed:
         return None
@@ -92,17 +75,19 @@ def spot(own: str, needed: float) -> Instruction | None:
 
 def _lasting_part(sentence: str) -> str:
     """A sentence less any task in it. Nothing is left of one that limits its own scope."""
+    if (used := concepts.of(sentence)) is not None:
+        return "" if "once" in used and "onward" not in used else sentence
     lowered = sentence.lower().replace("’", "'")
     if len(lowered) != len(sentence):
         return sentence
     if _ONE_OFF.match(lowered) or _BRIEF_SCOPE.match(lowered):
         if (rule := _OPENS_A_RULE.search(lowered)) and not _BRIEF_SCOPE.match(lowered):
             return _lasting_part(sentence[rule.end() :])
-        if not (_RECURRING.search(lowered) or _OUTRIGHT.search(lowered)):
+        if not _says_it_lasts(sentence):
             return ""
     elif task := _TURNS_TO_A_TASK.search(lowered):
         sentence, lowered = sentence[: task.start()], lowered[: task.start()]
-    return "" if _BRIEF_SCOPE.search(lowered) and not _OUTRIGHT.search(lowered) else sentence
+    return "" if _BRIEF_SCOPE.search(lowered) and not cues.ONWARD.search(lowered) else sentence
 
 
 def _doubt(own: str, sentences: list[str], best: float) -> float:
@@ -116,12 +101,7 @@ def _doubt(own: str, sentences: list[str], best: float) -> float:
     return doubt + bool(_GREETS.match(own)) * 1.5 + min(2, own.count("! ")) * 0.5
 
 
-def _odds(sentence: str) -> float:
-    odds, lowered = cues.odds(sentence).instructs, sentence.lower()
-    if _OUTRIGHT.search(lowered) and not _REPORTED.search(lowered):
-        return max(odds, 0) + 4
-    if _PLEASANTRY.match(lowered):
-        return min(odds, -2.0)
-    if _LASTING.search(lowered):
-        return max(odds, 1.0)
-    return odds - 2.5 * bool(_OF_THE_MOMENT.search(lowered))
+def _says_it_lasts(text: str) -> bool:
+    if (used := concepts.of(text)) is not None:
+        return not used.isdisjoint(["onward", "always", "never", "whenever"])
+    return bool(cues.ONWARD.search(text.lower()) or _RECURRING.search(text.lower()))

@@ -4,20 +4,13 @@ import math
 from dataclasses import replace
 from itertools import islice
 
-from fanfold.memory import cues
+from fanfold.memory import cues, tuning
 from fanfold.memory.directives import authorship, follow_ups, spotting
 from fanfold.message import Message
 from fanfold.store import Note
 from fanfold.window import Window
 
-_MOST_KEPT = 100
 _RECENT = 8
-# Log-odds. Missing a directive costs more than keeping a remark, so the bar is below even.
-_NEEDED, _CLEAR, _CERTAIN = -1.25, 0.5, 3.0
-# In the middle of tool work, nearly every order is about the work in hand.
-_NEEDED_AT_WORK, _CLEAR_AT_WORK = 0.5, 1.5
-# People talking to each other give advice and encouragement all day, and mean none of it for us.
-_NEEDED_AMONG_PEOPLE = 2.0
 
 
 def read(window: Window, message: Message) -> Message:
@@ -39,18 +32,18 @@ def read(window: Window, message: Message) -> Message:
             window.add_note(
                 Note(window.next_id("note"), "follow-up", message.id, parts, sources), 0
             )
-            for surplus in [n for n in window.directives() if n.kind == "follow-up"][:-_MOST_KEPT]:
+            for surplus in [n for n in window.directives() if n.kind == "follow-up"][:-tuning.MOST_DIRECTIVES]:
                 window.retire_note(surplus.id, message.id)
             return message
     if not found:
         return message
-    margin = min(found.odds, _CERTAIN) - (_CLEAR_AT_WORK if _at_work(window) else _CLEAR)
+    margin = min(found.odds, tuning.CERTAIN_DIRECTIVE) - (tuning.CLEAR_AT_WORK if _at_work(window) else tuning.CLEAR_DIRECTIVE)
     if margin < 0:  # Doubtful ones have little room, so the short go first.
         margin -= len(found.text) / 100
     repeated = [note for note in standing.values() if note.parts == (found.text,)]
     weight = max([math.floor(margin * 10), *(note.weight for note in (*earlier, *repeated))])
-    outranked = sum(note.weight >= weight for note in standing.values()) >= _MOST_KEPT
-    if outranked and found.odds < _CERTAIN and not (earlier or repeated):
+    outranked = sum(note.weight >= weight for note in standing.values()) >= tuning.MOST_DIRECTIVES
+    if outranked and found.odds < tuning.CERTAIN_DIRECTIVE and not (earlier or repeated):
         return message  # It would never be shown, and each note adds to a turn's cost.
     for note in repeated:  # The same words stay in force, in their new place in the order.
         window.retire_note(note.id, message.id)
@@ -62,10 +55,10 @@ def read(window: Window, message: Message) -> Message:
 def _needed(window: Window, message: Message) -> float:
     previous = window.messages.get(window.newest)
     if not (message.name and previous and previous.role == "user" and previous.name):
-        return _NEEDED_AT_WORK if _at_work(window) else _NEEDED
+        return tuning.POSSIBLE_AT_WORK if _at_work(window) else tuning.POSSIBLE_DIRECTIVE
     if previous.name != message.name and previous.name in message.text:
         return math.inf  # It speaks to that person.
-    return _NEEDED_AMONG_PEOPLE + len(message.text) / 100
+    return tuning.POSSIBLE_AMONG_PEOPLE + len(message.text) / 100
 
 
 def _at_work(window: Window) -> bool:

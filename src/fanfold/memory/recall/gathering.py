@@ -1,9 +1,15 @@
-"""Finding candidates. Each stage reads a bounded amount, so the cost does not grow with the log."""
+"""Finding candidates. Each stage reads a bounded amount, so the cost does not grow with the log.
+
+The index gives evidence for thousands of messages, outlines weigh some hundreds of those, and only
+the best are read.
+"""
 
 from collections import defaultdict
 
-from fanfold.memory import labels
-from fanfold.memory.recall import ranking, steps
+from fanfold.memory import tuning
+from fanfold.memory.recall import ranking
+from fanfold.memory.recall.gist import CIRCUMSTANCES, gist, vector_of
+from fanfold.memory.recall.meaning import Vocabulary
 from fanfold.memory.recall.query import Query, Weights
 from fanfold.memory.recall.ranking import Scores
 from fanfold.memory.recall.semantic import Meanings
@@ -12,157 +18,137 @@ from fanfold.message import Message
 from fanfold.store import Log, Outline, batches, day_term, speaker_term, terms
 from fanfold.window import Window
 
-_MOST_POSTINGS = 2000
-_MOST_RELATED_POSTINGS = 1000
-_SEEDS, _RELATED_TERMS, _LONGEST_SEED = 4, 20, 800
-_WEAKEST = 0.1  # In `steady`, a weaker match is not worth the time that it takes to read.
-_SPEAKER_AS_A_WORD = 0.01
-_PASSAGE = 240
-_FAILURE_TERMS = terms(" ".join([*labels.FAILURE_WORDS, "exit"])).keys()
 
-
-def gather(
-    window: Window, log: Log, query: Query, lines: int, shelf: Shelf, meanings: Meanings
-) -> tuple[list[Message], Weights]:
-    """Messages for about so many lines, best first, and the weights of the request's terms."""
-    if not query.weights and not query.days:
-        return [], {}
-    search = _Search(window, log, shelf, query, lines)
-    search.match_words()
-    if not query.at_work:
-        search.add_topic()
-        if search.thorough:
-            search.add_related_words()
-    search.add_days()
-    if window.settings.semantic:
-        search.add_meaning(meanings)
-    return search.read(search.outlines()), search.weights
-
-
-class _Search:
-    """Scores by message id, which each kind of evidence adds to in turn."""
+class Search:
+    """Evidence by message id, which each method adds a kind to."""
 
     def __init__(self, window: Window, log: Log, shelf: Shelf, query: Query, lines: int) -> None:
         self._window, self._log, self._shelf, self._query = window, log, shelf, query
-        # The newest message counts only if it is a result, which may be shown as an excerpt. A
-        # preview has not indexed its request, and so recalls just what the real turn will.
-        self._before = window.newest + bool(window.messages[window.newest].call)
-        # `fill` stakes everything on recall. `steady` looks less hard, as its turns must be quick.
-        self.thorough = window.settings.layout == "fill"
-        self._most_scored = lines + (min(lines * 3, 200) if self.thorough else lines)
-        self._most_read = lines + (min(lines, 45) if self.thorough else 0)
-        said = (m for m in window.on_show() if m.role in ("user", "assistant"))
-        self._speakers = {message.name for message in said if message.name}
-        self._names = {term for name in self._speakers for term in terms(name)}
-        self._scores: Scores = {}
+        self._lines = lines
+        # A preview has not indexed its request, and so recalls just what the real turn will.
+        self._before = window.newest
+        self._names = frozenset(term for name in query.speakers for term in terms(name))
+        self._evidence: Scores = defaultdict(float)
+        self._match_words()
 
-    def match_words(self) -> None:
+    def _add(self, kind: str, scores: Scores, unit: float | None = None) -> None:
+        """The best of the scores counts as one, unless they have a unit of their own."""
+        if unit := unit or max(scores.values(), default=0):
+            scale, evidence = tuning.EVIDENCE[kind] / unit, self._evidence
+            for item, score in scores.items():
+                evidence[item] += score * scale
+
+    def _match_words(self) -> None:
         asked, before = self._query.weights, self._before
-        # A name in a question points at what that person said, not at who mentioned them.
-        weights = asked | dict.fromkeys(asked.keys() & self._names, _SPEAKER_AS_A_WORD)
+        weights = asked | dict.fromkeys(asked.keys() & self._names, tuning.SPEAKER_AS_A_WORD)
         # One who has not spoken lately is known only to the index.
         absent = {speaker_term(term) for term in asked.keys() - self._names}
-        postings = self._log.postings({*weights, *absent}, before, _MOST_POSTINGS)
-        favoured = {item for term in absent & postings.keys() for item in postings.pop(term).shapes}
-        favoured |= self._failures() if self._query.at_work else set()
+        self._postings = self._log.postings({*weights, *absent}, before, tuning.MOST_POSTINGS)
+        self.weights = ranking.by_rarity(weights, self._postings, before)
+        self._matched = ranking.matches(self.weights, self._postings)
+        by_absent = {i for t in absent & self._postings.keys() for i in self._postings[t].shapes}
 
         def favouring(scores: Scores) -> Scores:
-            return scores | {item: scores[item] * 2 for item in favoured & scores.keys()}
+            return scores | {item: scores[item] * 2 for item in by_absent & scores.keys()}
 
-        self.weights = ranking.by_rarity(weights, postings, before)
-        self._matched = favouring(ranking.matches(self.weights, postings))
-        best = ranking.best(self._matched, self._most_scored)
-        self._hits = [hit for hit in best if hit in self._log.path]
-        ranking.blend(self._scores, ranking.with_neighbours(self.weights, postings, self._hits), 1)
-        self._scores, self._favoured = favouring(self._scores), favoured
-        self._seeds = ranking.best({hit: self._scores[hit] for hit in self._hits}, _SEEDS * 2)
+        best = ranking.best(favouring(self._matched), self._lines * tuning.OUTLINES_A_LINE)
+        hits = [hit for hit in best if hit in self._log.path]
+        self._add("words", favouring(ranking.with_neighbours(self.weights, self._postings, hits)))
+        self._seeds = ranking.best({hit: self._evidence[hit] for hit in hits}, tuning.SEEDS * 2)
+        self._add("topic", ranking.topic(self._matched, hits[: len(best) // 2 + 1]))
 
-    def _failures(self) -> set[int]:
-        """Results that sound like a failure, and the calls before them: attempts not to repeat."""
-        postings = self._log.postings(_FAILURE_TERMS, self._before, _MOST_POSTINGS).values()
-        results = {item for posting in postings for item in posting.shapes}
-        return results | {item - 1 for item in results}
+        days = {day_term(day): weight for day, weight in self._query.days.items()}
+        for term, said in self._log.postings(days, before, tuning.MOST_POSTINGS).items():
+            self._add("day", dict.fromkeys(said.shapes, days[term]), 1)
 
-    def add_topic(self) -> None:
-        around = ranking.topic(self._matched, self._hits[: self._most_scored // 2])
-        ranking.blend(self._scores, around, ranking.TOPIC)
+    def _match(self, kind: str, weights: Weights) -> None:
+        postings = self._log.postings(weights, self._before, tuning.MOST_RELATED_POSTINGS)
+        weights = ranking.by_rarity(weights, postings, self._before)
+        self._add(kind, ranking.matches(weights, postings))
 
     def add_related_words(self) -> None:
         """Match the telling words of the best hits, to reach the rest of a scattered story."""
-        log, before, named = self._log, self._before, self._named(self._speakers)
-        seeds = self._shelf.messages(log, self._seeds)
-        strengths = {
-            item: self._scores[item] * (1 + (seed.name in named))
-            for item, seed in seeds.items()
-            if len(seed.full_text) <= _LONGEST_SEED
-        }
+        log, named = self._log, self._named(self._query.speakers)
+        short = (o.id for o in log.outlines(self._seeds).values() if o.size <= tuning.LONGEST_SEED)
+        seeds = self._shelf.messages(log, short)
+        strengths = {i: self._evidence[i] * (1 + (m.speaker in named)) for i, m in seeds.items()}
         weights: Weights = defaultdict(float)
         known = self._names | self._query.weights.keys()
-        for item in ranking.best(strengths, _SEEDS):
-            for term in terms(seeds[item].full_text, query=True).keys() - known:
+        for item in ranking.best(strengths, tuning.SEEDS):
+            for term in gist(seeds[item].full_text).terms - known:
                 weights[term] += strengths[item]
         telling = sorted(
-            (weights[term] * ranking.rarity(frequency, before), term)
+            (weights[term] * ranking.rarity(frequency, self._before), term)
             for term, frequency in log.frequencies(weights).items()
-            if 1 < frequency <= _MOST_RELATED_POSTINGS // 4
+            if 1 < frequency <= tuning.MOST_RELATED_POSTINGS // 3
         )
-        weights = {term: weight for weight, term in telling[-_RELATED_TERMS:]}
-        postings = log.postings(weights, before, _MOST_RELATED_POSTINGS)
-        related = ranking.matches(ranking.by_rarity(weights, postings, before), postings)
-        ranking.blend(self._scores, related, ranking.RELATED_WORDS)
+        self._match("related words", {t: weight for weight, t in telling[-tuning.RELATED_TERMS :]})
 
-    def add_days(self) -> None:
-        days = {day_term(day): weight for day, weight in self._query.days.items()}
-        for term, said in self._log.postings(days, self._before, _MOST_RELATED_POSTINGS).items():
-            weight = ranking.ON_THE_DAY * days[term]
-            ranking.blend(self._scores, dict.fromkeys(said.shapes, 1.0), weight)
+    def add_similar_words(self, vocabulary: Vocabulary) -> None:
+        """Match the log's words that mean much the same as the request, or bear on its subject."""
+        query = self._query
+        known = self._names | query.weights.keys()
+        cosines = vocabulary.nearest(self._log, vector_of(query.text, self._names), known)
+        for name in gist(query.text).circumstances:
+            for term in frozenset[str]().union(*CIRCUMSTANCES[name]) - known:
+                cosines[term] = max(cosines.get(term, 0), tuning.LEAST_SIMILARITY * 2)
+        self._match("similar words", {term: cosine**2 for term, cosine in cosines.items()})
 
-    def add_meaning(self, meanings: Meanings) -> None:
-        near = meanings.near(self._log, self._query.text, self._speakers, self._before)
-        for item, closeness in near.items():
-            self._scores[item] = self._scores.get(item, 0.0) + closeness * ranking.MEANING
+    def add_semantic(self, meanings: Meanings) -> None:
+        query = self._query
+        self._add("semantic", meanings.near(self._log, query.text, query.speakers, self._before), 1)
 
-    def outlines(self) -> dict[int, Outline]:
+    def ranked(self, *, thorough: bool) -> list[Message]:
+        """Messages for about so many lines, best first."""
+        query, outlines = self._query, self._outlines(thorough)
+        named = self._named(query.speakers | {o.name for o in outlines.values() if o.name})
+        factors = {
+            item: ranking.factor(ranking.outline_features(o, query, named, self._window.last_reply))
+            for item, o in outlines.items()
+        }
+
+        def scores() -> Scores:
+            return {i: (self._evidence[i] + tuning.EVIDENCE["any"]) * factors[i] for i in factors}
+
+        most = self._lines + min(self._lines, tuning.SPARE_LINES) * thorough
+        found = self._shelf.messages(self._log, ranking.best(scores(), most))
+        gists = {item: gist(message.full_text) for item, message in found.items()}
+        speakers = frozenset(name[:3] for name in query.speakers)
+        factors = {
+            item: factors[item] * ranking.factor(ranking.text_features(said, query, speakers))
+            for item, said in gists.items()
+        }
+        if thorough:
+            asked = vector_of(query.text, self._names)
+            self._add("closeness", {i: max(0, float(g.vector @ asked)) for i, g in gists.items()}, 1)
+        return ranking.in_order(scores(), found)
+
+    def _outlines(self, thorough: bool) -> dict[int, Outline]:
         """Those of the best candidates that the window does not already show."""
-        window, log, scores = self._window, self._log, self._scores
+        window, log, evidence = self._window, self._log, self._evidence
         # Of what is on show, only a leading hit matters: it may have been corrected.
-        for item in window.messages.keys() - ranking.best(scores, _SEEDS):
+        for item in window.messages.keys() - ranking.best(evidence, tuning.LEADING_HITS):
             if window.measures["message", item].keep is None:
-                scores.pop(item, None)
-        weakest = 0 if self.thorough else _WEAKEST
+                evidence.pop(item, None)
+        weakest = 0 if thorough else tuning.WEAKEST_IN_PASSING
         outlines = log.outlines(
             item
-            for item in ranking.best(scores, self._most_scored)
-            if scores[item] > weakest and item < self._before and item in log.path
+            for item in ranking.best(evidence, self._lines * tuning.OUTLINES_A_LINE)
+            if evidence[item] > weakest and item < self._before and item in log.path
         )
+        for item in [o.id for o in outlines.values() if o.size > tuning.HUGE_MESSAGE]:
+            held = sum(item in self._postings[term].shapes for term in self.weights)
+            if held * 2 < len(self._query.weights) and item not in window.messages:
+                del outlines[item]
         if window.has_batches:
-            # A batch answers questions, not steps of work, and only by its own words, as a passage.
+            # A batch is found only by its own words, and is shown as a passage.
             for item in outlines.keys() - batches.other_messages(log, list(outlines)):
                 outline = outlines.pop(item)
-                if item in self._matched and not self._query.at_work:
-                    outlines[item] = outline._replace(size=min(outline.size, _PASSAGE))
+                if item in self._matched:
+                    outlines[item] = outline._replace(size=min(outline.size, tuning.SHORT))
         return outlines
 
-    def read(self, outlines: dict[int, Outline]) -> list[Message]:
-        query, speakers = self._query, self._speakers
-        named = self._named({outline.name for outline in outlines.values() if outline.name})
-        scores = {
-            i: ranking.by_outline(self._scores[i], o, query, named) for i, o in outlines.items()
-        }
-        found = self._shelf.messages(self._log, ranking.best(scores, self._most_read))
-        scores = {i: ranking.by_text(scores[i], m, query, speakers) for i, m in found.items()}
-        for item in self._older_failures(found) if query.at_work else ():
-            scores[item] *= 2
-        return ranking.in_order(scores, found)
-
-    def _older_failures(self, found: dict[int, Message]) -> list[int]:
-        """Where failures are many, the index gives only the newest of them."""
-        others = [message for item, message in found.items() if item not in self._favoured]
-        return [
-            item
-            for item, step in steps.around(others, self._log, self._shelf).items()
-            if any(message.call and labels.failed(message) for message in step)
-        ]
-
-    def _named(self, speakers: set[str]) -> set[str]:
-        return {name for name in speakers if terms(name).keys() & self._query.weights}
+    def _named(self, speakers: frozenset[str]) -> set[str]:
+        """Whom the request is about."""
+        named = {name for name in speakers if terms(name).keys() & self._query.weights}
+        return named or ({self._query.asker} if self._query.asker else set())

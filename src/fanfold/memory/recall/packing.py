@@ -1,23 +1,21 @@
 """Fitting recalled messages into their room: whole where they fit, else their best passages."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date
 
-from fanfold import tuning
-from fanfold.memory import labels
+from fanfold.memory import labels, tuning
 from fanfold.memory.recall.query import Weights
 from fanfold.message import Message
-from fanfold.store import Summary, terms
+from fanfold.store import Quote, Summary, terms
 from fanfold.text import excerpts, markup
 from fanfold.text.excerpts import Span
+from fanfold.tuning import DENSE_TOKEN, LONGEST_TOKEN
 from fanfold.window import Segment, Window, render
 
 _OPENING = "<ff:recalled from earlier>\n"
 _CLOSING = "</ff:recalled>"
-_SHORTEST_LINE = 8
-_MISSES_ALLOWED = 30
-_SHORTEST_PASSAGE = 100
 _LONGEST_EDGE, _LONGEST_REMINDER = 400, 120
 
 Citation = tuple[Message, str]
@@ -34,6 +32,8 @@ class Packer:
         }
         self._shown = window.messages.keys() - self._gaps.keys()
         self._shown.update(s for item in window.kept_recall() for s in window.notes[item].sources)
+        quotes = (q for i in window.shown_summaries() for q in _quotes_on_show(window.summaries[i]))
+        self._quoted = {q.message.id for q in quotes if len(q.text) == len(q.message.full_text)}
         self._directives = {window.notes[item].parts[0] for item in window.shown_directives()}
         self._groups: list[list[Citation]] = []
         self._notes: list[str] = []
@@ -46,16 +46,18 @@ class Packer:
 
     @property
     def full(self) -> bool:
-        return self.left < _SHORTEST_LINE or self._misses > _MISSES_ALLOWED
+        return self.left < tuning.SHORTEST_LINE or self._misses > tuning.MISSES_ALLOWED
 
     def forget_misses(self) -> None:
         """Candidates of another sort are coming, which may fit where the last did not."""
         self._misses = 0
 
-    def add(self, *messages: Message) -> None:
-        """Add all of these, such as a value and its correction, or none."""
+    def add(self, *step: Message, corrections: Sequence[Message] = ()) -> None:
+        """Add all of these or none, so that a value never comes without its correction."""
         if self.full:
             return
+        # A correction is repeated though a summary quotes it, so that it is read last.
+        messages = (*corrections, *(message for message in step if message.id not in self._quoted))
         wanted = [m for m in messages if m.id not in self._shown and not self._would_mislead(m)]
         identities = {_identity(message, messages): message for message in wanted}
         # A call may be a repeat, but if it ended in another way it is news.
@@ -116,12 +118,13 @@ class Packer:
     def _line(self, message: Message, left: int) -> str | None:
         text, gap, count = message.full_text, self._gaps.get(message.id), self._window.count
         # Counting is slow, so a text is not counted if its words alone outnumber the tokens left.
-        if gap is None and len(text) <= left * tuning.LONGEST_TOKEN and len(text.split()) < left:
+        if gap is None and len(text) <= left * LONGEST_TOKEN and len(text.split()) < left:
             line = markup.citation(message, markup.escape(text), with_id=self._cites)
             if count(line) <= left:
                 return line
-        characters = min(left, max(_SHORTEST_PASSAGE, self._room // 4)) * 3
-        while len(text) > _SHORTEST_PASSAGE * 4 and characters >= _SHORTEST_PASSAGE:
+        characters = min(left, max(tuning.SHORTEST_PASSAGE, int(self._room * tuning.PASSAGE_SHARE)))
+        characters *= DENSE_TOKEN
+        while len(text) > tuning.SHORTEST_PASSAGE * 4 and characters >= tuning.SHORTEST_PASSAGE:
             if not (spans := self._passages(message, characters, gap)):
                 break
             line = markup.citation(message, markup.passages(message, spans))
@@ -131,22 +134,28 @@ class Packer:
         return None
 
     def _passages(self, message: Message, characters: int, gap: Span | None) -> list[Span]:
-        text = message.full_text
+        text, lowered = message.full_text, message.full_text.lower()
+        # Of "step 45", the word that is all over this text says little about where to look.
+        weights = {
+            term: weight / (1 + math.log(lowered.count(term) or 1))
+            for term, weight in self._weights.items()
+        }
         if gap or not (message.call or message.tool_calls):
-            return excerpts.best_passages(text, self._weights, characters, gap)
+            return excerpts.best_passages(text, weights, characters, gap)
         # Whatever else matches, a call says what it is at its start, and output how it went at
         # its end.
         edge = min(characters // 2, _LONGEST_EDGE)
-        spans = excerpts.best_passages(text, self._weights, characters - edge)
+        spans = excerpts.best_passages(text, weights, characters - edge)
         return excerpts.joined([*spans, excerpts.ending(text, edge) if message.call else (0, edge)])
+
+
+def _quotes_on_show(summary: Summary) -> tuple[Quote, ...]:
+    return summary.quotes if summary.text is None else ()
 
 
 def _reminder(window: Window) -> list[str]:
     """A small model carries on from the last lines that it read, though they were only recalled."""
     newest = window.asked()
-    if newest and newest.call:
-        ending = markup.passages(newest, [excerpts.ending(newest.full_text, _LONGEST_REMINDER)])
-        return ["\n", markup.said(f"That is past. Go on from #{newest.id}, which ended", ending)]
     if not newest or newest.role != "user" or newest.trusted or not newest.name:
         return []
     text = markup.passages(newest, [(0, _LONGEST_REMINDER)])

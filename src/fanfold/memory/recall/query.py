@@ -1,78 +1,130 @@
-"""What the current turn is about."""
+"""What the current turn is about, and how much it needs of the past."""
 
 import re
+from collections.abc import Set
 from dataclasses import dataclass, field
 from datetime import date
+from enum import IntEnum
 
-from fanfold.memory import labels
+from fanfold.memory import cues, tuning
 from fanfold.store import terms
 from fanfold.text import dates, markup
 from fanfold.window import Window
 
 Weights = dict[str, float]
 
-_MOST_TERMS = 40
-_SAMPLE, _RESULT_SAMPLE = 1500, 250
-_ASKS_WHEN = re.compile(r"\b(?:when|how long|what (?:day|date|month|year))\b", re.IGNORECASE)
-_ABOUT_A_REPLY = re.compile(
-    r"\byou(?:'d|'ve| had| have| once| earlier)? (?:\w+ed|said|told|gave|wrote|made|sent)\b"
-    r"|\bdid you\b|\byour (?:earlier|previous|last|answer|reply|list|suggestion|recommendation)"
-    r"|\b(?:previous|earlier|last) (?:chat|conversation)",
-    re.IGNORECASE,
+_FLAGS = re.IGNORECASE | re.VERBOSE
+_ASKS = re.compile(
+    r"""[?？؟]\W*$ | [か吗呢]。?$
+    | ^(?:(?:so|and|ok|okay|hey|also|please|now)\W+)*
+      (?: (?:what|when|where|which|who|whose|why|how)(?:'s|s)?\b(?!.*!)
+        | (?:did|do|does|is|are|was|were|have|has|can|could)\ (?:i|we|my|our|you)\b
+        | (?:tell|give|show|list|name|recap|summari[sz]e|describe|explain|find|write|draft|suggest
+            |recommend|plan|compare|count)\b )""",
+    _FLAGS,
 )
+_ABOUT_A_REPLY = re.compile(
+    r"""\byou(?:'d|'ve|\ had|\ have|\ once|\ earlier)?\ (?:said|told|gave|wrote|mentioned|suggested
+        |recommended|listed|provided|described|explained|proposed|showed|created)\b
+    | \bdid\ you\ (?:say|tell|give|write|mention|suggest|recommend|list|propose|call)\b
+    | \byour\ (?:earlier|previous|answer|reply|list|suggestion|recommendation)
+    | \b(?:previous|earlier|last)\ (?:chat|conversation|discussion)""",
+    _FLAGS,
+)
+_LOOKS_BACK = re.compile(
+    r"""\bremind\ me\b | \b(?:you|to)\ (?:remember|recall)\b.*\? | \b(?:did|had|was|were|have)\ (?:i|we)\b
+    | \b(?:i|we)(?:'ve|\ have|\ had)?\ (?:told\ you|mentioned|discussed|agreed|decided\ on|talked\ about)
+    | \bwhat\ (?:i|we)\ (?:said|wrote|asked|chose)\b""",
+    _FLAGS,
+)
+_FIRST_PERSON = re.compile(r"\b(?:i|my|mine|we|our)\b", _FLAGS)
+_SECOND_PERSON = re.compile(r"(?<!can\ )(?<!could\ )(?<!would\ )\b(?:you|your|yours|u|ur)\b", _FLAGS)
+_POINTS_NEARBY = re.compile(
+    r"\b(?:it|this|these|those|them|above|instead|next|should|just)\b|\bthat\W*$", _FLAGS
+)
+_ASKS_WHEN = re.compile(r"\b(?:when|how\ long|what\ (?:day|date|month|year))\b", _FLAGS)
+_ADDRESSED = re.compile(r"^\W*\w+[,:]|(?:,|\b(?:hey|hi|hello|thanks))\ \w+\W*$|@\w+", _FLAGS)
+
+
+class Need(IntEnum):
+    PASSING = 0
+    """A remark, or a question for the other party. The past may add colour."""
+    LIKELY = 1
+    """A request, whose answer may be in the past or in the last exchange."""
+    PLAIN = 2
+    """A question about what someone said or did."""
 
 
 @dataclass(frozen=True)
 class Query:
     text: str = ""
     weights: Weights = field(default_factory=dict)
+    need: Need = Need.PASSING
     days: dict[date, float] = field(default_factory=dict)
     """When the answer was probably said, if the request names a time."""
+    speakers: frozenset[str] = frozenset()
+    """The names of those who have spoken lately."""
     asks_when: bool = False
     about_a_reply: bool = False
     """It asks what the assistant said, so long replies are what is wanted."""
-    at_work: bool = False
-    """It comes from a step in a tool loop."""
+    asker: str | None = None
+    """The speaker, if they ask about themselves."""
 
 
-def weights_of(text: str, weight: float = 1.0) -> Weights:
+def weights_of(text: str) -> Weights:
     found = list(terms(_ends(text), query=True))
-    if len(found) > _MOST_TERMS:
-        found = found[: _MOST_TERMS // 2] + found[-_MOST_TERMS // 2 :]
-    return dict.fromkeys(found, weight)
+    if len(found) > tuning.MOST_TERMS:
+        found = found[: tuning.MOST_TERMS // 2] + found[-tuning.MOST_TERMS // 2 :]
+    return dict.fromkeys(found, 1.0)
 
 
-def _ends(text: str, sample: int = _SAMPLE) -> str:
+def _ends(text: str) -> str:
     """In a long text, what is wanted is nearly always at the start or the end."""
+    sample = tuning.REQUEST_SAMPLE
     return text if len(text) <= 2 * sample else f"{text[:sample]} {text[-sample:]}"
 
 
 def query_of(window: Window) -> Query:
-    """The request, or in a tool loop the latest step with the request behind it."""
-    newest, request = window.asked(), window.request()
-    if newest is None or (newest.role == "assistant" and not newest.tool_calls):
+    asked = window.asked()
+    if asked is None or asked.role == "assistant" or asked.importance == 0:
         return Query()
-    if newest.call:
-        step = window.messages[newest.call].full_text
-        outcome = _ends(newest.text, _RESULT_SAMPLE)
-        weights = weights_of(request.text if request else "", 0.5)
-        weights |= weights_of(outcome, 0.9 if labels.failed(newest) else 0.4)
-        return Query(_ends(step), weights | weights_of(step), at_work=True)
-    if newest.importance == 0:
-        return Query()
-
-    text = _ends(newest.full_text)
+    text = _ends(asked.full_text).replace("’", "'")
     weights = weights_of(text)
-    if len(weights) < 2 and (before := window.messages.get(newest.id - 1)):
+    said = (m for m in window.on_show() if m.role in ("user", "assistant"))
+    speakers = frozenset(message.name for message in said if message.name)
+    need = _need(text, {term for name in speakers for term in terms(name)})
+    if len(weights) < 2 and (before := window.messages.get(asked.id - 1)):
         context = weights_of(before.text)  # "And when was that?" says little by itself.
         weights = {term: min(0.2, 0.6 / len(context)) for term in context} | weights
-    today = markup.day_of(newest)
+    today = markup.day_of(asked)
     history = [day for s in window.summaries.values() for day in (s.first_day, s.last_day)]
     years = range(min(history or [today]).year, max(history or [today]).year + 1)[-3:]
+    about_a_reply = bool(_ABOUT_A_REPLY.search(text))
     return Query(
         text,
         weights,
+        need,
         dates.days_meant(text, today, years),
+        speakers,
         asks_when=bool(_ASKS_WHEN.search(text)),
-        about_a_reply=bool(_ABOUT_A_REPLY.search(text)),
+        about_a_reply=about_a_reply,
+        asker=asked.speaker if _FIRST_PERSON.search(text) and not about_a_reply else None,
     )
+
+
+def _need(text: str, names: Set[str]) -> Need:
+    """Too much room costs a turn some time, and too little costs it the answer."""
+    said = [text[start:end] for start, end in cues.sentences(text)]
+    asking = [sentence for sentence in said if _ASKS.search(sentence)]
+    if not terms(" ".join(asking) or text):
+        return Need.PASSING
+    is_all_asked = bool(asking) and len(said) - len(asking) <= 1
+    about_someone = any(names & terms(_ADDRESSED.sub("", sentence)).keys() for sentence in asking)
+    if about_someone and is_all_asked and not _SECOND_PERSON.search(text):
+        return Need.PLAIN
+    if _ABOUT_A_REPLY.search(text) or _LOOKS_BACK.search(text):
+        return Need.LIKELY if _POINTS_NEARBY.search(text) or not asking else Need.PLAIN
+    for sentence in asking:
+        if _FIRST_PERSON.search(sentence) or (is_all_asked and not _SECOND_PERSON.search(sentence)):
+            return Need.LIKELY
+    return Need.PASSING

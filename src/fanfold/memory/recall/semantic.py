@@ -1,8 +1,8 @@
-"""Recall by meaning, with the extra `semantic`: a small embedding model, run through ONNX.
+"""The extra `semantic`: MiniLM, which finds more than the static embedding and is far slower.
 
 Each message is embedded once, outside any transaction, and the vector is kept in the store. Only
-the latest are compared with a request, which keeps a turn's cost flat. Older ones are still found
-by their words.
+the latest are compared with a request, which keeps a turn's cost flat. Older ones are found as they
+are without it.
 """
 
 import re
@@ -35,7 +35,7 @@ class _Embedder:
             from tokenizers import Tokenizer
         except ImportError:
             raise InvalidInput(
-                "recall by meaning needs the `semantic` extra: pip install '.[semantic]' in "
+                "--semantic needs the `semantic` extra: pip install '.[semantic]' in "
                 "fanfold's folder, or turn it off with --no-semantic"
             ) from None
         self._tokenizer = Tokenizer.from_file(_download("tokenizer.json"))

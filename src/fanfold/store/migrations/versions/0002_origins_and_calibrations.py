@@ -1,4 +1,4 @@
-"""Where each message came from, what a purge took, models' calibrations, and public rooms."""
+"""Messages' origins, what a purge took, calibrations, public rooms, and versions of labels."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,6 +14,9 @@ def upgrade() -> None:
         "messages", sa.Column("dated", sa.Boolean, nullable=False, server_default=sa.true())
     )
     op.add_column("messages", sa.Column("origin", sa.Text))
+    op.add_column(
+        "conversations", sa.Column("derived", sa.Integer, nullable=False, server_default="0")
+    )
     has_note = sa.text("author IN ('user', 'model')")
     op.create_index(
         "summaries_with_notes",

@@ -1,0 +1,50 @@
+"""How much of a prompt recall gets. `fill` gives it all it can, and `steady` what the turn needs."""
+
+from fanfold import tuning as window_tuning
+from fanfold.memory import tuning
+from fanfold.memory.recall.query import Need
+from fanfold.window import Window, folding, settle_directives, shares
+
+
+def tokens(window: Window, need: Need) -> int:
+    share, free = shares(window), window.settings.budget - window.size()
+    if window.settings.layout == "fill":
+        return min(free, share.recall)
+    if need is Need.PASSING:
+        passing = max(tuning.PASSING_RECALL, int(share.room * tuning.PASSING_RECALL_SHARE))
+        return min(free, share.recall, passing)
+    # Recall that stays in the window, or stands beside work, must not push the rest out.
+    return min(free, share.recall if _holds_its_place(window) else window_tuning.MOST_STEADY_RECALL)
+
+
+def narrowed(window: Window, need: Need) -> Window:
+    """The window for one question, less the messages whose room recall can use better.
+
+    Nothing is folded, so they are back on the next turn, and what stands before them stays cached.
+    """
+    share = shares(window)
+    if need is Need.PASSING or share.recall >= tuning.AMPLE_RECALL or _holds_its_place(window):
+        return window
+    spared, left = 0, share.room * tuning.KEPT_SHARE
+    for message in reversed(window.messages.values()):
+        if (left := left - window.tokens_of([message])) < 0:
+            break
+        spared += 1
+    if need is Need.LIKELY:
+        spared = max(spared, 3)  # The request, and the exchange that it may be about.
+    short = window_tuning.MOST_STEADY_RECALL - (window.settings.budget - window.size())
+    aside = []
+    for block in folding.order(window, spared):
+        if short > 0 and window.answering not in block:
+            aside += (message.id for message in block)
+            short -= window.tokens_of(block)
+    narrow = window.without(aside)
+    settle_directives(narrow)
+    return narrow if narrow.size() < window.size() else window
+
+
+def _holds_its_place(window: Window) -> bool:
+    """Signed thinking is bound to the prompt before it, and tool work needs its latest steps."""
+    settings = window.settings
+    at_work = any(message.tool_calls for message in window.messages.values())
+    return at_work or settings.keeps_recall or settings.layout == "fill"
