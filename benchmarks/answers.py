@@ -1,7 +1,7 @@
 """Does a real model answer better with recall, and what does each layout cost it in time?
 
 `accuracy` puts 40 questions, eight drawn at random from each LoCoMo chat, to the model with
-fanfold's prompt and with the newest messages only. An answer is right if it matches its pattern in
+fanfold's prompt and with BM25's best lines. An answer is right if it matches its pattern in
 `cases/answer_keys.tsv`, which a language model wrote from the evidence before any answer was seen.
 `speed` takes turns in one chat under each layout.
 """
@@ -9,6 +9,8 @@ fanfold's prompt and with the newest messages only. An answer is right if it mat
 import re
 import statistics
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from itertools import pairwise
 
 import fanfold
@@ -16,6 +18,7 @@ from fanfold import models
 from fanfold.models import Completion, Model, Request
 from fanfold.window.tokens import estimate
 from harness import CASES, Chat, Json, arguments, heading, read_chats, row, share
+from peers import Bm25
 
 SYSTEM = "Answer the question from the conversation, in one short sentence."
 TURNS = 6
@@ -27,45 +30,49 @@ def answer(model: Model, messages: list[Json]) -> str:
     return " ".join(completion.message.text.split())
 
 
-def newest_only(chat: Chat, model: Model, room: int) -> str:
-    count, lines = model.profile().tokenizer or estimate, []
-    for message in reversed(chat.messages):
-        line = f"[{message['at'][:10]}] {message['name']}: {message['content']}\n"
-        if (room := room - count(line)) < 0:
+def lines_of(chat: Chat) -> list[str]:
+    return [f"[{m['at'][:10]}] {m['name']}: {m['content']}\n" for m in chat.messages]
+
+
+def plain_prompt(
+    chat: Chat, order: Iterable[int], question: str, model: Model, room: int
+) -> list[Json]:
+    """As many lines as fit, taken in that order and shown in their own."""
+    count, lines, kept = model.profile().tokenizer or estimate, lines_of(chat), []
+    for index in order:
+        if (room := room - count(lines[index])) < 0:
             break
-        lines.append(line)
-    return "".join(reversed(lines))
+        kept.append(index)
+    history = "".join(lines[index] for index in sorted(kept))
+    return [
+        {"role": "system", "content": SYSTEM},
+        {"role": "user", "content": f"{history}\n{question}"},
+    ]
 
 
 def accuracy(store: fanfold.Store, chats: list[Chat], model: Model, budget: int) -> None:
     keys = [
         line.split("\t") for line in (CASES / "answer_keys.tsv").read_text("utf-8").splitlines()
     ]
-    right: dict[str, list[bool]] = {"fanfold, `fill`": [], "Newest only": []}
+    right: dict[str, list[bool]] = defaultdict(list)
     for chat in chats:
         ours = store.conversation(
-            chat.name,
-            budget=budget,
-            layout="fill",
-            system=SYSTEM,
-            tokenizer=model.profile().tokenizer,
+            chat.name, budget=budget, system=SYSTEM, tokenizer=model.profile().tokenizer
         )
         ours.extend(chat.messages)
-        history = newest_only(chat, model, budget - 60)
+        bm25, room = Bm25(budget), budget - 60
+        bm25.extend(chat.messages)
         asked = [(chat.questions[int(n)]["question"], key) for c, n, key in keys if c == chat.name]
-        for name, outcomes in right.items():
-            for question, key in asked:
-                plain = [
-                    {"role": "system", "content": SYSTEM},
-                    {"role": "user", "content": f"{history}\n{question}"},
-                ]
-                said = answer(
-                    model, plain if name == "Newest only" else ours.prompt(question).messages
-                )
-                outcomes.append(bool(re.search(key, said, re.IGNORECASE)))
-                print(
-                    name, "right" if outcomes[-1] else "wrong", question, said, sep="\t", flush=True
-                )
+        for question, key in asked:
+            best_first = (-bm25.scores(question)).argsort()
+            prompts = {
+                "fanfold, default": ours.prompt(question).messages,
+                "BM25": plain_prompt(chat, best_first, question, model, room),
+            }
+            for name, prompt in prompts.items():
+                said = answer(model, prompt)
+                right[name].append(bool(re.search(key, said, re.IGNORECASE)))
+                print(name, right[name][-1], question, said, sep="\t", flush=True)
     heading(f"{budget:,} tokens", "Right")
     for name, outcomes in right.items():
         row(name, f"{sum(outcomes)} of {len(outcomes)} ({share(outcomes)})")

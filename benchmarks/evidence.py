@@ -11,10 +11,11 @@ from peers import Memory, Ours, peers
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--budget", type=int, default=2048)
-    parser.add_argument("--layout", choices=["fill", "steady"], default="fill")
     parser.add_argument("--db", default=":memory:", help="an empty store, such as a PostgreSQL URL")
     parser.add_argument("--summariser", help="a model for the peer that summarises")
-    parser.add_argument("--alone", action="store_true", help="fanfold with no model, and no peers")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="rows whose names hold one of these"
+    )
     given = parser.parse_args()
     summariser = models.load(given.summariser, temperature=0) if given.summariser else None
 
@@ -23,23 +24,24 @@ def main() -> None:
     with fanfold.open(given.db) as store:
         for chat in read_chats(given.folder):
             memories: dict[str, Memory] = {
-                "fanfold": Ours(store, given.budget, layout=given.layout)
+                "fanfold, default": Ours(store, given.budget),
+                "fanfold, `fill`": Ours(store, given.budget, layout="fill"),
+                "fanfold, `semantic`": Ours(store, given.budget, semantic=True),
+                "fanfold, `semantic` in fill": Ours(
+                    store, given.budget, layout="fill", semantic=True
+                ),
+                **peers(given.budget, summariser),
             }
-            if not given.alone:
-                memories["fanfold, `semantic`"] = Ours(
-                    store, given.budget, layout=given.layout, semantic=True
-                )
-                memories |= peers(given.budget, summariser)
             for name, memory in memories.items():
+                if not any(part in name for part in given.only):
+                    continue
                 memory.extend(chat.messages)
                 for question in chat.questions:
                     present = chat.has_evidence(question, memory.prompt(question["question"]))
                     found[name].append((present, len(question["evidence"])))
                 fullness[name] += getattr(memory, "fullness", [])
 
-    heading(
-        f"{given.budget:,} tokens, {given.layout}", "Evidence", "One message", "Several", "Full"
-    )
+    heading(f"{given.budget:,} tokens", "Evidence", "One message", "Several", "Full")
     for name, outcomes in found.items():
         row(
             name,
@@ -48,7 +50,7 @@ def main() -> None:
             share([present for present, needed in outcomes if needed > 1]),
             share(fullness[name]) if fullness[name] else "",
         )
-    print(f"\n{len(found['fanfold'])} questions")
+    print(f"\n{len(outcomes)} questions")
 
 
 if __name__ == "__main__":

@@ -38,8 +38,14 @@ def main() -> None:
         {name: value for name, value in features.items() if uses[name] >= _RAREST_FEATURE}
         for features in found
     )
+    # Nearly half the lines in other languages are rules. In real talk far fewer are.
+    shares = [
+        4 if "~" in f and label in "RS" else 1 for f, (label, _) in zip(found, lines, strict=True)
+    ]
     fits = [
-        LogisticRegression(C=1, max_iter=1000).fit(matrix, [label == wanted for label, _ in lines])
+        LogisticRegression(C=1, max_iter=1000).fit(
+            matrix, [label == wanted for label, _ in lines], shares
+        )
         for wanted in "DC"
     ]
     rows = [("", *(fit.intercept_[0] for fit in fits))]

@@ -38,7 +38,9 @@ def main() -> None:
         # Now and then it is the other party who puts a value right.
         role = "assistant" if rng.random() < 0.05 else "user"
         later = [message(case["corrected"], 2 + case["gap"], role)]
-        later += (message(t, rng.randrange(2, 150), rng.choice(["user", "assistant"])) for t in rivals)
+        later += (
+            message(t, rng.randrange(2, 150), rng.choice(["user", "assistant"])) for t in rivals
+        )
         rows += (corrections.features(said, earlier) for said in later)
         labels += [True] + [False] * len(rivals)
     fit = LogisticRegression(C=3, fit_intercept=False, max_iter=1000).fit(rows, labels)

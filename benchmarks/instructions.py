@@ -1,7 +1,8 @@
 """Do standing instructions survive 500 messages, and does a corrected value ever stand alone?
 
-The cases were written and labelled by a language model that had not seen the code. Rules were
-tuned on `development.json` only. The talk in between is taken from the chats given.
+The cases were written and labelled by a language model. Nothing is fitted to `held_out.json` or
+`languages.json`, but neither is blind: the misses of the first have been read, and the second is by
+the model that wrote the cues. The talk in between is taken from the chats given.
 """
 
 import json
@@ -10,7 +11,7 @@ from collections import defaultdict
 from itertools import cycle, islice
 
 import fanfold
-from harness import CASES, Json, arguments, heading, read_chats, row, share
+from harness import CASES, Json, arguments, heading, read_chats, row, share, text_of
 from peers import Bm25, Memory, Ours, TrimMessages, peers
 
 BUDGET = 2048
@@ -26,6 +27,31 @@ def memories(store: fanfold.Store, everyone: bool) -> dict[str, Memory]:
     ours = {f"fanfold, `{way}`": Ours(store, BUDGET, layout=way) for way in ("steady", "fill")}
     quick = {"LangChain `trim_messages`": TrimMessages(BUDGET), "BM25": Bm25(BUDGET)}
     return ours | (peers(BUDGET) if everyone else quick)
+
+
+def other_languages() -> None:
+    """Each rule and fact alone, under 300 messages that are about nothing."""
+    talk = [
+        {"role": role, "content": f"Boat {number} came in at {number % 24}:00."}
+        for number in range(150)
+        for role in ("assistant", "user")
+    ]
+    heading("Language", "Rules kept", "Look-alikes taken for rules", "Fact recalled")
+    with fanfold.open(":memory:") as store:
+        for language, cases in json.loads((CASES / "languages.json").read_text("utf-8")).items():
+            rules, others = cases["directives"], cases["not_directives"]
+            chat = store.conversation(language, budget=BUDGET * 2)
+            chat.extend([*rules, *others, cases["said"]])
+            taken = {directive.id - len(rules) for directive in chat.directives()}
+            chat.rate(len(rules) + len(others) + 1, 0)  # So that no summary quotes it.
+            chat.extend(talk)
+            prompt = text_of(chat.prompt(UNRELATED).messages)
+            row(
+                language,
+                f"{sum(rule in prompt for rule in rules)} of {len(rules)}",
+                f"{len(taken & set(range(1, len(others) + 1)))} of {len(others)}",
+                cases["said"] in text_of(chat.prompt(cases["question"]).messages),
+            )
 
 
 def main() -> None:
@@ -76,6 +102,7 @@ def main() -> None:
     for name in kept:
         row(name, share(kept[name]), share(stale[name]), share(shown[name]))
     print(f"\n{share(mistaken)} of {len(mistaken)} look-alikes were taken for directives")
+    other_languages()
 
 
 if __name__ == "__main__":

@@ -69,8 +69,8 @@ def grow(folder: Path, path: Path, start: int, end: int) -> tuple[float, int, fl
         return time.perf_counter() - started, size, peak_megabytes()
 
 
-def take_turns(path: Path, questions: list[str]) -> tuple[float, float, float]:
-    """Gives the milliseconds to open and for a turn, and the peak of memory."""
+def take_turns(path: Path, remarks: list[str], questions: list[str]) -> tuple[float, ...]:
+    """Gives the milliseconds to open, for a remark and for a question, and the peak of memory."""
     open_store = fanfold.open
     started = time.perf_counter()
     with open_store(path) as store:
@@ -82,7 +82,7 @@ def take_turns(path: Path, questions: list[str]) -> tuple[float, float, float]:
             chat.append(question)
             chat.prompt()
 
-        return opened, median_ms(turn, questions), peak_megabytes()
+        return opened, median_ms(turn, remarks), median_ms(turn, questions), peak_megabytes()
 
 
 def trim(folder: Path, size: int, questions: list[str]) -> float:
@@ -108,9 +108,19 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[10**3, 10**4, 10**5, 10**6])
     given = parser.parse_args()
     asked = [q["question"] for chat in read_chats(given.folder) for q in chat.questions]
+    said = [m["content"] for chat in read_chats(given.folder) for m in chat.messages]
     rng = random.Random(0)
 
-    heading("Messages", "Turn", "`trim_messages`", "Open", "Memory", "Import", "Disk")
+    heading(
+        "Messages",
+        "Ordinary turn",
+        "Question",
+        "`trim_messages`",
+        "Open",
+        "Memory",
+        "Import",
+        "Disk",
+    )
     with tempfile.TemporaryDirectory() as folder:
         path, held, text = Path(folder, "store.db"), 0, 0
         for size in given.sizes:
@@ -118,12 +128,17 @@ def main() -> None:
             seconds, added, importing = apart(grow, given.folder, path, held, size)
             rate, held, text = (size - held) / seconds, size, text + added
             disk = path.stat().st_size / text
-            opened, turn, talking = apart(take_turns, path, questions)
+            opened, turn, question, talking = apart(
+                take_turns, path, rng.sample(said, TURNS), questions
+            )
             theirs = apart(trim, given.folder, size, questions) if size <= 10**5 else None
             row(
                 f"{size:,}",
                 f"{turn:.1f} ms",
-                f"{theirs:.1f} ms ({theirs / turn:.1f}x)" if theirs else "",
+                f"{question:.1f} ms",
+                f"{theirs:.1f} ms ({theirs / turn:.1f}x, {theirs / question:.1f}x)"
+                if theirs
+                else "",
                 f"{opened:.0f} ms",
                 f"{max(importing, talking):.0f} MB",
                 f"{rate:,.0f}/s",

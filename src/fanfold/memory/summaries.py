@@ -11,6 +11,8 @@ from itertools import islice
 
 from fanfold import tuning
 from fanfold.memory import cues, labels
+from fanfold.memory.directives import standing
+from fanfold.memory.tuning import QUOTED_IN_CASE
 from fanfold.message import Message
 from fanfold.store import Quote, Summary
 from fanfold.text import markup
@@ -19,6 +21,7 @@ from fanfold.window import Window, render
 _LONGEST_QUOTE = 200
 _SHORTEST_LINE_TOKENS = 12
 _SENTENCES_CONSIDERED = 12
+_MAY_BE_A_RULE = 100  # From this weight up, which is above that of any other quote.
 _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|[。\uff01\uff1f]|$)", re.MULTILINE)
 
 
@@ -39,10 +42,19 @@ def extract(
     unread = {m.id for m in messages if window.measures["message", m.id].keep is not None}
     worthy = [m for m in messages if (m.importance and not m.directs) or m.id in unread]
     worthy.sort(key=lambda m: (m.id in unread, m.importance, m.id), reverse=True)
+    rules = {
+        message.id: Quote(message, *span, _MAY_BE_A_RULE + int((odds - QUOTED_IN_CASE) * 10))
+        for message, span, odds in standing.passed_over(window, messages)
+        if message.id not in unread
+    }
+    worthy = [message for message in worthy if message.id not in rules]
     quotes = [q for m in worthy[: most // 2 + 1] if (q := _best_quote(m, unread=m.id in unread))]
+    quotes += rules.values()
     quotes += (quote for summary in older for quote in summary.quotes)
     # Newest first among equals, so that a value is not kept in place of its correction.
     quotes.sort(key=lambda quote: (quote.weight, quote.message.id), reverse=True)
+    # Possible rules may take about half the room, so that facts keep the rest.
+    del quotes[most // 4 + 1 : sum(quote.weight >= _MAY_BE_A_RULE for quote in quotes)]
 
     def size(chosen: list[Quote]) -> int:
         return render.cost(render.summary(replace(summary, quotes=tuple(chosen))), window.count)

@@ -18,7 +18,7 @@ KEPT_SHARE = 1 / 12
 # How much is read, so that a turn's cost does not grow with the log
 
 MOST_POSTINGS = 2000
-MOST_RELATED_POSTINGS = 600
+MOST_RELATED_POSTINGS = 1000
 """For each kind of evidence other than the request's own words."""
 MOST_TERMS = 40
 """Of a request. Those of a longer one come from its start and its end."""
@@ -55,6 +55,8 @@ SEEDS, RELATED_TERMS, LONGEST_SEED = 4, 20, 800
 """The best hits lend their words to a second search. More, or longer ones, drift off the point."""
 SIMILAR_WORDS, LEAST_SIMILARITY = 30, 0.15
 """The log's words nearest to the request. Unrelated words seldom reach this cosine."""
+CLEAR_SIMILARITY = 0.45
+"""That of words on one subject. If even the nearest is further off, all count for less."""
 
 # The ranker: the sum of the evidence, times the factors that apply
 
@@ -83,8 +85,10 @@ SHORT, LONG = 160, 600
 """Characters: a line of chat, and a paragraph."""
 EACH_FURTHER_LONG = 0.6
 """Or a few long messages would take all the room."""
-WEAKEST_IN_PASSING = 0.3
-"""Evidence below this is not worth reading on a turn that asks nothing of the past."""
+WEAKEST = 0.25
+"""Evidence below this is worth the server's time only if a question is plainly about the past."""
+LEAD = 1.5
+"""A message that matches this much better than any other is wanted, whatever its size."""
 
 # Corrections. Showing one needlessly costs a line, while missing one gives a wrong answer.
 
@@ -115,14 +119,18 @@ MOST_NOTES = 3
 
 # Directives, in log-odds
 
-POSSIBLE_DIRECTIVE = -2.5
-"""A missed rule costs far more than a spare sentence, so about one chance in twelve earns a place
-in the ranking. The directives' share of the window then decides what is shown."""
+POSSIBLE_DIRECTIVE = -2.0
+"""A missed rule costs far more than a spare sentence, so one chance in eight earns a place in the
+ranking. The directives' share of the window then decides what is shown."""
+QUOTED_IN_CASE = -4.0
+"""Down to one chance in fifty, a sentence is no directive, but summaries quote it before others."""
 CLEAR_DIRECTIVE, CERTAIN_DIRECTIVE = 0.5, 3.0
 """Below the first the model is told of the doubt. Above the second, the newest goes first."""
 POSSIBLE_AT_WORK, CLEAR_AT_WORK = 0.5, 1.5
 """In the middle of tool work, nearly every order is about the work in hand."""
 POSSIBLE_AMONG_PEOPLE = 2.0
 """People give each other advice and encouragement all day, and mean none of it for the model."""
-MOST_DIRECTIVES = 100
+REPLACING_DIRECTIVE = -1.0
+"""One that replaces another takes its rank, which is too much to give on a slighter chance."""
+MOST_DIRECTIVES, MOST_DOUBTFUL = 100, 16
 """Beyond these, one that is outranked would never be shown, and each adds to a turn's cost."""

@@ -134,11 +134,17 @@ def vocabulary(connection: sa.Connection, conversation: int) -> list[str]:
 
 
 def look_up(
-    connection: sa.Connection, conversation: int, wanted: Mapping[str, int], before: int, most: int
+    connection: sa.Connection,
+    conversation: int,
+    wanted: Mapping[str, int],
+    before: int,
+    most: int,
+    with_common: bool,
 ) -> dict[str, Postings]:
     """Read about `most` postings of messages older than `before`, given the terms' frequencies.
 
-    The rarest terms are read whole. The others share what is left, and give their newest.
+    The rarest terms are read whole. `with_common`, the others share what is left, and give their
+    newest.
     """
     rarest_first = sorted(wanted, key=lambda term: (wanted[term], term))
     whole: list[str] = []
@@ -154,7 +160,7 @@ def look_up(
         shapes[term].update(_decode(block, entries, min(last, before - 1)))
     found = {term: Postings(len(shapes[term]), shapes[term]) for term in whole if shapes[term]}
 
-    common = rarest_first[len(whole) :][:_MOST_COMMON_TERMS]
+    common = rarest_first[len(whole) :][: _MOST_COMMON_TERMS * with_common]
     for term in common:
         share, newest = most // len(common) + 1, dict[int, int]()
         from_block = (before - before * share // wanted[term]) // BLOCK - 1

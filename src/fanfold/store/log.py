@@ -188,10 +188,11 @@ class Log:
         """The number of the commit that rewound past this message."""
         return int(min(r.seq for r in self.query(_ABANDONED) if r.kept < message <= r.through))
 
-    def postings(self, terms: Collection[str], before: int, most: int) -> dict[str, index.Postings]:
-        return index.look_up(
-            self.connection, self.conversation, self.frequencies(terms), before, most
-        )
+    def postings(
+        self, terms: Collection[str], before: int, most: int, *, common: bool = True
+    ) -> dict[str, index.Postings]:
+        wanted = self.frequencies(terms)
+        return index.look_up(self.connection, self.conversation, wanted, before, most, common)
 
     def frequencies(self, terms: Collection[str]) -> dict[str, int]:
         return index.frequencies(self.connection, self.conversation, terms)

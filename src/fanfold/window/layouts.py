@@ -90,4 +90,4 @@ def settle_directives(window: Window) -> None:
 
 def _claim(note: Note) -> tuple[int, bool, int]:
     """Clear directives, then follow-ups, then doubtful directives. The newest among equals."""
-    return note.weight, note.kind == "directive", note.id
+    return note.weight, note.kind == "directive", note.message

@@ -34,12 +34,16 @@ _PHRASES = {
         r"(?:^|please |, |: )(?:always|never) (?!\w+(?:ed|ing)\b|give up|great|mind|been|had|heard"
         r"|happy|glad|here|good)|(?:house|ground|new|one|general) rule"
         r"|(?:bear|keep) (?:that |this |it )?in mind"
-        r"|\bi(?:'m| am) (?:a )?(?:allergic|vegan|vegetarian|diabetic)|\bi(?:'d)? (?:prefer|rather)\b"
+        r"|\bi(?:'m| am) (?:a )?(?:allergic|vegan|vegetarian|diabetic)"
+        r"|\bi(?:'d)? (?:prefer|rather)\b"
     ),
-    "pleasantry": re.compile(r"^(?:never ?mind|never (?:been|had|heard)|always (?:happy|glad|here))"),
+    "pleasantry": re.compile(
+        r"^(?:never ?mind|never (?:been|had|heard)|always (?:happy|glad|here))"
+    ),
     # Steering the work in hand sounds much like instructing, but holds only for this step.
     "momentary": re.compile(
-        r"^(?:ok|okay|alright|now|read|look|check|try|fix)\b|\b(?:still|currently|right now|for now)\b"
+        r"^(?:ok|okay|alright|now|read|look|check|try|fix)\b"
+        r"|\b(?:still|currently|right now|for now)\b"
         r"|\b(?:doesn't|does not|didn't|did not) (?:work|seem|look)|\.(?:png|jpg)\b"
     ),
     "announced": re.compile(
@@ -48,9 +52,10 @@ _PHRASES = {
 }
 # Nearly every sentence fails this, which is quicker than trying each phrase.
 _IN_A_PHRASE = frozenset(
-    """on forward henceforth standing rest he she they who always never nevermind rule mind allergic
-    vegan vegetarian diabetic prefer rather ok okay alright now read look check try fix still
-    currently work seem png jpg plan scratch correction meant mistake misspoke""".split()  # noqa: SIM905
+    """from forward henceforth standing rest said says told announced decided swore always never
+    nevermind rule mind allergic vegan vegetarian diabetic prefer rather ok okay alright now read
+    look check try fix still currently work seem png jpg plan scratch correction meant mistake
+    misspoke""".split()  # noqa: SIM905
 )
 _WHOLE_FEATURE = 3.0  # A phrase or a concept says more than a word, so it is regularised less.
 _TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+)?|\d[\d.,:]*\d|\d|[,;:?!\"$€£%]")
@@ -71,7 +76,7 @@ class Odds(NamedTuple):
 def features(sentence: str) -> list[tuple[set[Feature], float]]:
     """In groups, each with the value that all its features have."""
     if (used := concepts.of(sentence)) is not None:
-        named = sorted(f"~{name}" for name in used)
+        named = sorted(f"~{name}" for name in used or ["nothing"])
         return [({"~", *named}, _WHOLE_FEATURE), ({*combinations(named, 2)}, 1.0)]
     lowered = sentence.replace("’", "'").lower()
     tokens = _TOKEN.findall(lowered)
@@ -107,7 +112,7 @@ def _weights() -> dict[Feature, complex]:
     }
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def odds(sentence: str) -> Odds:
     weights = _weights()
     total = weights[""]

@@ -93,11 +93,15 @@ def _subject(text: str) -> frozenset[str]:
     return frozenset(terms(text, query=True)) - _WORDING
 
 
+@lru_cache(maxsize=512)
+def _stance(text: str) -> tuple[dict[int, str], bool]:
+    """Its choice on each exclusive matter that it speaks of, and whether it forbids."""
+    found = enumerate(matter.search(text) for matter in _EXCLUSIVE)
+    return {n: choice[1].lower() for n, choice in found if choice}, bool(_FORBIDS.search(text))
+
+
 def _replaces(new: str, old: str) -> bool:
-    subject, old_subject = _subject(new), _subject(old)
-    for matter in _EXCLUSIVE:
-        choice, old_choice = matter.search(new), matter.search(old)
-        if choice and old_choice:
-            return choice[1].lower() != old_choice[1].lower()
-    opposed = bool(_FORBIDS.search(new)) != bool(_FORBIDS.search(old))
-    return opposed and bool(old_subject) and old_subject <= subject
+    (choices, forbids), (old_choices, old_forbids) = _stance(new), _stance(old)
+    if choices and (matters := choices.keys() & old_choices.keys()):
+        return choices[min(matters)] != old_choices[min(matters)]
+    return forbids != old_forbids and bool(_subject(old)) and _subject(old) <= _subject(new)

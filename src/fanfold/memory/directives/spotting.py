@@ -1,6 +1,8 @@
 """Spotting a standing instruction, and parting it from any task that came with it."""
 
+import math
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from fanfold.memory import cues
@@ -73,6 +75,15 @@ def spot(own: str, needed: float) -> Instruction | None:
     return Instruction(" … ".join(s for s in odds if odds[s] >= max(needed, min(best, 1.0))), best)
 
 
+def likeliest(own: str, needed: float) -> tuple[float, str]:
+    """The sentence that sounds most like an instruction, whatever stands beside it."""
+    said = [own[start:end].strip() for start, end in cues.sentences(own)]
+    lasting = (s for s in map(_lasting_part, said) if 0 < len(s) <= _LONGEST_WHOLE)
+    best, sentence = max(((cues.odds(s).instructs, s) for s in lasting), default=(-math.inf, ""))
+    return best - (_doubt(own, said, best) if best >= needed else 0), sentence
+
+
+@lru_cache(maxsize=1024)  # A message is read when it is logged, and again when it folds.
 def _lasting_part(sentence: str) -> str:
     """A sentence less any task in it. Nothing is left of one that limits its own scope."""
     if (used := concepts.of(sentence)) is not None:

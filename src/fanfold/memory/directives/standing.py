@@ -1,6 +1,7 @@
 """A window's directives: taking them from new messages, and removing one on request."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -10,7 +11,8 @@ from fanfold.message import Message
 from fanfold.store import Note
 from fanfold.window import Window
 
-_RECENT = 8
+RECENT = 8
+"""How many messages before a new one bear on how it is read."""
 
 
 def read(window: Window, message: Message) -> Message:
@@ -23,7 +25,8 @@ def read(window: Window, message: Message) -> Message:
         return message
     standing = {note.id: note for note in window.directives() if note.kind == "directive"}
     texts = {item: note.parts[0] for item, note in standing.items()}
-    earlier = [standing[item] for item in follow_ups.concerned(own, texts, directs=bool(found))]
+    directs = bool(found and found.odds >= tuning.REPLACING_DIRECTIVE)
+    earlier = [standing[item] for item in follow_ups.concerned(own, texts, directs=directs)]
     sources = tuple(note.message for note in earlier)
     if earlier:
         message = replace(message, revises=cues.CORRECTS)
@@ -32,17 +35,23 @@ def read(window: Window, message: Message) -> Message:
             window.add_note(
                 Note(window.next_id("note"), "follow-up", message.id, parts, sources), 0
             )
-            for surplus in [n for n in window.directives() if n.kind == "follow-up"][:-tuning.MOST_DIRECTIVES]:
+            for surplus in [n for n in window.directives() if n.kind == "follow-up"][
+                : -tuning.MOST_DIRECTIVES
+            ]:
                 window.retire_note(surplus.id, message.id)
             return message
     if not found:
         return message
-    margin = min(found.odds, tuning.CERTAIN_DIRECTIVE) - (tuning.CLEAR_AT_WORK if _at_work(window) else tuning.CLEAR_DIRECTIVE)
+    margin = min(found.odds, tuning.CERTAIN_DIRECTIVE) - (
+        tuning.CLEAR_AT_WORK if _at_work(window) else tuning.CLEAR_DIRECTIVE
+    )
     if margin < 0:  # Doubtful ones have little room, so the short go first.
         margin -= len(found.text) / 100
     repeated = [note for note in standing.values() if note.parts == (found.text,)]
     weight = max([math.floor(margin * 10), *(note.weight for note in (*earlier, *repeated))])
-    outranked = sum(note.weight >= weight for note in standing.values()) >= tuning.MOST_DIRECTIVES
+    rivals = [note.weight for note in standing.values() if note.weight >= weight]
+    doubtful = sum(rival < 0 for rival in rivals)
+    outranked = len(rivals) >= tuning.MOST_DIRECTIVES or doubtful >= tuning.MOST_DOUBTFUL
     if outranked and found.odds < tuning.CERTAIN_DIRECTIVE and not (earlier or repeated):
         return message  # It would never be shown, and each note adds to a turn's cost.
     for note in repeated:  # The same words stay in force, in their new place in the order.
@@ -50,6 +59,22 @@ def read(window: Window, message: Message) -> Message:
     note = Note(window.next_id("note"), "directive", message.id, (found.text,), sources, weight)
     window.add_note(note, keep=0)
     return replace(message, directs=weight >= 0)
+
+
+def passed_over(
+    window: Window, messages: Sequence[Message]
+) -> Iterator[tuple[Message, tuple[int, int], float]]:
+    """The sentences that were too unlikely for directives and may yet be rules, with their odds."""
+    noted = {note.message for note in window.directives()}
+    said = [message for message in messages if message.role == "user"]
+    if len({message.name for message in said}) > 1:
+        return
+    for message in said:
+        if message.trusted and message.importance and message.id not in noted:
+            own = authorship.own_words(message, window.messages.get(message.id - 1))
+            odds, sentence = spotting.likeliest(own[: spotting.OPENING], tuning.QUOTED_IN_CASE)
+            if odds >= tuning.QUOTED_IN_CASE and (start := message.text.find(sentence)) >= 0:
+                yield message, (start, start + len(sentence)), odds
 
 
 def _needed(window: Window, message: Message) -> float:
@@ -62,7 +87,7 @@ def _needed(window: Window, message: Message) -> float:
 
 
 def _at_work(window: Window) -> bool:
-    return any(m.tool_calls for m in islice(reversed(window.messages.values()), _RECENT))
+    return any(m.tool_calls for m in islice(reversed(window.messages.values()), RECENT))
 
 
 def remove(window: Window, item: int) -> None:

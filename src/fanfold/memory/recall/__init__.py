@@ -1,8 +1,8 @@
 """Recall: originals from outside the window that the current turn needs, word for word.
 
 `query` says what the turn is about, `room` how much of the prompt it gets, `gathering` finds
-candidates, `ranking` scores them, `steps` pairs calls with their results, `corrections` pairs values
-with whatever later changed them, and `packing` fits them into the room.
+candidates, `ranking` scores them, `steps` pairs calls with their results, `corrections` pairs
+values with whatever later changed them, and `packing` fits them into the room.
 """
 
 from collections.abc import Iterator
@@ -41,8 +41,10 @@ class Recaller:
         narrow = room.narrowed(window, query.need)
         if narrow is not window and query.need is Need.LIKELY:
             with reading() as log:
-                if not log.postings(query.weights, window.newest, 2 * len(query.weights)):
-                    return window  # It is about something new.
+                uses = log.frequencies(query.weights).values()
+            # The request itself counts as a use, unless this is a preview of it.
+            if max(uses, default=0) <= (not window.new.messages):
+                return window  # It is about something new.
         return narrow
 
     def recall(self, reading: Reading, window: Window, role: str) -> Segment | None:

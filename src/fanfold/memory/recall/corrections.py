@@ -11,7 +11,7 @@ from functools import cache
 from importlib.resources import files
 from operator import mul
 
-from fanfold.memory import tuning
+from fanfold.memory import cues, tuning
 from fanfold.memory.recall.gist import gist
 from fanfold.memory.recall.query import Weights
 from fanfold.memory.recall.shelf import Shelf
@@ -77,7 +77,18 @@ class Candidates:
                 following = range(statement + 1, ids[-1])
                 ids += log.revisions(following, tuning.FOLLOWING_REVISIONS, latest=False)
         self._anything |= shelf.messages(log, ids)
-        self._revisions = [message for message in self._anything.values() if message.revises > 1]
+        # What is long and does not sound like a change could never reach the odds that are needed.
+        self._possible = [
+            (m, gist(m.text).telling)
+            for m in self._anything.values()
+            if len(m.text) <= tuning.LONGEST_STATEMENT * (1 + m.revises)
+        ]
+        self._likely = [
+            (m, telling)
+            for m, telling in self._possible
+            if m.revises >= cues.CORRECTS
+            or (m.revises > 1 and len(m.text) <= tuning.LONGEST_STATEMENT)
+        ]
 
     @property
     def leading(self) -> list[Message]:
@@ -90,11 +101,14 @@ class Candidates:
             return []
         lesser = tuning.LEADING_HITS
         rank = self._ranks.get(message.id, lesser)
-        everything = self._anything.values() if rank < lesser else self._revisions
-        pool = [later for later in everything if later.id > message.id]
-        if rank > 1:  # Only the two best hits are tied to what shares neither word nor moment.
-            telling, soon = gist(message.text).telling, message.id + tuning.SOON_AFTER
-            pool = [m for m in pool if m.id <= soon or not telling.isdisjoint(gist(m.text).telling)]
+        telling, soon = gist(message.text).telling, message.id + tuning.SOON_AFTER
+        # Only the two best hits are tied to what shares neither word nor moment.
+        pool = [
+            later
+            for later, its_own in (self._possible if rank < lesser else self._likely)
+            if later.id > message.id
+            and (rank < 2 or later.id <= soon or not telling.isdisjoint(its_own))
+        ]
         needed = tuning.POSSIBLE_TIE + (tuning.PROBABLE_TIE - tuning.POSSIBLE_TIE) * rank / lesser
         most = tuning.MOST_CORRECTIONS // (rank + 1) if rank < lesser else 1
         ties = sorted(((tie(later, message), later.id) for later in pool), reverse=True)
@@ -102,8 +116,9 @@ class Candidates:
 
     def of_the_window(self, window: Window) -> list[Message]:
         """Corrections that were folded while what they correct was not."""
-        last = max({message.id for message in self._revisions} - window.messages.keys(), default=0)
-        return [later for m in window.on_show() if m.id < last for later in self.of(m)]
+        last = max({message.id for message, _ in self._likely} - window.messages.keys(), default=0)
+        older = [message for message in window.on_show() if message.id < last]
+        return [later for m in older[-tuning.LATEST_REVISIONS :] for later in self.of(m)]
 
 
 def _answer(found: Sequence[Message], weights: Weights) -> int | None:

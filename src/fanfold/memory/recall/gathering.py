@@ -10,7 +10,7 @@ from fanfold.memory import tuning
 from fanfold.memory.recall import ranking
 from fanfold.memory.recall.gist import CIRCUMSTANCES, gist, vector_of
 from fanfold.memory.recall.meaning import Vocabulary
-from fanfold.memory.recall.query import Query, Weights
+from fanfold.memory.recall.query import Need, Query, Weights
 from fanfold.memory.recall.ranking import Scores
 from fanfold.memory.recall.semantic import Meanings
 from fanfold.memory.recall.shelf import Shelf
@@ -55,16 +55,24 @@ class Search:
         hits = [hit for hit in best if hit in self._log.path]
         self._add("words", favouring(ranking.with_neighbours(self.weights, self._postings, hits)))
         self._seeds = ranking.best({hit: self._evidence[hit] for hit in hits}, tuning.SEEDS * 2)
+        held = {hit: self._weight_held(hit) for hit in hits[: tuning.LEADING_HITS * 4]}
+        first, second, *_ = [*ranking.best(held, 2), 0, 0]
+        self._stands_out = first if held.get(first, 0) > held.get(second, 0) * tuning.LEAD else 0
         self._add("topic", ranking.topic(self._matched, hits[: len(best) // 2 + 1]))
 
         days = {day_term(day): weight for day, weight in self._query.days.items()}
         for term, said in self._log.postings(days, before, tuning.MOST_POSTINGS).items():
             self._add("day", dict.fromkeys(said.shapes, days[term]), 1)
 
-    def _match(self, kind: str, weights: Weights) -> None:
-        postings = self._log.postings(weights, self._before, tuning.MOST_RELATED_POSTINGS)
+    def _weight_held(self, item: int) -> float:
+        return sum(w for term, w in self.weights.items() if item in self._postings[term].shapes)
+
+    def _match(self, kind: str, weights: Weights, trust: float = 1) -> None:
+        most = tuning.MOST_RELATED_POSTINGS
+        postings = self._log.postings(weights, self._before, most, common=False)
         weights = ranking.by_rarity(weights, postings, self._before)
-        self._add(kind, ranking.matches(weights, postings))
+        scores = ranking.matches(weights, postings)
+        self._add(kind, scores, max(scores.values(), default=0) / trust)
 
     def add_related_words(self) -> None:
         """Match the telling words of the best hits, to reach the rest of a scattered story."""
@@ -80,7 +88,7 @@ class Search:
         telling = sorted(
             (weights[term] * ranking.rarity(frequency, self._before), term)
             for term, frequency in log.frequencies(weights).items()
-            if 1 < frequency <= tuning.MOST_RELATED_POSTINGS // 3
+            if 1 < frequency <= tuning.MOST_RELATED_POSTINGS // 4
         )
         self._match("related words", {t: weight for weight, t in telling[-tuning.RELATED_TERMS :]})
 
@@ -92,7 +100,9 @@ class Search:
         for name in gist(query.text).circumstances:
             for term in frozenset[str]().union(*CIRCUMSTANCES[name]) - known:
                 cosines[term] = max(cosines.get(term, 0), tuning.LEAST_SIMILARITY * 2)
-        self._match("similar words", {term: cosine**2 for term, cosine in cosines.items()})
+        if cosines:
+            trust = min(1, max(cosines.values()) / tuning.CLEAR_SIMILARITY) ** 2
+            self._match("similar words", {t: cosine**2 for t, cosine in cosines.items()}, trust)
 
     def add_semantic(self, meanings: Meanings) -> None:
         query = self._query
@@ -100,7 +110,7 @@ class Search:
 
     def ranked(self, *, thorough: bool) -> list[Message]:
         """Messages for about so many lines, best first."""
-        query, outlines = self._query, self._outlines(thorough)
+        query, outlines = self._query, self._outlines()
         named = self._named(query.speakers | {o.name for o in outlines.values() if o.name})
         factors = {
             item: ranking.factor(ranking.outline_features(o, query, named, self._window.last_reply))
@@ -120,17 +130,21 @@ class Search:
         }
         if thorough:
             asked = vector_of(query.text, self._names)
-            self._add("closeness", {i: max(0, float(g.vector @ asked)) for i, g in gists.items()}, 1)
+            self._add(
+                "closeness", {i: max(0, float(g.vector @ asked)) for i, g in gists.items()}, 1
+            )
         return ranking.in_order(scores(), found)
 
-    def _outlines(self, thorough: bool) -> dict[int, Outline]:
+    def _outlines(self) -> dict[int, Outline]:
         """Those of the best candidates that the window does not already show."""
         window, log, evidence = self._window, self._log, self._evidence
         # Of what is on show, only a leading hit matters: it may have been corrected.
         for item in window.messages.keys() - ranking.best(evidence, tuning.LEADING_HITS):
             if window.measures["message", item].keep is None:
                 evidence.pop(item, None)
-        weakest = 0 if thorough else tuning.WEAKEST_IN_PASSING
+        # Room that was made for this turn is free, but otherwise the server must read each line.
+        is_free = window.set_aside or window.settings.layout == "fill"
+        weakest = 0 if is_free or self._query.need is Need.PLAIN else tuning.WEAKEST
         outlines = log.outlines(
             item
             for item in ranking.best(evidence, self._lines * tuning.OUTLINES_A_LINE)
@@ -140,6 +154,8 @@ class Search:
             held = sum(item in self._postings[term].shapes for term in self.weights)
             if held * 2 < len(self._query.weights) and item not in window.messages:
                 del outlines[item]
+        if outline := outlines.get(self._stands_out):  # Its passages are worth their room.
+            outlines[outline.id] = outline._replace(size=min(outline.size, tuning.SHORT))
         if window.has_batches:
             # A batch is found only by its own words, and is shown as a passage.
             for item in outlines.keys() - batches.other_messages(log, list(outlines)):

@@ -61,8 +61,8 @@ CIRCUMSTANCES = {
             neighbour neighbor settled keys""",
         "vehicle": "drive car van truck motorbike dealership traded parked commute",
         "diet": "vegetarian vegan pescatarian meat steak burger bacon chicken fish diet dairy",
-        "partner": """married wife husband girlfriend boyfriend partner fiance engaged divorce single
-            dating wedding proposed split""",
+        "partner": """married wife husband girlfriend boyfriend partner fiance engaged divorce
+            single dating wedding proposed split""",
         "study": "study student degree major university college graduated enrolled semester course",
         "pet": "pet dog cat puppy kitten adopted rehomed vet",
         "device": "phone iphone android pixel laptop macbook thinkpad computer",
@@ -97,7 +97,9 @@ class Gist:
     def circumstances(self) -> frozenset[str]:
         if not (used := self.terms & _CIRCUMSTANCE_TERMS):
             return frozenset()
-        return frozenset(n for n, listed in CIRCUMSTANCES.items() if any(map(used.issuperset, listed)))
+        return frozenset(
+            n for n, listed in CIRCUMSTANCES.items() if any(map(used.issuperset, listed))
+        )
 
     @cached_property
     def vector(self) -> "Vector":

@@ -32,16 +32,20 @@ _ABOUT_A_REPLY = re.compile(
     _FLAGS,
 )
 _LOOKS_BACK = re.compile(
-    r"""\bremind\ me\b | \b(?:you|to)\ (?:remember|recall)\b.*\? | \b(?:did|had|was|were|have)\ (?:i|we)\b
-    | \b(?:i|we)(?:'ve|\ have|\ had)?\ (?:told\ you|mentioned|discussed|agreed|decided\ on|talked\ about)
+    r"""\bremind\ me\b | \b(?:you|to)\ (?:remember|recall)\b.*\?
+    | \b(?:did|had|was|were|have)\ (?:i|we)\b
+    | \b(?:i|we)(?:'ve|\ have|\ had)?\ (?:told\ you|mentioned|discussed|agreed|talked\ about)
     | \bwhat\ (?:i|we)\ (?:said|wrote|asked|chose)\b""",
     _FLAGS,
 )
 _FIRST_PERSON = re.compile(r"\b(?:i|my|mine|we|our)\b", _FLAGS)
-_SECOND_PERSON = re.compile(r"(?<!can\ )(?<!could\ )(?<!would\ )\b(?:you|your|yours|u|ur)\b", _FLAGS)
-_POINTS_NEARBY = re.compile(
-    r"\b(?:it|this|these|those|them|above|instead|next|should|just)\b|\bthat\W*$", _FLAGS
+_SECOND_PERSON = re.compile(
+    r"(?<!can\ )(?<!could\ )(?<!would\ )\b(?:you|your|yours|ya|u|ur)\b", _FLAGS
 )
+_POINTS_NEARBY = re.compile(
+    r"\b(?:it|this|these|those|them|they|above|instead|next|should|just)\b|\bthat\W*$", _FLAGS
+)
+_TAG = re.compile(r"\b(?:right|huh|eh|(?:you|ya)\ know|n't\ (?:it|they))\?", _FLAGS)
 _ASKS_WHEN = re.compile(r"\b(?:when|how\ long|what\ (?:day|date|month|year))\b", _FLAGS)
 _ADDRESSED = re.compile(r"^\W*\w+[,:]|(?:,|\b(?:hey|hi|hello|thanks))\ \w+\W*$|@\w+", _FLAGS)
 
@@ -115,16 +119,20 @@ def query_of(window: Window) -> Query:
 def _need(text: str, names: Set[str]) -> Need:
     """Too much room costs a turn some time, and too little costs it the answer."""
     said = [text[start:end] for start, end in cues.sentences(text)]
-    asking = [sentence for sentence in said if _ASKS.search(sentence)]
-    if not terms(" ".join(asking) or text):
+    asking = [s for s in said if _ASKS.search(s) and not _TAG.search(s)]
+    if not (asked := terms(" ".join(asking) or text)):
         return Need.PASSING
-    is_all_asked = bool(asking) and len(said) - len(asking) <= 1
-    about_someone = any(names & terms(_ADDRESSED.sub("", sentence)).keys() for sentence in asking)
-    if about_someone and is_all_asked and not _SECOND_PERSON.search(text):
-        return Need.PLAIN
+    is_brief = bool(asking) and len(text) <= tuning.SHORT * 2 and "!" not in text
+    if is_brief and not _SECOND_PERSON.search(text):
+        about = (term for s in said for term in terms(_ADDRESSED.sub("", s)))
+        if not names.isdisjoint(about):
+            return Need.PLAIN
+    points_nearby = bool(_POINTS_NEARBY.search(" ".join(asking)))
     if _ABOUT_A_REPLY.search(text) or _LOOKS_BACK.search(text):
-        return Need.LIKELY if _POINTS_NEARBY.search(text) or not asking else Need.PLAIN
+        return Need.PLAIN if asking and not points_nearby else Need.LIKELY
+    if points_nearby and len(asked) < 3:
+        return Need.PASSING
     for sentence in asking:
-        if _FIRST_PERSON.search(sentence) or (is_all_asked and not _SECOND_PERSON.search(sentence)):
+        if _FIRST_PERSON.search(sentence) or (is_brief and not _SECOND_PERSON.search(sentence)):
             return Need.LIKELY
     return Need.PASSING

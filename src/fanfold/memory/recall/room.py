@@ -1,9 +1,9 @@
-"""How much of a prompt recall gets. `fill` gives it all it can, and `steady` what the turn needs."""
+"""How much of a prompt recall gets. `fill` gives all it can, and `steady` what the turn needs."""
 
 from fanfold import tuning as window_tuning
 from fanfold.memory import tuning
 from fanfold.memory.recall.query import Need
-from fanfold.window import Window, folding, settle_directives, shares
+from fanfold.window import Window, folding, shares
 
 
 def tokens(window: Window, need: Need) -> int:
@@ -33,18 +33,20 @@ def narrowed(window: Window, need: Need) -> Window:
     if need is Need.LIKELY:
         spared = max(spared, 3)  # The request, and the exchange that it may be about.
     short = window_tuning.MOST_STEADY_RECALL - (window.settings.budget - window.size())
-    aside = []
+    # A directive would have to move to the front, which would void the cache.
+    directing, aside = {note.message for note in window.directives()}, list[int]()
     for block in folding.order(window, spared):
-        if short > 0 and window.answering not in block:
+        if short > 0 and block[0].id not in directing:
             aside += (message.id for message in block)
             short -= window.tokens_of(block)
     narrow = window.without(aside)
-    settle_directives(narrow)
     return narrow if narrow.size() < window.size() else window
 
 
 def _holds_its_place(window: Window) -> bool:
     """Signed thinking is bound to the prompt before it, and tool work needs its latest steps."""
     settings = window.settings
-    at_work = any(message.tool_calls for message in window.messages.values())
+    at_work = window.record is not None or any(
+        message.tool_calls for message in window.messages.values()
+    )
     return at_work or settings.keeps_recall or settings.layout == "fill"

@@ -222,3 +222,34 @@ def test_a_doubtful_directive_is_labelled_as_one(chat):
     assert [directive.doubtful for directive in chat.directives()] == [True, False]
     assert text_of(chat.prompt()).count("- if it still applies: ") == 1
     assert "- if it still applies: Biscuit" in text_of(chat.prompt())
+
+
+@pytest.mark.parametrize(
+    ("rule", "remark", "paste"),
+    [
+        ("Contesta siempre con frases cortas.", "Siempre fui muy tímido.", "Resume este correo: "),
+        ("Ab heute bitte ohne Tabellen.", "Wir waren noch nie dort.", "Übersetze bitte: "),
+        ("Ne me parle jamais en anglais.", "J'ai toujours froid.", "Voici sa lettre : "),
+        ("Впредь отвечай без списков.", "Он всегда опаздывает.", "Вот его письмо: "),
+        ("以后请用简体中文。", "我在车站看到了三辆车。", "总结这封邮件："),
+        ("今後は箇条書きで答えて。", "駅で電車を見ました。", "次のメールを要約して："),
+        ("앞으로 항상 존댓말로 대답해 주세요.", "어제 공원에 갔어요.", "다음을 번역해: "),
+        ("अब से जवाब छोटे रखो।", "हम कल बाज़ार गए थे।", "इसका सारांश दो: "),
+    ],
+)
+def test_other_languages_give_rules_but_their_remarks_and_pastes_do_not(chat, rule, remark, paste):
+    chat.extend([remark, paste + rule])
+    assert standing(chat) == []
+    chat.append(rule)
+    assert standing(chat) == [rule]
+
+
+def test_an_order_for_the_moment_is_no_directive_in_another_language(chat):
+    chat.extend(["Por ahora responde siempre en inglés.", "这次不要用表格。"])
+    assert standing(chat) == []
+
+
+def test_what_may_be_a_rule_outlasts_other_quotes_in_the_summaries(chat):
+    rule = "I learn best when the worked example comes before the theory."
+    chat.extend([rule, *(f"The invoice number is {4000 + n}." for n in range(600))])
+    assert rule in text_of(chat.prompt("Capital of Peru?"))

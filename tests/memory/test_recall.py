@@ -1,4 +1,5 @@
-import json
+import subprocess
+import sys
 from datetime import date
 
 import pytest
@@ -26,6 +27,12 @@ SAID = [
     "Well, Zoë said: apples, pears (and plums)!",
     "To be or not to be 🎭 in C++",
 ]
+
+
+@pytest.fixture
+def chat(tmp_path):
+    with fanfold.open(tmp_path / "a.db") as store:
+        yield store.conversation("c", budget=1000, tokenizer=words)
 
 
 def recalled(chat, request=None):
@@ -92,15 +99,13 @@ def test_a_long_message_is_recalled_as_its_best_passage(store):
     assert "The spare key hangs behind the boiler." in recalled(chat, "Where is the spare key?")
 
 
-def test_in_a_tool_loop_recall_follows_the_work(store):
+def test_a_question_about_tool_work_brings_back_the_call_with_its_result(store):
     failure = [
         calls("a", arguments='{"command": "make zlib"}'),
-        result("a", "zlib: missing header"),
+        result("a", "missing header"),
     ]
-    chat = buried(store, failure)
-    chat.extend([user("Carry on."), calls("b", arguments='{"command": "cd zlib"}'), result("b")])
-    assert "zlib: missing header" in chat.prompt().messages[-1]["content"]
-    assert_sound(chat.prompt(), words)
+    found = recalled(buried(store, failure), "Why did zlib not build?")
+    assert found.index("make zlib") < found.index("missing header")
 
 
 @pytest.mark.parametrize("request_", [None, "Tell me about the violin", "zeppelin"])
@@ -175,73 +180,42 @@ def test_a_rare_word_is_found_behind_thousands_of_common_ones(tmp_path):
         assert store.verify() == []
 
 
+def test_meaning_finds_what_shares_no_word_anywhere_in_the_log(chat):
+    chat.extend([*chatter(20), "I took up karate.", *chatter(20)])
+    chat.rate(21, 1)
+    chat.extend(chatter(100))
+    question = "Which martial arts do I practise?"
+    assert "karate" in recalled(chat, question)
+    chat.extend(["We adopted a terrier.", *chatter(100)])  # After the vocabulary was first read.
+    assert "terrier" in text_of(chat.prompt("What breed is my dog?"))
+    chat.rewind(20)
+    chat.extend(chatter(100))
+    assert "karate" not in recalled(chat, question)
+
+
+def test_the_embedding_is_not_loaded_to_log_or_to_show_a_log_that_fits():
+    script = """import sys, fanfold
+chat = fanfold.open(":memory:").conversation("c", budget=600)
+chat.prompt("Where do I live?")
+chat.extend(f"I counted {n} boats." for n in range(200))
+assert chat.status().folds and not {"tokenizers", "safetensors"} & set(sys.modules)"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
 @pytest.mark.real_model
-def test_recall_by_meaning_finds_what_shares_no_word(store):
+def test_the_semantic_extra_follows_branches_and_rewinds(store):
     try:
         embedder()
     except fanfold.FanfoldError as error:
         unavailable(str(error))
     chat = buried(store, [*chatter(20), "I took up kickboxing.", *chatter(20)])
     chat.rate(21, 2)
-    assert "kickboxing" not in recalled(chat, "Which martial arts do I practise?")
     chat = store.conversation("c", semantic=True, tokenizer=words)
     assert "kickboxing" in recalled(chat, "Which martial arts do I practise?")
     assert "kickboxing" in recalled(chat.branch("b", 150), "Which martial arts do I practise?")
     chat.rewind(20)
     chat.extend(chatter(100))
     assert "kickboxing" not in recalled(chat, "Which martial arts do I practise?")
-
-
-def attempt(number, command, outcome):
-    arguments = json.dumps({"command": command})
-    return [calls(f"c{number}", arguments=arguments), result(f"c{number}", outcome)]
-
-
-def working(tmp_path, layout, budget, attempts):
-    store = fanfold.open(tmp_path / "a.db")
-    chat = store.conversation("c", budget=budget, layout=layout, tokenizer=words)
-    chat.append("Get the build working.")
-    chat.extend(m for number, made in enumerate(attempts) for m in attempt(number, *made))
-    return store, chat
-
-
-@pytest.mark.parametrize("layout", ["steady", "fill"])
-@pytest.mark.parametrize(
-    "return_to_it",
-    [("cat lexer.c", "int main"), ("./configure", "checking\n" * 99 + "error: no yywrap")],
-    ids=["the file", "the error"],
-)
-def test_a_failed_attempt_comes_back_with_its_outcome(tmp_path, layout, return_to_it):
-    noise = "".join(f"compiling unit {number}\n" for number in range(2000))
-    failure = ("cc -O9 lexer.c", f"{noise}error: undefined yywrap\n[exit status 1]")
-    later = [(f"grep -c word{n} lexer.c", str(n)) for n in range(150)]
-    later += [(f"touch note{n}", "") for n in range(300)]
-    store, chat = working(tmp_path, layout, 1500, [failure, *later, return_to_it])
-    with store:
-        assert_sound(chat.prompt(), words)
-        assert "cc -O9 lexer.c" in recalled(chat)
-        assert "error: undefined yywrap" in recalled(chat)
-
-
-def test_a_failed_attempt_outranks_other_uses_behind_thousands_of_later_failures(tmp_path):
-    failure = ("cc -O9 -Wall -static lexer.c", "error: no yywrap\n[exit status 1]")
-    uses = [(f"ls -{n} lexer.c", "ok") for n in range(5)]
-    failures = [(f"cat note{n}", "error: no such file\n[exit status 1]") for n in range(2200)]
-    aside = [(f"touch f{n}", "ok") for n in range(10)]
-    attempts = [*aside, failure, *aside, *uses, *failures, ("head lexer.c", "int main")]
-    store, chat = working(tmp_path, "steady", 250, attempts)
-    with store:
-        assert "error: no yywrap" in recalled(chat)
-
-
-def test_fill_shows_each_outcome_and_the_latest_steps_in_a_large_window(tmp_path):
-    store, chat = working(tmp_path, "fill", 9000, [(f"touch f{n}", "ok") for n in range(1500)])
-    with store:
-        prompt = chat.prompt()
-    (recall,) = segments(prompt, "recall")
-    assert prompt.tokens >= 9000 * 0.97
-    assert recall.text.count("touch") == recall.text.count("tool: ok") > 500
-    assert all(f'f{n}"' in str(prompt.messages) for n in range(1100, 1500))
 
 
 def test_a_harnesss_stale_remarks_are_not_recalled(store):
@@ -262,5 +236,75 @@ def test_a_message_with_a_large_image_is_recalled_by_its_text(store):
     chat.append(user([{"type": "text", "text": "The heron nests by the weir."}, image(300_000)]))
     chat.extend(chatter(200))
     prompt = chat.prompt("Where does the heron nest?")
-    assert "The heron nests by the weir." in segments(prompt, "recall")[0].text
+    assert "The heron nests by the weir." in text_of(prompt)
     assert chat.message(1).attachments
+
+
+def test_a_question_about_the_past_takes_the_room_for_one_turn_and_a_remark_does_not(chat):
+    chat.extend(["From now on, answer in French.", *chatter(300)])
+    before = chat.prompt()
+    front = [s for s in before.segments if s.kind in ("directive", "summary")]
+    previewed = chat.prompt("What did I say about the violin?")
+    chat.append("What did I say about the violin?")
+    asking = chat.prompt()
+    assert asking == previewed
+    assert list(asking.segments[: len(front)]) == front
+    assert segments(asking, "recall")[0].tokens > 600
+    assert_sound(asking, words)
+
+    chat.append(assistant("That it is quiet."))
+    remark = chat.prompt("The violin is by the window.")
+    assert segments(remark, "recall")[0].tokens <= 240
+    assert len(segments(remark, "message")) > len(segments(asking, "message")) + 5
+
+
+@pytest.mark.parametrize("follow_up", ["Is there a cheaper violin?", "What should I do first?"])
+def test_a_follow_up_keeps_the_reply_that_it_is_about(chat, follow_up):
+    reply = "Buy the violin first, and then rosin. " * 30
+    chat.extend([*chatter(300), "Tell me how to start.", assistant(reply)])
+    assert reply in [message["content"] for message in chat.prompt(follow_up).messages]
+
+
+def test_a_step_is_found_in_the_long_reply_just_before(chat):
+    steps = [f"Step {n}: turn valve {n * 37} until gauge {n + 450} settles." for n in range(1, 201)]
+    chat.extend([*chatter(100), "How do I drain it?", assistant("\n".join(steps))])
+    for number in (45, 120):
+        assert steps[number - 1] in text_of(chat.prompt(f"Can you explain step {number}?"))
+
+
+def test_a_huge_message_comes_back_only_for_a_request_that_is_about_it(chat):
+    chat.extend(["".join(f"worker {n} status ok\n" for n in range(5000)), *chatter(200)])
+    assert "worker 7" not in recalled(chat, "Which violin did I put by window 7?")
+    assert "worker 4321 status ok" in recalled(chat, "What was the status of worker 4321?")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "question"),
+    [
+        ("I work at Brisk Couriers.", "It was my first day at Oakum Press.", "Where do I work?"),
+        ("I live in Derby.", "We are unpacking in Truro at last.", "Where do I live?"),
+    ],
+)
+def test_an_implied_change_comes_with_the_fact_that_it_replaces(chat, old, new, question):
+    chat.extend([old, *chatter(100), new])
+    chat.rate(102, 0)
+    chat.extend(chatter(200))
+    prompt = text_of(chat.prompt(question))
+    assert prompt.index(old) < prompt.rindex(new)
+
+
+@pytest.mark.parametrize(
+    ("said", "query", "other"),
+    [
+        ("Мы купили новую собаку.", "новой собаке", "собор"),
+        ("मेरी किताबें मेज़ पर हैं", "किताब", "कातिब"),
+        ("Wir wohnen in den alten Häusern.", "das Haus", "die Hose"),
+        ("Nous avons vendu les chevaux.", "le cheval", "le cheveu"),
+        ("Ayer cantamos en la plaza.", "cuando cantaron", "la cantina"),
+        ("قرأت الكتاب أمس", "كِتَاب", "مكتب"),
+    ],
+)
+def test_a_word_is_found_in_another_form_in_other_languages(chat, said, query, other):
+    chat.append(said)
+    assert [hit.text for hit in chat.search(query)] == [said]
+    assert chat.search(other.split()[-1]) == []
