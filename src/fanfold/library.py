@@ -16,6 +16,7 @@ from fanfold.conversation import (
     parse,
     receipts,
     repair,
+    upgrade,
 )
 from fanfold.errors import InvalidInput
 from fanfold.memory import embedder
@@ -34,6 +35,7 @@ def open(location: str | os.PathLike[str]) -> "Store":
 class Store:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.database = Database(os.fspath(location))
+        upgrade(self.database)
 
     def __repr__(self) -> str:
         return f"<Store {self.database.location!r}>"

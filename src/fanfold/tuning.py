@@ -16,7 +16,7 @@ DENSE_TOKEN = 3
 
 DIRECTIVE_SHARE = 0.3
 """Enough for every rule in real sessions at 2,048 tokens, and most of the room is still left."""
-DOUBTFUL_DIRECTIVE_SHARE = 0.1
+DOUBTFUL_DIRECTIVE_SHARE = 0.15
 STATE_SHARE = 0.3
 BATCH_SHARE = 0.45
 """With the state and a request, this leaves room for a call and its result."""

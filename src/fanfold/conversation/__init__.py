@@ -10,7 +10,7 @@ from fanfold.conversation.conversation import (
 from fanfold.conversation.edit import Edit
 from fanfold.conversation.inputs import Said, budget_setting, checked_settings, checked_tools, parse
 from fanfold.conversation.matching import Match
-from fanfold.conversation.rebuilding import repair
+from fanfold.conversation.rebuilding import repair, upgrade
 from fanfold.conversation.receipts import Receipt
 from fanfold.conversation.sync import Seat, new_name
 from fanfold.conversation.view import Overtaken, View
@@ -34,6 +34,7 @@ __all__ = [
     "open_conversation",
     "parse",
     "repair",
+    "upgrade",
 ]
 
 SUBMODULES = ("batches", "loading", "lookup", "manual_folds", "matching", "receipts")

@@ -359,6 +359,8 @@ class Conversation:
                 else recaller.recall(self.log, window, role)
             )
 
+        if kinds is None or "recall" in kinds:
+            window = recaller.make_room(self.log, window)
         return assembler.build(window, recall, kinds)
 
     def _covered_by(self, summary: int) -> tuple[dict[int, Message], dict[int, Summary]]:

@@ -2,14 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-
-import sqlalchemy as sa
+from dataclasses import replace
 
 from fanfold.conversation import loading
 from fanfold.conversation.edit import Edit
 from fanfold.errors import FanfoldError
-from fanfold.store import Commit, Database, erasure, schema, verify
+from fanfold.memory.relabelling import relabel
+from fanfold.store import Commit, Database, Log, Note, Settings, derived, schema, verify
 from fanfold.window import Counter
+
+
+def upgrade(database: Database) -> None:
+    """Derive afresh what an older version derived. Each conversation is one transaction."""
+    with database.reading() as connection:
+        outdated = derived.outdated(connection)
+    for conversation in outdated:
+        # A damaged log must not keep the store from opening, or `verify` could not report it.
+        with suppress(FanfoldError), database.writing() as connection:
+            log, scratch = Log(connection, conversation), Settings()
+            if derived.claim(log) and (
+                missed := relabel(log, loading.empty(scratch, Counter(scratch, None)))
+            ):
+                commit = Commit(connection, conversation, "upgrade")
+                _refit(commit, missed)
+                commit.finish()
 
 
 def repair(database: Database) -> Iterator[str]:
@@ -39,23 +55,24 @@ def repair(database: Database) -> Iterator[str]:
 
 
 def _rebuild_window(commit: Commit) -> None:
-    _clear(commit, schema.window_rows)
+    commit.connection.execute(
+        schema.window_rows.delete().filter_by(conversation=commit.conversation)
+    )
     for row in commit.recomputed_window():
         commit.touch((row.kind, row.item))
     commit.flush()
     # Commits that trusted the damaged rows may have left too much in it, so it is fitted again.
+    _refit(commit, [])
+
+
+def _refit(commit: Commit, notes: list[Note]) -> None:
     settings, rows = commit.settings(), commit.window_rows()
     saved = loading.measures(rows)
-    Edit(
-        commit, loading.window(commit, rows, settings, Counter(settings, None), saved), saved
-    ).save()
+    window = loading.window(commit, rows, settings, Counter(settings, None), saved)
+    for note in notes:
+        window.add_note(replace(note, id=window.next_id("note")), keep=0)
+    Edit(commit, window, saved).save()
 
 
 def _rebuild_index(commit: Commit) -> None:
-    _clear(commit, schema.postings, schema.vocabulary)
-    erasure.reindex(commit.connection, commit.conversation, verify.own_messages(commit))
-
-
-def _clear(commit: Commit, *tables: sa.Table) -> None:
-    for table in tables:
-        commit.connection.execute(table.delete().filter_by(conversation=commit.conversation))
+    derived.reindex(commit.connection, commit.conversation)

@@ -89,6 +89,7 @@ SUBMODULES = (
     "changes",
     "checkpoint_files",
     "contents",
+    "derived",
     "erasure",
     "events",
     "keys",
@@ -101,4 +102,5 @@ SUBMODULES = (
     "tasks",
     "vectors",
     "verify",
+    "words",
 )

@@ -71,7 +71,8 @@ def best_passages(
     # Ignoring case is several times slower than lowering it, which nearly always keeps offsets.
     lowered = text.lower()
     searched, flags = (lowered, re.NOFLAG) if len(lowered) == len(text) else (text, re.IGNORECASE)
-    pattern = re.compile("|".join(map(re.escape, longest_first)), flags)
+    whole = (rf"{s}(?<!\d{s})(?!\d)" if s.isdecimal() else re.escape(s) for s in longest_first)
+    pattern = re.compile("|".join(whole), flags)
     width = max(1, min(_PASSAGE, characters))
     met: dict[int, dict[str, int]] = defaultdict(dict)
     for match in pattern.finditer(searched, low, high):

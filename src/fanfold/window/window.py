@@ -78,6 +78,8 @@ class Window:
     """By kind, the highest id ever used."""
     answering: Message | None = None
     """The request that the prompt is for, if others have spoken since. It is not saved."""
+    set_aside: bool = False
+    """Some messages are left out of this one prompt, to make room for recall."""
     purges: int = 0
     """How many purges its process had noticed when it was read."""
     new: NewFacts = field(default_factory=NewFacts)
@@ -87,6 +89,13 @@ class Window:
         twin = replace(self, new=NewFacts(*map(copy.copy, vars(self.new).values())))
         for name in ("messages", "summaries", "notes", "measures", "last_ids"):
             setattr(twin, name, dict(getattr(self, name)))
+        return twin
+
+    def without(self, messages: Iterable[int]) -> "Window":
+        """A copy to build one prompt from. It must not be saved."""
+        twin = self.copy()
+        twin._remove("message", messages)
+        twin.set_aside = True
         return twin
 
     def contents(self) -> list[Key]:
@@ -203,7 +212,9 @@ class Window:
         return bool(self.summaries) or self.has_batches or any(cut)
 
     def directives(self) -> list[Note]:
-        return [note for note in self.notes.values() if note.kind in DIRECTIVE_KINDS]
+        """In the order in which they were said, even if an upgrade found one later."""
+        found = (note for note in self.notes.values() if note.kind in DIRECTIVE_KINDS)
+        return sorted(found, key=lambda note: note.message)
 
     def shown_directives(self) -> list[int]:
         return [n.id for n in self.directives() if self.measures["note", n.id].keep is None]
