@@ -25,22 +25,31 @@ def main() -> None:
             lines += ([label, text[start:end]] for start, end in spans)
 
     found = [
-        {name if isinstance(name, str) else " ".join(name) for name in cues.features(text)}
+        {
+            name if isinstance(name, str) else " ".join(name): value
+            for names, value in cues.features(text)
+            for name in names
+        }
         for _, text in lines
     ]
     uses = Counter(feature for features in found for feature in features)
     vectorizer = DictVectorizer()
     matrix = vectorizer.fit_transform(
-        {
-            feature: cues.strength(features)
-            for feature in features
-            if uses[feature] >= _RAREST_FEATURE
-        }
+        {name: value for name, value in features.items() if uses[name] >= _RAREST_FEATURE}
         for features in found
     )
+    labels = [label for label, _ in lines]
+    # Nearly half the lines in other languages are rules. In real talk far fewer are.
+    others = [
+        "~" in features and label != "D" for features, label in zip(found, labels, strict=True)
+    ]
     fits = [
-        LogisticRegression(C=1, max_iter=1000).fit(matrix, [label == wanted for label, _ in lines])
-        for wanted in "DC"
+        LogisticRegression(C=1, max_iter=1000).fit(
+            matrix,
+            [label == wanted for label in labels],
+            [times if other else 1 for other in others],
+        )
+        for wanted, times in (("D", 12), ("C", 2))
     ]
     rows = [("", *(fit.intercept_[0] for fit in fits))]
     rows += (

@@ -17,7 +17,7 @@ from fanfold.conversation.inputs import (
     parse_all,
 )
 from fanfold.conversation.matching import Match
-from fanfold.conversation.rebuilding import repair
+from fanfold.conversation.rebuilding import repair, upgrade
 from fanfold.conversation.receipts import Receipt
 from fanfold.conversation.sync import Seat, new_name
 from fanfold.conversation.view import Overtaken, View
@@ -44,6 +44,7 @@ __all__ = [
     "parse_all",
     "plain",
     "repair",
+    "upgrade",
 ]
 
 SUBMODULES = ("batches", "loading", "lookup", "manual_folds", "matching", "receipts")

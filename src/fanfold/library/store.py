@@ -12,6 +12,7 @@ from fanfold.conversation import (
     open_conversation,
     receipts,
     repair,
+    upgrade,
 )
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.memory import embedder
@@ -28,6 +29,7 @@ def open(location: str | os.PathLike[str]) -> "Store":
 class Store:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.database = Database(os.fspath(location))
+        upgrade(self.database)
 
     def __repr__(self) -> str:
         return f"<Store {self.database.location!r}>"

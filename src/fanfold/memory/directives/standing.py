@@ -1,23 +1,18 @@
 """A window's directives: taking them from new messages, and removing one on request."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from fanfold.memory import cues
+from fanfold.memory import cues, tuning
 from fanfold.memory.directives import authorship, follow_ups, spotting
 from fanfold.message import Message
 from fanfold.store import Note
 from fanfold.window import Window
 
-_MOST_KEPT = 100
-_RECENT = 8
-# Log-odds. Missing a directive costs more than keeping a remark, so the bar is below even.
-_NEEDED, _CLEAR, _CERTAIN = -1.25, 0.5, 3.0
-# In the middle of tool work, nearly every order is about the work in hand.
-_NEEDED_AT_WORK, _CLEAR_AT_WORK = 0.5, 1.5
-# People talking to each other give advice and encouragement all day, and mean none of it for us.
-_NEEDED_AMONG_PEOPLE = 2.0
+RECENT = 8
+"""How many messages before a new one bear on how it is read."""
 
 
 def read(window: Window, message: Message) -> Message:
@@ -30,7 +25,8 @@ def read(window: Window, message: Message) -> Message:
         return message
     standing = {note.id: note for note in window.directives() if note.kind == "directive"}
     texts = {item: note.parts[0] for item, note in standing.items()}
-    earlier = [standing[item] for item in follow_ups.concerned(own, texts, directs=bool(found))]
+    directs = bool(found and found.odds >= tuning.REPLACING_DIRECTIVE)
+    earlier = [standing[item] for item in follow_ups.concerned(own, texts, directs=directs)]
     sources = tuple(note.message for note in earlier)
     if earlier:
         message = replace(message, revises=cues.CORRECTS)
@@ -39,18 +35,24 @@ def read(window: Window, message: Message) -> Message:
             window.add_note(
                 Note(window.next_id("note"), "follow-up", message.id, parts, sources), 0
             )
-            for surplus in [n for n in window.directives() if n.kind == "follow-up"][:-_MOST_KEPT]:
+            for surplus in [n for n in window.directives() if n.kind == "follow-up"][
+                : -tuning.MOST_DIRECTIVES
+            ]:
                 window.retire_note(surplus.id, message.id)
             return message
     if not found:
         return message
-    margin = min(found.odds, _CERTAIN) - (_CLEAR_AT_WORK if _at_work(window) else _CLEAR)
+    margin = min(found.odds, tuning.CERTAIN_DIRECTIVE) - (
+        tuning.CLEAR_AT_WORK if _at_work(window) else tuning.CLEAR_DIRECTIVE
+    )
     if margin < 0:  # Doubtful ones have little room, so the short go first.
-        margin -= len(found.text) / 100
+        margin -= len(found.text) / 200
     repeated = [note for note in standing.values() if note.parts == (found.text,)]
     weight = max([math.floor(margin * 10), *(note.weight for note in (*earlier, *repeated))])
-    outranked = sum(note.weight >= weight for note in standing.values()) >= _MOST_KEPT
-    if outranked and found.odds < _CERTAIN and not (earlier or repeated):
+    rivals = [note.weight for note in standing.values() if note.weight >= weight]
+    doubtful = sum(rival < 0 for rival in rivals)
+    outranked = len(rivals) >= tuning.MOST_DIRECTIVES or doubtful >= tuning.MOST_DOUBTFUL
+    if outranked and found.odds < tuning.CERTAIN_DIRECTIVE and not (earlier or repeated):
         return message  # It would never be shown, and each note adds to a turn's cost.
     for note in repeated:  # The same words stay in force, in their new place in the order.
         window.retire_note(note.id, message.id)
@@ -59,17 +61,33 @@ def read(window: Window, message: Message) -> Message:
     return replace(message, directs=weight >= 0)
 
 
+def passed_over(
+    window: Window, messages: Sequence[Message]
+) -> Iterator[tuple[Message, tuple[int, int], float]]:
+    """The sentences that were too unlikely for directives and may yet be rules, with their odds."""
+    noted = {note.message for note in window.directives()}
+    said = [message for message in messages if message.role == "user"]
+    if len({message.name for message in said}) > 1:
+        return
+    for message in said:
+        if message.trusted and message.importance and message.id not in noted:
+            own = authorship.own_words(message, window.messages.get(message.id - 1))
+            odds, sentence = spotting.likeliest(own[: spotting.OPENING], tuning.QUOTED_IN_CASE)
+            if odds >= tuning.QUOTED_IN_CASE and (start := message.text.find(sentence)) >= 0:
+                yield message, (start, start + len(sentence)), odds
+
+
 def _needed(window: Window, message: Message) -> float:
     previous = window.messages.get(window.newest)
     if not (message.name and previous and previous.role == "user" and previous.name):
-        return _NEEDED_AT_WORK if _at_work(window) else _NEEDED
+        return tuning.POSSIBLE_AT_WORK if _at_work(window) else tuning.POSSIBLE_DIRECTIVE
     if previous.name != message.name and previous.name in message.text:
         return math.inf  # It speaks to that person.
-    return _NEEDED_AMONG_PEOPLE + len(message.text) / 100
+    return tuning.POSSIBLE_AMONG_PEOPLE + len(message.text) / 100
 
 
 def _at_work(window: Window) -> bool:
-    return any(m.tool_calls for m in islice(reversed(window.messages.values()), _RECENT))
+    return any(m.tool_calls for m in islice(reversed(window.messages.values()), RECENT))
 
 
 def remove(window: Window, item: int) -> None:
