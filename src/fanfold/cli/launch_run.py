@@ -75,6 +75,7 @@ def launch(options: Options, words: list[str], conversation: str | None, *, forc
             model,
             budget=budget,
             layout=options.layout,
+            keep=options.keep or None,
             summariser=opening.summariser(model, options, stack, report),
             daily_cap=opening.daily_cap(options),
             token=access.token,

@@ -51,6 +51,7 @@ def created(options: Options, name: str) -> Iterator[Conversation]:
             system=options.system,
             layout=options.layout,
             semantic=options.semantic,
+            keep=options.keep or None,
         )
 
 

@@ -36,6 +36,12 @@ class Options:
         "steady keeps the server's cache warm; fill packs each prompt with recall.",
         type=click.Choice(["steady", "fill"]),
     )
+    keep: tuple[str, ...] = _option(
+        "window",
+        "A tool or file that never folds, as a shell pattern. Can be repeated.",
+        multiple=True,
+        metavar="NAME",
+    )
     system: str | None = _option("window", "The system prompt.")
     semantic: bool | None = _option(
         "window", "Also recall by meaning, with a 23 MB embedding model.", is_flag=True

@@ -85,6 +85,7 @@ def serve(
                 voice.model,
                 budget=options.budget,
                 layout=options.layout,
+                keep=options.keep or None,
                 summariser=voice.summariser,
                 daily_cap=voice.daily_cap,
                 token=access.token,

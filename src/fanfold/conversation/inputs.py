@@ -57,7 +57,10 @@ def in_batches(messages: Iterable[Said]) -> Iterator[tuple[list[Message], bool]]
 
 
 def checked_settings(
-    budget: int | None, system: str | None, layout: Layout | None
+    budget: int | None,
+    system: str | None,
+    layout: Layout | None,
+    keep: Iterable[str] | None = None,
 ) -> dict[str, Any]:
     """The settings that were given, checked."""
     changes = {} if budget is None else budget_setting(budget)
@@ -69,6 +72,11 @@ def checked_settings(
         if layout not in get_args(Layout):
             raise InvalidInput(f"a layout is 'steady' or 'fill', not {layout!r}")
         changes["layout"] = layout
+    if keep is not None:
+        patterns = tuple(keep) if isinstance(keep, Iterable) else (keep,)
+        if isinstance(keep, str) or not all(isinstance(pattern, str) for pattern in patterns):
+            raise InvalidInput(f"keep must be a list of tool names and paths, not {keep!r}")
+        changes["keep"] = tuple(filter(None, patterns))
     return changes
 
 

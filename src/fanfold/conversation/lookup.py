@@ -6,6 +6,7 @@ from typing import Any
 
 from fanfold.conversation.conversation import Conversation
 from fanfold.errors import NotFound
+from fanfold.memory import work
 from fanfold.message import Json, Message
 from fanfold.text import markup
 from fanfold.text.excerpts import RECALL_TOOL
@@ -46,10 +47,14 @@ def search(chat: Conversation, query: str, characters: int, tool: str) -> str:
         calls = (chat.message(message.call) if message.call else message).tool_calls
         return bool(calls) and all(call.name == tool for call in calls)
 
+    with chat.log() as log:
+        is_outdated = work.outdated_in(chat.window(log))
     lines: list[str] = []
     for hit in chat.search(query, limit=_MOST_HITS * 4):
         if len(lines) < _MOST_HITS and not is_a_search(hit.message):
             answers = f" (result of #{hit.message.call})" if hit.message.call else ""
+            if hit.message.call and is_outdated((chat.message(hit.message.call), hit.message)):
+                answers += " (outdated: the file may have changed since)"
             snippet = " ".join(hit.snippet.split())
             lines.append(f"#{hit.id} {markup.speaker(hit.message)}{answers}: {snippet}")
     while len(lines) > 1 and sum(map(len, lines)) > characters:

@@ -59,9 +59,10 @@ class Store:
         tools: Iterable[Mapping[str, Any]] | None = None,
         tokenizer: Callable[[str], int] | None = None,
         semantic: bool | None = None,
+        keep: Iterable[str] | None = None,
     ) -> Conversation:
         """Create or resume a conversation. A setting that is left out stays as it was."""
-        changes = checked_settings(budget, system, layout)
+        changes = checked_settings(budget, system, layout, keep)
         if semantic is not None:
             changes["semantic"] = bool(semantic)
         if semantic:

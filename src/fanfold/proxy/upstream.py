@@ -187,6 +187,7 @@ class Proxy:
         *,
         budget: int | None = None,
         layout: Layout | None = None,
+        keep: tuple[str, ...] | None = None,
         summariser: Model | None = None,
         daily_cap: float = turns.DAILY_CAP,
         token: str | None = None,
@@ -195,6 +196,7 @@ class Proxy:
         self.upstream = Upstream(model, token)
         self.budget = budget
         self.layout = layout
+        self.keep = keep
         self.summariser = summariser
         self.daily_cap = daily_cap
         self.histories = RecentHistories()
@@ -206,7 +208,7 @@ class Proxy:
         with self._lock:
             chat = self._recent.get(name)
         if chat is None:
-            settings = checked_settings(self.budget, None, self.layout) | settings
+            settings = checked_settings(self.budget, None, self.layout, self.keep) | settings
             chat = open_conversation(self.database, name, self.upstream.model.tokenizer, settings)
             with self._lock:
                 self._recent[name] = chat

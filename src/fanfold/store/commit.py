@@ -65,6 +65,7 @@ class Commit(Log):
         values = asdict(settings)
         values["system"] = self.texts.add(settings.system)
         values["tools"] = self.texts.add(compact_json(settings.tools))
+        values["keep"] = self.texts.add(compact_json(settings.keep)) if settings.keep else None
         self.add(schema.settings, **values)
 
     def append(self, message: Message) -> None:

@@ -187,7 +187,7 @@ _LISTED = {
     Holds.INLINE: """conversations.name messages.name ratings.rater summaries.author receipts.model
         alternatives.model judgments.judge notices.text tasks.written""",
     Holds.TEXT: "settings.system summaries.text events.text events.author",
-    Holds.JSON: "settings.tools messages.fields alternatives.reply",
+    Holds.JSON: "settings.tools settings.keep messages.fields alternatives.reply",
     Holds.PARTS: "notes.parts",
     Holds.CONTENT: "messages.content",
     Holds.PROMPT: "receipts.segments receipts.relayed",

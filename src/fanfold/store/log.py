@@ -173,9 +173,11 @@ class Log:
     def settings(self) -> Settings:
         values = self.query(_SETTINGS).one()._asdict()
         del values["conversation"], values["seq"]
-        texts = contents.fetch(self.connection, [values["system"], values["tools"]])
+        digests = filter(None, (values["system"], values["tools"], values["keep"]))
+        texts = contents.fetch(self.connection, list(digests))
         values["system"] = texts[values["system"]]
         values["tools"] = tuple(json.loads(texts[values["tools"]]))
+        values["keep"] = tuple(json.loads(texts[values["keep"]])) if values["keep"] else ()
         return Settings(**values)
 
     def window_rows(self) -> list[WindowRow]:

@@ -39,6 +39,8 @@ class Settings:
     wants_thinking: bool = False
     keeps_recall: bool = False
     semantic: bool = False
+    keep: tuple[str, ...] = ()
+    """Shell patterns for the tools and files that a work record always holds."""
 
 
 class Measure(NamedTuple):

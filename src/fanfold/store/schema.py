@@ -99,6 +99,7 @@ settings = _per_conversation(
     _required("wants_thinking", sa.Boolean),
     _required("keeps_recall", sa.Boolean),
     _required("semantic", sa.Boolean),
+    _optional("keep", Digest),
 )
 
 messages = _per_conversation(

@@ -7,6 +7,7 @@ from datetime import date
 
 from fanfold.memory import labels, tuning
 from fanfold.memory.recall.query import Weights
+from fanfold.memory.work import outdated_in
 from fanfold.message import Message
 from fanfold.store import Quote, Summary, terms
 from fanfold.text import excerpts, markup
@@ -41,6 +42,7 @@ class Packer:
         self._said: set[_Identity] = set()
         self.left = room - render.cost(self._segment(), window.count)
         self._misses = 0
+        self._is_outdated = outdated_in(window)
         # An id costs a tenth of a line, and is of use only with a tool that takes it.
         self._cites = render.can_read(window.settings)
 
@@ -54,7 +56,7 @@ class Packer:
 
     def add(self, *step: Message, corrections: Sequence[Message] = ()) -> None:
         """Add all of these or none, so that a value never comes without its correction."""
-        if self.full:
+        if self.full or self._is_outdated(step):
             return
         # A correction is repeated though a summary quotes it, so that it is read last.
         messages = (*corrections, *(message for message in step if message.id not in self._quoted))

@@ -12,7 +12,7 @@ A record is stored as a summary. Its quotes are empty, and name the steps that s
 next fold replays those and no more. It covers only what is folded, so a rewind voids just as much.
 """
 
-from fanfold.memory.work.record import WorkRecord, is_work, record_of
+from fanfold.memory.work.record import WorkRecord, is_work, outdated_in, record_of
 from fanfold.memory.work.reminders import remind
 from fanfold.memory.work.tools import Step, is_command
 from fanfold.memory.work.writing import carrying_steps, write_record
@@ -23,7 +23,7 @@ __all__ = [
     "carrying_steps",
     "is_command",
     "is_work",
-    "record_of",
+    "outdated_in", "record_of",
     "remind",
     "write_record",
 ]

@@ -3,9 +3,10 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
+from functools import cache
 from typing import NamedTuple
 
 from fanfold import tuning
@@ -131,12 +132,6 @@ class WorkRecord:
             commands.append(command)
         return commands[::-1]
 
-    def is_outdated(self, step: Step) -> bool:
-        """Whether it shows text of a file that may have changed since."""
-        paths = {effect.path for effect in step.effects if effect.text} or {step.path}
-        known = [self.files.get(path) for path in paths if path]
-        return any(file is None or file.outdated_before > step.id for file in known)
-
     def _hear(self, message: Message) -> None:
         text = message.text
         if rules := standing_context(message):
@@ -237,7 +232,8 @@ def standing_context(message: Message) -> str:
     text = message.text
     if _RULES_MESSAGE.match(text):
         return text.strip()
-    blocks = _REMINDER.findall(text) if not message.last_reply and "<system-" in text else ()
+    opens = not message.last_reply or message.origin == "opening"
+    blocks = _REMINDER.findall(text) if opens and "<system-" in text else ()
     return "\n".join(block.strip() for block in blocks)
 
 
@@ -246,12 +242,29 @@ def replayed(window: Window, messages: Iterable[Message], older: Iterable[Summar
     carried = [quote for summary in older for quote in summary.quotes]
     held = {message.id: message for message in (*(q.message for q in carried), *messages)}
     without_text = {q.message.id for q in carried if not q.end and q.weight != GIVES_TEXT}
-    return WorkRecord(held.values(), without_text, ())
+    return WorkRecord(held.values(), without_text, window.settings.keep)
 
 
 def record_of(window: Window) -> WorkRecord:
     """Where the work stands now."""
     return replayed(window, window.messages.values(), window.summaries.values())
+
+
+def outdated_in(window: Window) -> Callable[[Iterable[Message]], bool]:
+    """A test of whether a call and its results show text that a file may no longer have."""
+    files = cache(lambda: record_of(window).files)
+
+    def is_outdated(messages: Iterable[Message]) -> bool:
+        # A long run forgets its oldest files, and then nothing can vouch for their text.
+        return any(
+            file.outdated_before > step.id if (file := files().get(effect.path)) else is_long
+            for step in steps_in(messages)
+            for effect in step.effects
+            if effect.kind in ("read", "saw", "wrote")
+        )
+
+    is_long = window.record is not None
+    return is_outdated
 
 
 def is_work(window: Window) -> bool:

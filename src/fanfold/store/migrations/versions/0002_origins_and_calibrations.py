@@ -14,6 +14,7 @@ def upgrade() -> None:
         "messages", sa.Column("dated", sa.Boolean, nullable=False, server_default=sa.true())
     )
     op.add_column("messages", sa.Column("origin", sa.Text))
+    op.add_column("settings", sa.Column("keep", sa.LargeBinary))
     op.add_column(
         "conversations", sa.Column("derived", sa.Integer, nullable=False, server_default="0")
     )
