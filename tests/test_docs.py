@@ -11,8 +11,8 @@ import click
 import pytest
 
 import fanfold
-from support.vendor import Vendor
 from fanfold.cli import main
+from support.vendor import Vendor
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

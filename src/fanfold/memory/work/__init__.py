@@ -23,7 +23,8 @@ __all__ = [
     "carrying_steps",
     "is_command",
     "is_work",
-    "outdated_in", "record_of",
+    "outdated_in",
+    "record_of",
     "remind",
     "write_record",
 ]
