@@ -44,6 +44,11 @@ def test_a_prefill_stays_last_and_its_question_gets_recall(sqlite, connect, serv
     assert len(sqlite.conversations()[0].messages(abandoned=True)) == len(history) + 3
 
 
+def test_a_long_last_reply_with_no_flag_is_excerpted_and_not_refused(sqlite, connect, upstream):
+    reply_to(connect(sqlite, budget=700), [user("Go."), assistant("Observed a line.\n" * 2000)])
+    assert upstream.requests[-1]["messages"][-1]["role"] == "assistant"
+
+
 def test_a_deferred_tool_takes_no_room_until_loaded_and_then_stays(sqlite, connect, upstream):
     schema = {"input_schema": {"type": "object"}, "description": "Does a thing. " * 20}
     tools = [{"name": f"tool{n}", "defer_loading": True, **schema} for n in range(200)]

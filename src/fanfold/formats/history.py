@@ -102,7 +102,7 @@ class History:
             self.system = _text_of(wire.system(body))
             self.prefill = _text_of(m for begun in wire.prefill(body) for m in wire.logged(begun))
             """The start of the reply, where the client has written that."""
-            self._tools = wire.tools(body)
+            self.tools, self.functions = wire.tools(body), wire.functions(body)
             turns = list(wire.turns(body))
             opening = self._key_of(turns) if recent else b""
             earlier = chain(recent.take(opening) if recent else (), repeat(None))
@@ -229,7 +229,7 @@ class History:
     @property
     def schemas(self) -> tuple[Json, ...]:
         """All that takes room in the prompt beside the system prompt and the messages."""
-        tools = (tool for tool in self._tools if not tool.get("defer_loading"))
+        tools = (tool for tool in self.tools if not tool.get("defer_loading"))
         return (*tools, *(self.body.get("functions") or ()), *self.extras)
 
     @property

@@ -14,6 +14,7 @@ SYSTEM_ROLES = ("system", "developer")
 REMINDER = "<system-reminder>"
 
 _MOST_BREAKPOINTS = 4
+_LONGEST_PREFILL = 2000
 _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _OPTIONS = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias"),
@@ -45,12 +46,13 @@ class Wire(ABC):
     def prefill(self, body: Json) -> list[Json]:
         """The last message, if it is a reply that the client has begun for the model."""
         *earlier, last = self.items(body)
-        is_begun = last.get("role") == "assistant" and not self._has_calls(last)
-        return [last] if is_begun and any(m.get("role") == "user" for m in earlier) else []
-
-    def _has_calls(self, message: Json) -> bool:
-        blocks = (block.get("type") for block in blocks_in([message]))
-        return bool(message.get("tool_calls")) or "tool_use" in blocks
+        kinds = [block.get("type") for block in blocks_in([last])]
+        if last.get("role") != "assistant" or last.get("tool_calls") or "tool_use" in kinds:
+            return []
+        # Some agents end every request on an observation, which may need to be excerpted.
+        is_flagged = last.get("prefix") or last.get("partial") or body.get("continue_final_message")
+        is_exact = is_flagged or "server_tool_use" in kinds or len(str(last)) <= _LONGEST_PREFILL
+        return [last] if is_exact and any(m.get("role") == "user" for m in earlier) else []
 
     def turns(self, body: Json) -> Iterable[tuple[int, Json]]:
         """All but the system prompt and the prefill, each with its position."""

@@ -155,7 +155,7 @@ class Exchange:
         """Once there is something to fetch. Folds are not undone, so the cache holds after that."""
         relay, body = self._relay, self._history.body
         tool = relay.wire.tool(lookup.SCHEMA)
-        tools = self._history.wire.tools(body)
+        tools = self._history.tools
         names = (given.get("function", given).get("name") for given in tools)
         if (
             not tools

@@ -38,14 +38,13 @@ class Translation(Relay):
         super().__init__(upstream, history, caller, delivery)
         self._format = wire_format
         self._model = upstream.client(wire_format, caller)
-        wire, body = history.wire, history.body
+        wire, body, self._tools = history.wire, history.body, history.functions
         try:
-            self._tools = wire.functions(body)
             options, thinking = wire.options(body), wire.thinking(body)
         except (AttributeError, LookupError, TypeError) as error:
-            raise InvalidInput(f"the request's tools or options are malformed: {error!r}") from None
+            raise InvalidInput(f"the request's options are malformed: {error!r}") from None
         unable = f"{self._model.name} does not speak this request's format, and fanfold cannot"
-        if (body.get("tools") and not self._tools) or body.get("functions"):
+        if (history.tools and not self._tools) or body.get("functions"):
             raise InvalidInput(f"{unable} translate any of its tools")
         if body.get("n") not in (None, 1):
             raise InvalidInput(f"{unable} translate a request for several replies (`n`)")

@@ -108,7 +108,8 @@ class ChatWriter(Writer):
             "total_tokens": prompt + written,
             "prompt_tokens_details": {"cached_tokens": cached},
         }
-        if (self._body.get("stream_options") or {}).get("include_usage"):
+        options = self._body.get("stream_options")
+        if isinstance(options, dict) and options.get("include_usage"):
             yield self._frame("chat.completion.chunk") | {"usage": usage}
         extras = {"tool_calls": calls, "reasoning_content": "".join(p["text"] for p in self._parts)}
         message: Json = {"role": "assistant", "content": reply.text or (None if calls else "")}
