@@ -5,7 +5,7 @@ import pytest
 from fanfold.formats import read_events
 
 STREAMS = {
-    b'\xef\xbb\xbfevent: a\r\ndata: {"n":\r\ndata: 1}\r\n\r\n: ping\n\n': [("a", b'{"n":\r\n 1}')],
+    b'\xef\xbb\xbfevent: a\r\ndata: {"n":\r\ndata: 1}\r\n\r\n: ping\n\n': [("a", b'{"n": 1}')],
     b'data: {"n": 1}\ndata: {"n": 2}\ndata: [DONE]': [
         ("", b'{"n": 1}'),
         ("", b'{"n": 2}'),
@@ -13,7 +13,7 @@ STREAMS = {
     ],
     b'{"n": 1}\n{"n": "\xe2\x80\xa8"}\n': [("", b'{"n": 1}'), ("", b'{"n": "\xe2\x80\xa8"}')],
     b'{\n"data": 1,\n\n"n": {}\n}': [("", b'{\n"data": 1,\n\n"n": {}\n}')],
-    b'error: {"code": 400}\n\n': [("", b'{"error":  {"code": 400}\n}')],
+    b'error: {"code": 400}\n\n': [("", b'{"error":  {"code": 400}}')],
 }
 
 

@@ -161,6 +161,13 @@ _NODES = {
     "c": _node("b", "assistant", content_type="code", text="1 + 1"),
     "d": _node("c", "tool", content_type="execution_output", text="2"),
 }
+_GROUPED = [{"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "patch"}]}]
+_ITEMS = [
+    {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+    {"type": "reasoning", "summary": [{"text": "Hmm"}], "encrypted_content": "x"},
+    {"type": "custom_tool_call", "call_id": "a", "namespace": "n", "name": "patch", "input": "x"},
+    {"type": "custom_tool_call_output", "call_id": "a", "output": "Done"},
+]
 SEEDS = {
     transcript: [
         _lines(*_OPENAI),
@@ -204,6 +211,7 @@ SEEDS = {
         _lines({"error": {"code": 400, "message": "n_ctx: 5", "metadata": {"raw": "sk-fuzzing"}}}),
     ],
     proxy_body: [
+        json.dumps({"instructions": "Be brief.", "input": _ITEMS, "tools": _GROUPED}).encode(),
         _lines(
             {"messages": [*_OPENAI, _OPENAI[2] | {"tool_calls": [_CUSTOM]}], "max_tokens": 5}
             | {"tools": [{"function": {"name": "bash"}}, {"custom": {"name": "patch"}}]}
