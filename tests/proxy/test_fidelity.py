@@ -125,6 +125,19 @@ def test_openrouter_is_told_not_to_trim(sqlite, connect, upstream):
     assert upstream.requests[-1]["plugins"] == [{"id": "context-compression", "enabled": False}]
 
 
+@pytest.mark.parametrize("length", [0, 60])
+def test_a_named_client_that_moves_its_files_stays_in_one_log(sqlite, connect, upstream, length):
+    client, done = connect(sqlite, budget=600), LONG[:length]
+    for turn in range(4):
+        files = [user(f"notes.txt, version {turn}"), assistant("Ok, I will edit those.")]
+        opening = [user(f"Map, version {turn}"), assistant("Ok.")]
+        sent = [*opening, *done, *files, user(f"Task {turn}\n\nReturn each file whole.")]
+        reply = reply_to(client, sent, {"X-Fanfold-Conversation": "aider"})
+        assert re.findall(r"version (\d)", upstream.last) == [str(turn)] * 2
+        done += [user(f"Task {turn}"), reply, user("I updated the files."), assistant("Ok.")]
+    assert len(sqlite.conversations()) == 1
+
+
 @pytest.mark.parametrize("moves_its_files", [False, True])
 def test_a_rewritten_opening_is_replaced_in_place(store, connect, upstream, moves_its_files):
     client, history = connect(store, budget=700), list(LONG)

@@ -58,11 +58,13 @@ class _Matcher:
         if self._history.previous_id:
             return self._resumed(self._history.previous_id)
         found, reply = self._exact(self._history.seed), self._history.last_reply
-        if found.known <= reply and self._history.is_named:
+        if found.known > reply:
+            return found
+        if found.newest is None and (edit := self._revised(found) or self._reopened(found, reply)):
+            return edit
+        if self._history.is_named:
             found = self._trimmed(found, reply)
-        if found.newest is None and found.known <= reply and not found.trimmed:
-            found = self._reopened(found, reply) or self._reworded(found, reply)
-        return found
+        return self._reworded(found, reply) if found.newest is None and not found.trimmed else found
 
     def _resumed(self, response_id: str) -> Match:
         if not (
@@ -116,6 +118,24 @@ class _Matcher:
             return []
         following = log.outlines(islice(self._shown(log, log.path.after(mark.message)), _SLACK))
         return [outline.role for outline in following.values() if outline.role != "system"]
+
+    def _revised(self, exact: Match) -> Match | None:
+        """A named history that has grown and keeps the latest reply, but changed shortly before it.
+
+        Aider moves its files behind each finished turn, which would pass for dropping them.
+        """
+        history, sent = self._history, self._history.fingerprints[exact.known :]
+        if not history.is_named or len(sent) > _MOST_LOGGED_AGAIN:
+            return None
+        for mark in (
+            [exact.mark] if exact.mark else marks.with_chain(self._connection, history.seed)
+        ):
+            log = self._log(mark.conversation)
+            logged = self._in_order(log, log.path.after(mark.message), len(sent))
+            is_live = not mark.message or mark.message in log.path
+            if is_live and 0 < len(logged) < len(sent) and logged[-1].fingerprint in sent:
+                return Match(mark, exact.known, log.path.newest)
+        return None
 
     def _trimmed(self, exact: Match, reply: int) -> Match:
         """Look for the history in the middle of a log, starting from its most telling messages."""
@@ -177,6 +197,8 @@ class _Matcher:
         marked = marks.of_messages(log, log.path.after(0))
         rows = [r for r in marked if r.chain not in (history.hidden_chain, history.opening_chain)]
         logged = [row.fingerprint for row in rows]
+        if history.is_named and len(rows) >= len(sent):
+            return None  # It may have dropped messages, which are then to be kept.
         # A message with no mark was never the client's, so the two cannot be shown to be the same.
         if (
             len(marked) < len(log.path)
