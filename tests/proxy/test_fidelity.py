@@ -44,6 +44,11 @@ def test_a_prefill_stays_last_and_its_question_gets_recall(sqlite, connect, serv
     assert len(sqlite.conversations()[0].messages(abandoned=True)) == len(history) + 3
 
 
+def test_a_long_last_reply_with_no_flag_is_excerpted_and_not_refused(sqlite, connect, upstream):
+    reply_to(connect(sqlite, budget=700), [user("Go."), assistant("Observed a line.\n" * 2000)])
+    assert upstream.requests[-1]["messages"][-1]["role"] == "assistant"
+
+
 def test_a_deferred_tool_takes_no_room_until_loaded_and_then_stays(sqlite, connect, upstream):
     schema = {"input_schema": {"type": "object"}, "description": "Does a thing. " * 20}
     tools = [{"name": f"tool{n}", "defer_loading": True, **schema} for n in range(200)]
@@ -118,6 +123,19 @@ def test_a_slow_refusal_keeps_its_status(sqlite, connect, monkeypatch, served):
 def test_openrouter_is_told_not_to_trim(sqlite, connect, upstream):
     reply_to(connect(sqlite, spec="openrouter:test", api_key="sk-or-key"), [user("Hi")])
     assert upstream.requests[-1]["plugins"] == [{"id": "context-compression", "enabled": False}]
+
+
+@pytest.mark.parametrize("length", [0, 60])
+def test_a_named_client_that_moves_its_files_stays_in_one_log(sqlite, connect, upstream, length):
+    client, done = connect(sqlite, budget=600), LONG[:length]
+    for turn in range(4):
+        files = [user(f"notes.txt, version {turn}"), assistant("Ok, I will edit those.")]
+        opening = [user(f"Map, version {turn}"), assistant("Ok.")]
+        sent = [*opening, *done, *files, user(f"Task {turn}\n\nReturn each file whole.")]
+        reply = reply_to(client, sent, {"X-Fanfold-Conversation": "aider"})
+        assert re.findall(r"version (\d)", upstream.last) == [str(turn)] * 2
+        done += [user(f"Task {turn}"), reply, user("I updated the files."), assistant("Ok.")]
+    assert len(sqlite.conversations()) == 1
 
 
 @pytest.mark.parametrize("moves_its_files", [False, True])
