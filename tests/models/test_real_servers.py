@@ -149,7 +149,9 @@ def responses(url, messages):
         openai.OpenAI(base_url=f"{url}/v1", api_key="fanfold", max_retries=0) as client,
         client.responses.stream(model="any", input=messages, max_output_tokens=16) as stream,
     ):
-        return stream.get_final_response().output_text
+        *_, last = stream
+        assert last.type in ("response.completed", "response.incomplete")
+        return last.response.output_text
 
 
 def anthropic_messages(url, messages):

@@ -42,5 +42,5 @@ def shortfall(client: Client, profile: Profile, budget: int | None) -> str | Non
 
 
 def _good_window(client: Client) -> int:
-    sizes = (2**power for power in count(12))
+    sizes = (1 << power for power in count(12))
     return next(s for s in sizes if s - reply_allowance(s) >= client.fixed_tokens + _GOOD_ROOM)

@@ -78,7 +78,8 @@ def _download(file: HubFile, folder: Path, advance: Callable[[int], None]) -> No
         furthest = 0
 
         def __init__(self, **options: Any) -> None:
-            super().__init__(**options | {"disable": False, "file": io.StringIO(), "delay": 1e9})
+            options |= {"disable": False, "file": io.StringIO()}  # It counts, and shows nothing.
+            super().__init__(**options)  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
