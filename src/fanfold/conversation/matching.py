@@ -59,7 +59,7 @@ class _Matcher:
             return self._resumed(self._history.previous_id)
         found, reply = self._exact(self._history.seed), self._history.last_reply
         if found.known <= reply and self._history.is_named:
-            found = self._trimmed(found, reply)
+            found = self._revised(found) or self._trimmed(found, reply)
         if found.newest is None and found.known <= reply and not found.trimmed:
             found = self._reopened(found, reply) or self._reworded(found, reply)
         return found
@@ -116,6 +116,22 @@ class _Matcher:
             return []
         following = log.outlines(islice(self._shown(log, log.path.after(mark.message)), _SLACK))
         return [outline.role for outline in following.values() if outline.role != "system"]
+
+    def _revised(self, exact: Match) -> Match | None:
+        """The history has grown, and keeps the latest reply, but has changed shortly before it.
+
+        Aider moves its files behind each finished turn. Its stock replies would pass for the
+        anchors of a trimmed history.
+        """
+        if not exact.mark or exact.newest is not None:
+            return None
+        log, sent = self._log(exact.mark.conversation), self._history.fingerprints[exact.known :]
+        if exact.mark.message not in log.path or len(sent) > _MOST_LOGGED_AGAIN:
+            return None
+        logged = self._in_order(log, log.path.after(exact.mark.message), len(sent))
+        if 0 < len(logged) < len(sent) and logged[-1].fingerprint in sent:
+            return replace(exact, newest=log.path.newest)
+        return None
 
     def _trimmed(self, exact: Match, reply: int) -> Match:
         """Look for the history in the middle of a log, starting from its most telling messages."""
