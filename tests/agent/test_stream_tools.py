@@ -144,7 +144,7 @@ def test_a_checked_script_does_the_work_unseen_and_details_are_recalled(new_benc
     status = bench.run([*steps, bash("echo 0 > STATE.txt"), call("next_batch"), finish()])
 
     contract, fault, _, replay, _, mixed, _ = [m.text for m in bench.chat if m.call]
-    assert "f[0]='ADD'" in contract and "f[0]='DEL'" in contract
+    assert "'action': 'ADD'" in contract and "'action': 'DEL'" in contract
     assert "Now call reduce" in bench.prompts()[0]
     assert "'DEL' never change the state" in fault
     assert f"n1: {2 * totals(text)['n1']} -> {totals(text)['n1']}" in replay
@@ -164,8 +164,20 @@ def test_repairs_are_bounded_and_finishing_early_is_reported(new_bench, feed):
     assert (status.state, status.steps, bench.chat.state()) == (Phase.STUCK, 5, None)
     bench.run([call("reduce", script=SCRIPT.partition("def selftest")[0]), finish()])
     assert "no function selftest" in bench.results()[-2]
-    assert "def selftest():" in bench.results()[-2]
+    assert "update(state, row)" in bench.results()[-2]
     assert "before the stream's end" in bench.news("notice")[-1].text
+
+
+def test_a_script_over_fields_counts_only_if_a_query_agrees(new_bench, feed):
+    feed("who,cents\nann,5\nbob,7\nann,2\n")
+    bench, query = new_bench(budget=4096), "SELECT who, SUM(cents) FROM log GROUP BY who"
+    last = "def update(state, row):\n    state[row['who']] = row['cents']"
+    adding = f"{last} + state.get(row['who'], 0)"
+    calls = [call("reduce", script=script, query=query) for script in (last, adding)]
+    bench.run([call("reduce", script=last), *calls, finish()])
+    alone, wrong, *_ = bench.results()
+    assert "nothing checks that script" in alone and "disagree" in wrong
+    assert bench.chat.state() == {"ann": 7, "bob": 7}
 
 
 def test_a_command_yields_each_batch_once(new_bench, feed):

@@ -1,10 +1,8 @@
 import random
-import re
 
 import pytest
 
-from fanfold.streams import kinds, samples
-from support.ledgers import ledger
+from fanfold.streams import kinds
 
 OPS = ["buy", "sell", "void"]
 GRAMMARS = {
@@ -100,26 +98,3 @@ def test_sentences_are_prose_and_a_ledger_with_sentences_is_not():
 
 def test_records_that_end_as_sentences_are_not_prose():
     assert not kinds.is_prose([line for _, line in written("Today {who} paid {n} dollars.")])
-
-
-def test_samples_follow_one_name_through_every_kind_and_drop_the_noise():
-    lines = ledger(500)[0].split("\n")
-    shown = samples.of(lines, kinds.find(lines)).lines
-    assert sorted(line.split()[0] for line in shown) == ["ADD", "DEL", "SET"]
-    assert len({line.split()[1] for line in shown}) == 1
-    assert {len(line.split()) for line in shown} == {5}
-
-
-def test_the_outline_splits_a_line_of_pairs_as_the_samples_show_it():
-    lines = [f'job=sync_{n % 7} ms={n} note="took a=b long" host=' for n in range(40)]
-    shown = samples.of(lines, kinds.find(lines))
-    assert "f['job']='sync_0' f['ms']='0' f['note']='took a=b long' f['host']=''" in str(shown)
-    splitting = shown.outline("Keep the longest.").split("\n")[2].strip()
-    scope = {"re": re, "line": lines[0]}
-    exec(splitting, scope)
-    assert scope["f"] == {"job": "sync_0", "ms": "0", "note": "took a=b long", "host": ""}
-
-
-def test_a_line_with_more_than_pairs_is_shown_as_words():
-    lines = [f"START job=sync_{n % 7} ms={n}" for n in range(40)]
-    assert samples.of(lines, kinds.find(lines)).format == "words"

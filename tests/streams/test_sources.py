@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from itertools import count
 
 import pytest
@@ -12,7 +13,7 @@ import pytest
 import fanfold
 from fanfold.conversation.conversation import Conversation
 from fanfold.store.commit import Commit
-from fanfold.streams import sources, stream
+from fanfold.streams import run, sources
 from support.ledgers import Desk, ledger
 from support.servers import until
 
@@ -25,7 +26,7 @@ LOST = "may have been read and lost"
 def small_batches(monkeypatch):
     monkeypatch.setattr(sources, "_BATCH", 2000)
     monkeypatch.setattr(sources, "_FETCH", 8000)
-    monkeypatch.setattr(stream, "_GATHERED", 1)
+    monkeypatch.setattr(run, "_GATHERED", 1)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,8 @@ def small_batches(monkeypatch):
 )
 def test_a_file_that_grows_is_read_once_however_it_was_saved(desk, small_batches, encoding, ending):
     text = f"{TEXT}SET café 1\nSET cafè 2".replace("\n", ending)
-    desk.run(text[: text.index(ending, 9000)].encode(encoding))
+    named = ["--encoding", encoding] * (encoding == "cp1252")
+    desk.run(text[: text.index(ending, 9000)].encode(encoding), *named)
     for _ in range(2):
         result = desk.run(text.encode(encoding))
         assert (result["state"], result["lines"]) == (TOTALS | {"café": 1, "cafè": 2}, 402)
@@ -101,7 +103,7 @@ def spooled(folder):
 def killed(desk, step, *options, **choices):
     """Whether a run lasted until that step. Steps lie just before and just after each commit."""
 
-    def run():
+    def doomed():
         steps, finish, edit = count(), Commit.finish, Conversation.edit
 
         def reach():
@@ -115,7 +117,7 @@ def killed(desk, step, *options, **choices):
         Commit.finish, Conversation.edit = lambda commit: (finish(commit), reach()), editing
         desk.run(None, *options, **choices)
 
-    process = multiprocessing.get_context("fork").Process(target=run)
+    process = multiprocessing.get_context("fork").Process(target=doomed)
     process.start()
     process.join()
     assert process.exitcode in (0, -signal.SIGKILL)
@@ -202,3 +204,67 @@ def test_a_question_that_fails_leaves_the_others_answered(desk):
     outcome = desk.invoke("SET rent 7\n", "--ask", "How much was it?", "--ask", "rent")
     assert outcome.exit_code == 1 and "no model to ask" in outcome.stderr
     assert [answer["text"] for answer in json.loads(outcome.stdout)["answers"]] == ["7"]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_every_log_rotated_while_stopped_is_read_in_order(tmp_path, monkeypatch, packed):
+    monkeypatch.setattr(sources, "_PAUSE", 0)
+    (log := tmp_path / "app.log").write_text("one\n")
+    with closing(sources.File(log, print)) as source:
+        (first,) = source.fetch()
+    for number, text in ((11, b"older\n"), (10, b"one\ntwo\n"), (9, b"three\n"), (1, b"four\n")):
+        is_packed = packed and number > 1
+        path = tmp_path / f"app.log.{number}{'.gz' * is_packed}"
+        path.write_bytes(gzip.compress(text) if is_packed else text)
+        os.utime(path, (1000, 1000))
+    (tmp_path / "app-errors.log").write_text("another log\n")
+    log.write_text("five\n")
+    with closing(sources.File(log, print, follow=True)) as source:
+        source.resume(first.cursor)
+        texts = [chunk.text for _ in range(12) for chunk in source.fetch()]
+    assert texts == ["two\n", "three\n", "four\n", "five\n"]
+
+
+def test_an_appended_file_counts_whole_though_it_begins_like_the_last(desk, tmp_path):
+    desk.run("SET a 0\n")
+    (first := tmp_path / "1.log").write_text("ADD a 1\n")
+    (second := tmp_path / "2.log").write_text("ADD a 1\nADD a 2\n")
+    for source, total in ((first, 1), (second, 4), (second, 4)):
+        assert desk.run(None, "--append", source=source)["state"] == {"a": total}
+    assert "renamed" in desk.fails(None, "--append", source=second.rename(tmp_path / "3.log"))
+
+
+def test_a_character_cut_at_the_end_of_a_growing_file_is_read_once_whole(desk):
+    whole = "SET café 1\nADD café 2\n".encode()
+    assert desk.run(whole[:-4])["state"] == {"café": 1}
+    assert "line 2 of" in desk.said
+    assert desk.run(whole)["state"] == {"café": 3}
+
+
+@pytest.mark.parametrize("kind", ["file", "command", "pipe"])
+def test_undecodable_bytes_are_named_and_a_rerun_counts_each_line_once(
+    desk, small_batches, monkeypatch, kind
+):
+    desk.file.write_bytes(f"{TEXT}SET café 1\n{TEXT}".encode("cp1252"))
+    options, source = [], None
+    if kind == "command":
+        options, source = (
+            ["--command"],
+            f"[ ! -e {desk.file} ] || (cat {desk.file}; rm {desk.file})",
+        )
+    elif kind == "pipe":
+        monkeypatch.setattr(sources, "File", lambda *given, **_: sources.Pipe(*given))
+    for _ in range(2):
+        said = desk.fails(None, *options, source=source)
+        assert "line 401 of" in said and "--encoding" in said
+    result = desk.run(None, *options, "--encoding", "cp1252", source=source)
+    assert (result["state"], result["lines"]) == (TOTALS | {"café": 1}, 801)
+
+
+def test_a_blank_line_in_a_quoted_cell_reaches_a_script_that_takes_lines(desk):
+    script = (
+        "def apply(state, line):\n    state.setdefault('lines', []).append(line)\n"
+        "def selftest():\n    apply(state := {}, 'a,1,x')\n    assert state\n"
+    )
+    result = desk.run('ann,1,"first\n\n# second"\n\nbob,2,x\n', script=script)
+    assert result["state"]["lines"] == ['ann,1,"first', "", '# second"', "bob,2,x"]

@@ -132,3 +132,19 @@ def test_a_changing_state_leaves_the_prefix_alone(tmp_path, keeps):
             kept += 1
     assert sent[-1][0] > 1
     assert kept > turns * (0.3 if keeps else 0.9)
+
+
+def test_a_revision_of_a_large_state_stores_only_what_changed(tmp_path):
+    value = {f"user{n}": n for n in range(20_000)}
+    with fanfold.open(tmp_path / "a.db") as store:
+        chat, sizes = store.conversation("s"), []
+        for revision in (value, value := {"new": 1} | value | {"user9000": "hunter2-secret"}):
+            chat.set_state(revision)
+            with chat.log() as log:
+                stored = "SELECT SUM(LENGTH(body)) FROM contents"
+                sizes.append(log.connection.exec_driver_sql(stored).scalar())
+        assert sizes[1] - sizes[0] < sizes[0] / 15
+        assert chat.state() == value
+        store.purge("hunter2-secret")
+        assert "hunter2" not in chat.state()["user9000"] and len(chat.state()) == len(value)
+        assert store.verify() == []

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from importlib.util import decode_source
 from pathlib import Path
 
 import click
@@ -30,12 +29,12 @@ from fanfold.streams import (
     Watcher,
     fields,
     questions,
-    report,
     sources,
 )
+from fanfold.text.encoding import decode
 
-# At the runtime's own 0.8, a small model's code goes astray more often.
-_EMBEDDED_TEMPERATURE = 0.2
+# A small model's likeliest reply is its best, and the same input then gives the same result.
+_EMBEDDED_TEMPERATURE = 0.0
 _SECONDS_BETWEEN_LINES = 10
 _MOST_CHANGES = 40
 
@@ -55,6 +54,7 @@ class Given:
     kind: str | None
     prose: bool | None
     repairs: int
+    rewrite: bool
     time_limit: int
     memory_limit: int
     yes: bool
@@ -82,6 +82,17 @@ class _Terminal(Watcher):
         if not sys.stdin.isatty():
             raise FanfoldError(f"the model's script was not run: {problem}. --yes runs it anyway")
         click.confirm(f"Run it? Beware that {problem}", abort=True, err=True)
+
+    def choose(self, problem: str, plans: Sequence[Plan]) -> Plan | None:
+        if not (sys.stdin.isatty() and err.is_terminal):
+            return None
+        self.waiting.stop()
+        say(f"No reducer could be confirmed: {problem}\n")
+        for number, plan in enumerate(plans, 1):
+            say(f"Reducer {number}:\n{plan.script}")
+        choices = click.IntRange(0, len(plans))
+        number = click.prompt("Which is right? 0 for none", 0, type=choices, err=True)
+        return plans[number - 1] if number else None
 
     def advanced(self) -> None:
         with self._chat.log() as log:
@@ -126,7 +137,14 @@ def run(options: Options, given: Given) -> None:
             asker = Asker(chat, load, terminal.notice, opening.daily_cap(options))
         runs = Runs(box, given.time_limit, given.memory_limit << 20)
         stream = Stream(
-            chat, plan, runs, asker, terminal, as_prose=given.prose, repairs=given.repairs
+            chat,
+            plan,
+            runs,
+            asker,
+            terminal,
+            as_prose=given.prose,
+            repairs=given.repairs,
+            rewrite=given.rewrite,
         )
         try:
             stream.run(source)
@@ -135,14 +153,14 @@ def run(options: Options, given: Given) -> None:
                 raise
             stream = Stream(chat, Plan(), runs, asker, terminal)  # As the last commit left it.
         terminal.doing("answering")
-        answers, failure = _answers(chat, given.questions, asker)
+        answers, failure = _answers(chat, given.questions, asker, stream.reduction.plan.task)
         terminal.waiting.stop()
-        result = report.of(chat, stream) | {"answers": [answer._asdict() for answer in answers]}
+        result = stream.report() | {"answers": [answer._asdict() for answer in answers]}
         if given.as_json:
             write_json(result)
         else:
             write("".join(f"{line}\n" for line in _result(result)))
-        for doubt in report.doubts(chat, stream):
+        for doubt in stream.doubts():
             terminal.notice(doubt)
         for line in _account(result):
             say(line)
@@ -151,13 +169,13 @@ def run(options: Options, given: Given) -> None:
 
 
 def _answers(
-    chat: Conversation, asked: Sequence[str], asker: Asker | None
+    chat: Conversation, asked: Sequence[str], asker: Asker | None, task: str
 ) -> tuple[list[questions.Answer], ModelError | None]:
     """A question that cannot be answered must not cost the others their answers."""
     answers, failure = [], None
     for question in asked:
         try:
-            answers.append(questions.answer(chat, question, asker))
+            answers.append(questions.answer(chat, question, asker, task))
         except ModelError as error:
             failure = failure or error
     if failure and not answers:
@@ -168,6 +186,8 @@ def _answers(
 def _plan(given: Given) -> Plan:
     if given.prose and (given.script or given.examples):
         raise InvalidInput("--prose uses no script, so it cannot go with --script or --example")
+    if given.rewrite and given.script:
+        raise InvalidInput("--rewrite replaces the script, so it cannot go with --script")
     if not all(question.strip() for question in given.questions):
         raise InvalidInput("there is nothing to ask: an --ask is empty")
     examples = tuple(_example(*example) for example in given.examples)
@@ -179,12 +199,9 @@ def _plan(given: Given) -> Plan:
 def _script(path: Path) -> str:
     try:
         raw = path.expanduser().read_bytes()
-        wide = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
-        script = decode_source(raw.decode("utf-16").encode() if wide else raw)
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
-    except (SyntaxError, ValueError):
-        raise InvalidInput(f"{path} is not Python in UTF-8") from None
+    script = decode(raw, str(path), option=False).replace("\r\n", "\n")
     if not script.strip():
         raise InvalidInput(f"{path} is empty")
     return script
@@ -245,13 +262,13 @@ def _account(result: Json) -> Iterator[str]:
             yield f"  {change['name']}: {old} -> {new}"
         if len(changed) > _MOST_CHANGES:
             yield "  and more, which --json lists"
-    if "kinds" in result:
-        kinds = result["kinds"]
-        parts = [
-            f"{n:,} {kind}{' (ignored)' * (kind in result['ignored'])}" for kind, n in kinds.items()
-        ]
-        parts += [f"{blank:,} blank"] if (blank := result["lines"] - sum(kinds.values())) else []
-        yield f"{counted(result['lines'], 'line')}{': ' if parts else ''}{', '.join(parts)}."
+    if "account" in result:
+        for trace in result["traces"]:
+            yield f"line {trace['number']:,}: {trace['line'][:100]}\n  {trace['effect']}"
+        parts = (f"{n:,} {name.replace('_', ' ')}" for name, n in result["account"].items())
+        yield f"{counted(result['lines'], 'line')}: {', '.join(parts)}."
+        if result["checks"]:
+            yield f"The reducer was checked against: {'; '.join(result['checks'])}."
     tokens = result["tokens"]
     by_code = f"about {tokens['code']:,}" if tokens["code"] else "none"
     yield f"The model read {counted(tokens['model'], 'token')}; code processed {by_code}."

@@ -1,16 +1,17 @@
 """Exact work on streams far longer than the window.
 
-    sources -> intake -> the log -> reduction (a checked script) or prose (the model) -> the state
+    sources -> intake -> the log -> fields -> reducer, under checks -> reduction -> the state
 
-`stream` drives the whole. `intake` and `reduction` need no model, and can be used by themselves.
+`run` drives the whole, and `author` has a model write the reducer. `intake` and `reduction` need no
+model, and can be used by themselves.
 """
 
 from fanfold.streams.asking import Asker
-from fanfold.streams.checks import Example
+from fanfold.streams.author import Sampler
 from fanfold.streams.intake import Intake
-from fanfold.streams.reduction import Correction, Plan, Reduction
-from fanfold.streams.script import Fault, Runs
-from fanfold.streams.stream import REPAIRS, Stream, Watcher
+from fanfold.streams.reducer import Example, Fault, Plan, Runs
+from fanfold.streams.reduction import Correction, Reduction
+from fanfold.streams.run import REPAIRS, Stream, Watcher
 
 __all__ = [
     "REPAIRS",
@@ -22,8 +23,9 @@ __all__ = [
     "Plan",
     "Reduction",
     "Runs",
+    "Sampler",
     "Stream",
     "Watcher",
 ]
 
-SUBMODULES = ("fields", "kinds", "questions", "report", "samples", "sources")
+SUBMODULES = ("fields", "kinds", "questions", "reducer", "sources")

@@ -1,16 +1,33 @@
-"""A stream's calls to the model. Each is an ordinary turn, logged with its receipt and counted."""
+"""A stream's calls to the model. Each is an ordinary turn, logged with its receipt and counted.
 
+Where no reducer will do, the model reads a portion at a time and rewrites the state. A portion is
+released only with a state that was accepted, so a refusal loses nothing.
+"""
+
+import re
 from collections.abc import Callable, Set
+from functools import partial
 
 from fanfold import turns
-from fanfold.conversation import Conversation, View
+from fanfold.conversation import Conversation, View, batches
+from fanfold.errors import Refused
 from fanfold.message import Message
-from fanfold.models import Delta, Model
+from fanfold.models import Delta, Model, Request
 from fanfold.store import events
-from fanfold.streams.decoding import Notify
+from fanfold.streams.sources import Notify
+from fanfold.window import Prompt, state
 
 _READ = "read"
 _STANDING = {"system", "pin", "directive"}
+_DEFAULT_TASK = "Keep the facts and figures that matter."
+_REQUEST = """\
+You are reading a long text, one batch at a time. Your state is all that you will remember of it.
+Task: {task}
+Update the state from the batch below, keeping whatever in it still holds. Reply with the whole \
+new state and nothing else, in at most {words} words."""
+_TRIES = 3
+_TOKENS_A_WORD = 2
+_WRAPPED = re.compile(r"\s*(?:```\w*|<ff:state>)\n(.*?)\s*(?:```|</ff:state>)\s*", re.DOTALL)
 
 
 class Asker:
@@ -41,6 +58,7 @@ class Asker:
         showing: Set[str] = frozenset(),
         *,
         routine: bool = False,
+        prefill: str = "",
         enough: Callable[[str], bool] | None = None,
     ) -> turns.Reply:
         """The model sees the request and these kinds of segment, and none of the earlier turns.
@@ -52,7 +70,8 @@ class Asker:
         turns.say(self._chat, Message("user", request, trusted=False))
         thinking = False if routine and self._thinks else None
         options = turns.CallOptions(self._cap, None, self._hear, thinking, stop_when=enough)
-        reply = turns.turn(self._chat, model, View(kinds=_STANDING | showing), options)
+        send = partial(_prefilled, model, prefill) if prefill else None
+        reply = turns.turn(self._chat, model, View(kinds=_STANDING | showing), options, send)
         with self._chat.edit(_READ) as edit:
             before = events.last(edit.commit, _READ)
             total = (reply.usage.prompt_tokens or reply.prompt.tokens) + (
@@ -63,8 +82,22 @@ class Asker:
             self._notify(notice)
         return reply
 
+    def complete(self, request: str, prefill: str, enough: Callable[[str], bool]) -> str:
+        """Without a prefill the embedded model talks first. Other servers may refuse one."""
+        prefill *= self.ready().name.startswith("local:")
+
+        def whole(text: str) -> str:
+            return text if text.startswith(prefill) else prefill + text
+
+        return whole(self.ask(request, prefill=prefill, enough=lambda t: enough(whole(t))).text)
+
     def _hear(self, delta: Delta) -> None:
         self._thinks |= bool(delta.thinking)
+
+
+def _prefilled(model: Model, prefill: str, prompt: Prompt, *_: object) -> turns.Sending:
+    request = Request([*prompt.messages, {"role": "assistant", "content": prefill}])
+    return turns.Sending(turns.Outgoing.of(model, request, prompt.tokens), prompt, lambda: None)
 
 
 def tokens_read(chat: Conversation) -> int:
@@ -72,3 +105,36 @@ def tokens_read(chat: Conversation) -> int:
     with chat.log() as log:
         last = events.last(log, _READ)
     return (last.number or 0) if last else 0
+
+
+def read_portion(chat: Conversation, asker: Asker, task: str) -> None:
+    asker.ready()
+    with chat.edit("show") as edit:
+        if not batches.show(edit):
+            return
+        share = state.state_share(edit.window)
+    request = _REQUEST.format(task=task or _DEFAULT_TASK, words=share // _TOKENS_A_WORD)
+    complaint = ""
+    for _ in range(_TRIES):
+        reply = asker.ask(request + complaint, {"batch", "state"}, routine=True)
+        text = wrapped[1] if (wrapped := _WRAPPED.fullmatch(reply.text)) else reply.text
+        try:
+            if reply.finish == "length":
+                raise Refused("state_share", "the state was cut off at the reply allowance")
+            if not text.strip():
+                raise Refused("state_form", "the state was empty")
+            with chat.edit("release") as edit:
+                batches.release(edit, batches.seen(reply.prompt) or range(0), text, {"task": task})
+            return
+        except Refused as error:
+            if error.rule not in ("state_share", "state_form"):
+                raise
+            refusal, complaint = error, f"\nYour last reply was refused: {error}."
+    if refusal.rule == "state_form":
+        raise refusal
+    raise Refused(
+        "state_share",
+        f"the state has outgrown its share of the budget, {share:,} tokens, and the model could "
+        "not shorten it. Nothing is lost: go on with a larger --budget or --reply-tokens, or a "
+        "narrower --task",
+    )

@@ -1,41 +1,26 @@
-"""What a script must show before its work is kept. Each check raises a `Fault` that says why.
+"""What a reducer must show before its work is kept. Each check raises a `Fault` that says why.
 
 Lines are counted and given their kinds here, outside the script, so it cannot overlook one unseen.
 """
 
 import json
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fanfold.message import Json
-from fanfold.streams import fields, kinds, script
-from fanfold.streams.kinds import HEADER
-from fanfold.streams.script import Fault, Runs, clipped
+from fanfold.streams import fields, kinds, reducer
+from fanfold.streams.fields import HEADER, UNPARSED, Layout, Record
+from fanfold.streams.reducer import Example, Fault, Plan, Runs, clipped
 
 # A line may rightly change nothing, so a kind that worked in the self-test gets this many tries.
 _PATIENCE = 20
-
-
-class Idle(Fault):
-    """A kind of line never changes the state. `declaration` would make that no fault."""
-
-    def __init__(self, kind: str, count: "Count", ignored: Iterable[str]) -> None:
-        number, line = count.first_idle or (None, None)
-        self.kind, self.declaration = kind, f"IGNORED = {[*sorted(ignored), kind]}"
-        super().__init__(
-            f"lines of kind {kind!r} never change the state ({count.lines:,} so far). "
-            f"Handle them, or if that is right, list the kind: {self.declaration}",
-            line,
-            number,
-        )
-
-
-class Example(NamedTuple):
-    lines: str
-    state: Json
-    """What those lines must make of an empty state."""
+_SAMPLED, _MOST_KINDS, _LONGEST_RECORD = 600, 100, 100_000
+_MOST_TRACES, _LONGEST_TRACE = 6, 100
+_CONTINUED = "(continued)"
 
 
 class Count(NamedTuple):
@@ -45,8 +30,10 @@ class Count(NamedTuple):
     changes: bool = False
     """Whether any of them has changed the state."""
     idle: int = 0
-    """How many were seen to change nothing. Once the state is large, few are watched."""
+    """How many were seen to do nothing. Once an `apply` has a large state, few are watched."""
     first_idle: tuple[int, str] | None = None
+    unread: int = 0
+    """How many lacked a field that the reducer needed."""
 
 
 @dataclass(frozen=True)
@@ -57,28 +44,264 @@ class Totals:
     lines: int = 0
     """Blank ones included."""
     counts: dict[str, Count] = field(default_factory=dict)
+    held: list[str] = field(default_factory=list)
+    """The lines of a record whose quoted cell is still open."""
+    traces: list[tuple[int, str, str]] = field(default_factory=list)
+    """A few lines by number and text, each with what it did to the state."""
+
+    def traced(self, found: Iterable[tuple[str, int, str, str]]) -> list[tuple[int, str, str]]:
+        """With the traces of kinds that had none."""
+        new = [
+            (number, clipped(line, _LONGEST_TRACE), effect)
+            for kind, number, line, effect in found
+            if not self.counts.get(kind, Count()).changes
+        ]
+        return [*self.traces, *new][:_MOST_TRACES]
 
 
-class Reducer:
-    """A script whose self-test has passed, with the kinds of line that it will be held to."""
+class Effect(NamedTuple):
+    """What a reducer did with one record."""
+
+    key: str | None
+    """The entry of the state that it used."""
+    lacked: str | None
+    """A field that it read, and that the record does not have."""
+    failed: bool
+
+
+class Reducer(ABC):
+    def __init__(self, plan: Plan, runs: Runs) -> None:
+        self.plan, self._runs = plan, runs
+        self.found: Json = {}
+        """How it reads lines, in a form that can be saved."""
+
+    @abstractmethod
+    def result(self, lines: Sequence[str]) -> Json:
+        """The state after these lines, with no checks."""
+
+    @abstractmethod
+    def apply(self, totals: Totals, text: str, *, twice: bool = False) -> Totals:
+        """The totals after these whole lines. `twice` also tries them with restarts between."""
+
+    @abstractmethod
+    def check_effects(self, totals: Totals, *, final: bool) -> None:
+        """The checks on the stream as a whole. `final` says that it has ended."""
+
+    def check_examples(self, examples: Iterable[Example]) -> None:
+        for example in examples:
+            if (got := self.result(example.lines.split("\n"))) != example.state:
+                raise Fault(
+                    f"the example {clipped(example.lines)!r} must give "
+                    f"{clipped(json.dumps(example.state))}, but gave {clipped(json.dumps(got))}"
+                )
+
+    def _failure(self, answer: Json) -> str:
+        who = "the script's selftest" if answer.get("in_selftest") else "the script"
+        text = f"{who} {answer['failure']}"
+        code = self.plan.script.split("\n")
+        if (at := answer.get("at")) and 0 < at <= len(code):
+            text += f", at `{clipped(code[at - 1].strip())}`"
+        if answer.get("restarted"):
+            text += ", once restarted: keep everything in `state`"
+        if "after" in answer:
+            text += f". After {clipped(answer['after'])!r} the state was {answer['state']}"
+            text += ". If the task makes that right, correct the assertion"
+        return text
+
+
+def checked(plan: Plan, runs: Runs, sample: Sequence[str], found: Json | None = None) -> Reducer:
+    """`found` is what an earlier reducer of this plan had found in its sample."""
+    if not reducer.takes_rows(plan.script):
+        return LineReducer(plan, runs, sample, kinds.Kinds(**found) if found else None)
+    layout = Layout.restored(found) if found else plan.layout
+    return RowReducer(plan, runs, layout or fields.layout_of(sample, plan.task, plan.kind))
+
+
+class RowReducer(Reducer):
+    """An `update(state, row)`. The plan's second reducer checks it on every batch."""
+
+    def __init__(self, plan: Plan, runs: Runs, layout: Layout) -> None:
+        super().__init__(plan, runs)
+        self.layout, self.found = layout, {} if plan.layout else asdict(layout)
+
+    def result(self, lines: Sequence[str]) -> Json:
+        return self._after(self.layout.records(lines), {})
+
+    def effects(self, records: Sequence[Record]) -> list[Effect]:
+        return [Effect(*effect) for effect in self._run("update", records, state={})["effects"]]
+
+    def _after(self, records: Sequence[Record], state: Json) -> Json:
+        return dict(self._run("update", records, state=state)["state"])
+
+    def outcome(self, records: Sequence[Record]) -> Any:
+        """What these records alone come to. The script may be a query."""
+        if not reducer.is_query(self.plan.script):
+            return self._after(records, {})
+        return _nested(self._run("query", records)["rows"])
+
+    def _run(self, job: str, records: Sequence[Record], **more: Any) -> Json:
+        rows, layout = [(record.kind, record.row) for record in records], self.layout
+        answer = self._runs(
+            job, self.plan.script, rows=rows, names=layout.names, numeric=layout.numeric, **more
+        )
+        if "failure" not in answer:
+            return answer
+        if (index := answer.get("index")) is None:
+            raise Fault(self._failure(answer))
+        raise Fault(self._failure(answer), records[index].text, records[index].number)
+
+    def apply(self, totals: Totals, text: str, *, twice: bool = False) -> Totals:
+        lines, first = [*totals.held, *_lines(text)], totals.lines - len(totals.held) + 1
+        whole, held = fields.joined(self.layout.format, lines)
+        records, counts = [], dict(totals.counts)
+        for index, written in whole:
+            try:
+                record = self.layout.record(first + index, written)
+            except ValueError as error:
+                raise Fault(f"a record {error}", written, first + index) from None
+            if record.row:
+                records.append(record)
+            elif record.kind == HEADER:
+                old = counts.get(HEADER, Count())
+                counts[HEADER] = Count(old.lines + 1, first_idle=(first + index, clipped(written)))
+        answer = self._run("update", records, state=totals.state)
+        state, effects = answer["state"], [Effect(*effect) for effect in answer["effects"]]
+        self._check_understood(records, effects)
+        self._check_second(records, totals.state, state)
+        if twice and len(records) > 1:
+            halfway = self._after(records[: len(records) // 2], totals.state)
+            if self._after(records[len(records) // 2 :], halfway) != state:
+                raise Fault(
+                    "the script gives another result when restarted: keep everything in `state`"
+                )
+        for record, effect in zip(records, effects, strict=True):
+            kind = (
+                record.kind if record.kind in counts or len(counts) < _MOST_KINDS else fields.OTHER
+            )
+            old, size = counts.get(kind, Count()), record.text.count("\n") + 1
+            unread = effect.key is None and (effect.failed or record.kind == UNPARSED)
+            counts[kind] = Count(
+                old.lines + size,
+                old.changes or record.kind in answer["changed"],
+                old.idle + size * (effect.key is None and not unread),
+                old.first_idle or (None if effect.key else (record.number, clipped(record.text))),
+                old.unread + size * unread,
+            )
+        traces = totals.traced(
+            (records[n].kind, records[n].number, records[n].text, did)
+            for n, did in answer["traces"]
+        )
+        after = Totals(state, first - 1 + len(lines), counts, held, traces)
+        self.check_effects(after, final=False)
+        return after
+
+    def _check_understood(self, records: Sequence[Record], effects: Sequence[Effect]) -> None:
+        """In a table a cell may be empty. In a log, a missing field may be one that was misread."""
+        if not (self.layout.log and self.plan.by_model):
+            return
+        pairs = [pair for pair in zip(records, effects, strict=True) if pair[0].kind != UNPARSED]
+        used = {opening(record) for record, effect in pairs if effect.key is not None}
+        for record, effect in pairs:
+            if effect.key is None and effect.lacked and (effect.failed or opening(record) in used):
+                problem = f"the script needs the field {effect.lacked!r}, which a line lacks"
+                raise Fault(problem, record.text, record.number)
+
+    def _check_second(self, records: Sequence[Record], before: Json, after: Json) -> None:
+        if not (self.plan.second and records):
+            return
+        second = RowReducer(Plan(self.plan.second), self._runs, self.layout)
+        if reducer.is_query(self.plan.second):  # A query has no state to go on from.
+            found = difference(self.outcome(records) if before else after, second.outcome(records))
+        else:
+            found = difference(after, second._after(records, before))
+        if found:
+            span = f"lines {records[0].number:,} to {records[-1].number:,}"
+            raise Fault(f"the two reducers disagree on {span}: {found}")
+
+    def check_effects(self, totals: Totals, *, final: bool) -> None:
+        if totals.held and (final or len(totals.held) > _LONGEST_RECORD):
+            number = totals.lines - len(totals.held) + 1
+            raise Fault("a quoted cell is never closed", totals.held[0], number)
+        for kind, count in totals.counts.items():
+            is_new = self.plan.by_model and kind not in self.layout.known and kind[0] != "("
+            if is_new and not count.changes and fields.mentions(self.plan.task, kind):
+                raise Fault(f"the task names {kind!r}, a new kind of line, and the script skips it")
+
+
+def opening(record: Record) -> tuple[str, ...]:
+    """What lines of one sort have in common: their kind, and a message's first plain words."""
+    words = str(record.row.get("message", "")).split()[:2]
+    return record.kind, *takewhile(str.isalpha, words)
+
+
+def difference(got: Any, expected: Any, name: str = "the result") -> str | None:
+    """Where a state first differs from a result that was reached in another way.
+
+    That other result need not name a lone value, and may list as zero what the state leaves out.
+    """
+    if isinstance(got, dict) and isinstance(expected, dict):
+        found = (
+            difference(got.get(key), expected.get(key), repr(key))
+            for key in got | expected
+            if key in got or expected[key] not in (0, None)
+        )
+        return next(filter(None, found), None)
+    if isinstance(got, dict) and expected is not None:
+        values = list(expected) if isinstance(expected, tuple) else [expected]
+        if len(got) == len(values) and not any(map(difference, got.values(), values)):
+            return None
+    if got == {} and not expected:
+        return None
+    if isinstance(got, float) or isinstance(expected, float):  # SQLite adds in binary.
+        numbers = all(isinstance(value, int | float) for value in (got, expected))
+        if numbers and math.isclose(got, expected, rel_tol=1e-11, abs_tol=1e-7):
+            return None
+    if got == expected:
+        return None
+    one, other = ("nothing" if v is None else clipped(json.dumps(v), 80) for v in (got, expected))
+    return f"for {name}, one gives {one} and the other {other}"
+
+
+def _nested(rows: Sequence[Sequence[Any]]) -> Any:
+    """A query's rows in the shape of a state, with its leading columns as the keys."""
+    if len(rows) == 1 and len(rows[0]) == 1:
+        return rows[0][0]
+    groups: dict[str, list[Sequence[Any]]] = {}
+    for key, *rest in rows:
+        if key is not None:
+            groups.setdefault(str(key), []).append(rest)
+    return {key: _values(group) for key, group in groups.items()}
+
+
+def _values(rows: Sequence[Sequence[Any]]) -> Any:
+    first = rows[0]
+    if len(rows) == 1 and len(first) > 1 and not isinstance(first[0], str):
+        return tuple(first)
+    return _nested(rows) if first else ()
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+class LineReducer(Reducer):
+    """An `apply(state, line)` whose self-test has passed, and the kinds that it is held to."""
 
     def __init__(
-        self,
-        source: str,
-        runs: Runs,
-        sample: Sequence[str] | kinds.Kinds,
-        chosen: str | None = None,
+        self, plan: Plan, runs: Runs, sample: Sequence[str], known: kinds.Kinds | None = None
     ) -> None:
-        self.source, self._runs = source, runs
-        tree = script.parsed(source)
+        super().__init__(plan, runs)
+        source, tree = plan.script, reducer.parsed(plan.script)
         if "failure" in (answer := runs("selftest", source)):
             raise Fault(self._failure(answer), answer.get("line"))
-        if not script.asserts_something(tree):
+        if not reducer.asserts_something(tree):
             raise Fault("selftest() asserts nothing")
         self._ignored = {kind.strip().lower() for kind in answer["ignored"]}
-        if not isinstance(sample, kinds.Kinds):
-            sample = kinds.find(sample, script.words_tested(tree), self._ignored, chosen)
-        self.kinds = sample
+        self.kinds = known or kinds.find(
+            sample, reducer.words_tested(tree), self._ignored, plan.kind
+        )
+        self.found = asdict(self.kinds)
+        self._format = fields.format_of(sample[:_SAMPLED])
         self._tested: dict[str, bool] = {}
         """The kinds that the self-test applies, and whether each changed its state."""
         for line, changed in answer["applied"]:
@@ -109,32 +332,25 @@ class Reducer:
             return True
         return any(kinds.bare(row[key]).lower() in self._ignored for key in earlier)
 
-    def check_examples(self, examples: Iterable[Example]) -> None:
-        for example in examples:
-            lines = [("", line) for line in example.lines.split("\n") if line.strip()]
-            got = self._reduce({}, lines)["state"]
-            if got != example.state:
-                raise Fault(
-                    f"the example {clipped(example.lines)!r} must give "
-                    f"{clipped(json.dumps(example.state))}, but gave {clipped(json.dumps(got))}"
-                )
+    def result(self, lines: Sequence[str]) -> Json:
+        return dict(self._reduce({}, [("", s) for s in lines if s.strip()])["state"])
 
     def apply(self, totals: Totals, text: str, *, twice: bool = False) -> Totals:
-        """The totals after these whole lines. `twice` also tries them with restarts between."""
-        every = text.removesuffix("\n").split("\n") if text else []
+        every, quoted = _lines(text), bool(totals.held)
         lines: list[tuple[str, str]] = []
         counts, numbers, excused = dict(totals.counts), [], []
         for number, line in enumerate(every, start=totals.lines + 1):
-            if not line or line.isspace():
+            continues, quoted = quoted, fields.is_open(self._format, line, quoted)
+            if not continues and (not line or line.isspace()):
                 continue
-            kind = self.kinds.of(line)
+            kind = _CONTINUED if continues else self.kinds.of(line)
             count = counts.get(kind, Count())
             counts[kind] = count._replace(lines=count.lines + 1)
             if kind == HEADER and not self._takes_header:
                 continue
             if self._ignores(kind):
                 excused.append(len(lines))
-            elif kind not in self._tested and not self._excuses(kind, line):
+            elif not (continues or kind in self._tested or self._excuses(kind, line)):
                 raise Fault(self._untested(kind, new=bool(totals.lines)), line, number)
             lines.append((kind, line))
             numbers.append(number)
@@ -144,10 +360,13 @@ class Reducer:
             counts[kind] = counts[kind]._replace(changes=True)
         for index in answer["idle"]:
             kind, line = lines[index]
-            if not self._excuses(kind, line):
+            if kind != _CONTINUED and not self._excuses(kind, line):
                 first = counts[kind].first_idle or (numbers[index], clipped(line))
                 counts[kind] = counts[kind]._replace(idle=counts[kind].idle + 1, first_idle=first)
-        after = Totals(answer["state"], totals.lines + len(every), counts)
+        traces = totals.traced(
+            (lines[n][0], numbers[n], lines[n][1], did) for n, did in answer["traces"]
+        )
+        after = Totals(answer["state"], totals.lines + len(every), counts, ['"'] * quoted, traces)
         self.check_effects(after, final=False)
         return after
 
@@ -157,7 +376,13 @@ class Reducer:
             if count.changes or not count.first_idle:
                 continue
             if final or count.idle >= _PATIENCE or not self._tested.get(kind):
-                raise Idle(kind, count, self._ignored)
+                raise Fault(
+                    f"lines of kind {kind!r} never change the state ({count.lines:,} so far). "
+                    "Handle them, or if that is right, list the kind: "
+                    f"IGNORED = {[*sorted(self._ignored), kind]}",
+                    count.first_idle[1],
+                    count.first_idle[0],
+                )
 
     def _untested(self, kind: str, new: bool) -> str:
         found = f"a new kind of line, {kind!r}, has appeared, and " if new else ""
@@ -177,10 +402,10 @@ class Reducer:
         twice: bool = False,
     ) -> Json:
         if not lines:
-            return {"state": state, "changed": [], "idle": []}
+            return {"state": state, "changed": [], "idle": [], "traces": []}
         answer = self._runs(
             "reduce",
-            self.source,
+            self.plan.script,
             state=state,
             lines=lines,
             excused=excused,
@@ -194,16 +419,3 @@ class Reducer:
         if answer.get("count") != len(lines):
             raise Fault(f"the script was given {len(lines):,} lines and did not take them all")
         return answer
-
-    def _failure(self, answer: Json) -> str:
-        who = "the script's selftest" if answer.get("in_selftest") else "the script"
-        text = f"{who} {answer['failure']}"
-        code = self.source.split("\n")
-        if (at := answer.get("at")) and 0 < at <= len(code):
-            text += f", at `{clipped(code[at - 1].strip())}`"
-        if answer.get("restarted"):
-            text += ", once restarted: keep everything in `state`"
-        if "after" in answer:
-            text += f". After {clipped(answer['after'])!r} the state was {answer['state']}"
-            text += ". If the task makes that right, correct the assertion"
-        return text

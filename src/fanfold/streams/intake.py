@@ -1,16 +1,18 @@
 """From a source into the log, before anything else is done with a batch.
 
 A source that cannot be reread is marked in the log while it is being read, so that the next run
-can tell whether a crash fell between reading and logging.
+can tell whether a crash fell between reading and logging. What it read and could not decode is kept
+in the log too, for a run with another encoding.
 """
+
+import json
 
 from fanfold.conversation import Conversation, batches
 from fanfold.errors import FanfoldError, Refused
 from fanfold.store import events
-from fanfold.streams.decoding import Notify
-from fanfold.streams.sources import Source
+from fanfold.streams.sources import Notify, Source
 
-_READING = "reading"
+_READING, _UNDECODED = "reading", "undecoded"
 
 
 class Intake:
@@ -18,6 +20,10 @@ class Intake:
         self.source, self._chat = source, chat
         with self._chat.log() as log:
             latest, mark = batches.latest(log), events.last(log, _READING)
+            kept = events.last(log, _UNDECODED)
+        self._has_kept = bool(source.once and kept and kept.text)
+        if kept and self._has_kept:
+            source.undecoded = json.loads(kept.text)
         self._number = latest.number if latest else 0
         self._marked = bool(mark and mark.number)
         if self._marked:
@@ -34,6 +40,9 @@ class Intake:
         try:
             deliveries = [delivery for delivery in self.source.fetch() if delivery.text]
         except FanfoldError:
+            if self.source.undecoded:
+                with self._chat.edit(_UNDECODED) as edit:
+                    events.add(edit.commit, _UNDECODED, json.dumps(self.source.undecoded))
             self._mark(self.source.holding)
             raise
         if not deliveries:
@@ -50,6 +59,9 @@ class Intake:
                 unended = False
             if self._marked and not self.source.holding:
                 events.add(edit.commit, _READING, number=0)
+            if self._has_kept:
+                events.add(edit.commit, _UNDECODED)
+        self._has_kept = False
         self._marked = self._marked and self.source.holding
         return len(deliveries)
 

@@ -1,4 +1,4 @@
-"""A line's kind is its operation: the value of the one field that says what the line does.
+"""Kinds of line for a script that parses lines itself: the value of the field with the operation.
 
 That field is found from the lines themselves, and from the words that a script tests for. Names,
 ids and numbers make no kinds.
@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from fanfold.errors import InvalidInput
 from fanfold.streams import fields
-from fanfold.streams.fields import FieldKey, Fields, has_digit
+from fanfold.streams.fields import ANY, HEADER, OTHER, FieldKey, Fields, has_digit
 
-HEADER, OTHER, ANY = "(header)", "(other)", "(any)"
 COMMENTS = ("#", "//", "--")
 
 _SAMPLE, _MOST_KINDS, _FEW = 600, 60, 12
@@ -64,7 +63,7 @@ def find(
 ) -> Kinds:
     """`named` and `ignored` are a script's words, in lower case. `chosen` is a person's field."""
     sample = _sample(lines)
-    header = fields.header_of(sample)
+    header = fields.header_of(sample, fields.format_of(sample))
     sample = [line for line in sample if line != header]
     if chosen is not None:
         return replace(_chosen(chosen, sample, header), header=header)

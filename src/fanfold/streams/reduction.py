@@ -5,7 +5,7 @@ always what that one script makes of every released line, and a fault changes no
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from fanfold.conversation import Conversation, batches
@@ -13,31 +13,15 @@ from fanfold.errors import Refused
 from fanfold.message import Json
 from fanfold.store import Log
 from fanfold.store import batches as stored
-from fanfold.streams import fields
-from fanfold.streams.checks import Count, Example, Reducer, Totals
-from fanfold.streams.kinds import Kinds
-from fanfold.streams.script import Runs
+from fanfold.streams import checks, fields
+from fanfold.streams.checks import Count, Reducer, Totals
+from fanfold.streams.reducer import Plan, Runs
 from fanfold.window import state
 
 _PAGE = 16
+_SAMPLED_CHARACTERS = 1 << 20
 # Kinds found from fewer lines than this are found again as more arrive.
 _SETTLED = 200
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What a person, or the model, has asked of a stream. It is kept for the next run."""
-
-    script: str = ""
-    task: str = ""
-    examples: tuple[Example, ...] = ()
-    kind: str | None = None
-    """The field that holds the operation, if a person named it."""
-
-    @classmethod
-    def restored(cls, saved: Json) -> "Plan":
-        examples = tuple(Example(*pair) for pair in saved["examples"])
-        return cls(saved["script"], saved["task"], examples, saved["kind"])
 
 
 class Correction(NamedTuple):
@@ -53,20 +37,22 @@ class Reduction:
         self._chat, self._runs = chat, runs
         with self._chat.log() as log:
             saved, self.reached = state.current(self._chat.window(log)), stored.released(log)
-        self.plan, self.totals, self.kinds = Plan(), Totals(), Kinds()
+        self.plan, self.totals = Plan(), Totals()
+        self._found: Json = {}
         self._reducer: Reducer | None = None
         self._unended = False
         if saved and isinstance(saved.value, dict) and "plan" in saved.memo:
             memo = saved.memo
             counts = {kind: Count(*count) for kind, count in memo["counts"].items()}
             self.plan = Plan.restored(memo["plan"])
-            self.totals = Totals(saved.value, memo["lines"], counts)
-            self.kinds, self._unended = Kinds(**memo["kinds"]), memo["unended"]
+            held, traces = memo.get("held", []), memo.get("traces", [])
+            self.totals = Totals(saved.value, memo["lines"], counts, held, traces)
+            self._found, self._unended = memo["kinds"], memo["unended"]
 
     @property
     def reducer(self) -> Reducer:
         if self._reducer is None:
-            self._reducer = Reducer(self.plan.script, self._runs, self.kinds)
+            self._reducer = checks.checked(self.plan, self._runs, self.sample(), self._found)
         return self._reducer
 
     def waiting(self) -> bool:
@@ -75,9 +61,13 @@ class Reduction:
 
     def sample(self) -> list[str]:
         """The stream's first lines, and those that are next."""
+        text = ""
         with self._chat.log() as log:
-            texts = [_page(log, 0)[: self.reached], _page(log, self.reached)]
-        return [line for text in texts for line in text.split("\n")]
+            while len(text) < _SAMPLED_CHARACTERS and (page := _page(log, len(text))):
+                text += page
+            if self.reached >= len(text):
+                text += _page(log, self.reached)
+        return text.removesuffix("\n").split("\n")
 
     def step(self, *, final: bool = False) -> None:
         """Apply and release the next batches. `final` says that no more will be logged."""
@@ -95,7 +85,7 @@ class Reduction:
 
         Gives the totals that it corrects.
         """
-        reducer = Reducer(plan.script, self._runs, self.sample(), plan.kind)
+        reducer = checks.checked(plan, self._runs, self.sample())
         reducer.check_examples(plan.examples)
         totals, tail = Totals(), ""
         with self._chat.log() as log:
@@ -121,8 +111,9 @@ class Reduction:
 
     def _commit(self, plan: Plan, reducer: Reducer, totals: Totals, text: str) -> None:
         unended = not text.endswith("\n") if text else self._unended
-        memo = {"plan": asdict(plan), "kinds": asdict(reducer.kinds), "unended": unended}
+        memo = {"plan": asdict(plan), "kinds": reducer.found, "unended": unended}
         memo |= {"lines": totals.lines, "counts": totals.counts}
+        memo |= {"held": totals.held, "traces": totals.traces}
         with self._chat.edit("reduce") as edit:
             if stored.released(edit.commit) != self.reached:
                 raise Refused("exactly_once", "another process is working on this stream")
@@ -132,7 +123,7 @@ class Reduction:
                 )
             else:
                 state.save(edit.window, totals.state, memo, lasting=True)
-        self.plan, self.kinds, self.totals, self._reducer = plan, reducer.kinds, totals, reducer
+        self.plan, self._found, self.totals, self._reducer = plan, reducer.found, totals, reducer
         self.reached, self._unended = self.reached + len(text), unended
 
 

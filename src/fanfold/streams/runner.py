@@ -8,9 +8,11 @@ import ast
 import json
 import os
 import signal
+import sqlite3
 import sys
 import traceback
 import types
+from decimal import Decimal
 from typing import Any, NoReturn
 
 State = dict[str, Any]
@@ -19,7 +21,81 @@ _FILE = "reducer.py"
 _WATCHED_SIZE = 8000
 _WATCHED_LINES = 200
 _RESTARTS = 12
-_encode = json.JSONEncoder(allow_nan=False).encode
+
+
+def _plain(value: object) -> float:
+    if not isinstance(value, Decimal):
+        raise TypeError(f"it has a {type(value).__name__}")
+    return float(value)
+
+
+def _exact(value: Any = 0) -> Decimal:
+    return Decimal(str(value))
+
+
+_encode = json.JSONEncoder(allow_nan=False, default=_plain).encode
+
+
+def _shown(state: State, key: str) -> str | None:
+    if not dict.__contains__(state, key):
+        return None
+    value = dict.get(state, key)
+    return str(value) if isinstance(value, Decimal) else repr(value)
+
+
+class _ExactLiterals(ast.NodeTransformer):
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        if not isinstance(node.value, float):
+            return node
+        call = ast.Call(ast.Name("float", ast.Load()), [node], [])
+        return ast.fix_missing_locations(ast.copy_location(call, node))
+
+
+class _Cells(dict[str, Any]):
+    """A row. A field that the stream has and this record lacks is None."""
+
+    names: frozenset[str] = frozenset()
+    lacked: str | None = None
+
+    def __missing__(self, name: str) -> None:
+        if name not in self.names:
+            raise KeyError(name)
+        self.lacked = name
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return default if self[name] is None else self[name]
+
+
+def _keyed(method: Any) -> Any:
+    def call(self: "_Entries", key: Any, *rest: Any) -> Any:
+        if key is None:
+            raise TypeError("a key is None")
+        key = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        if key not in self.touched:
+            self.touched[key] = _shown(self, key) if self.watched else None
+        return method(self, key, *rest)
+
+    return call
+
+
+class _Entries(dict[str, Any]):
+    """A state whose keys are text, as they will be once stored, and that notes which are used."""
+
+    touched: dict[str, str | None]
+    watched = True
+    __getitem__, __setitem__ = _keyed(dict.__getitem__), _keyed(dict.__setitem__)
+    __delitem__, __contains__ = _keyed(dict.__delitem__), _keyed(dict.__contains__)
+    get, pop, setdefault = _keyed(dict.get), _keyed(dict.pop), _keyed(dict.setdefault)
+
+
+class _Last:
+    value = None
+
+    def step(self, value: Any) -> None:
+        self.value = self.value if value is None else value
+
+    def finalize(self) -> Any:
+        return self.value
 
 
 class Runner:
@@ -27,6 +103,8 @@ class Runner:
         self.request = json.load(sys.stdin.buffer)
         self.place: dict[str, Any] = {}
         """What the script is working on, should it fail."""
+        self.traces: dict[tuple[str, bool], tuple[int, str]] = {}
+        """For each kind, a line that made an entry and one that changed one, with what it did."""
         self.answers = os.fdopen(os.dup(1), "w")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         signal.signal(signal.SIGALRM, self.out_of_time)
@@ -43,7 +121,7 @@ class Runner:
 
     def answer(self, answer: dict[str, Any]) -> NoReturn:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        self.answers.write(_encode(answer) + "\n")
+        self.answers.write(_encode(answer | {"traces": [*self.traces.values()]}) + "\n")
         self.answers.flush()
         os._exit(0)
 
@@ -56,22 +134,33 @@ class Runner:
     def start_clock(self) -> None:
         signal.setitimer(signal.ITIMER_REAL, self.request["seconds"])
 
-    def load(self) -> Any:
+    def trace(self, kind: str, index: int, before: dict[str, str | None], state: State) -> bool:
+        """Whether any of these entries has changed."""
+        for key, old in before.items():
+            if (new := _shown(state, key)) != old:
+                effect = f"{key:.60}: {old or 'absent':.60} -> {new or 'absent':.60}"
+                self.traces.setdefault((kind, old is None), (index, effect))
+                return True
+        return False
+
+    def load(self, *needed: str) -> Any:
         self.start_clock()
         module = sys.modules["reducer"] = types.ModuleType("reducer")
         vars(module).update(csv=__import__("csv"), json=json, re=__import__("re"))
         tree = ast.parse(self.request["script"], _FILE)
         # A self-test that ran on loading would fail unobserved, and with less to tell.
         tree.body = [node for node in tree.body if not _calls_selftest(node)]
+        if "update" in needed:
+            tree, vars(module)["float"] = _ExactLiterals().visit(tree), _exact
         exec(compile(tree, _FILE, "exec"), vars(module))
-        for name in ("apply", "selftest"):
+        for name in needed:
             if not callable(getattr(module, name, None)):
                 self.fail(f"has no function {name}()")
         return module
 
     def selftest(self) -> dict[str, Any]:
         """The lines that the self-test applies, each with whether it changed the state."""
-        module, applied = self.load(), []
+        module, applied = self.load("apply", "selftest"), []
         apply, ignored = module.apply, getattr(module, "IGNORED", None) or ()
 
         def observed(state: State, line: str) -> Any:
@@ -89,7 +178,7 @@ class Runner:
 
     def reduce(self) -> dict[str, Any]:
         """The state after the lines, and which of them changed it or did not."""
-        request, apply = self.request, self.load().apply
+        request, apply = self.request, self.load("apply").apply
         state: State = json.loads(start := _encode(request["state"]))
         excused, unproven = set(request["excused"]), dict.fromkeys(request["unproven"], 0)
         changed, idle = set(), []
@@ -105,7 +194,10 @@ class Runner:
             if not watched:
                 continue
             after = self.encoded(state)
-            if after != before:
+            if before and after != before:
+                if kind in unproven:
+                    old = json.loads(before)
+                    self.trace(kind, index, {k: _shown(old, k) for k in old | state}, state)
                 changed.add(kind)
                 unproven.pop(kind, None)
             else:
@@ -120,6 +212,45 @@ class Runner:
         self.encoded(state)
         return {"state": state, "changed": sorted(changed), "idle": idle, "count": index + 1}
 
+    def update(self) -> dict[str, Any]:
+        """The state after the rows, and for each the key that it used and any field it lacked."""
+        update, _Cells.names = self.load("update").update, frozenset(self.request["names"])
+        given = json.loads(
+            _encode([self.request["state"], self.request["rows"]]), parse_float=Decimal
+        )
+        state, changed, effects = _Entries(given[0]), set(), []
+        for index, (kind, cells) in enumerate(given[1]):
+            self.place, row = {"index": index}, _Cells(cells)
+            state.touched, failed = {}, False
+            state.watched = kind not in changed or index < _WATCHED_LINES
+            self.start_clock()
+            try:
+                update(state, row)
+            except (TypeError, AttributeError, ArithmeticError):
+                if not (failed := bool(row.lacked)):
+                    raise
+            if state.watched and self.trace(kind, index, state.touched, state):
+                changed.add(kind)
+            effects.append(
+                (None if failed else next(iter(state.touched), None), row.lacked, failed)
+            )
+        self.place = {}
+        self.check_keys(state)
+        return {"state": json.loads(self.encoded(state)), "changed": [*changed], "effects": effects}
+
+    def query(self) -> dict[str, Any]:
+        """The rows that a query gives over these, as the table `log`."""
+        names, database = self.request["names"], sqlite3.connect(":memory:")
+        database.create_aggregate("last", 1, _Last)
+        numeric = self.request["numeric"]
+        columns = (f"{name} {'NUMERIC' if name in numeric else 'TEXT'}" for name in names)
+        database.execute(f"CREATE TABLE log ({', '.join(columns)})")
+        rows = ([row.get(name) for name in names] for _, row in self.request["rows"])
+        database.executemany(f"INSERT INTO log VALUES ({', '.join('?' * len(names))})", rows)
+        database.set_progress_handler(lambda: 0, 100_000)  # Lets the alarm be handled.
+        self.start_clock()
+        return {"rows": database.execute(self.request["script"]).fetchall()}
+
     def with_restarts(self) -> Any:
         """The same work as if in many batches, which loses whatever is not in the state."""
         state, lines = self.request["state"], self.request["lines"]
@@ -127,7 +258,7 @@ class Runner:
         for index, (_, line) in enumerate(lines):
             self.place = {"index": index, "restarted": True}
             if index % (len(lines) // _RESTARTS + 1) == 0:
-                apply, state = self.load().apply, json.loads(self.encoded(state))
+                apply, state = self.load("apply").apply, json.loads(self.encoded(state))
             self.start_clock()
             _apply(apply, state, line, index in excused)
         self.place = {}

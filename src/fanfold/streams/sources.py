@@ -4,9 +4,14 @@ A source keeps no place of its own between runs: it resumes from the cursor logg
 batch.
 """
 
+import codecs
+import gzip
 import os
+import re
 import select
+import shutil
 import subprocess
+import tempfile
 import time
 import zlib
 from abc import ABC, abstractmethod
@@ -16,14 +21,25 @@ from typing import BinaryIO, NamedTuple
 
 from fanfold.errors import FanfoldError, InvalidInput
 from fanfold.message import Json
-from fanfold.streams import decoding
-from fanfold.streams.decoding import Decoder, Notify
+from fanfold.text.encoding import encoding_of, undecodable
+
+Notify = Callable[[str], object]
 
 _BATCH = 16 << 10
 _FETCH = 16 * _BATCH
 _LONGEST_LINE = 64 << 20
 _PAUSE = 0.2
 _UNLIKELY_REPEAT = 200
+_PACKED = (
+    b"\x1f\x8b",
+    b"PK\x03\x04",
+    b"\x28\xb5\x2f\xfd",
+    b"\xfd7zXZ",
+    b"BZh91AY",
+    b"%PDF-",
+    b"\x7fELF",
+)
+_ROTATED = r"[._-]\d[\d._T-]*"
 
 
 class Chunk(NamedTuple):
@@ -40,10 +56,14 @@ class Source(ABC):
     size: int | None = None
     """In bytes, where that is known."""
     offset = 0
+    name = "the input"
+    undecoded: Json | None = None
+    """What it read and could not decode, if that cannot be read again. The next run gets it."""
 
     def __init__(self, notify: Notify, encoding: str | None = None) -> None:
-        self._notify, self._encoding = notify, decoding.checked(encoding)
-        self._decoder: Decoder | None = None
+        self._notify, self._given = notify, encoding and encoding_of(b"", encoding)
+        self._encoding, self._newline = "", "\n"
+        self._lines = 0
 
     def resume(self, cursor: Json) -> None:  # noqa: B027
         """Go on from the last batch that was logged."""
@@ -57,14 +77,59 @@ class Source(ABC):
 
     def _cut(self, data: bytes, last: bool) -> list[tuple[bytes, str]]:
         """Batches of whole lines, and if this is the `last` of the data, whatever is left."""
-        decoder = self._decoder or Decoder.guess(data, self._encoding, self._notify)
-        pieces = []
-        while data and (size := decoder.whole(data, _BATCH) or len(data) * last):
-            pieces.append((data[:size], decoder.text(data[:size])))
-            data, self._decoder = data[size:], decoder
+        encoding, newline = (self._encoding, self._newline) if self._encoding else self._form(data)
+        pieces, lines = [], self._lines
+        while data and (size := _whole_lines(data, newline.encode(encoding)) or len(data) * last):
+            decoder = codecs.getincrementaldecoder(encoding)()
+            try:
+                text = decoder.decode(data[:size], final=self.once)
+            except UnicodeDecodeError as error:
+                lines += data[: error.start].decode(encoding).count(newline)
+                raise undecodable(self.name, lines + 1, encoding) from None
+            if decoder.getstate()[0]:
+                self._notify(
+                    f"line {lines + 1:,} of {self.name} stops inside a character, so it is left "
+                    "for the next run. If the file is complete, give its --encoding"
+                )
+                break
+            # A byte-order mark can open any line of files that were joined together.
+            text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+            text = text.replace("\r\n", "\n").replace(newline, "\n").removesuffix("\r")
+            pieces.append((data[:size], text))
+            data, lines = data[size:], lines + text.count("\n")
         if len(data) > _LONGEST_LINE:
             raise InvalidInput(f"a line is longer than {_LONGEST_LINE >> 20} MB: is this text?")
+        if pieces:
+            self._encoding, self._newline, self._lines = encoding, newline, lines
         return pieces
+
+    def _keep(self, data: bytes, place: Json) -> None:
+        if not data.startswith(_PACKED) and len(data) <= _LONGEST_LINE:
+            self.undecoded = place | {"data": data.decode("latin-1")}
+
+    def _form(self, head: bytes) -> tuple[str, str]:
+        """The encoding, with its byte order since later batches have no mark, and the line end."""
+        if head.startswith(_PACKED):
+            raise InvalidInput(
+                "the input is compressed or binary: pipe it in as text, with - for FILE"
+            )
+        encoding = encoding_of(head, self._given).removesuffix("-sig")
+        if encoding in ("utf-16", "utf-32"):
+            encoding += "-be" if head.startswith((codecs.BOM_UTF16_BE, b"\0")) else "-le"
+        has_returns = "\r".encode(encoding) in head[:-1] and "\n".encode(encoding) not in head
+        return encoding, "\r" if has_returns else "\n"
+
+
+def _whole_lines(data: bytes, ending: bytes) -> int:
+    """How many bytes of whole lines: about a batch, or one longer line, or none."""
+    at = data.rfind(ending, 0, _BATCH)
+    while at > 0 and at % len(ending):
+        at = data.rfind(ending, 0, at + len(ending) - 1)
+    if at < 0:
+        at = data.find(ending)
+        while at > 0 and at % len(ending):
+            at = data.find(ending, at + 1)
+    return 0 if at < 0 else at + len(ending)
 
 
 class File(Source):
@@ -83,7 +148,9 @@ class File(Source):
     ) -> None:
         super().__init__(notify, encoding)
         self._path, self._follow, self._append = path, follow, append
-        self._file = _opened(path)
+        self.name, self._file = str(path), _opened(path)
+        self._aside: Path | None = None
+        """The rotated file that is being read, if it is one."""
         self._checksum = 0
         self._last_read = b""
         self._unended = False
@@ -92,13 +159,21 @@ class File(Source):
         if "offset" not in cursor:
             if not self._append:
                 raise self._unknown("earlier input came from elsewhere")
-        elif not self._take_up(self._file, cursor) and not self._take_up_rotated(cursor):
-            if not self._append:
-                raise self._unknown(
-                    f"it does not begin with the {cursor['offset']:,} bytes read before"
+        elif (
+            self._append and not self._follow and cursor.get("file") not in (None, self._identity())
+        ):
+            if cursor["file"][1] == self._identity()[1] and self._begins_with(self._file, cursor):
+                raise InvalidInput(
+                    f"{self._path} may be the file read before, renamed. Leave out --append to go "
+                    "on where that stopped, or append a copy of it to count all of it"
                 )
-        else:
-            self._decoder = Decoder(cursor["encoding"], cursor["newline"], self._notify)
+        elif self._take_up(self._file, cursor) or self._take_up_rotated(cursor):
+            if self._append:
+                self._notify(f"the first {self.offset:,} bytes of {self._path} were counted before")
+        elif not self._append:
+            raise self._unknown(
+                f"it does not begin with the {cursor['offset']:,} bytes read before"
+            )
 
     def _unknown(self, reason: str) -> InvalidInput:
         return InvalidInput(
@@ -106,28 +181,57 @@ class File(Source):
             "afresh, or --append to count all of it on top of what is there"
         )
 
-    def _take_up(self, file: BinaryIO, cursor: Json) -> bool:
-        checksum, left, data = 0, cursor["offset"], b""
+    def _identity(self) -> list[int]:
+        return [zlib.crc32(bytes(self._path.resolve())), os.fstat(self._file.fileno()).st_ino]
+
+    def _begins_with(self, file: BinaryIO, cursor: Json) -> bool:
+        checksum, left = 0, cursor["offset"]
         while left and (data := file.read(min(left, 1 << 20))):
             checksum, left = zlib.crc32(data, checksum), left - len(data)
-        if left or checksum != cursor["checksum"]:
+        return not left and checksum == cursor["checksum"]
+
+    def _take_up(self, file: BinaryIO, cursor: Json) -> bool:
+        if not self._begins_with(file, cursor):
             return False
-        self._file, self._checksum, self.offset = file, checksum, cursor["offset"]
-        self._last_read, self._unended = data[-_BATCH:], cursor["unended"]
+        self._file, self._checksum, self.offset = file, cursor["checksum"], cursor["offset"]
+        self._last_read = os.pread(
+            file.fileno(), min(_BATCH, self.offset), max(0, self.offset - _BATCH)
+        )
+        self._encoding, self._newline = cursor["encoding"], cursor["newline"]
+        if self._given and not self._given.startswith(("utf-16", "utf-32")):
+            self._encoding = self._given.removesuffix("-sig")
+        self._unended, self._lines = cursor["unended"], cursor.get("lines", 0)
         return True
 
     def _take_up_rotated(self, cursor: Json) -> bool:
-        """A followed log that was renamed or copied aside is finished before the new one."""
+        """A followed log that was renamed or copied aside is finished before the newer ones."""
         aside = sorted(self._path.parent.iterdir()) if self._follow else []
         current = self._file
         for path in aside:
             if path.name.startswith(self._path.stem) and path != self._path and path.is_file():
-                if self._take_up(file := _opened(path), cursor):
+                if self._take_up(file := _opened(path, unpack=True), cursor):
                     current.close()
+                    self._aside = path
                     self._notify(f"the log was rotated: finishing {path} first")
                     return True
                 file.close()
         return False
+
+    def _next_rotated(self) -> Path | None:
+        """The oldest rotated log that is newer than the file just finished."""
+        name, stem, suffix = map(re.escape, (self._path.name, self._path.stem, self._path.suffix))
+        pattern = re.compile(rf"(?:{name}{_ROTATED}|{stem}{_ROTATED}{suffix})(?:\.\w+)?")
+        found = {p: p.stat() for p in self._path.parent.iterdir() if pattern.fullmatch(p.name)}
+        finished = os.fstat(self._file.fileno())
+        own = next((p for p in found if os.path.samestat(found[p], finished)), self._aside)
+
+        def age(path: Path | None, status: os.stat_result) -> tuple[int, int]:
+            """Where times tie, the higher number is the older log and the later date the newer."""
+            digits = re.sub(r"\D", "", path.name.removeprefix(self._path.stem)) if path else ""
+            return status.st_mtime_ns, int(digits or 0) * (1 if len(digits) > 5 else -1)
+
+        newer = [p for p in found if p != own and age(p, found[p]) > age(own, finished)]
+        return min(newer, key=lambda path: age(path, found[path]), default=None)
 
     def fetch(self) -> list[Chunk]:
         replaced = self._follow and self._is_replaced()  # Asked first, so its last lines are read.
@@ -148,8 +252,8 @@ class File(Source):
             wanted *= 2
         deliveries = [self._delivery(*piece) for piece in pieces]
         self.ended = at_end and not self._follow
-        if at_end and replaced:
-            self._start_over()
+        if at_end and replaced and not pieces:  # So that a failure here cannot lose any.
+            self._start_over(self._next_rotated())
         elif not pieces and self._follow:
             time.sleep(_PAUSE)
         return deliveries
@@ -161,36 +265,50 @@ class File(Source):
         return Chunk(text, self._cursor() | {"continues": continues})
 
     def _cursor(self) -> Json:
-        decoder = self._decoder or Decoder("utf-8", "\n", self._notify)
         place = {"offset": self.offset, "checksum": self._checksum, "unended": self._unended}
-        return place | {"encoding": decoder.encoding, "newline": decoder.newline}
+        form = {"encoding": self._encoding or "utf-8", "newline": self._newline}
+        return place | form | {"lines": self._lines, "file": self._identity()}
 
     def _is_replaced(self) -> bool:
         try:
             now = self._path.stat()
         except OSError:
             return False
-        # Until the new file is written to, the writer may still hold the old one.
-        return now.st_size > 0 and not os.path.samestat(now, os.fstat(self._file.fileno()))
+        if os.path.samestat(now, os.fstat(self._file.fileno())):
+            return False
+        # Until a newer file is written to, the writer may still hold the old one.
+        return now.st_size > 0 or self._next_rotated() is not None
 
     def _is_truncated(self) -> bool:
         size = len(self._last_read)
         return os.pread(self._file.fileno(), size, self.offset - size) != self._last_read
 
-    def _start_over(self) -> None:
+    def _start_over(self, aside: Path | None = None) -> None:
+        file = _opened(aside or self._path, unpack=bool(aside))
+        if aside:
+            self._notify(f"the log was rotated again: reading {aside} next")
         self._file.close()
-        self._file, self._decoder = _opened(self._path), None
+        self._file, self._aside, self._encoding, self._lines = file, aside, "", 0
         self.offset, self._checksum, self._last_read, self._unended = 0, 0, b"", False
 
     def close(self) -> None:
         self._file.close()
 
 
-def _opened(path: Path) -> BinaryIO:
+def _opened(path: Path, unpack: bool = False) -> BinaryIO:
     try:
-        return path.open("rb")
-    except OSError as error:
-        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+        if not (unpack and path.suffix == ".gz"):
+            return path.open("rb")
+        plain, status = tempfile.TemporaryFile(), path.stat()  # noqa: SIM115
+        with gzip.open(path) as packed:
+            shutil.copyfileobj(packed, plain)
+        plain.seek(0)
+        os.utime(plain.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        return plain
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidInput(
+            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
+        ) from None
 
 
 class Pipe(Source):
@@ -199,11 +317,15 @@ class Pipe(Source):
     def __init__(self, file: BinaryIO | Path, notify: Notify, encoding: str | None = None) -> None:
         super().__init__(notify, encoding)
         self._file, self._held = _opened(file) if isinstance(file, Path) else file, b""
+        self._head, self._checksum = b"", 0
 
     def resume(self, cursor: Json) -> None:
-        self._notify("a pipe cannot be resumed, so all of this one counts as further lines")
+        if not self.undecoded:
+            self._notify("a pipe cannot be resumed, so all of this one counts as further lines")
 
     def fetch(self) -> list[Chunk]:
+        if self.undecoded:
+            self._take_up(self.undecoded)
         parts, size = [self._held], 0
         deadline = time.monotonic() + _PAUSE
         while size < max(_FETCH, len(self._held)) and not self.ended:
@@ -212,10 +334,48 @@ class Pipe(Source):
                 break
             parts.append(os.read(self._file.fileno(), _FETCH))
             size, self.ended = size + len(parts[-1]), not parts[-1]
-        pieces = self._cut(data := b"".join(parts), last=self.ended)
-        self._held = data[sum(len(piece) for piece, _ in pieces) :]
-        self.offset, self.holding = self.offset + size, not self.ended
+            self._count(parts[-1])
+        pieces = self._cut_or_keep(data := b"".join(parts))
+        self._held, self.holding = data[sum(len(piece) for piece, _ in pieces) :], not self.ended
         return [Chunk(_ended(text), {}) for _, text in pieces]
+
+    def _count(self, data: bytes) -> None:
+        self._head += data[: _UNLIKELY_REPEAT - len(self._head)]
+        self.offset, self._checksum = self.offset + len(data), zlib.crc32(data, self._checksum)
+
+    def _cut_or_keep(self, data: bytes) -> list[tuple[bytes, str]]:
+        try:
+            pieces = self._cut(data, last=self.ended)
+        except InvalidInput:
+            read = {"offset": self.offset, "checksum": self._checksum, "lines": self._lines}
+            self._keep(data, read | {"head": zlib.crc32(self._head)})
+            raise
+        self.undecoded = None
+        return pieces
+
+    def _take_up(self, kept: Json) -> None:
+        """If the last run's input is piped in again, the part that it read is passed over."""
+
+        def read_to(offset: int) -> None:
+            while self.offset < offset and (
+                data := os.read(self._file.fileno(), min(_FETCH, offset - self.offset))
+            ):
+                self._count(data)
+
+        self._held = kept["data"].encode("latin-1")
+        self._cut(self._held, last=False)  # Nothing more is read if that still cannot be decoded.
+        read_to(min(kept.get("offset", 0), _UNLIKELY_REPEAT))
+        self._lines = kept.get("lines", 0)
+        if zlib.crc32(self._head) != kept.get("head"):
+            ending = self._newline.encode(self._encoding or "utf-8")
+            self._held = self._held.removesuffix(ending) + ending + self._head
+            return
+        read_to(kept["offset"])
+        if self._checksum != kept["checksum"]:
+            raise InvalidInput(
+                "this input begins as the last did, and then differs: use a new name"
+            )
+        self._notify(f"the first {self.offset:,} bytes were read by the last run, and count once")
 
 
 class CommandSource(Source):
@@ -237,8 +397,10 @@ class CommandSource(Source):
         self._previous, self._status = b"", 0
 
     def fetch(self) -> list[Chunk]:
-        data = b""
-        if not self._status:  # What a failing run printed is logged before its failure is raised.
+        data = self.undecoded["data"].encode("latin-1") if self.undecoded else b""
+        if not (
+            data or self._status
+        ):  # What a failing run printed is logged before its failure is raised.
             data, self._status = self._run()
         if self._status and not data:
             raise FanfoldError(f"the command failed, with exit status {self._status}")
@@ -251,7 +413,12 @@ class CommandSource(Source):
         if not data and self._follow:
             time.sleep(5 * _PAUSE)
         self.ended = not data and not self._follow
-        text = "".join(text for _, text in self._cut(data, last=True))
+        try:
+            text = "".join(text for _, text in self._cut(data, last=True))
+        except InvalidInput:
+            self._keep(data, {})
+            raise
+        self.undecoded = None
         return [Chunk(_ended(text), {})] if text else []
 
 

@@ -1,9 +1,13 @@
-"""A state as lines. Where all do not fit, those shown are exact and the rest are counted."""
+"""A state as entries: stored in runs of them, and shown as lines.
+
+Where all do not fit, those shown are exact and the rest are counted.
+"""
 
 import json
 import re
+import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +16,8 @@ from fanfold.text.markup import escape, notice
 
 _LONGEST_LINE = 200
 _MISSES_ALLOWED = 8
+_SHORTEST_RUN, _ENTRIES_A_RUN = 1024, 128
+_ENTRY = re.compile(r', ("[^"]{0,60}|[^,]{1,60})')
 _WORD = re.compile(r"[^\W_]+")
 _PLAIN_KEY = re.compile(r"[^\s\"]+(?: [^\s\"]+)*")
 _PIECE = re.compile(rf".{{1,{_LONGEST_LINE}}}(?:$| )|.{{{_LONGEST_LINE}}}", re.MULTILINE)
@@ -22,10 +28,35 @@ class _Entry(NamedTuple):
     line: str
 
 
+def packed(text: str, memo: str) -> tuple[str, ...]:
+    """A note's parts. The store keeps each part once, so a revision costs only those that changed.
+
+    They are cut where a key's hash says, which a change elsewhere does not move.
+    """
+    parts = (*_runs(text), "", *_runs(memo))
+    return parts if len(parts) > 3 else (text, memo)
+
+
+def unpacked(parts: Sequence[str]) -> tuple[str, str]:
+    """The state and its memo."""
+    end = 1 if len(parts) == 2 else parts.index("", 1)
+    return "".join(parts[:end]), "".join(parts[end:])
+
+
+def _runs(text: str) -> Iterator[str]:
+    start = 0
+    for entry in _ENTRY.finditer(text):
+        is_cut = zlib.crc32(entry[1].encode(errors="replace")) % _ENTRIES_A_RUN == 0
+        if is_cut and entry.start() - start >= _SHORTEST_RUN:
+            yield text[start : entry.start()]
+            start = entry.start()
+    yield text[start:]
+
+
 def text(note: Note) -> str:
     if note.kind == "state":
-        return escape(note.parts[0])
-    return escape("\n".join(entry.line for entry in _entries(note.kind, note.parts[0])))
+        return escape(unpacked(note.parts)[0])
+    return escape("\n".join(entry.line for entry in _entries(note.kind, unpacked(note.parts)[0])))
 
 
 def omission(left_out: int, total: int, none_named: bool) -> str:
@@ -35,7 +66,7 @@ def omission(left_out: int, total: int, none_named: bool) -> str:
 
 def selection(note: Note, request: str, room: int, count: Callable[[str], int]) -> str:
     """What the request names comes first, then what shares its rarer words, then the rest."""
-    entries, asked = _entries(note.kind, note.parts[0]), _words(request)
+    entries, asked = _entries(note.kind, unpacked(note.parts)[0]), _words(request)
     shared = [_words(entry.line) & asked for entry in entries]
     uses = Counter(word for words in shared for word in words)
     named = {n for n, words in enumerate(shared) if words and _names(request, entries[n].name)}

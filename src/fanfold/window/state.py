@@ -19,6 +19,7 @@ from fanfold.window.prompt import Segment
 from fanfold.window.window import Window
 
 Value = str | Json
+unpacked = entries.unpacked
 
 _MARKER = re.compile("</?\u200b?ff:")
 STATES = ("state", "reduced")
@@ -40,7 +41,7 @@ class SavedState:
 def current(window: Window) -> SavedState | None:
     if (note := _live(window)) is None:
         return None
-    text, memo = note.parts
+    text, memo = entries.unpacked(note.parts)
     tokens, keep, _ = window.measures["note", note.id]
     value = text if note.kind == "state" else json.loads(text)
     return SavedState(value, json.loads(memo), tokens, whole=keep is None)
@@ -51,12 +52,13 @@ def save(window: Window, value: Value, memo: Json | None = None, *, lasting: boo
     old = _live(window)
     kind: NoteKind
     kind, text = ("state", _checked(value)) if isinstance(value, str) else ("reduced", _json(value))
-    parts = (text, old.parts[1] if old and memo is None else _json(memo or {}))
+    old_text, old_memo = entries.unpacked(old.parts) if old else (None, "{}")
+    parts = entries.packed(text, old_memo if memo is None else _json(memo))
     anchor = 0 if lasting else window.newest
     if old and (old.kind, old.parts) == (kind, parts) and old.message <= anchor:
         return
     note = Note(window.next_id("note"), kind, anchor, parts, ())
-    is_new_text = kind == "state" and not (old and old.parts[0] == text)
+    is_new_text = kind == "state" and text != old_text
     if is_new_text and (tokens := render.tail_cost(note, None, window.count)) > state_share(window):
         raise Refused(
             "state_share",

@@ -16,7 +16,17 @@ from fanfold.conversation import Edit, batches, receipts
 from fanfold.errors import InvalidInput
 from fanfold.store import batches as stored
 from fanfold.store import schema
-from fanfold.streams import REPAIRS, Correction, Fault, Intake, Reduction, Runs, kinds, samples
+from fanfold.streams import (
+    Correction,
+    Fault,
+    Intake,
+    Reduction,
+    Runs,
+    Sampler,
+    fields,
+    kinds,
+    reducer,
+)
 from fanfold.text.markup import unescape
 from fanfold.window import state
 
@@ -27,13 +37,13 @@ ROUTINE = (
 )
 _PROSE = "The stream looks like prose. Call next_batch to begin."
 _CONTRACT = """\
-A line of each kind in the stream, split into fields:
-{samples}
-Now call reduce with a script that completes both these functions. It keeps the result in the \
-dict `state`. Convert numbers before storing them.
-{outline}"""
+Rows of the stream:
+{rows}
+Now call reduce with a `script` that defines update(state, row). It is called for each row, and \
+keeps the result in the dict `state`. To check it, also give as `query` one SQLite SELECT of each \
+key and its value from the table `log`, or a second such script that works in another way."""
 _SECONDS_A_CALL = 60
-_MOST_CHANGES = 10
+_MOST_CHANGES, _MOST_FAULTS = 10, 4
 
 
 class Reader:
@@ -67,9 +77,9 @@ class Reader:
             RepeatableTool(
                 "reduce",
                 "Apply a Python script to the whole stream. Call it with no script to see how.",
-                {"script": str},
+                {"script": str, "query": str},
                 self._reduce,
-                optional=("script",),
+                optional=("script", "query"),
             ),
         ]
         kit.before_step.append(self._introduce)
@@ -101,7 +111,7 @@ class Reader:
 
     # With a script
 
-    def _reduce(self, script: str = "") -> Result:
+    def _reduce(self, script: str = "", query: str = "") -> Result:
         until = time.monotonic() + _SECONDS_A_CALL
         reduction = Reduction(self._driver.chat, self._runs)
         if not self._fetch(until) and not reduction.reached:
@@ -110,7 +120,7 @@ class Reader:
             return Result(_contract(reduction))
         script = unescape(script) if "\n" in script else self._read_file(script)
         try:
-            changes = self._adopt(reduction, script)
+            changes = self._adopt(reduction, script, unescape(query).strip())
             while self._fetch(until):
                 reduction.step(final=self._ended)
                 if self._must_return(until):
@@ -118,23 +128,28 @@ class Reader:
             reduction.reducer.check_effects(reduction.totals, final=self._is_over())
         except Fault as fault:
             self._faults += 1
-            if self._faults > REPAIRS:
+            if self._faults > _MOST_FAULTS:
                 self._faults = 0
                 self._driver.announce(Phase.STUCK, f"no script passed the checks: {fault}")
             advice = "That part was not applied. Call reduce with a corrected script."
-            if "def selftest" not in script:
+            if "def selftest" not in script and not query:
                 advice = _contract(reduction)
             return Result(f"Error: {fault}\n{advice}", failed=True)
         self._faults = 0
         counts = ", ".join(f"{c.lines} {kind}" for kind, c in reduction.totals.counts.items())
         return self._ending(f"{_corrected(changes)}Lines applied: {counts}. ", "reduce")
 
-    def _adopt(self, reduction: Reduction, script: str) -> list[Correction]:
+    def _adopt(self, reduction: Reduction, script: str, second: str) -> list[Correction]:
         if script == reduction.plan.script:
             return []
-        if self._approve and not self._approve(script):
+        if not reducer.takes_rows(script):
+            second = ""
+        elif second in ("", script.strip()):
+            raise Fault("nothing checks that script: give a `query` too")
+        if self._approve and not self._approve(f"{script}\n{second}".strip()):
             raise InvalidInput("the user did not let this script run")
-        return reduction.adopt(replace(reduction.plan, script=script), final=self._ended)
+        plan = replace(reduction.plan, script=script, second=second, by_model=True, layout=None)
+        return reduction.adopt(plan, final=self._ended)
 
     # The source
 
@@ -194,8 +209,11 @@ def _release(text: str, edit: Edit) -> str:
 
 def _contract(reduction: Reduction) -> str:
     lines = reduction.sample()
-    shown = samples.of(lines, reduction.kinds if reduction.plan.script else kinds.find(lines))
-    return _CONTRACT.format(samples=shown, outline=shown.outline(reduction.plan.task))
+    layout = fields.layout_of(lines)
+    records = layout.records(lines)
+    return _CONTRACT.format(
+        rows=Sampler(layout, records, " ".join(layout.known)).table() if records else "(none)"
+    )
 
 
 def _corrected(changes: list[Correction]) -> str:

@@ -26,29 +26,32 @@ from fanfold.cli.options import ENCODING, Options, shared
 @click.option(
     "--command", "is_command", is_flag=True, help="FILE is a command that prints the next batch."
 )
-@click.option("--append", is_flag=True, help="FILE is further input, not what was read before.")
+@click.option("--append", is_flag=True, help="FILE is a different file, to count on top.")
 @ENCODING
 @click.option(
-    "--kind", metavar="FIELD", help="The operation's name or number, or none. [default: found]"
+    "--kind",
+    metavar="FIELD",
+    help="The field that says what a line does: a name, a number or none. [default: detected]",
 )
 @click.option(
-    "--prose/--no-prose", default=None, help="The model reads every line. [default: found]"
+    "--prose/--no-prose", default=None, help="Have the model read every line. [default: detected]"
 )
 @click.option(
     "--repairs",
     type=click.IntRange(min=0),
-    default=4,
+    default=3,
     show_default=True,
     metavar="N",
-    help="Of a script that fails a check.",
+    help="Extra reducers that the model may write when one fails a check.",
 )
+@click.option("--rewrite", is_flag=True, help="Have the model replace the stream's script.")
 @click.option(
     "--time-limit",
     type=click.IntRange(1, 86400),
     default=10,
     show_default=True,
     metavar="SECONDS",
-    help="For a script, on one line.",
+    help="Timeout for a script, per line.",
 )
 @click.option(
     "--memory-limit",
@@ -56,10 +59,10 @@ from fanfold.cli.options import ENCODING, Options, shared
     default=1024,
     show_default=True,
     metavar="MB",
-    help="For a script.",
+    help="Memory limit for a script.",
 )
 @click.option("--yes", is_flag=True, help="Run the model's script even where there is no sandbox.")
-@click.option("--json", "as_json", is_flag=True, help="Print one object, with the state and more.")
+@click.option("--json", "as_json", is_flag=True, help="Print the state and the report as JSON.")
 @shared("window", "model")
 def stream_command(options: Options, **given: Any) -> None:
     """Reduce a long input to a state, and print it. Resumes by name.

@@ -1,4 +1,4 @@
-"""A reducer's source. It is read here, and run only in the sandbox, within limits."""
+"""A reducer's source, and its plan. It is read here, and run only in the sandbox, within limits."""
 
 import ast
 import json
@@ -12,11 +12,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fanfold.errors import FanfoldError
 from fanfold.message import Json
 from fanfold.sandbox import Process, Sandbox
+from fanfold.streams.fields import Layout
 
 _QUOTED = 300
 _SPARE_SECONDS, _SECONDS_A_LINE = 20, 0.01
@@ -28,7 +29,36 @@ class Fault(FanfoldError):
     def __init__(self, problem: str, line: str | None = None, number: int | None = None) -> None:
         place = f"line {number:,}" if number else "the line"
         super().__init__(problem if line is None else f"{problem}\n  {place}: {clipped(line)}")
-        self.line = line
+        self.problem = problem
+
+
+class Example(NamedTuple):
+    lines: str
+    state: Json
+    """What those lines must make of an empty state."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a person, or the model, has asked of a stream. It is kept for the next run."""
+
+    script: str = ""
+    task: str = ""
+    examples: tuple[Example, ...] = ()
+    kind: str | None = None
+    """The field that holds the operation, if a person named it."""
+    by_model: bool = False
+    """Only then may the model replace the script unasked."""
+    second: str = ""
+    """Another script, or a query, that must give the same result on every batch."""
+    layout: Layout | None = None
+    """The fields that the model was shown."""
+
+    @classmethod
+    def restored(cls, saved: Json) -> "Plan":
+        examples = tuple(Example(*pair) for pair in saved["examples"])
+        layout = saved.get("layout") and Layout.restored(saved["layout"])
+        return cls(**saved | {"examples": examples, "layout": layout})
 
 
 def clipped(line: str, most: int = _QUOTED) -> str:
@@ -47,7 +77,11 @@ class Runs:
     def __call__(self, job: str, script: str, **details: Any) -> Json:
         """The answer of `runner.py`, which holds a `failure` if the script failed."""
         request = {"job": job, "script": script, "seconds": self.seconds, **details}
-        allowed = self.seconds + _SPARE_SECONDS + _SECONDS_A_LINE * len(details.get("lines", ()))
+        allowed = (
+            self.seconds
+            + _SPARE_SECONDS
+            + _SECONDS_A_LINE * len(details.get("lines") or details.get("rows", ()))
+        )
         command = [sys.executable, "-Ic", _runner()]
         with closing(self.sandbox.start(command, memory=self.memory, errors=False)) as process:
             said = _exchange(process, json.dumps(request).encode(), time.monotonic() + allowed)
@@ -90,6 +124,16 @@ def parsed(script: str) -> ast.Module:
         raise Fault(f"the script is not valid Python: {problem}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise Fault(f"the script is not valid Python: {error}") from None
+
+
+def is_query(source: str) -> bool:
+    return bool(re.match(r"(?i)\s*(?:select|with)\s", source))
+
+
+def takes_rows(script: str) -> bool:
+    """Whether it has `update(state, row)`, and not `apply(state, line)`."""
+    tree = parsed(script)
+    return bool(_definitions(tree, "update")) and not _definitions(tree, "apply")
 
 
 def words_tested(tree: ast.Module) -> set[str]:

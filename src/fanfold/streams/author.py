@@ -1,0 +1,441 @@
+"""Having a model write a reducer, without taking its word for anything.
+
+The model is asked in separate calls, none of which sees another's reply: for a rule, a query or a
+script over named fields, and for the result of a few real lines. A reducer is accepted when it
+gives those results, a second one agrees with it on the whole sample, and no other dissents.
+"""
+
+import json
+import re
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from fanfold.streams import fields, reducer, templates
+from fanfold.streams.checks import RowReducer, Totals, difference, opening
+from fanfold.streams.fields import UNPARSED, Layout, Record
+from fanfold.streams.reducer import Fault, Plan, Runs, clipped
+
+Ask = Callable[[str, str, Callable[[str], bool]], str]
+"""Takes a request, a prefill, and a test of whether the reply so far is enough. Gives the reply."""
+
+_DEFAULT_TASK = "Keep the running totals or current values that these lines describe."
+_MOST_ROWS, _MOST_FIELDS, _MOST_VALUES, _LONGEST_VALUE, _LONGEST_LINE = 4, 10, 8, 60, 240
+_LONGEST_REPLY = 1200
+
+# The requests share their opening, so that a server reads it once.
+_TABLE = """\
+Rows from a log:
+{rows}
+
+Task: {task}{examples}
+
+"""
+_QUERY = """\
+Write one SQLite query for the task, on the table `log`. Select the key and its value only. \
+{last}SQL only."""
+_SCRIPT = """\
+Complete this Python function for the task. It is called once for each row. Code only.
+```python
+def update(result, row):
+    # result is a flat dict from key to value, empty at first
+```"""
+_RULE = """\
+Which field is the key, which field is the value, and what is done {where}? The choices are \
+count, add, subtract, set, delete, max, min and skip. Reply in this JSON form:
+{{"key_field": "...", "value_field": "...", {cases}}}"""
+_RETRY = "\nAvoid this mistake: {}"
+# Asked for the result alone, a small model cannot even count to three.
+_WORKED = """\
+{lines}
+
+Task: {task}
+Do it by hand for these {count} lines. Say in at most ten words what each line does to the result, \
+or that it does not count. Then give the result in JSON, {shape}."""
+
+_STEPS = {
+    "count": "state[{key}] = state.get({key}, 0) + 1",
+    "add": "state[{key}] = state.get({key}, 0) + {value}",
+    "subtract": "state[{key}] = state.get({key}, 0) - {value}",
+    "set": "state[{key}] = {value}",
+    "delete": "state.pop({key}, None)",
+    "max": "state[{key}] = max(state.get({key}, {value}), {value})",
+    "min": "state[{key}] = min(state.get({key}, {value}), {value})",
+    "skip": "pass",
+}
+_SYNONYMS = {"sum": "add", "remove": "delete", "replace": "set", "ignore": "skip", "last": "set"}
+_FILLER = fields.stems(
+    "a an and are at by count each every for from how in is it its keep line log many not number "
+    "of on or per that the their them there to total was were what which with"
+)
+_ABOUT_TIME = re.compile(
+    r"(?i)\b(?:(?:date|day|hour|minute|month|year)(?:s|ly)?|daily|time|when)\b"
+)
+_ABOUT_LAST = fields.stems("current final last latest newest recent")
+_FUNCTION = re.compile(r"^def update\(.*\n(?:(?:[ \t].*)?(?:\n|\Z))+", re.MULTILINE)
+_READING = re.compile(r"^    (\w+) = row(?:\[|\.get\()[^\n;]*\n", re.MULTILINE)
+_EACH = re.compile(
+    r"(?i)\b(?:each|per|every|by) (?:(?:kind|type|sort) of )?(\w+(?: address| code)?)"
+)
+_IMPORT = re.compile(r"^(?:import \w+|from \w+ import [\w, ]+)\n", re.MULTILINE)
+_SELECT = re.compile(r"(?ims)(?:^\s*WITH|\bSELECT)\s.*?(?=;|```|\Z)")
+
+
+class Unconfirmed(Fault):
+    """No reducer passed. `plans` are those that ran, for a person to choose from."""
+
+    def __init__(self, problem: str, plans: Sequence[Plan]) -> None:
+        super().__init__(problem)
+        self.plans = plans
+
+
+class Draft(NamedTuple):
+    form: str
+    reducer: RowReducer
+    outcome: Any
+    """Of the whole sample."""
+
+    @property
+    def source(self) -> str:
+        return self.reducer.plan.script
+
+
+class Worked(NamedTuple):
+    """Real records, and the result that the model worked out for them from the task alone."""
+
+    records: Sequence[Record]
+    result: Any
+
+
+@dataclass
+class Author:
+    plan: Plan
+    lines: Sequence[str]
+    runs: Runs
+    ask: Ask
+    written: Callable[[str], object]
+    """Hears of each reducer before it runs."""
+    notify: Callable[[str], object]
+
+    def __post_init__(self) -> None:
+        self._task = self.plan.task or _DEFAULT_TASK
+        self._layout = fields.layout_of(self.lines, self._task, self.plan.kind)
+        self._records = self._layout.records(self.lines)
+        if not self._records:
+            raise Fault("the input has no records to write a reducer for")
+        self._view = Sampler(self._layout, self._records, self._task)
+        self._worked: list[Worked] = []
+
+    def write(self, repairs: int) -> Plan:
+        """`repairs` is how many reducers may be asked for beyond those that are needed."""
+        needed = 1 if self.plan.examples else 2
+        ran: list[Draft] = []
+        standing: list[Draft] = []
+        mistakes: dict[str, str] = {}
+        problem = "the model wrote only one reducer that runs, and a second must confirm it"
+        for _, form in zip(range(needed + repairs), self._forms(standing, mistakes), strict=False):
+            try:
+                draft = self._draft(form, mistakes.get(form))
+            except Fault as fault:
+                mistakes[form], problem = fault.problem, f"the {form} failed: {fault}"
+                self.notify(problem)
+                continue
+            ran.append(draft)
+            standing.append(draft)
+            scripts = [d for d in standing if d.form != "query"]
+            if not scripts or len(standing) < needed:
+                continue
+            if self.plan.examples:
+                return scripts[0].reducer.plan
+            kept = min(scripts, key=lambda d: d.form != "rule")
+            others = [d for d in standing if d is not kept]
+            dissent = next((d for d in others if difference(kept.outcome, d.outcome)), None)
+            if dissent:
+                problem = f"the {kept.form} and the {dissent.form} disagree: "
+                self.notify(problem := f"{problem}{difference(kept.outcome, dissent.outcome)}")
+            if dissent or not self._worked:
+                self._work_out(self._telling(kept, dissent))
+            for tried in list(standing):
+                if wrong := self._contradiction(tried):
+                    standing.remove(tried)
+                    mistakes[tried.form], problem = wrong, f"the {tried.form} failed: {wrong}"
+                    self.notify(problem)
+            if confirmed := self._confirmed(standing):
+                numbers = [f"{r.number:,}" for worked in self._worked for r in worked.records]
+                self.notify(
+                    f"two reducers agree on {len(self._records):,} records, and both give the "
+                    f"result that was worked out from the task for lines {', '.join(numbers)}"
+                )
+                return confirmed
+        plans = {d.source: d.reducer.plan for d in ran if d.form != "query"}
+        raise Unconfirmed(problem, list(plans.values()))
+
+    def _forms(self, standing: Sequence[Draft], mistakes: dict[str, str]) -> Iterator[str]:
+        """Each form once, and then again those that failed. A query cannot replace a total."""
+        has_cases = len(self._view.named) > 1
+        forms = ["rule", "script", "query"] if has_cases else ["query", "script", "rule"]
+        forms = ["script", "rule"] if self.plan.examples else forms
+        yield from forms
+        while again := [f for f in forms if f in mistakes and f not in [d.form for d in standing]]:
+            yield from sorted(again, key=lambda form: form != "script")
+
+    def _confirmed(self, standing: Sequence[Draft]) -> Plan | None:
+        drafts = sorted(standing, key=lambda d: ("rule", "script", "query").index(d.form))
+        pairs = combinations(drafts, 2)
+        if len(drafts) < 2 or any(difference(a.outcome, b.outcome) for a, b in pairs):
+            return None
+        return replace(drafts[0].reducer.plan, second=drafts[1].source)
+
+    # Reducers
+
+    def _draft(self, form: str, mistake: str | None) -> Draft:
+        examples = "".join(
+            f"\nThe lines {lines!r} must give {json.dumps(state)}."
+            for lines, state in self.plan.examples
+        )
+        table = _TABLE.format(rows=self._view.table(), task=self._task, examples=examples)
+        retry = _RETRY.format(mistake) if mistake else ""
+        write = {"query": self._query, "script": self._script, "rule": self._rule}[form]
+        source = write(lambda request, *rest: self._asked(table + request + retry, *rest))
+        self.written(source)
+        plan = replace(self.plan, script=source, second="", by_model=True, layout=self._layout)
+        candidate = RowReducer(plan, self.runs, self._layout)
+        if form == "query":
+            outcome = candidate.outcome(self._records)
+        else:
+            candidate.check_examples(self.plan.examples)
+            outcome = candidate.apply(Totals(), "\n".join(self.lines)).state
+        values = outcome.values() if isinstance(outcome, dict) else [outcome]
+        if not any(value not in (0, None, {}, []) for value in values):
+            raise Fault("it finds nothing in any row")
+        return Draft(form, candidate, outcome)
+
+    def _asked(self, request: str, prefill: str, enough: Callable[[str], bool]) -> str:
+        return self.ask(request, prefill, lambda text: len(text) > _LONGEST_REPLY or enough(text))
+
+    def _query(self, ask: Ask) -> str:
+        is_about_last = fields.stems(self._task) & _ABOUT_LAST
+        last = "The aggregate LAST(field) gives the latest value. " if is_about_last else ""
+        reply = ask(_QUERY.format(last=last), "```sql\nSELECT", partial(_has_ended, _SELECT))
+        if not (query := _SELECT.search(reply)):
+            raise Fault("the reply has no SELECT")
+        return query[0].strip()
+
+    def _script(self, ask: Ask) -> str:
+        prefill = "```python\ndef update(result, row):\n   "
+        reply = ask(_SCRIPT, prefill, partial(_has_ended, _FUNCTION))
+        if not (function := _FUNCTION.search(reply)):
+            raise Fault("the reply has no function update(result, row)")
+        source = "".join([*_IMPORT.findall(reply), function[0].rstrip(), "\n"])
+        # A small model begins by reading every field, and some that there are not.
+        uses = Counter(re.findall(r"(?<![\w'\"])\w+", source))
+        reducer.parsed(source := _READING.sub(lambda m: m[0] * (uses[m[1]] > 1), source))
+        return source
+
+    def _rule(self, ask: Ask) -> str:
+        """The model's choices, compiled to a script."""
+        kind, named = self._layout.kind, self._view.named
+        labels = named or ["operation"]
+        cases = ", ".join(f'{json.dumps(label)}: "..."' for label in labels)
+        request = _RULE.format(where=f"for each {kind}" if named else "to the value", cases=cases)
+        form = _object_in(ask(request, '{"key_field": "', _has_object)) or {}
+        key, value = str(form.get("key_field")), str(form.get("value_field"))
+        steps = [_SYNONYMS.get(step := str(form.get(label)).lower(), step) for label in labels]
+        needed = {key} if {"count", "delete", "skip"}.issuperset(steps) else {key, value}
+        if not (needed.issubset(self._layout.names) and _STEPS.keys() >= set(steps)):
+            raise Fault(f"{clipped(json.dumps(form))} must name the rows' fields, and the choices")
+        code = [_STEPS[step].format(key=f"row[{key!r}]", value=f"row[{value!r}]") for step in steps]
+        tests = (
+            f"if row[{kind!r}] == {v!r}:\n    {c}\n" for v, c in zip(named, code, strict=False)
+        )
+        body = "el".join(tests) or f"{code[0]}\n"
+        return f"def update(state, row):\n{textwrap.indent(body, '    ')}"
+
+    # Expected values
+
+    def _work_out(self, records: Sequence[Record]) -> None:
+        if any(worked.records == records for worked in self._worked):
+            return
+        lines = "\n".join(f"Line {n}: {self._view.line(r)}" for n, r in enumerate(records, 1))
+        each = _EACH.search(self._task)
+        shape = f"with each {each[1]} as a key" if each else "as one flat object"
+        request = _WORKED.format(task=self._task, count=len(records), lines=lines, shape=shape)
+        result = _object_in(self._asked(request, "- Line 1:", _has_object))
+        self._worked.append(Worked(records, result))
+
+    def _contradiction(self, draft: Draft) -> str | None:
+        for records, expected in self._worked:
+            numbers = ", ".join(f"{record.number:,}" for record in records)
+            if expected is None:
+                return f"the model could not work out lines {numbers} from the task"
+            got = draft.reducer.outcome(records)
+            if not _fits(got, expected):
+                return (
+                    f"on lines {numbers} it gives {clipped(json.dumps(got))}, but worked out "
+                    f"from the task they give {clipped(json.dumps(expected))}"
+                )
+        return None
+
+    def _telling(self, kept: Draft, dissent: Draft | None) -> list[Record]:
+        """A key met twice, each kind that the task names, another key, and a line to skip."""
+        effects = kept.reducer.effects(self._records)
+        stories: dict[str | None, list[Record]] = defaultdict(list)
+        for record, effect in zip(self._records, effects, strict=True):
+            stories[effect.key].append(record)
+        skipped = [record for record in stories.pop(None, []) if record.kind != UNPARSED]
+        if dissent and (found := self._first_difference(kept, dissent)):
+            earlier = next((s[: s.index(found)] for s in stories.values() if found in s), [])
+            chosen = [*(earlier[:1] or next(iter(stories.values()), [])[:1]), found]
+            if difference(kept.reducer.outcome(chosen), dissent.reducer.outcome(chosen)):
+                return chosen
+        pairs = [(story[0], later) for story in stories.values() for later in story[1:50]]
+        pairs.sort(key=lambda pair: sum(map(self._view.difficulty, pair)))
+        pairs.sort(key=lambda pair: pair[0].row == pair[1].row)
+        chosen, is_headed = [], bool(self._layout.log and self._layout.log.header)
+        for kind in self._view.named:
+            if kind not in {record.kind for record in chosen}:
+                fresh = (p for p in pairs if p[0] not in chosen and p[0].kind != p[1].kind == kind)
+                chosen += next(fresh, ())
+        chosen = chosen or list(pairs[0] if pairs else ())
+        if len(chosen) < 3:
+            others = (story[0] for story in stories.values() if story[0] not in chosen)
+            chosen += sorted(others, key=self._view.difficulty)[:1]
+        # A kind may be wider than the task means: not every failure is a failed password.
+        used = [record for story in stories.values() for record in story]
+        if self._view.named:
+            chosen += [r for r in used if opening(r) not in map(opening, chosen)][:1] * is_headed
+        chosen += sorted(skipped, key=lambda record: -self._view.bearing(record))[:1]
+        return sorted(chosen, key=lambda record: record.number)
+
+    def _first_difference(self, kept: Draft, other: Draft) -> Record | None:
+        same, differs = 0, len(self._records)
+        with suppress(Fault):
+            while differs - same > 1:
+                head = self._records[: min(2 * same + 16, (same + differs) // 2)]
+                if difference(kept.reducer.outcome(head), other.reducer.outcome(head)):
+                    differs = len(head)
+                else:
+                    same = len(head)
+            return self._records[same]
+        return None
+
+
+class Sampler:
+    """Chooses what a model is shown: every kind that bears on the task, in few tokens."""
+
+    def __init__(self, layout: Layout, records: Sequence[Record], task: str) -> None:
+        self._layout, self._records, self._words = layout, records, fields.stems(task) - _FILLER
+        self._is_timed = bool(_ABOUT_TIME.search(task))
+        self.named = [kind for kind in layout.known if fields.mentions(task, kind)][:_MOST_VALUES]
+        """The kinds that the task names."""
+        first = records[0].row
+        same = (n for n in first if all(r.row.get(n, first[n]) == first[n] for r in records))
+        self._dull = {"pid", *same} if len(records) > _MOST_VALUES else set()
+        self._bearings: dict[tuple[str, ...], int] = {}
+
+    def bearing(self, record: Record) -> int:
+        """How much lines like this one have to do with the task."""
+        if (like := opening(record)) not in self._bearings:
+            words = fields.stems(f"{record.row.get('message', '')} {' '.join(record.row)}")
+            self._bearings[like] = len(words & self._words) + 2 * (record.kind in self.named)
+        return self._bearings[like]
+
+    def difficulty(self, record: Record) -> int:
+        """Short lines with small numbers are the easiest to work out."""
+        numbers = (str(v) for v in record.row.values() if not isinstance(v, str))
+        return len(record.text) // 40 + sum(len(n) + 2 * n.startswith("-") for n in numbers)
+
+    def table(self) -> str:
+        sorts: dict[object, list[Record]] = defaultdict(list)
+        for record in self._records:
+            sorts[*opening(record), *record.row].append(record)
+        ranked = sorted(sorts.values(), key=lambda sort: (-self.bearing(sort[0]), -len(sort)))
+        firsts = {sort[0].kind: sort[0] for sort in reversed(ranked)}
+        rows = [firsts[kind] for kind in self.named if kind in firsts]
+        least = self.bearing(ranked[-1][0])
+        for first, *_ in ranked:
+            bears = first.kind in self.named if self.named else self.bearing(first) > least
+            if bears and first not in rows and len(rows) < _MOST_ROWS:
+                rows.append(first)
+        usual = [sort[0] for sort in sorted(ranked, key=len, reverse=True)] + [self._records[-1]]
+        rows += [record for record in usual if record not in rows][: max(0, 2 - len(rows))]
+        shown = [self._cells(record) for record in rows]
+        lines = [repr(cells) for cells in shown]
+        for name in dict.fromkeys(name for cells in shown for name in cells):
+            values = Counter(record.row[name] for record in self._records if name in record.row)
+            is_telling = name == self._layout.kind or any(
+                fields.stems(str(value)) & self._words for value in list(values)[:_MOST_VALUES]
+            )
+            if is_telling and len(values) <= _MOST_VALUES and name != "message":
+                lines.append(f"{name} is one of {', '.join(map(repr, values))}")
+        return "\n".join(lines)
+
+    def line(self, record: Record) -> str:
+        """A log's line is shown as it was written, so that a fault in its parsing can show."""
+        if not self._layout.log:
+            return ", ".join(f"{name}: {value}" for name, value in self._cells(record).items())
+        text = record.text if self._is_timed else templates.without_time(record.text)
+        return clipped(self._without_memo(text), _LONGEST_LINE)
+
+    def _without_memo(self, text: str) -> str:
+        log = self._layout.log
+        return text if log and log.header else templates.without_memo(text)
+
+    def _cells(self, record: Record) -> fields.Row:
+        def is_wanted(name: str) -> bool:
+            if name == "message" and self._layout.log:  # Unless its fields say all that it does.
+                words = self._without_memo(str(record.row[name])).split()
+                return "method" not in record.row and (is_headed or len(words) >= len(record.row))
+            if not self._layout.log or fields.stems(name) & self._words:
+                return True
+            return self._is_timed if name in ("date", "time") else name not in self._dull
+
+        is_headed = bool(self._layout.log and self._layout.log.header)
+
+        names = sorted(
+            filter(is_wanted, record.row), key=lambda n: not fields.stems(n) & self._words
+        )
+        kept = {*names[:_MOST_FIELDS], self._layout.kind, "message" in names and "message"}
+        return {
+            name: clipped(value, _LONGEST_VALUE) if isinstance(value, str) else value
+            for name, value in record.row.items()
+            if name in kept
+        }
+
+
+def _has_ended(pattern: re.Pattern[str], reply: str) -> bool:
+    found = pattern.search(reply)
+    return found is not None and found.end() < len(reply)
+
+
+def _has_object(reply: str) -> bool:
+    return _object_in(reply) is not None
+
+
+def _object_in(reply: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        start = reply.index("{", max(0, reply.find("```")))
+        return json.JSONDecoder().raw_decode(reply, start)[0]
+    return None
+
+
+def _fits(got: Any, expected: Any) -> bool:
+    """Whether a result is the one that was worked out, however the model spelled that."""
+    got, expected = _plain(got), _plain(expected)
+    lone = next(iter(expected.values())) if len(expected) == 1 else None
+    if not isinstance(got, dict):
+        return not difference(expected, got)
+    return not difference(got, expected) or (isinstance(lone, dict) and not difference(got, lone))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key.strip("[]<>\"' ").casefold(): _plain(inner) for key, inner in value.items()}
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value

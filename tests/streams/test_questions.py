@@ -1,0 +1,30 @@
+import pytest
+
+import fanfold
+from fanfold.streams import questions
+
+FLAT = {f"p{n}": n % 50 for n in range(3000)} | {"zlib": 70, "curl": 60.1, "git": -0.2}
+
+
+@pytest.mark.parametrize(
+    ("state", "question", "values"),
+    [
+        (FLAT, "Which two were upgraded most often?", {"zlib": 70, "curl": 60.1}),
+        (FLAT, "Bottom 1", {"git": -0.2}),
+        (FLAT, "What is the total?", {"count": 3003, "total": 73629.9}),
+        (FLAT, "How many have more than 49?", {"count": 2, "total": 130.1}),
+        (FLAT, "How many times was zlib upgraded?", {"count": 1, "total": 70}),
+        (FLAT, "Which were upgraded most in May?", {}),
+        ({"a": "1.0", "b": "2.0"}, "Which has the most?", {}),
+        ({"a": {"hits": 1, "bytes": 9}, "b": {"hits": 3, "bytes": 2}}, "Top 1 by hits", {"b": 3}),
+        ({"hits": {"a": 1, "b": 2}}, "What is the average?", {"average": 1.5}),
+    ],
+)
+def test_figures_come_from_the_whole_state_and_never_from_the_model(
+    tmp_path, state, question, values
+):
+    with fanfold.open(tmp_path / "a.db") as store:
+        (chat := store.conversation("s")).set_state(state)
+        answer = questions.answer(chat, question, None)
+    assert (answer.by, answer.values) == ("state", values)
+    assert values or "cannot be computed" in answer.text
