@@ -8,8 +8,8 @@ gives those results, a second one agrees with it on the whole sample, and no oth
 import json
 import re
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +26,9 @@ Ask = Callable[[str, str, Callable[[str], bool]], str]
 
 _DEFAULT_TASK = "Keep the running totals or current values that these lines describe."
 _MOST_ROWS, _MOST_FIELDS, _MOST_VALUES, _LONGEST_VALUE, _LONGEST_LINE = 4, 10, 8, 60, 240
-_LONGEST_REPLY = 1200
+_LONGEST_REPLY, _PAIRED = 1200, 50
+_FORMS = ("rule", "script", "query")
+"""The plainest first, which is the one that is kept. A query only ever checks another."""
 
 # The requests share their opening, so that a server reads it once.
 _TABLE = """\
@@ -40,14 +42,14 @@ _QUERY = """\
 Write one SQLite query for the task, on the table `log`. Select the key and its value only. \
 {last}SQL only."""
 _SCRIPT = """\
-Complete this Python function for the task. It is called once for each row. Code only.
+Complete this Python function for the task. It is called for each row. Code only, no comments.
 ```python
 def update(result, row):
-    # result is a flat dict from key to value, empty at first
+    # result is a dict, empty at first. Each result[key] is a single number or string.
 ```"""
 _RULE = """\
 Which field is the key, which field is the value, and what is done {where}? The choices are \
-count, add, subtract, set, delete, max, min and skip. Reply in this JSON form:
+count, add, subtract, set (keep the latest), delete, max, min and skip. Reply in this JSON form:
 {{"key_field": "...", "value_field": "...", {cases}}}"""
 _RETRY = "\nAvoid this mistake: {}"
 # Asked for the result alone, a small model cannot even count to three.
@@ -130,70 +132,73 @@ class Author:
             raise Fault("the input has no records to write a reducer for")
         self._view = Sampler(self._layout, self._records, self._task)
         self._worked: list[Worked] = []
+        self._problem = "the model wrote only one reducer, and a second must confirm it"
 
     def write(self, repairs: int) -> Plan:
         """`repairs` is how many reducers may be asked for beyond those that are needed."""
-        needed = 1 if self.plan.examples else 2
+        needed, tries = (1 if self.plan.examples else 2), deque(self._forms())
         ran: list[Draft] = []
         standing: list[Draft] = []
-        mistakes: dict[str, str] = {}
-        problem = "the model wrote only one reducer that runs, and a second must confirm it"
-        for _, form in zip(range(needed + repairs), self._forms(standing, mistakes), strict=False):
+        for _ in range(needed + repairs):
+            if len(standing) + len(tries) < needed or not tries:
+                break
+            form, mistake = tries.popleft()
             try:
-                draft = self._draft(form, mistakes.get(form))
+                ran.append(draft := self._draft(form, mistake))
             except Fault as fault:
-                mistakes[form], problem = fault.problem, f"the {form} failed: {fault}"
-                self.notify(problem)
-                continue
-            ran.append(draft)
-            standing.append(draft)
-            scripts = [d for d in standing if d.form != "query"]
-            if not scripts or len(standing) < needed:
+                self._fail(f"the {form} failed: {fault}")
+                tries += [(form, fault.problem)] * (fault.problem != mistake)
                 continue
             if self.plan.examples:
-                return scripts[0].reducer.plan
-            kept = min(scripts, key=lambda d: d.form != "rule")
-            others = [d for d in standing if d is not kept]
-            dissent = next((d for d in others if difference(kept.outcome, d.outcome)), None)
-            if dissent:
-                problem = f"the {kept.form} and the {dissent.form} disagree: "
-                self.notify(problem := f"{problem}{difference(kept.outcome, dissent.outcome)}")
-            if dissent or not self._worked:
-                self._work_out(self._telling(kept, dissent))
-            for tried in list(standing):
-                if wrong := self._contradiction(tried):
-                    standing.remove(tried)
-                    mistakes[tried.form], problem = wrong, f"the {tried.form} failed: {wrong}"
-                    self.notify(problem)
+                return draft.reducer.plan
+            standing = self._sifted(sorted([*standing, draft], key=lambda d: _FORMS.index(d.form)))
             if confirmed := self._confirmed(standing):
-                numbers = [f"{r.number:,}" for worked in self._worked for r in worked.records]
-                self.notify(
-                    f"two reducers agree on {len(self._records):,} records, and both give the "
-                    f"result that was worked out from the task for lines {', '.join(numbers)}"
-                )
                 return confirmed
-        plans = {d.source: d.reducer.plan for d in ran if d.form != "query"}
-        raise Unconfirmed(problem, list(plans.values()))
+        raise Unconfirmed(self._problem, [d.reducer.plan for d in ran if d.form != "query"])
 
-    def _forms(self, standing: Sequence[Draft], mistakes: dict[str, str]) -> Iterator[str]:
-        """Each form once, and then again those that failed. A query cannot replace a total."""
-        has_cases = len(self._view.named) > 1
-        forms = ["rule", "script", "query"] if has_cases else ["query", "script", "rule"]
-        forms = ["script", "rule"] if self.plan.examples else forms
-        yield from forms
-        while again := [f for f in forms if f in mistakes and f not in [d.form for d in standing]]:
-            yield from sorted(again, key=lambda form: form != "script")
+    def _forms(self) -> list[tuple[str, str]]:
+        """The likeliest first. A query is poor at replacing or deleting a value."""
+        if self.plan.examples:
+            return [("script", ""), ("rule", "")]
+        is_stateful = len(self._view.named) > 1 or fields.stems(self._task) & _ABOUT_LAST
+        return [(form, "") for form in (_FORMS if is_stateful else reversed(_FORMS))]
 
-    def _confirmed(self, standing: Sequence[Draft]) -> Plan | None:
-        drafts = sorted(standing, key=lambda d: ("rule", "script", "query").index(d.form))
+    def _fail(self, problem: str) -> None:
+        self._problem = problem
+        self.notify(problem)
+
+    def _sifted(self, drafts: list[Draft]) -> list[Draft]:
+        """Those that give the expected values. One that does not is never repaired to fit them."""
+        if len(drafts) < 2:
+            return drafts
+        kept, *others = drafts
+        dissent = next((d for d in others if difference(kept.outcome, d.outcome)), None)
+        if dissent:
+            found = difference(kept.outcome, dissent.outcome)
+            self._fail(f"the {kept.form} and the {dissent.form} disagree: {found}")
+        # What has been worked out may already tell them apart.
+        if not any(map(self._contradiction, drafts)) and (dissent or not self._worked):
+            self._work_out(self._telling(kept, dissent))
+        for draft in list(drafts):
+            if wrong := self._contradiction(draft):
+                drafts.remove(draft)
+                self._fail(f"the {draft.form} failed: {wrong}")
+        return drafts
+
+    def _confirmed(self, drafts: Sequence[Draft]) -> Plan | None:
         pairs = combinations(drafts, 2)
         if len(drafts) < 2 or any(difference(a.outcome, b.outcome) for a, b in pairs):
             return None
+        numbers = [f"{record.number:,}" for worked in self._worked for record in worked.records]
+        self.notify(
+            f"two reducers agree on {len(self._records):,} records, and both give the result "
+            f"that was worked out from the task for lines {', '.join(numbers)}"
+        )
         return replace(drafts[0].reducer.plan, second=drafts[1].source)
 
     # Reducers
 
-    def _draft(self, form: str, mistake: str | None) -> Draft:
+    def _draft(self, form: str, mistake: str) -> Draft:
         examples = "".join(
             f"\nThe lines {lines!r} must give {json.dumps(state)}."
             for lines, state in self.plan.examples
@@ -220,7 +225,7 @@ class Author:
 
     def _query(self, ask: Ask) -> str:
         is_about_last = fields.stems(self._task) & _ABOUT_LAST
-        last = "The aggregate LAST(field) gives the latest value. " if is_about_last else ""
+        last = "For the latest value use LAST(field), not MAX. " if is_about_last else ""
         reply = ask(_QUERY.format(last=last), "```sql\nSELECT", partial(_has_ended, _SELECT))
         if not (query := _SELECT.search(reply)):
             raise Fault("the reply has no SELECT")
@@ -240,12 +245,17 @@ class Author:
     def _rule(self, ask: Ask) -> str:
         """The model's choices, compiled to a script."""
         kind, named = self._layout.kind, self._view.named
-        labels = named or ["operation"]
+        labels = named if len(named) > 1 else ["operation"]
         cases = ", ".join(f'{json.dumps(label)}: "..."' for label in labels)
-        request = _RULE.format(where=f"for each {kind}" if named else "to the value", cases=cases)
+        request = _RULE.format(
+            where=f"for each {kind}" if len(named) > 1 else "to the value", cases=cases
+        )
         form = _object_in(ask(request, '{"key_field": "', _has_object)) or {}
         key, value = str(form.get("key_field")), str(form.get("value_field"))
-        steps = [_SYNONYMS.get(step := str(form.get(label)).lower(), step) for label in labels]
+        steps = [
+            _SYNONYMS.get(step := str(form.get(label)).lower().partition(" ")[0], step)
+            for label in labels
+        ]
         needed = {key} if {"count", "delete", "skip"}.issuperset(steps) else {key, value}
         if not (needed.issubset(self._layout.names) and _STEPS.keys() >= set(steps)):
             raise Fault(f"{clipped(json.dumps(form))} must name the rows' fields, and the choices")
@@ -273,7 +283,10 @@ class Author:
             numbers = ", ".join(f"{record.number:,}" for record in records)
             if expected is None:
                 return f"the model could not work out lines {numbers} from the task"
-            got = draft.reducer.outcome(records)
+            try:
+                got = draft.reducer.outcome(records)
+            except Fault as fault:
+                return str(fault)
             if not _fits(got, expected):
                 return (
                     f"on lines {numbers} it gives {clipped(json.dumps(got))}, but worked out "
@@ -288,15 +301,13 @@ class Author:
         for record, effect in zip(self._records, effects, strict=True):
             stories[effect.key].append(record)
         skipped = [record for record in stories.pop(None, []) if record.kind != UNPARSED]
-        if dissent and (found := self._first_difference(kept, dissent)):
-            earlier = next((s[: s.index(found)] for s in stories.values() if found in s), [])
-            chosen = [*(earlier[:1] or next(iter(stories.values()), [])[:1]), found]
-            if difference(kept.reducer.outcome(chosen), dissent.reducer.outcome(chosen)):
-                return chosen
-        pairs = [(story[0], later) for story in stories.values() for later in story[1:50]]
+        pairs = [(story[0], later) for story in stories.values() for later in story[1:_PAIRED]]
         pairs.sort(key=lambda pair: sum(map(self._view.difficulty, pair)))
-        pairs.sort(key=lambda pair: pair[0].row == pair[1].row)
-        chosen, is_headed = [], bool(self._layout.log and self._layout.log.header)
+        pairs = (
+            sorted(pairs[:_PAIRED], key=lambda pair: len(set(map(self._view.line, pair))) < 2)
+            + pairs
+        )
+        chosen: list[Record] = []
         for kind in self._view.named:
             if kind not in {record.kind for record in chosen}:
                 fresh = (p for p in pairs if p[0] not in chosen and p[0].kind != p[1].kind == kind)
@@ -307,22 +318,28 @@ class Author:
             chosen += sorted(others, key=self._view.difficulty)[:1]
         # A kind may be wider than the task means: not every failure is a failed password.
         used = [record for story in stories.values() for record in story]
-        if self._view.named:
-            chosen += [r for r in used if opening(r) not in map(opening, chosen)][:1] * is_headed
+        if self._view.named and self._layout.log and self._layout.log.header:
+            chosen += [r for r in used if opening(r) not in map(opening, chosen)][:1]
         chosen += sorted(skipped, key=lambda record: -self._view.bearing(record))[:1]
-        return sorted(chosen, key=lambda record: record.number)
+        chosen.sort(key=lambda record: record.number)
+        if not dissent or (not self._worked and _part(kept, dissent, chosen)):
+            return chosen
+        # The first line on which the two part, after one with the same key.
+        found = self._first_difference(kept, dissent)
+        story = next((story for story in stories.values() if found in story), [])
+        others = [] if self._worked else chosen
+        numbered = {record.number: record for record in (*others, *story[:1], found)}
+        return [numbered[number] for number in sorted(numbered)]
 
-    def _first_difference(self, kept: Draft, other: Draft) -> Record | None:
+    def _first_difference(self, kept: Draft, other: Draft) -> Record:
         same, differs = 0, len(self._records)
-        with suppress(Fault):
-            while differs - same > 1:
-                head = self._records[: min(2 * same + 16, (same + differs) // 2)]
-                if difference(kept.reducer.outcome(head), other.reducer.outcome(head)):
-                    differs = len(head)
-                else:
-                    same = len(head)
-            return self._records[same]
-        return None
+        while differs - same > 1:
+            middle = min(2 * same + 16, (same + differs) // 2)
+            if _part(kept, other, self._records[:middle]):
+                differs = middle
+            else:
+                same = middle
+        return self._records[same]
 
 
 class Sampler:
@@ -330,6 +347,7 @@ class Sampler:
 
     def __init__(self, layout: Layout, records: Sequence[Record], task: str) -> None:
         self._layout, self._records, self._words = layout, records, fields.stems(task) - _FILLER
+        self._is_headed = bool(layout.log and layout.log.header)
         self._is_timed = bool(_ABOUT_TIME.search(task))
         self.named = [kind for kind in layout.known if fields.mentions(task, kind)][:_MOST_VALUES]
         """The kinds that the task names."""
@@ -359,7 +377,11 @@ class Sampler:
         rows = [firsts[kind] for kind in self.named if kind in firsts]
         least = self.bearing(ranked[-1][0])
         for first, *_ in ranked:
-            bears = first.kind in self.named if self.named else self.bearing(first) > least
+            bears = (
+                first.kind in self.named and self._is_headed
+                if self.named
+                else self.bearing(first) > least
+            )
             if bears and first not in rows and len(rows) < _MOST_ROWS:
                 rows.append(first)
         usual = [sort[0] for sort in sorted(ranked, key=len, reverse=True)] + [self._records[-1]]
@@ -371,7 +393,8 @@ class Sampler:
             is_telling = name == self._layout.kind or any(
                 fields.stems(str(value)) & self._words for value in list(values)[:_MOST_VALUES]
             )
-            if is_telling and len(values) <= _MOST_VALUES and name != "message":
+            is_news = not {cells.get(name) for cells in shown}.issuperset(values)
+            if is_telling and is_news and len(values) <= _MOST_VALUES and name != "message":
                 lines.append(f"{name} is one of {', '.join(map(repr, values))}")
         return "\n".join(lines)
 
@@ -383,19 +406,18 @@ class Sampler:
         return clipped(self._without_memo(text), _LONGEST_LINE)
 
     def _without_memo(self, text: str) -> str:
-        log = self._layout.log
-        return text if log and log.header else templates.without_memo(text)
+        return text if self._is_headed else templates.without_memo(text)
 
     def _cells(self, record: Record) -> fields.Row:
         def is_wanted(name: str) -> bool:
             if name == "message" and self._layout.log:  # Unless its fields say all that it does.
                 words = self._without_memo(str(record.row[name])).split()
-                return "method" not in record.row and (is_headed or len(words) >= len(record.row))
+                return "method" not in record.row and (
+                    self._is_headed or len(words) >= len(record.row)
+                )
             if not self._layout.log or fields.stems(name) & self._words:
                 return True
             return self._is_timed if name in ("date", "time") else name not in self._dull
-
-        is_headed = bool(self._layout.log and self._layout.log.header)
 
         names = sorted(
             filter(is_wanted, record.row), key=lambda n: not fields.stems(n) & self._words
@@ -406,6 +428,13 @@ class Sampler:
             for name, value in record.row.items()
             if name in kept
         }
+
+
+def _part(one: Draft, other: Draft, records: Sequence[Record]) -> bool:
+    try:
+        return bool(difference(one.reducer.outcome(records), other.reducer.outcome(records)))
+    except Fault:
+        return True
 
 
 def _has_ended(pattern: re.Pattern[str], reply: str) -> bool:
