@@ -287,6 +287,8 @@ class Author:
                 got = draft.reducer.outcome(records)
             except Fault as fault:
                 return str(fault)
+            if isinstance(got, dict) and len(got) == 1 and [*got] == [*(draft.outcome or ())]:
+                (got,) = got.values()  # The stream has one figure, which may go by any name.
             if not _fits(got, expected):
                 return (
                     f"on lines {numbers} it gives {clipped(json.dumps(got))}, but worked out "
@@ -303,10 +305,8 @@ class Author:
         skipped = [record for record in stories.pop(None, []) if record.kind != UNPARSED]
         pairs = [(story[0], later) for story in stories.values() for later in story[1:_PAIRED]]
         pairs.sort(key=lambda pair: sum(map(self._view.difficulty, pair)))
-        pairs = (
-            sorted(pairs[:_PAIRED], key=lambda pair: len(set(map(self._view.line, pair))) < 2)
-            + pairs
-        )
+        # Two lines that read the same cannot tell the first value from the last.
+        pairs[:_PAIRED] = sorted(pairs[:_PAIRED], key=lambda p: len({*map(self._view.line, p)}) < 2)
         chosen: list[Record] = []
         for kind in self._view.named:
             if kind not in {record.kind for record in chosen}:

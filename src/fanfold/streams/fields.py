@@ -254,7 +254,7 @@ def layout_of(lines: Sequence[str], task: str = "", chosen: str | None = None) -
         for name, value in record.row.items():
             columns[name][str(value)] += 1
     names = sorted(columns, key=lambda name: -columns[name].total())[:_MOST_FIELDS]
-    numeric = [name for name in names if _is_numeric(columns[name])]
+    numeric = [n for n in names if _is_numeric(columns[n]) and not n.endswith("version")]
     numeric = [
         name for name in numeric if not layout.log or name not in ("date", "time", "message")
     ]
@@ -339,5 +339,7 @@ def _number(text: str) -> int | float | None:
 
 
 def _is_numeric(values: Counter[str]) -> bool:
+    """Ambiguous numbers count, so that they fail beside the others and are not compared as text."""
     given = [value for value in values if value.lower() not in _NO_NUMBER]
-    return 2 * sum(_number(value) is not None for value in given) > len(given)
+    readings = ((_number(value), _number(value.replace(",", ""))) for value in given)
+    return 2 * sum(pair != (None, None) for pair in readings) > len(given)
