@@ -92,7 +92,7 @@ class Secret:
 
     def rewrite(self, table: sa.Table, row: Row, values: Values) -> Values:
         if table is schema.notes and row.kind in state.STATES:
-            return {"parts": self._state(row.kind, *values["parts"])}
+            return {"parts": self._state(row.kind, *state.unpacked(values["parts"]))}
         holdings = written(table)
         masked = {name: self._value(holdings[name], value) for name, value in values.items()}
         if table is schema.conversations and masked != values:  # Names must stay distinct.
