@@ -53,22 +53,28 @@ def _setting(default: float | None, help: str, least: float = 1, most: float = 1
 class RoomLimits:
     """Each field is also an option of `fanfold serve`."""
 
-    min_budget: int = _setting(200, "The lowest budget that a visitor may set.")
+    min_budget: int = _setting(200, "Lowest budget that a visitor may set.")
     max_budget: int | None = _setting(
-        None, "The highest. [default: what the model allows]", most=10**9
+        None, "Highest budget that a visitor may set. [default: the model's limit]", most=10**9
     )
     pins: int = _setting(3, "Pins that one visitor may hold.", least=0)
-    mentions: int = _setting(10, "The size of a visitor's tank of mentions.")
-    mention_seconds: float = _setting(60.0, "How long it takes to regain one.", 0.001, 86400)
-    visitors_per_address: int = _setting(3, "Visitors' worth of pins and mentions for an address.")
-    unprompted: int = _setting(20, "Unprompted replies an hour, for the whole room.")
-    cooldown: float = _setting(20.0, "Seconds after the model speaks with none of those.", least=0)
-    addressed: float = _setting(0.7, "The least chance that a message is for the model.", 0, 1)
-    welcome: float = _setting(0.5, "The least chance that a reply is welcome.", 0, 1)
-    alternatives: int = _setting(3, "Alternatives to one reply.", least=0)
-    message_size: int = _setting(4000, "Characters in a message.")
-    post_burst: int = _setting(100, "Messages that one address may post at once.")
-    post_rate: float = _setting(1.0, "Messages a second after that.", least=0.01)
+    mentions: int = _setting(10, "Mentions that a visitor may make in a burst.")
+    mention_seconds: float = _setting(60.0, "Seconds to regain one mention.", 0.001, 86400)
+    visitors_per_address: int = _setting(3, "One address gets this many visitors' allowances.")
+    unprompted: int = _setting(20, "Replies an hour to messages with no mention, per room.")
+    cooldown: float = _setting(20.0, "Seconds from any reply to the next unprompted one.", least=0)
+    addressed: float = _setting(0.7, "Threshold for 'this is addressed to the model'.", 0, 1)
+    welcome: float = _setting(0.5, "Threshold for 'a reply would be welcome'.", 0, 1)
+    alternatives: int = _setting(3, "Alternatives allowed for one reply.", least=0)
+    reply_timeout: float = _setting(
+        30.0,
+        "Timeout in seconds between the tokens of a room's reply. The first token gets 2 to 10 "
+        "times as long, by the prompt's size.",
+        least=0.01,
+    )
+    message_size: int = _setting(4000, "Longest message, in characters.")
+    post_burst: int = _setting(100, "Messages that one address may post in a burst.")
+    post_rate: float = _setting(1.0, "Messages a second from one address after that.", least=0.01)
 
     def __post_init__(self) -> None:
         for limit in fields(self):

@@ -6,9 +6,9 @@ matters lives in memory, so a restart forgets nothing and several processes can 
 
 from fanfold.room.bot import Attention, Voice
 from fanfold.room.host import LOBBY, Host, check_name, check_public
-from fanfold.room.room import Room
+from fanfold.room.room import RETRYABLE, Room
 from fanfold.room.visitors import Visitor
 
-__all__ = ["LOBBY", "Attention", "Host", "Room", "Visitor", "Voice", "check_name", "check_public"]
+__all__ = ["LOBBY", "RETRYABLE", "Attention", "Host", "Room", "Visitor", "Voice", "check_name", "check_public"]
 
 SUBMODULES = ("judges",)

@@ -3,23 +3,30 @@
 A judge only gives odds; the store's rules have the last word.
 """
 
+import threading
 from dataclasses import dataclass, field
 from datetime import timedelta
-from itertools import islice
+from itertools import islice, takewhile
 
 from fanfold.conversation import Conversation, Edit
 from fanfold.errors import ModelError, Refused
 from fanfold.limits import RoomLimits
 from fanfold.message import Message
 from fanfold.models import Completion, Model, Profile, Progress, Request
+from fanfold.models.http import is_public
+from fanfold.models.remote import RemoteModel
+from fanfold.room import visitors
 from fanfold.room.judges import Judge, Line, Scene, Verdict
-from fanfold.room.judges.base import Chances
 from fanfold.room.judges.builtin import BuiltinJudge
 from fanfold.room.judges.features import LINES
 from fanfold.store import Commit, Judgment, Log, Notice, Reservation, Task, rooms, signals, tasks
 from fanfold.turns import DAILY_CAP, CallOptions, Outgoing, call, set_aside
 
 _BUDGET_WITHOUT_MODEL = 32768
+# A held message is stale after this many later ones, or this long after its cooldown.
+_STANDS_FOR_MESSAGES, _STANDS_FOR = 8, timedelta(minutes=5)
+_CALLED_OFF = 0.1  # A later message that is this unwelcoming takes the request back.
+_POLL_SECONDS = 0.25
 
 
 @dataclass
@@ -30,8 +37,10 @@ class Voice:
     daily_cap: float = DAILY_CAP
     profile: Profile | None = field(default=None, init=False)
     """Known once the model is awake."""
+    is_failing: bool = field(default=False, init=False)
+    """Its last reply in a room failed or timed out."""
     _progress: Progress | None = field(default=None, init=False)
-    _failed: bool = field(default=False, init=False)
+    _unreachable: bool = field(default=False, init=False)
 
     def report(self, progress: Progress) -> None:
         self._progress = progress
@@ -43,17 +52,30 @@ class Voice:
         try:
             self.profile = self.model.profile()
         finally:
-            self._failed = self.profile is None
+            self._unreachable = self.profile is None
         return self.model
+
+    def probe(self) -> None:
+        """Notice that the operator's own server has gone or is back. A vendor is not polled."""
+        model = self.model
+        if isinstance(model, RemoteModel) and not is_public(model.transport.host):
+            try:
+                model.transport.probe("models")
+                self.profile = model.profile()
+            except ModelError:
+                self._unreachable = True
+            else:
+                self.is_failing &= not self._unreachable
+                self._unreachable = False
 
     @property
     def state(self) -> str:
         if self.model is None:
             return "absent"
-        if self.profile:
-            return "ready"
-        if self._failed:
+        if self._unreachable:
             return "unreachable"
+        if self.profile:
+            return "failing" if self.is_failing else "ready"
         return "loading" if self.downloaded is None else "downloading"
 
     @property
@@ -115,6 +137,54 @@ class Attention:
             tasks.finish(edit.commit, task)
             self._record(edit, message, verdict, self.judge.name, sum(costs))
 
+    def reconsider(self, chat: Conversation, task: Task, stopping: threading.Event) -> None:
+        """Wait for the cooldown to lift, and then promise a reply if the message still stands."""
+        pause = 0.0
+        while not stopping.wait(pause):
+            pause = _POLL_SECONDS
+            with chat.log() as log:
+                if tasks.owed(log, 1) and self.limits.cooldown:
+                    continue
+            try:
+                with chat.edit(task.kind) as edit:
+                    now = edit.commit.now  # The store's clock, which the rule goes by.
+                    return self._release(edit, task)
+            except Refused as refusal:
+                if refusal.rule != "cooldown":
+                    raise
+                pause = (refusal.lifts - now).total_seconds() if refusal.lifts else pause
+
+    def refund(self, commit: Commit) -> None:
+        """Give back an unprompted reply that failed."""
+        rooms.give_back(commit, self._tank, str(commit.conversation))
+
+    def _release(self, edit: Edit, task: Task) -> None:
+        commit, decision = edit.commit, "overtaken"
+        tasks.finish(commit, task)
+        if not (held := rooms.judgments(commit, "message", [task.message]).get(task.message)):
+            return  # It was purged.
+        if self._stands(commit, task.message):
+            rooms.keep_cooldown(commit, edit.window.last_reply, self._cooldown)
+            decision = self._promise(edit, task.message)
+        if decision in ("reply", "overtaken"):
+            rooms.withdraw_notice(commit, task.message)
+        rooms.judge(commit, held._replace(decision=decision), revised=True)
+
+    def _stands(self, commit: Commit, held: int) -> bool:
+        """Not once the room has moved on, or its author has asked again or called it off."""
+        later = list(islice(commit.path.after(held), _STANDS_FOR_MESSAGES + 1))
+        if held not in commit.path or len(later) > _STANDS_FOR_MESSAGES:
+            return False
+        message = commit.message(held)
+        if message.at and commit.now - message.at > _STANDS_FOR + self._cooldown:
+            return False
+        own = [m for m in commit.messages(later).values() if m.name == message.name]
+        judged = rooms.judgments(commit, "message", (m.id for m in own)).values()
+        return not (
+            any(visitors.mentions(m.text, self.voice.name) for m in own)
+            or any(j.decision != "silent" or j.welcome < _CALLED_OFF for j in judged)
+        )
+
     def _scene(self, log: Log, message: Message, rate_only: bool) -> Scene:
         def line(said: Message) -> Line:
             assert said.at
@@ -122,6 +192,12 @@ class Attention:
             return Line(speaker, said.text, said.at)
 
         earlier = {} if rate_only else log.messages(islice(log.path.before(message.id), LINES))
+        if isinstance(self.judge, BuiltinJudge):
+            # It reads a line with no answer as a sign that the talk is over. Ours are only late.
+            since = takewhile(lambda m: m.role != "assistant", reversed(earlier.values()))
+            for item, judgment in rooms.judgments(log, "message", [m.id for m in since]).items():
+                if judgment.decision != "silent":
+                    del earlier[item]
         return Scene(self.voice.name, tuple(map(line, earlier.values())), line(message), rate_only)
 
     def _record(
@@ -129,25 +205,35 @@ class Attention:
     ) -> None:
         edit.window.rate(message.id, verdict.importance, judge)
         if odds := verdict.attention:
-            decision = self._decide(edit, message.id, odds)
+            is_wanted = odds.addressed >= self.limits.addressed
+            is_wanted &= odds.welcome >= self.limits.welcome
+            decision = self._promise(edit, message.id) if is_wanted else "silent"
             rooms.judge(edit.commit, Judgment(message.id, *odds, decision, judge, cost))
 
-    def _decide(self, edit: Edit, message: int, odds: Chances) -> str:
-        commit, most = edit.commit, self.limits.unprompted
-        if odds.addressed < self.limits.addressed or odds.welcome < self.limits.welcome:
-            return "silent"
+    def _promise(self, edit: Edit, message: int) -> str:
+        """Promise an unprompted reply, if the rules allow. Gives the judgment's decision."""
+        commit = edit.commit
         if self.voice.model is None:
             return "no_model"
-        explanation = f"the model has used all {most} of this hour's unprompted replies"
-        tank = rooms.Tank("room_tank", most, timedelta(hours=1) / most, explanation)
         try:
             with signals.attempt(commit.connection):
-                cooldown = timedelta(seconds=self.limits.cooldown)
-                rooms.keep_cooldown(commit, edit.window.last_reply, cooldown)
-                rooms.draw(commit, tank, str(commit.conversation))
+                rooms.keep_cooldown(commit, edit.window.last_reply, self._cooldown)
+                rooms.draw(commit, self._tank, str(commit.conversation))
                 reservation = self.voice.reserve(commit, "reply", edit.window.settings.budget)
         except Refused as refusal:
             rooms.notify(commit, Notice.of(refusal, message))
+            if refusal.rule == "cooldown":
+                tasks.add(commit, "held", message)
             return refusal.rule
         tasks.add(commit, "reply", message, reservation=reservation)
         return "reply"
+
+    @property
+    def _cooldown(self) -> timedelta:
+        return timedelta(seconds=self.limits.cooldown)
+
+    @property
+    def _tank(self) -> rooms.Tank:
+        most = self.limits.unprompted
+        explanation = f"the model has used all {most} of this hour's unprompted replies"
+        return rooms.Tank("room_tank", most, timedelta(hours=1) / most, explanation)

@@ -19,7 +19,7 @@ from fanfold.errors import FanfoldError, InvalidInput, NotFound, Refused, StoreE
 from fanfold.library import Store
 from fanfold.room.bot import Attention
 from fanfold.room.room import Room, speak, warn
-from fanfold.store import Database, Notice, Task, changes, events, rooms, tasks
+from fanfold.store import Database, Task, changes, events, tasks
 
 LOBBY = "lobby"
 FIRST_BUDGET = 500  # Small, so that a newcomer soon sees a fold.
@@ -32,6 +32,7 @@ _LONGEST_ROUND = 5
 _SECONDS_TO_WAKE = 2
 _log = logging.getLogger(__name__)
 LEASE_SECONDS = 9.0
+PROBE_SECONDS = 10.0
 SHARING_SECONDS = 0.1
 """How often the pages of other processes get more of a reply."""
 
@@ -66,9 +67,9 @@ class Host:
         return time.monotonic() < self._in_touch_until
 
     def __enter__(self) -> Self:
-        waking = threading.Thread(target=self._wake, daemon=True)
-        waking.start()
-        waking.join(_SECONDS_TO_WAKE)  # Enough to learn a server's window and price.
+        awake = threading.Event()
+        threading.Thread(target=self._tend_model, args=(awake,), daemon=True).start()
+        awake.wait(_SECONDS_TO_WAKE)  # Enough to learn a server's window and price.
         self._watcher.start()
         return self
 
@@ -82,7 +83,7 @@ class Host:
         for listener in self.listeners:
             listener(conversation)
 
-    def _wake(self) -> None:
+    def _tend_model(self, awake: threading.Event) -> None:
         try:
             if self.voice.model:
                 model = self.voice.wake()
@@ -90,6 +91,10 @@ class Host:
                     turns.adapt(room.chat, model, partial(warn, room))
         except FanfoldError as error:
             _log.error("the model is not ready, and the next mention will try it again: %s", error)
+        finally:
+            awake.set()
+        while not self._stopping.wait(PROBE_SECONDS):
+            self.voice.probe()
 
     def _watch(self) -> None:
         while not self._stopping.is_set():
@@ -152,6 +157,8 @@ class Host:
         try:
             if task.kind in tasks.SPEAKING:
                 speak(room, task, partial(self._changed, task.conversation))
+            elif task.kind == "held":
+                room.attention.reconsider(room.chat, task, self._stopping)
             else:
                 room.attention.consider(room.chat, task)
         except Exception as error:
@@ -164,7 +171,7 @@ class Host:
                 # So is one that the store cut off. It is tried again once its lease has lapsed.
                 if not isinstance(error, StoreError):
                     with suppress(NotFound, Refused, StoreError):
-                        despite_outage(partial(_give_up, room, task, error))
+                        despite_outage(partial(room.give_up, task, error))
         finally:
             del self._running[task.id]
 
@@ -203,20 +210,6 @@ def _open(store: Store, name: str, attention: Attention) -> Room:
         system=f"You are {attention.voice.name}, an assistant{_SYSTEM}" if stock else None,
     )
     return Room(chat, attention)
-
-
-def _give_up(room: Room, task: Task, error: Exception) -> None:
-    if isinstance(error, Refused):
-        notice = Notice.of(error, task.message)
-    else:  # The cause can name private hosts and paths, so it is for the operator alone.
-        who = "model" if task.kind in tasks.SPEAKING else "judge"
-        text = f"the {who} failed to answer; the server's log says why"
-        notice = Notice(task.message, f"{who}_failed", text)
-    if task.kind == "rate":  # Its first rating stands, and it may bear a notice that matters more.
-        notice = notice._replace(message=None)
-    with room.chat.edit(task.kind) as edit:
-        tasks.finish(edit.commit, task)
-        rooms.notify(edit.commit, notice)
 
 
 class Leases:

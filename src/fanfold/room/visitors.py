@@ -3,16 +3,17 @@
 import re
 import unicodedata
 from datetime import timedelta
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from fanfold.errors import InvalidInput
 from fanfold.limits import RoomLimits
 from fanfold.message import ROLES
-from fanfold.store import Commit, Tank, draw, rooms
-from fanfold.store import rooms as rules
+from fanfold.store import Commit, Log, Tank, Task, draw, events, rooms
 
 PACE = "posting_rate"
 LONGEST_NAME = 40
+_LONGEST_KEY = 200
+_SPONSOR = "sponsor"
 # Cyrillic, Greek, small capitals and digits that pass for Latin letters.
 _LOOKALIKES = str.maketrans(
     "авеікмнорстухѕјьαβεικνορτυχᴀʙᴄᴅᴇᴏꜱᴛ01i",
@@ -34,18 +35,41 @@ class Visitor(NamedTuple):
         draw(commit, tank, f"{doing} {self.address}")
 
     def spend_mention(self, commit: Commit, limits: RoomLimits) -> None:
+        for tank, holder in self._mention_tanks(limits):
+            draw(commit, tank, holder)
+
+    def sponsor(self, commit: Commit) -> None:
+        """Record who paid for this commit's task, so that a failure can be refunded."""
+        events.add(commit, _SPONSOR, " ".join(self))
+
+    @classmethod
+    def sponsor_of(cls, log: Log, task: Task) -> Self | None:
+        for event in events.after(log, _SPONSOR, task.seq - 1, 1):
+            if event.seq == task.seq:
+                cookie, _, address = event.text.partition(" ")
+                return cls(cookie, address)
+        return None
+
+    def refund_mention(self, commit: Commit, limits: RoomLimits) -> None:
+        for tank, holder in self._mention_tanks(limits):
+            rooms.give_back(commit, tank, holder)
+
+    def _mention_tanks(self, limits: RoomLimits) -> list[tuple[Tank, str]]:
+        """Everyone in the room reads these refusals, so they do not say "you"."""
         size, refill = limits.mentions, timedelta(seconds=limits.mention_seconds)
-        own = Tank("mention_tank", size, refill, f"you have used all {size} of your mentions")
-        draw(commit, own, self.cookie)
         many = limits.visitors_per_address
-        explanation = f"the visitors at your address have used all {size * many} of their mentions"
-        draw(commit, Tank("address_tank", size * many, refill / many, explanation), self.address)
+        own = f"the sender has used all {size} of their mentions"
+        shared = f"the visitors at the sender's address have used all {size * many} mentions"
+        return [
+            (Tank("mention_tank", size, refill, own), self.cookie),
+            (Tank("address_tank", size * many, refill / many, shared), self.address),
+        ]
 
     def hold_pin(self, commit: Commit, limits: RoomLimits, message: int) -> None:
         rooms.hold_pin(commit, message, *self)
-        commit.require(rules.VISITOR_PINS, holder=self.cookie, most=limits.pins)
+        commit.require(rooms.VISITOR_PINS, holder=self.cookie, most=limits.pins)
         shared = limits.pins * limits.visitors_per_address
-        commit.require(rules.ADDRESS_PINS, holder=self.address, most=shared)
+        commit.require(rooms.ADDRESS_PINS, holder=self.address, most=shared)
 
 
 def checked_name(name: object, bot: str) -> str:
@@ -70,6 +94,12 @@ def checked_text(text: object, limits: RoomLimits) -> str:
             f"a message may have {limits.message_size:,} characters, and this has {len(text):,}"
         )
     return text
+
+
+def checked_key(key: object) -> str | None:
+    if key is None or (isinstance(key, str) and 0 < len(key) <= _LONGEST_KEY):
+        return key
+    raise InvalidInput(f"a post's key must be text of 1 to {_LONGEST_KEY} characters")
 
 
 def mentions(text: str, bot: str) -> bool:

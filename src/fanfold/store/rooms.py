@@ -16,7 +16,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from fanfold.errors import Refused
-from fanfold.store import schema
+from fanfold.store import contents, events, schema
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.rules import Rule
@@ -29,6 +29,8 @@ from fanfold.store.sql import (
     to_microseconds,
     upsert,
 )
+
+WITHDRAWN = "withdrawn"
 
 _judgments = schema.judgments
 _JUDGED = (
@@ -51,7 +53,7 @@ class Judgment(NamedTuple):
     addressed: float
     welcome: float
     decision: str
-    """`reply`, `silent`, `no_model`, or the rule that refused the reply."""
+    """`reply`, `silent`, `no_model`, `overtaken`, or the rule that refused the reply."""
     judge: str
     cost: float
 
@@ -68,13 +70,19 @@ class Notice(NamedTuple):
         return cls(message, refusal.rule, str(refusal), True, refusal.lifts)
 
 
-def judge(commit: Commit, judgment: Judgment) -> None:
-    commit.add(_judgments, number=judged(commit) + 1, **judgment._asdict())
+def judge(commit: Commit, judgment: Judgment, *, revised: bool = False) -> None:
+    """A revised judgment replaces the message's earlier one, and is not counted again."""
+    commit.add(_judgments, number=judged(commit) + (not revised), **judgment._asdict())
 
 
 def notify(commit: Commit, notice: Notice) -> None:
     lifts = notice.lifts and to_microseconds(notice.lifts)
     commit.add(schema.notices, **notice._asdict() | {"lifts": lifts})
+
+
+def withdraw_notice(commit: Commit, message: int) -> None:
+    """A message shows only its latest notice, and this one says that there is none."""
+    notify(commit, Notice(message, WITHDRAWN, ""))
 
 
 def judged(log: Log) -> int:
@@ -127,6 +135,20 @@ def answered(log: Log, replies: Iterable[int]) -> dict[int, int]:
     return {row.message: row.asked for row in log.facts(schema.answers, "message", replies)}
 
 
+def record_post(commit: Commit, key: str, message: int) -> None:
+    events.add(commit, _post_kind(key), message=message)
+
+
+def posted(log: Log, key: str) -> int | None:
+    """The message that was posted with this idempotency key."""
+    event = events.last(log, _post_kind(key))
+    return event.message if event else None
+
+
+def _post_kind(key: str) -> str:
+    return f"post {contents.digest_of(key).hex()}"  # Events are indexed by kind.
+
+
 def hold_pin(commit: Commit, message: int, cookie: str, address: str) -> None:
     commit.add(schema.pinners, message=message, cookie=cookie, address=address)
 
@@ -168,6 +190,19 @@ def draw(commit: Commit, tank: Tank, holder: str) -> None:
     Rule(tank.rule, _OVERDRAWN, tank.explanation).check(connection, span=whole, **which)
 
 
+_GIVE_BACK = (
+    _tanks.update()
+    .where(_tanks.c.name == sa.bindparam("tank"))
+    .values(full_at=_tanks.c.full_at - _SPAN)
+)
+
+
+def give_back(commit: Commit, tank: Tank, holder: str) -> None:
+    """Undo one draw. A tank that has refilled meanwhile stays full."""
+    which = {"tank": f"{tank.rule} {holder}", "span": tank.refill // _MICROSECOND}
+    commit.connection.execute(_GIVE_BACK, which)
+
+
 _JUST_SPOKE = Rule(
     "cooldown",
     sa.select((_messages.c.at + _SPAN).label("lifts")).where(
@@ -176,14 +211,14 @@ _JUST_SPOKE = Rule(
         _messages.c.at + _SPAN > _NOW,
         _messages.c.at < _NOW + _JUMP,
     ),
-    "the model has only just spoken, so for now it answers only mentions",
+    "the model has only just spoken, so it will answer this after its cooldown",
 )
 _ABOUT_TO_SPEAK = Rule(
     "cooldown",
     sa.select(_tasks.c.message).where(
         _tasks.c.conversation == CONVERSATION, _tasks.c.kind == "reply"
     ),
-    "the model is still answering #{message}, so for now it answers only mentions",
+    "the model is still answering #{message}, so it will answer this after its cooldown",
 )
 
 

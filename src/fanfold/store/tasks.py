@@ -1,4 +1,5 @@
-"""Work that a commit promised: a reply, an alternative, a judgment or a rating.
+"""Work that a commit promised: a reply, an alternative, a judgment, a rating, or a second look
+at a message that the cooldown held back.
 
 A task is deleted by the commit that records its outcome, so it has exactly one, whatever crashes
 and however many processes try. Holding it only spares them from all trying at once. Its holder
@@ -17,7 +18,7 @@ from fanfold.store.log import Log
 from fanfold.store.spending import Reservation
 from fanfold.store.sql import CONVERSATION, KEYS, Row, by_keys
 
-Kind = Literal["reply", "alternative", "judge", "rate"]
+Kind = Literal["reply", "alternative", "judge", "rate", "held"]
 SPEAKING: tuple[Kind, ...] = ("reply", "alternative")
 Id = tuple[int, int, Kind]
 
@@ -27,9 +28,10 @@ _speaks = _tasks.c.kind.in_(SPEAKING)
 _own = _tasks.c.conversation == CONVERSATION
 _one = _own & (_tasks.c.seq == sa.bindparam("of_seq")) & (_tasks.c.kind == sa.bindparam("of_kind"))
 _OWED = sa.select(_tasks).where(_own, _speaks).order_by(_tasks.c.seq).limit(sa.bindparam("most"))
-_lane = sa.case((_speaks, _SPEAKING_AT_ONCE), else_=_LISTENING_AT_ONCE)
+_held = _tasks.c.kind == "held"
+_lane = sa.case((_speaks | _held, _SPEAKING_AT_ONCE), else_=_LISTENING_AT_ONCE)
 _place = sa.func.row_number().over(
-    partition_by=(_tasks.c.conversation, _speaks), order_by=_tasks.c.seq
+    partition_by=(_tasks.c.conversation, _speaks, _held), order_by=_tasks.c.seq
 )
 _queued = (
     sa.select(_tasks, (_place <= _lane).label("due"))

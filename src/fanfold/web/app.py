@@ -1,7 +1,6 @@
 """The application: every route, behind one guard."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,7 +14,8 @@ from starlette.staticfiles import StaticFiles
 
 from fanfold.errors import FanfoldError, NotFound
 from fanfold.room import Host
-from fanfold.web import monitoring, routes
+from fanfold.web import console, monitoring, routes
+from fanfold.web.catalog import Catalog
 from fanfold.web.feed import Feeds, Followed
 from fanfold.web.guard import Access, Guard, Visits
 from fanfold.web.responses import JsonResponse, body_of, explain, failure
@@ -50,17 +50,14 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
     def rooms(request: Request) -> Response:
         return JsonResponse({"rooms": list(host.rooms), "operator": access.is_operator(request)})
 
-    def conversations(request: Request) -> Response:
-        listed = [
-            asdict(status) | {"updated": status.updated.isoformat()}
-            for status in (chat.status() for chat in store.conversations())
-        ]
-        return JsonResponse({"conversations": listed})
-
     async def sign_in(request: Request) -> Response:
         token = (await body_of(request, _MOST_TOKEN_BYTES)).get("token")
         if not access.sign_in(request, str(token)):
             return failure(401, "operator", "that is not the operator's token")
+        return JsonResponse({})
+
+    def sign_out(request: Request) -> Response:
+        access.sign_out(request)
         return JsonResponse({})
 
     return Starlette(
@@ -70,10 +67,10 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
             *routes.room_routes("/api/rooms/{name}", host, visits),
             *routes.reading_routes("/api/rooms/{name}", room, feeds),
             *routes.reading_routes("/api/conversations/{name:path}", conversation, feeds),
-            *routes.agent_routes("/api/agents/{name:path}", store),
+            *console.routes(store, Catalog(store, host.rooms), conversation),
             Route("/api/rooms", rooms),
-            Route("/api/conversations", conversations),
             Route("/api/operator", sign_in, methods=["POST"]),
+            Route("/api/operator", sign_out, methods=["DELETE"]),
             Route("/", page),
             Route("/rooms/{name}", page),
             Route("/conversations", page),

@@ -42,7 +42,12 @@ class Followed:
         return self.room.voice.name if self.room else "assistant"
 
     def window(self, *, with_text: bool = True) -> Json:
-        return views.window(self.chat, with_text=with_text)
+        found = views.window(self.chat, with_text=with_text)
+        # While a reply streams, others may speak. Its prompt is then no longer the window.
+        if with_text and self.room and (sent := self.room.sent) and sent[2] == self.chat.purges:
+            segments = [views.segment(segment, with_text=True) for segment in sent[1].segments]
+            found["sent"] = {"answering": sent[0], "segments": segments}
+        return found
 
     def head(self) -> int:
         with self.chat.log() as log:
@@ -66,6 +71,7 @@ class Followed:
             "budget_range": room.budget_range,
             "message_size": limits.message_size,
             "thresholds": {"addressed": limits.addressed, "welcome": limits.welcome},
+            "sending": (sent := room.sent) and sent[0],
             "writing": room.overheard | room.writing,
         }
 

@@ -95,6 +95,9 @@ class Access:
             request.session["operator"] = self._proof(request)
         return accepted
 
+    def sign_out(self, request: HTTPConnection) -> None:
+        request.session.pop("operator", None)
+
     def _proof(self, request: HTTPConnection) -> str:
         """Void once the token changes."""
         visitor = request.session["visitor"]

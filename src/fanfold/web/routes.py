@@ -1,22 +1,19 @@
-"""The API's routes: reading any conversation, acting in a room, and steering an agent.
+"""The routes for reading any conversation, and for acting in a room.
 
 They decide nothing: the store's rules do.
 """
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
+from urllib.parse import quote
 
-from sse_starlette import EventSourceResponse
+from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from fanfold.agent import Controls
 from fanfold.conversation import despite_outage
-from fanfold.errors import InvalidInput, NotFound, Refused
-from fanfold.library import Store
 from fanfold.message import Json
 from fanfold.room import Host, Room, Visitor
 from fanfold.store.schema import UNLIMITED
@@ -28,9 +25,8 @@ from fanfold.web.responses import JsonResponse, body_of, number, refusal
 Act = Callable[[Room, Visitor, Request, Json], Response | None]
 
 _MOST_BYTES_A_CHARACTER = 12  # An emoji, escaped.
-_OTHER_BYTES = 2048
-_MOST_BYTES = 1 << 20
-_NOTICES = 3
+_OTHER_BYTES = 4096
+_PING_SECONDS = 10
 
 
 def reading_routes(prefix: str, find: Callable[[str], Followed], feeds: Feeds) -> list[Route]:
@@ -42,8 +38,10 @@ def reading_routes(prefix: str, find: Callable[[str], Followed], feeds: Feeds) -
             if "ids" in query:
                 ids = [number(item, "ids") for item in query["ids"].split(",")[: views.PAGE]]
                 return JsonResponse({"messages": views.messages(log, source.bot, ids)})
+            if "after" in query:
+                return JsonResponse(views.page(log, source.bot, after=number(query["after"], "after")))
             before = number(query["before"], "before") if "before" in query else UNLIMITED
-            return JsonResponse(views.page(log, source.bot, before))
+            return JsonResponse(views.page(log, source.bot, before=before))
 
     def window(request: Request, source: Followed) -> Response:
         return JsonResponse(source.window())
@@ -54,8 +52,12 @@ def reading_routes(prefix: str, find: Callable[[str], Followed], feeds: Feeds) -
             return JsonResponse(views.summary(log, source.bot, item))
 
     def receipt(request: Request, source: Followed) -> Response:
+        reply, kind = message_of(request), prefix.split("/")[2]
+        page = f"/{kind}/{quote(source.chat.name, safe='')}?reply={reply}"
+        if "text/html" in request.headers.get("accept", ""):  # A person followed the link.
+            return RedirectResponse(page, 303)
         with source.chat.log() as log:
-            return JsonResponse(views.receipt(log, message_of(request)))
+            return JsonResponse(views.receipt(log, reply) | {"page": page})
 
     def commits(request: Request, source: Followed) -> Response:
         most = views.PAGE
@@ -67,7 +69,9 @@ def reading_routes(prefix: str, find: Callable[[str], Followed], feeds: Feeds) -
         given = request.headers.get("last-event-id") or request.query_params.get("after")
         after = min(head, number(given, "Last-Event-ID")) if given else head
         stream = feeds.follow(source, after, resumed=bool(given))
-        return EventSourceResponse(stream, sep="\n")
+        # A page cannot see the usual comment, and needs to tell a quiet stream from a dead one.
+        ping = partial(ServerSentEvent, "{}", event="ping", sep="\n")
+        return EventSourceResponse(stream, sep="\n", ping=_PING_SECONDS, ping_message_factory=ping)
 
     def route(path: str, answer: Callable[[Request, Followed], Response]) -> Route:
         def endpoint(request: Request) -> Response:
@@ -90,10 +94,14 @@ def message_of(request: Request) -> int:
 
 
 def _say(room: Room, visitor: Visitor, request: Request, body: Json) -> Response:
-    message, notice = room.say(visitor, body.get("name"), body.get("text"))
+    message, notice = room.say(visitor, body.get("name"), body.get("text"), body.get("key"))
     if notice and notice.refusal:  # Of the reply. The message itself was kept.
         return refusal(notice.cause, notice.text, notice.lifts, id=message)
     return JsonResponse({"id": message} | ({"notice": views.notice(notice)} if notice else {}))
+
+
+def _retry(room: Room, visitor: Visitor, request: Request, body: Json) -> None:
+    room.retry(visitor, message_of(request))
 
 
 def _set_budget(room: Room, visitor: Visitor, request: Request, body: Json) -> None:
@@ -125,54 +133,9 @@ def room_routes(prefix: str, host: Host, visits: Visits) -> list[Route]:
 
     return [
         route("POST", "/messages", _say),
+        route("POST", "/messages/{message}/retry", _retry),
         route("PUT", "/budget", _set_budget),
         route("PUT", "/pins/{message}", _pin),
         route("DELETE", "/pins/{message}", _unpin),
         route("POST", "/replies/{message}/alternatives", _ask_without),
     ]
-
-
-def _approve(controls: Controls, body: Json) -> None:
-    if type(body.get("asked")) is not int or type(body.get("yes")) is not bool:
-        raise InvalidInput("an approval needs `asked`, the status's seq, and `yes`, true or false")
-    controls.approve(body["asked"], body["yes"])
-
-
-_ORDERS: dict[str, Callable[[Controls, Json], None]] = {
-    "messages": lambda controls, body: controls.say(body.get("text", "")),
-    "pause": lambda controls, body: controls.pause(),
-    "resume": lambda controls, body: controls.resume(),
-    "stop": lambda controls, body: controls.stop(),
-    "approval": _approve,
-}
-
-
-def agent_routes(prefix: str, store: Store) -> list[Route]:
-    def find(name: str) -> Controls:
-        if name in store and (controls := Controls(store.conversation(name))).status().goal:
-            return controls
-        raise NotFound(f"there is no agent named {name!r}")
-
-    def described(controls: Controls) -> Response:
-        status = controls.status()
-        notices = controls.notices(_NOTICES)
-        return JsonResponse(asdict(status) | {"state": str(status.state), "notices": notices})
-
-    def obey(name: str, order: str, body: Json) -> Response:
-        controls = find(name)
-        if order != "messages" and not controls.status().running:
-            raise Refused("running", "the agent is not running: `fanfold agent` resumes it by name")
-        _ORDERS[order](controls, body)
-        return described(controls)
-
-    def route(order: str) -> Route:
-        async def endpoint(request: Request) -> Response:
-            body = await body_of(request, _MOST_BYTES)
-            return await run_in_threadpool(obey, request.path_params["name"], order, body)
-
-        return Route(f"{prefix}/{order}", endpoint, methods=["POST"])
-
-    def status(request: Request) -> Response:
-        return described(find(request.path_params["name"]))
-
-    return [*map(route, _ORDERS), Route(prefix, status)]

@@ -1,13 +1,21 @@
 """Listening. The port is taken first, so that a clash is reported before anything starts."""
 
 import socket
+import sys
+from contextlib import suppress
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fanfold.errors import InvalidInput
-from fanfold.web.connection import Connection, most_connections
+from fanfold.web.responses import failure
 
+MOST_CONNECTIONS = 10_000
+HEAD_BYTES = 128_000
+
+_OWN_FILES = 200
+_SPARE = 100
+"""Connections beyond the limit, on which to explain a refusal or to answer a health check."""
 _BACKLOG = 2048
 _LAST_PORT = 65535
 _SECONDS_TO_FINISH = 2
@@ -39,13 +47,12 @@ def url_of(listener: socket.socket) -> str:
 
 def server_for(app: ASGIApp, trusted_proxy: str | None = None) -> uvicorn.Server:
     """Only a proxy that the operator named may say where a request came from."""
-
-    class Limited(Connection):
-        most = most_connections()
-
+    most = _most_connections()
     config = uvicorn.Config(
-        app,
-        http=Limited,
+        _limited(app, most),
+        http="h11",  # The httptools parser would buffer headers of any size.
+        h11_max_incomplete_event_size=HEAD_BYTES,
+        limit_concurrency=most + _SPARE + 1,
         log_config=None,  # Its records go wherever ours do.
         log_level="warning",
         backlog=_BACKLOG,
@@ -56,3 +63,45 @@ def server_for(app: ASGIApp, trusted_proxy: str | None = None) -> uvicorn.Server
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
     return uvicorn.Server(config)
+
+
+def _limited(app: ASGIApp, most: int) -> ASGIApp:
+    """Refuse with a reason, and spare /health, before uvicorn's own blunter limits are reached."""
+    active = 0
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal active
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        head = [scope["raw_path"], scope["query_string"], *map(b"".join, scope["headers"])]
+        if sum(map(len, head)) > HEAD_BYTES:
+            reason = f"a request's URL and headers may have {HEAD_BYTES:,} bytes"
+            refusal = failure(431, "headers", reason)
+        elif active >= most and scope["path"] != "/health":
+            refusal = failure(503, "connections", f"this server takes {most:,} requests at once")
+        else:
+            active += 1
+            try:
+                return await app(scope, receive, send)
+            finally:
+                active -= 1
+        refusal.headers["connection"] = "close"
+        await refusal(scope, receive, send)
+
+    return limited
+
+
+def _most_connections() -> int:
+    """Take as many open files as the system allows. A proxied request needs two."""
+    if sys.platform == "win32":
+        return MOST_CONNECTIONS
+    import resource
+
+    wanted = MOST_CONNECTIONS * 2 + _SPARE + _OWN_FILES
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft, hard = (wanted if n == resource.RLIM_INFINITY else min(n, wanted) for n in limits)
+    with suppress(OSError, ValueError):
+        if soft < hard:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, limits[1]))
+            soft = hard
+    return max(1, (soft - _SPARE - _OWN_FILES) // 2)

@@ -3,18 +3,20 @@
 The cost follows the page, never the log. A prompt shown here is the model's own, never a copy.
 """
 
+import json
 import re
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice, takewhile
 
+from fanfold.agent import AgentStatus, Phase
 from fanfold.conversation import Conversation, View, receipts
 from fanfold.errors import NotFound
-from fanfold.message import Json
-from fanfold.store import Change, Log, Notice, changes, rooms, tasks
+from fanfold.message import Json, Message
+from fanfold.room import RETRYABLE
+from fanfold.store import Change, Log, Notice, WindowRow, changes, rooms, schema, tasks
 from fanfold.window import Prompt, Segment, folding, render, shares
 
-_NEAR = 0.7  # Of the size that sets off a fold.
 _OWED_SHOWN = 50
 _PREVIEW = 400
 _LABEL = re.compile("</?ff:[^>]*>")
@@ -40,19 +42,21 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
         }
         for shown in prompt.tail:
             if shown.kind in ("gauge", "state"):
-                about[shown.id] = {"preview": _LABEL.sub("", shown.text[:_PREVIEW]).strip()}
+                about[shown.id] = {"preview": preview(shown.text, _PREVIEW)}
         return {
             "commit": log.head,
             "budget": prompt.budget,
             "tokens": prompt.tokens,
             "estimated": prompt.estimated,
             "segments": [
-                _segment(segment, with_text) | {"covers": None} | about.get(segment.id, {})
-                for segment in prompt.segments
+                segment(shown, with_text=with_text) | {"covers": None} | about.get(shown.id, {})
+                for shown in prompt.segments
             ],
+            "answering": answering,
+            "last_receipt": log.latest_receipt(),
             "unchanged": _unchanged(log, prompt),
             "fold_at": fold_at,
-            "next_to_go": folding.next_to_fold(window) if window.size() >= fold_at * _NEAR else [],
+            "next_to_go": folding.next_to_fold(window),
             "shown": list(window.messages),
             "pinned": sorted(window.pinned),
             "newest": window.newest,
@@ -80,8 +84,9 @@ def receipt(log: Log, reply: int) -> Json:
         "usage": found.usage,
         "removed": found.removed,
         "messages": prompt.messages,
-        "segments": [_segment(s, True) | {"since": since.get(s.id)} for s in prompt.segments],
+        "segments": [segment(s, with_text=True) | {"since": since.get(s.id)} for s in prompt.segments],
         "alternatives": alternatives(found),
+        "alternative_failure": _marks(log, [reply])[reply]["alternative_failure"],
     }
 
 
@@ -90,9 +95,24 @@ def model_name(spec: str) -> str:
     return spec.replace("\\", "/").rpartition("/")[2]
 
 
-def _segment(segment: Segment, with_text: bool) -> Json:
+def preview(text: str, length: int) -> str:
+    """The start of a text on one line, without the prompt's labels."""
+    words = " ".join(_LABEL.sub("", text[: length * 4]).split())
+    return words[:length] + "…" * (len(words) > length)
+
+
+def agent_state(status: AgentStatus) -> str:
+    """The last state that a process recorded stands even if it was then killed."""
+    was_busy = status.state in (Phase.WORKING, Phase.WAITING, Phase.ASKING, Phase.PAUSED)
+    return "interrupted" if was_busy and not status.running else str(status.state)
+
+
+def segment(segment: Segment, *, with_text: bool) -> Json:
     shown = {name: getattr(segment, name) for name in ("id", "kind", "role", "tokens", "sources")}
-    return shown | {"text": segment.text, "fields": segment.fields} if with_text else shown
+    if not with_text:
+        return shown
+    attachments = [part.get("type") for part in segment.parts if not isinstance(part, str)]
+    return shown | {"text": segment.text, "fields": segment.fields, "attachments": attachments}
 
 
 def _unchanged(log: Log, prompt: Prompt) -> int | None:
@@ -117,21 +137,25 @@ def _since(log: Log, prompt: Prompt) -> dict[str, str]:
         for item in summaries
         if ("summary", item) not in present
     }
-    for segment in prompt.segments:
-        if segment.kind in ("message", "pin") and ("message", segment.sources[0]) not in present:
-            fates[segment.id] = "folded" if segment.sources[0] in log.path else "rewound"
+    for shown in prompt.segments:
+        if shown.kind in ("message", "pin") and ("message", shown.sources[0]) not in present:
+            fates[shown.id] = "folded" if shown.sources[0] in log.path else "rewound"
     return fates
 
 
-def page(log: Log, bot: str, before: int) -> Json:
-    ids = list(islice(log.path.before(before), PAGE + 1))
+def page(log: Log, bot: str, *, before: int = 0, after: int | None = None) -> Json:
+    """`more` says whether there are others in the same direction."""
+    ids = list(islice(log.path.before(before) if after is None else log.path.after(after), PAGE + 1))
     return {"messages": messages(log, bot, ids[:PAGE]), "more": len(ids) > PAGE, "commit": log.head}
 
 
 def messages(log: Log, bot: str, ids: Iterable[int]) -> list[Json]:
     found = log.messages(ids)
     replies = [message.id for message in found.values() if message.role == "assistant"]
-    with_receipt = log.with_receipts(replies)
+    finishes = {
+        row.message: json.loads(row.usage).get("finish")
+        for row in log.facts(schema.receipts, "message", replies)
+    }
     asked = rooms.answered(log, replies)
     marked = _marks(log, list(found))
     return [
@@ -143,29 +167,67 @@ def messages(log: Log, bot: str, ids: Iterable[int]) -> list[Json]:
             "cut": len(message.full_text) > _LONGEST_TEXT,
             "at": _time(message.at) if message.dated else None,
             "importance": message.importance,
-            "receipt": message.id in with_receipt,
+            "receipt": message.id in finishes,
+            "finish": finishes.get(message.id),
             "asked": asked.get(message.id),
+            **_parts(message),
             **marked[message.id],
         }
         for message in found.values()
     ]
 
 
+def _parts(message: Message) -> Json:
+    """What only some messages have. Thinking and attachments are the operator's to fetch."""
+    parts: Json = {
+        "result_of": message.call,
+        "call_id": message.tool_call_id,
+        "has_thinking": bool(message.thinking),
+        "attachments": [
+            "image" if image_url(part).startswith("data:image/") else part["type"]
+            for part in message.attachments
+        ],
+    }
+    if message.tool_calls:
+        parts["calls"] = calls(message, _LONGEST_TEXT)
+    present = {name: value for name, value in parts.items() if value}
+    return present | {"content": message.text[:_LONGEST_TEXT]} if message.tool_calls else present
+
+
+def calls(message: Message, longest: int | None = None) -> list[Json]:
+    return [
+        {"id": call.given_id, "name": call.name, "arguments": call.arguments[:longest]}
+        for call in message.tool_calls
+    ]
+
+
+def image_url(part: Json) -> str:
+    image = part.get("image_url")
+    url = image.get("url") if isinstance(image, dict) else image
+    return url if isinstance(url, str) else ""
+
+
 def _marks(log: Log, ids: list[int]) -> dict[int, Json]:
     """What later commits can add to a message."""
-    judgments, notices = (
-        rooms.judgments(log, "message", ids),
-        rooms.notices(log, "message", ids),
-    )
+    judgments, notices = rooms.judgments(log, "message", ids), rooms.notices(log, "message", ids)
+    notices = {item: n for item, n in notices.items() if n.cause != rooms.WITHDRAWN}
+    replies = {o.id for o in log.outlines(notices).values() if o.role == "assistant"}
     retried = log.with_alternatives(ids)
-    return {
-        item: {
-            "judgment": judgments[item]._asdict() if item in judgments else None,
-            "notice": notice(notices[item]) if item in notices else None,
+
+    def marks(item: int) -> Json:
+        judgment, noticed = judgments.get(item), notices.get(item)
+        if judgment and judgment.decision == "reply" and noticed and noticed.cause in RETRYABLE:
+            judgment = judgment._replace(decision="failed")
+        shown = noticed and notice(noticed)
+        return {
+            "judgment": judgment and judgment._asdict(),
+            # A notice on a reply is about an alternative to it, and no fault of the reply's own.
+            "notice": None if item in replies else shown,
+            "alternative_failure": shown if item in replies else None,
             "alternatives": alternatives(receipts.rebuild(log, item)) if item in retried else [],
         }
-        for item in ids
-    }
+
+    return {item: marks(item) for item in ids}
 
 
 def alternatives(receipt: receipts.Receipt) -> list[Json]:
@@ -178,6 +240,7 @@ def notice(notice: Notice) -> Json:
         "message": notice.text,
         "refusal": notice.refusal,
         "lifts": _time(notice.lifts),
+        "can_retry": notice.cause in RETRYABLE,
     }
 
 
@@ -198,6 +261,7 @@ def summary(log: Log, bot: str, item: int) -> Json:
         ).text,
         "messages": messages(log, bot, ids),
         "more": unopened,
+        "unfolded": bool(log.unfolded([item])),
     }
 
 
@@ -220,6 +284,7 @@ def _line(change: Change, noticed: Notice | None) -> Json:
         "in": names((row.kind, row.item) for row in change.entered),
         "out": names(change.left),
         "importance": {row.item: row.importance for row in change.entered if row.kind == "message"},
+        "arrived": sum(r.tokens or 0 for r in change.entered if _is_new(r, change)),
         "folded": change.folded,
         "unfolded": change.unfolded,
         "tokens_before": change.tokens_before,
@@ -227,6 +292,10 @@ def _line(change: Change, noticed: Notice | None) -> Json:
         "budget": change.budget,
         "notice": noticed and notice(noticed) | {"about": noticed.message},
     }
+
+
+def _is_new(row: WindowRow, change: Change) -> bool:
+    return row.kind == "message" and row.item in change.appended
 
 
 def events(log: Log, bot: str, after: int, most: int) -> list[Json]:

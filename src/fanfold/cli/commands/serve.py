@@ -32,25 +32,29 @@ def _limits(command: Command) -> Command:
 
 @click.command("serve")
 @_option("--host", "The address to listen on.", default="127.0.0.1", metavar="ADDRESS")
-@_option("--port", "0 takes any free one.", default=8000, type=click.INT, metavar="N")
-@_option("--allow-host", "A public name of this server.", multiple=True, metavar="NAME")
-@_option("--trust-proxy", "Believe this proxy's X-Forwarded-For.", metavar="ADDRESS")
-@_option("--token", "The operator's token. [default: made once, and kept in the store]")
-@_option("--room", "A further public room, beside the lobby.", multiple=True, metavar="NAME")
+@_option("--port", "The port. 0 picks a free one.", default=8000, type=click.INT, metavar="N")
+@_option("--allow-host", "A public host name of this server.", multiple=True, metavar="NAME")
+@_option("--trust-proxy", "Trust X-Forwarded-For from this reverse proxy.", metavar="ADDRESS")
+@_option("--token", "The operator's token. [default: generated once, and kept in the store]")
+@_option("--room", "Another public room, besides the lobby.", multiple=True, metavar="NAME")
 @_option("--publish", "Make an existing conversation a public room.", multiple=True, metavar="NAME")
-@_option("--bot-name", "What the model answers to.", default="bot", metavar="NAME")
-@_option("--judge", "builtin, jev, jev:MODEL, model, any model's SPEC, or none.", default="builtin")
-@_option("--judge-url", "Its server. [default: --base-url, if of the same kind]", metavar="URL")
+@_option("--bot-name", "The model's name in rooms, as in @bot.", default="bot", metavar="NAME")
+@_option(
+    "--judge",
+    "What decides on replies without a mention: builtin, jev, jev:MODEL, model, a SPEC, or none.",
+    default="builtin",
+)
+@_option("--judge-url", "The judge's server. [default: --base-url, if of the same kind]", metavar="URL")
 @_option(
     "--log-format",
-    "json logs every request, commit and call, and nobody's text.",
+    "json logs every request, commit and call, without any message text.",
     default="text",
     type=click.Choice(["text", "json"]),
 )
 @_limits
 @shared("window", "model")
 def serve_command(options: Options, **values: Any) -> None:
-    """Open a chat room beside the model's live context window."""
+    """Serve the chat room, the proxy and the console."""
     from fanfold.cli import serve_run
 
     limits = RoomLimits(**{limit.name: values.pop(limit.name) for limit in fields(RoomLimits)})

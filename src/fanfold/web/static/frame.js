@@ -1,21 +1,30 @@
-// What is around every page: the header, and the operator's pages.
+// What is around every page: the header, signing in and out, and failures.
 
-import { Notice, Table, ask, figure, html, useAnswer, useState } from "./ui.js";
+import { pathOf } from "./address.js";
+import { Notice, ask, html, useAnswer, useLayoutEffect, useState } from "./ui.js";
 
-export const pathOf = (kind, name) => `/${kind}/${encodeURIComponent(name)}`;
+const SIGNED_OUT = "signed-out"; // In storage, so that the other tabs hear of it.
 
-export function Header({ room, title, children }) {
+async function signOut() {
+  await ask("/api/operator", "DELETE");
+  localStorage.setItem(SIGNED_OUT, Date.now());
+  location.reload();
+}
+
+export function Header({ room, isConsole, children }) {
   const { answer: { rooms = [], operator } = {} } = useAnswer("/api/rooms");
+  const [error, setError] = useState(null);
   const link = (href, label, here) =>
     html`<a href=${href} aria-current=${here ? "page" : null}>${label}</a>`;
   return html`<header class="top">
     <a class="brand" href="/"><img src="/static/icon.svg" alt="" />fanfold</a>
     <nav aria-label="Rooms">
       ${rooms.map((name) => link(pathOf("rooms", name), name, name === room))}
-      ${operator && link("/conversations", "conversations", !room && !title)}
-      ${title && link(location.pathname, title, true)}
+      ${operator && link("/conversations", "console", isConsole)}
     </nav>
     ${children}
+    ${operator && isConsole && html`<button class="quiet" onClick=${() => signOut().catch(setError)}>Sign out</button>`}
+    ${error && html`<${Notice} notice=${error} />`}
   </header>`;
 }
 
@@ -26,41 +35,26 @@ function SignIn() {
     const token = event.target.elements.token.value.trim();
     ask("/api/operator", "POST", { token }).then(() => location.reload(), setError);
   }
-  return html`<form class="sign-in" onSubmit=${submit}>
-    <h1>For the operator</h1>
-    <p>Open the link that <code>fanfold serve</code> printed, or enter the token from it.</p>
-    <input name="token" type="password" aria-label="Token" required />
-    <button class="primary">Sign in</button>
-    ${error && html`<${Notice} notice=${error} />`}
-  </form>`;
+  return html`<${Header} />
+    <main class="plain">
+      <form class="sign-in" onSubmit=${submit}>
+        <h1>Sign in to the console</h1>
+        <p>Open the link that <code>fanfold serve</code> printed, or enter the token from it.</p>
+        <input name="token" type="password" aria-label="Token" required autofocus />
+        <button class="primary">Sign in</button>
+        ${error && html`<${Notice} notice=${error} />`}
+      </form>
+    </main>`;
 }
 
-export function Failure({ error }) {
-  return html`<main class="plain">
-    ${error.rule === "operator" ? html`<${SignIn} />` : html`<${Notice} notice=${error} />`}
-  </main>`;
+/** Takes its children off the page as soon as the server or another tab ends the sign-in. */
+export function SignedIn({ children }) {
+  const [lapsed, setLapsed] = useState(false);
+  useLayoutEffect(() => {
+    addEventListener("signedout", () => setLapsed(true));
+    addEventListener("storage", ({ key }) => key === SIGNED_OUT && setLapsed(true));
+  }, []);
+  return lapsed ? html`<${SignIn} />` : children;
 }
 
-export function Conversations() {
-  const { answer, error } = useAnswer("/api/conversations");
-  const latestFirst = answer?.conversations.toSorted(
-    (a, b) => new Date(b.updated) - new Date(a.updated),
-  );
-  const row = ({ name, messages, folds, tokens, budget, updated }) =>
-    html`<tr key=${name}>
-      <th><a href=${pathOf("conversations", name)}>${name}</a></th>
-      <td>${figure(messages)}</td>
-      <td>${figure(folds)}</td>
-      <td>${figure(tokens)} of ${figure(budget)}</td>
-      <td>${new Date(updated).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}</td>
-    </tr>`;
-  const headings = ["Name", "Messages", "Folds", "Tokens", "Last change"];
-  return html`<${Header} /> ${error && html`<${Failure} error=${error} />`}
-    ${
-      answer &&
-      html`<main class="plain">
-        <h1>All conversations</h1>
-        <${Table} headings=${headings}>${latestFirst.map(row)}<//>
-      </main>`
-    }`;
-}
+export const Failure = ({ error }) => html`<main class="plain"><${Notice} notice=${error} /></main>`;

@@ -1,20 +1,22 @@
 // One conversation, kept current. The page decides nothing: it shows what the server last said.
 
-import { ask, useEffect, useReducer } from "./ui.js";
+import { subscribe } from "./stream.js";
+import { ask, isPassing, useEffect, useMemo, useReducer } from "./ui.js";
 
 const PAGE = 100;
 const RETRY_MS = 1000;
-const PASSING = ["offline", "unavailable", "connections"]; // Failures that waiting may cure.
 
 const START = {
   known: new Map(), // Every message that the page holds, by id.
-  first: Infinity, // The transcript shows those from this id on.
+  first: Infinity, // The transcript shows those from this id,
+  last: Infinity, // up to this one. It is infinite while the transcript reaches the end.
   more: false,
   commits: [],
   window: null,
   status: {},
   online: true,
   error: null,
+  purges: 0,
 };
 
 const learn = (known, messages) => new Map([...known, ...messages.map((m) => [m.id, m])]);
@@ -25,11 +27,21 @@ const CHANGES = {
   status: (state, status) => ({ ...state, status }),
   found: (state, { messages }) => ({ ...state, known: learn(state.known, messages) }),
 
-  page: (state, { messages, more }) => ({
+  earlier: (state, { messages, more }) => ({
     ...CHANGES.found(state, { messages }),
     first: messages[0]?.id ?? 0,
     more,
   }),
+
+  later: (state, { messages, more }) => ({
+    ...CHANGES.found(state, { messages }),
+    last: more ? messages.at(-1).id : Infinity,
+  }),
+
+  /** Show another stretch of the log in place of this one. */
+  moved: (state, [earlier, later]) => CHANGES.later(CHANGES.earlier(state, earlier), later),
+
+  purged: (state) => ({ ...state, known: new Map(), purges: state.purges + 1 }),
 
   backlog(state, { commits }) {
     const older = commits.filter(({ seq }) => seq < (state.commits[0]?.seq ?? Infinity));
@@ -55,49 +67,48 @@ const CHANGES = {
   },
 };
 
+const THE_END = { messages: [], more: false };
+
 function follow(api, change) {
-  let source, timer, after, stopped;
+  let unsubscribe, timer, after, stopped;
 
-  async function connect() {
+  async function start() {
     try {
-      if (after === undefined) {
-        const page = await ask(`${api}/messages`);
-        change("page", page);
-        after = page.commit;
-      }
+      const page = await ask(`${api}/messages`);
+      if (stopped) return;
+      change("moved", [page, THE_END]);
+      after = page.commit;
+      unsubscribe = subscribe({ address: () => `${api}/events?after=${after}`, onEvent, onFailure });
     } catch (error) {
-      return PASSING.includes(error.rule) ? retry() : change("set", { error });
+      change("set", isPassing(error) ? { online: false } : { error });
+      if (isPassing(error)) timer = setTimeout(start, RETRY_MS);
     }
-    if (stopped) return;
-    source = new EventSource(`${api}/events?after=${after}`);
-    for (const name of ["commit", "window", "status"]) {
-      source.addEventListener(name, (event) => {
-        const data = JSON.parse(event.data);
-        if (data.action === "purge") return startAfresh();
-        after = data.seq ?? after;
-        change(name, data);
-      });
-    }
-    source.onerror = retry; // A browser gives up by itself once a gateway answers with an error.
   }
 
-  function startAfresh() {
-    source.close();
-    after = undefined;
-    change("set", { known: new Map() });
-    connect();
+  function onEvent(name, data) {
+    if (data.action === "purge") {
+      unsubscribe();
+      change("purged");
+      return start();
+    }
+    after = data.seq ?? after;
+    change(name, data);
   }
 
-  function retry() {
-    source?.close();
+  /** A stream does not tell why it failed, so a plain request finds out. */
+  function onFailure() {
     change("set", { online: false });
-    timer = setTimeout(connect, RETRY_MS * (0.5 + Math.random()));
+    ask(`${api}/messages?ids=0`).catch((error) => {
+      if (isPassing(error)) return;
+      unsubscribe();
+      change("set", { error });
+    });
   }
 
-  connect();
+  start();
   return () => {
     stopped = true;
-    source?.close();
+    unsubscribe?.();
     clearTimeout(timer);
   };
 }
@@ -105,25 +116,44 @@ function follow(api, change) {
 export function useLive(api) {
   const [state, dispatch] = useReducer((old, [name, data]) => CHANGES[name](old, data), START);
   const change = (name, data) => dispatch([name, data]);
-  const load = (name, path) => ask(api + path).then((data) => change(name, data));
+  const read = (query) => ask(`${api}/messages?${query}`);
+  const load = (name, query) => read(query).then((data) => change(name, data));
   useEffect(() => follow(api, change), [api]);
 
-  // The window may hold messages from long before the transcript's first page.
-  const { window, known, first } = state;
+  // The window may hold messages from far outside the transcript's stretch.
+  const { window, known, first, last } = state;
   const missing = window?.shown
-    .filter((id) => id < first && !known.has(id))
+    .filter((id) => (id < first || id > last) && !known.has(id))
     .slice(-PAGE)
     .join();
   useEffect(() => {
-    if (missing) load("found", `/messages?ids=${missing}`);
+    if (missing) load("found", `ids=${missing}`).catch(() => {}); // The blocks only lack previews.
   }, [missing]);
+
+  const messages = useMemo(
+    () =>
+      [...known.values()].filter(({ id }) => id >= first && id <= last).sort((a, b) => a.id - b.id),
+    [known, first, last],
+  );
+
+  /** Bring a message into the transcript. Says whether the conversation has it. */
+  async function loadAround(id, isStillWanted) {
+    if (messages.some((message) => message.id === id)) return true;
+    const pages = await Promise.all([read(`before=${id}`), read(`after=${id - 1}`)]);
+    const isThere = pages[1].messages[0]?.id === id;
+    if (isThere && isStillWanted()) change("moved", pages);
+    return isThere;
+  }
 
   return {
     ...state,
     api,
-    messages: [...known.values()].filter(({ id }) => id >= first).sort((a, b) => a.id - b.id),
-    loadEarlier: () => load("page", `/messages?before=${first}`),
-    loadCommits: () => load("backlog", "/commits"),
+    messages,
+    loadAround,
+    loadEarlier: () => load("earlier", `before=${first}`),
+    loadLater: () => load("later", `after=${last}`),
+    loadEnd: () => read("").then((page) => change("moved", [page, THE_END])),
+    loadCommits: () => ask(`${api}/commits`).then((data) => change("backlog", data)),
     forgetBefore: (id) => change("forget", id),
   };
 }

@@ -1,83 +1,62 @@
-// A room, or any other conversation, beside its window. A room can be changed from here, and an agent
-// can be steered.
+// A conversation beside its window: as a room for visitors, or in the console for the operator.
 
-import { AgentPanel } from "./agent.js";
-import { Conversations, Failure, Header, pathOf } from "./frame.js";
+import { pathOf, useAddress } from "./address.js";
+import { AgentControls, Queued, Work, useAgent } from "./agent.js";
+import { Composer, useDraft } from "./composer.js";
+import { Failure, Header, SignedIn } from "./frame.js";
 import { Inspector } from "./inspector.js";
+import { Conversations } from "./list.js";
 import { useLive } from "./live.js";
-import { Composer, Transcript } from "./room.js";
+import { useOutbox } from "./outbox.js";
 import { ReceiptSheet, SummarySheet } from "./sheets.js";
-import { Notice, ask, figure, html, plural, useEffect, useState } from "./ui.js";
+import { PastWindow, Timeline } from "./timeline.js";
+import { Directives, Toolbar, Unanswered } from "./toolbar.js";
+import { Transcript, unsent } from "./transcript.js";
+import { Notice, ask, figure, html, plural, useAnswer, useEffect, useRef, useState } from "./ui.js";
 import { render } from "./vendor/preact.js";
 import { WindowPanel } from "./window.js";
 
 const COMPLAINT_MS = 8000;
+const OFFLINE = { rule: "offline", message: "the connection is lost; trying again" };
 
-function Counts({ window: { counts, tokens, budget, estimated } }) {
+function Counts({ window: { counts, tokens, budget, estimated }, isRoom }) {
   const count = (name, label) =>
     html`<li data-count=${name}><b>${figure(counts[name])}</b> ${label}</li>`;
   return html`<ul class="counts">
     ${count("messages", plural(counts.messages, "message"))}
-    ${count("folds", plural(counts.folds, "fold"))} ${count("judged", "judged")}
-    <li
-      data-count="tokens"
-      title=${estimated ? "Estimated, for want of the model's tokenizer" : null}
-    >
+    ${count("folds", plural(counts.folds, "fold"))} ${isRoom && count("judged", "judged")}
+    <li data-count="tokens" title="The next prompt, with recall${estimated ? ". Estimated, without the model's tokenizer" : ""}">
       <b>${estimated && "≈ "}${figure(tokens)}</b> of ${figure(budget)} tokens
     </li>
   </ul>`;
-}
-
-/** The open receipt lives in the address, so that it can be shared and Back closes it. */
-function useReceipt() {
-  const read = () => +new URLSearchParams(location.search).get("reply") || null;
-  const [reply, setReply] = useState(read);
-  useEffect(() => addEventListener("popstate", () => setReply(read())), []);
-  function go(address) {
-    history.pushState(null, "", address);
-    setReply(read());
-  }
-  function open(event) {
-    if (event.metaKey || event.ctrlKey || event.shiftKey) return;
-    event.preventDefault();
-    go(event.currentTarget.href);
-  }
-  return [reply, open, () => go(location.pathname)];
 }
 
 function useInspector() {
   const [open, setOpen] = useState(false);
   const toggle = () => setOpen((was) => !was);
   useEffect(() => {
-    addEventListener("keydown", (event) => {
-      const typing =
-        event.target.matches("textarea, input:not([type=range])") && event.target.value;
-      if (event.key === "Escape") setOpen(false);
-      if (event.key !== "\\" || typing) return;
-      event.preventDefault();
-      toggle();
+    addEventListener("keydown", ({ key, target }) => {
+      if (key === "Escape") setOpen(false);
+      if (key === "\\" && !target.matches("textarea, input:not([type=range])")) toggle();
     });
   }, []);
   return [open, toggle];
 }
 
-function useComplaint() {
+/** What a room and the console share: the live data, what is open, and what a reader can do. */
+function usePage(kind, name) {
+  const live = useLive(`/api${pathOf(kind, name)}`);
+  const address = useAddress();
   const [complaint, complain] = useState(null);
+  const [side, setSide] = useState("log"); // A narrow screen shows one at a time.
+  const [focus, setFocus] = useState(null);
+  const latest = useRef(); // Messages are not drawn again for every change, so they may ask late.
+  latest.current = live;
+
   useEffect(() => {
     const timer = setTimeout(() => complain(null), COMPLAINT_MS);
     return () => clearTimeout(timer);
   }, [complaint]);
-  return [complaint, complain];
-}
-
-function Conversation({ kind, name }) {
-  const isRoom = kind === "rooms";
-  const live = useLive(`/api${pathOf(kind, name)}`);
-  const [reply, openReceipt, closeReceipt] = useReceipt();
-  const [inspecting, toggleInspector] = useInspector();
-  const [complaint, complain] = useComplaint();
-  const [summary, openSummary] = useState(null);
-  const [side, setSide] = useState("room"); // A narrow screen shows one at a time.
 
   async function act(path, method, body) {
     try {
@@ -89,60 +68,153 @@ function Conversation({ kind, name }) {
       return false;
     }
   }
-  const setBudget = (tokens) => act("/budget", "PUT", { tokens });
-  const setPinned = isRoom && ((id, pinned) => act(`/pins/${id}`, pinned ? "PUT" : "DELETE"));
 
-  function reveal(id) {
-    const element = document.querySelector(`.transcript [data-message="${id}"]`);
-    if (!element) return false;
-    setSide("room");
-    requestAnimationFrame(() => {
-      element.scrollIntoView({ block: "center" });
-      element.animate({ backgroundColor: ["var(--highlight)", "transparent"] }, 1600);
-    });
-    return true;
+  async function reveal(id, { stay = false } = {}) {
+    const wish = (latest.wish = {});
+    try {
+      const isThere = await latest.current.loadAround(id, () => latest.wish === wish);
+      if (latest.wish !== wish) return;
+      if (!isThere) return complain({ rule: "not_found", message: `there is no message ${id} here` });
+      if (!stay) address.showMessage(id);
+      if (!stay) setSide("log");
+      setFocus({ id });
+    } catch (error) {
+      complain(error);
+    }
   }
 
-  const tab = (value, label) =>
-    html`<button aria-pressed=${side === value} onClick=${() => setSide(value)}>${label}</button>`;
-  const alert = live.online
-    ? complaint
-    : { rule: "offline", message: "the connection is lost; trying again" };
-  const header = html`<${Header} room=${isRoom && name} title=${!isRoom && name}>
+  async function goToEnd() {
+    latest.wish = null;
+    if (latest.current.last !== Infinity) await latest.current.loadEnd().catch(complain);
+    address.set({ message: 0 });
+    setFocus({});
+  }
+
+  const isLoaded = live.first !== Infinity;
+  useEffect(() => {
+    if (isLoaded && address.message) reveal(address.message, { stay: true });
+  }, [isLoaded]);
+
+  const actions = {
+    isOperator: kind === "conversations",
+    act,
+    complain,
+    reveal,
+    goToEnd,
+    setBudget: (tokens) => act("/budget", "PUT", { tokens }),
+    setPinned: (id, pinned) => act(`/pins/${id}`, pinned ? "PUT" : "DELETE"),
+    retry: kind === "rooms" && ((id) => act(`/messages/${id}/retry`, "POST")),
+    openReceipt: (id) => address.open("reply", id),
+    openSummary: (id) => address.open("summary", id),
+  };
+  return { name, live, address, complaint, side, setSide, focus, actions };
+}
+
+/** `sides` names the panels that a narrow screen chooses between. */
+function Page({ page, sides, above, below, children }) {
+  const { name, live, address, complaint, actions } = page;
+  const [inspecting, toggleInspector] = useInspector();
+  const isRoom = !actions.isOperator;
+  const header = html`<${Header} room=${isRoom && name} isConsole=${!isRoom}>
     ${
       live.window &&
-      html`<${Counts} window=${live.window} />
+      !live.error &&
+      html`<${Counts} window=${live.window} isRoom=${isRoom} />
         <button class="quiet inspect" aria-pressed=${inspecting} onClick=${toggleInspector}>
           Inspector <kbd>\\</kbd>
         </button>`
     }
   <//>`;
   if (live.error) return html`${header}<${Failure} error=${live.error} />`;
-  return html`${header}
-    <div class="sides">
-      ${tab("room", isRoom ? "Room" : "Log")}${tab("window", "Window")}
-    </div>
-    <main data-side=${side}>
-      <section class="room" aria-label=${name}>
-        <${Transcript} ...${{ live, setPinned, openReceipt }} />
-        ${isRoom && html`<${Composer} live=${live} complain=${complain} />`}
-        ${!isRoom && html`<${AgentPanel} name=${name} complain=${complain} />`}
-      </section>
-      <${WindowPanel} ...${{ live, setBudget, openSummary, reveal }} />
-    </main>
-    ${inspecting && html`<${Inspector} live=${live} />`}
-    <div class="toast" role="alert">
-      ${alert && !summary && html`<${Notice} notice=${alert} />`}
-    </div>
-    ${summary && html`<${SummarySheet} id=${summary} close=${() => openSummary(null)} ...${{ live, complaint, setPinned, openReceipt }} />`}
-    ${reply && html`<${ReceiptSheet} key=${reply} id=${reply} live=${live} close=${closeReceipt} />`}`;
+
+  const tab = ([side, label]) =>
+    html`<button aria-pressed=${page.side === side} data-tab=${side} onClick=${() => page.setSide(side)}>${label}</button>`;
+  const alert = live.online ? complaint : OFFLINE;
+  const { summary, reply } = address;
+  return html`${header} ${above}
+    <div class="sides">${Object.entries(sides).map(tab)}</div>
+    <main data-side=${page.side}>${children}</main>
+    ${below} ${inspecting && html`<${Inspector} live=${live} complain=${actions.complain} />`}
+    <div class="toast" role="alert">${alert && !summary && html`<${Notice} notice=${alert} />`}</div>
+    ${summary > 0 && html`<${SummarySheet} key=${summary} id=${summary} close=${() => address.close("summary")} complaint=${alert} ...${{ live, actions }} />`}
+    ${reply > 0 && html`<${ReceiptSheet} key=${reply} id=${reply} live=${live} canResend=${isRoom} close=${() => address.close("reply")} />`}`;
 }
 
-const [, first, ...rest] = location.pathname.split("/");
-const kind = first || "rooms";
-const name = first ? decodeURIComponent(rest.join("/")) : "lobby";
-document.title = `${name || "All conversations"} · fanfold`;
-render(
-  name ? html`<${Conversation} kind=${kind} name=${name} />` : html`<${Conversations} />`,
-  document.body,
-);
+function Room({ name }) {
+  const page = usePage("rooms", name);
+  const { live, actions, focus } = page;
+  const [draft, outbox] = [useDraft(live.api), useOutbox(live.api)];
+  return html`<${Page} page=${page} sides=${{ log: "Room", window: "Window" }}>
+    <section class="room" aria-label=${name}>
+      <${Transcript} ...${{ live, actions, focus }}>${unsent(live, outbox, draft.restore)}<//>
+      <${Composer} ...${{ live, draft, outbox, actions }} />
+    </section>
+    <${WindowPanel} live=${live} ...${actions} />
+  <//>`;
+}
+
+function Console({ name }) {
+  const page = usePage("conversations", name);
+  const { live, address, focus } = page;
+  const { answer: about } = useAnswer(live.window && `${live.api}/about`, live.window?.commit);
+  const agent = useAgent(about?.kind === "agent" && name, live.window?.commit);
+  const actions = { ...page.actions, steps: agent?.steps };
+
+  // A browser limits how often the address may change, so it follows a drag only once that ends.
+  const [at, choose] = useState(address.at);
+  useEffect(() => {
+    const timer = setTimeout(() => address.set({ at }), 300);
+    return () => clearTimeout(timer);
+  }, [at]);
+  const past = useAnswer(at && `${live.api}/replies/${at}/turn`, live.purges, { keep: true });
+  useEffect(() => {
+    if (about) document.title = `${about.title} · fanfold`;
+    if (about?.kind === "agent" && !address.message && !at) page.setSide("work");
+  }, [about?.kind, about?.title]);
+
+  const showsWork = agent && page.side !== "window" && !at;
+  const sides = { ...(agent && { work: "Work" }), log: "Log", window: "Window" };
+  const toolbar = html`<${Toolbar} about=${about} live=${live} reveal=${actions.reveal} />`;
+  const timeline =
+    live.window &&
+    html`<${Timeline} turn=${past.answer} reveal=${(id) => actions.reveal(id, { stay: true })} ...${{ live, at, choose }} />`;
+  return html`<${Page} page=${page} sides=${sides} above=${toolbar} below=${timeline}>
+    <section class="room" aria-label=${name}>
+      <${Transcript} ...${{ live, actions, focus }}>
+        ${about?.state === "unanswered" && html`<${Unanswered} since=${about.updated} />`}
+        ${agent && html`<${Queued} agent=${agent} />`}
+      <//>
+      ${agent && html`<${AgentControls} ...${{ agent, actions }} />`}
+    </section>
+    <div class="panel" data-shows=${showsWork ? "work" : "window"}>
+      ${
+        agent &&
+        !at &&
+        html`<div class="switch">
+          <button aria-pressed=${showsWork} onClick=${() => page.setSide("work")}>Work record</button>
+          <button aria-pressed=${!showsWork} onClick=${() => page.setSide("window")}>Model's window</button>
+        </div>`
+      }
+      ${agent && html`<${Work} ...${{ agent, actions }} />`}
+      ${
+        at
+          ? html`<${PastWindow} turn=${past.answer} error=${past.error} actions=${actions} />`
+          : html`<${WindowPanel} live=${live} ...${actions}>
+              <${Directives} ...${{ live, actions }} />
+            <//>`
+      }
+    </div>
+  <//>`;
+}
+
+function route() {
+  const [, first, ...rest] = location.pathname.split("/");
+  const name = first ? decodeURIComponent(rest.join("/")) : "lobby";
+  document.title = `${name || "Conversations"} · fanfold`;
+  if (first !== "conversations") return html`<${Room} name=${name} />`;
+  return html`<${SignedIn}>
+    ${name ? html`<${Console} name=${name} />` : html`<${Conversations} />`}
+  <//>`;
+}
+
+render(route(), document.body);

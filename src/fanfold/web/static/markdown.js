@@ -45,14 +45,16 @@ function element(token) {
           </ul>`;
     }
     case "table":
-      return html`<table>
-        <thead>
-          ${row(token.header, "th")}
-        </thead>
-        <tbody>
-          ${token.rows.map((cells) => row(cells, "td"))}
-        </tbody>
-      </table>`;
+      return html`<div class="table" tabindex="0">
+        <table>
+          <thead>
+            ${row(token.header, "th")}
+          </thead>
+          <tbody>
+            ${token.rows.map((cells) => row(cells, "td"))}
+          </tbody>
+        </table>
+      </div>`;
     case "link":
     case "image":
       if (!SAFE_LINK.test(token.href)) return token.raw;
@@ -79,3 +81,16 @@ function parsed(text) {
 
 export const Markdown = ({ text }) =>
   useMemo(() => html`<div class="markdown">${parsed(text)}</div>`, [text]);
+
+const CODE = /(^```.*\n[^]*?\n```$\n?|`[^`\n]+`)/m;
+
+/** What a person wrote. Only code is set apart, so a stray * or _ is never taken for emphasis. */
+export function Plain({ text }) {
+  const piece = (part, index) => {
+    if (index % 2 === 0) return part;
+    if (!part.startsWith("```")) return html`<code>${part.slice(1, -1)}</code>`;
+    const code = part.slice(part.indexOf("\n") + 1, part.lastIndexOf("\n```"));
+    return html`<pre tabindex="0"><code>${code}</code></pre>`;
+  };
+  return useMemo(() => html`<div class="said" dir="auto">${text.split(CODE).map(piece)}</div>`, [text]);
+}

@@ -6,8 +6,9 @@ const TITLES = {
   system: "System prompt",
   tools: "Tools",
   summary: "Summary",
+  record: "Work record",
   recall: "Recall",
-  directive: "Standing instruction",
+  directive: "Directives",
   batch: "Batch",
   gauge: "Gauge",
   state: "State",
@@ -20,17 +21,17 @@ const numbered = (ids) => ids.map((id) => `#${id}`).join(" ");
 export const toneOf = ({ kind, role }) => (kind === "message" ? role : kind);
 
 /** A short title and a line of detail. */
-export function describe({ id, kind, sources, covers, author, preview }, known) {
+export function describe({ id, kind, role, sources, covers, author, preview }, known) {
   if (kind === "message" || kind === "pin") {
     const message = known.get(sources[0]);
-    const title = `${kind === "pin" ? "Pinned " : ""}${numbered(sources)} ${message?.name ?? ""}`;
-    return [title, message?.text.slice(0, 400) ?? ""];
+    const title = `${kind === "pin" ? "Pinned " : ""}${numbered(sources)} ${message?.name ?? role}`;
+    return [title, preview ?? message?.text.slice(0, 400) ?? ""];
   }
   if (kind === "summary") {
     const title = author ? `Note by the ${author === "user" ? "user" : "model"}` : TITLES.summary;
-    return [title, covers ? `${author ? "for" : "of"} ${counted(covers, "message")}` : ""];
+    return [title, covers ? `${author ? "for" : "of"} ${counted(covers, "message")}` : (preview ?? "")];
   }
-  if (kind === "state" || kind === "gauge") return [TITLES[kind], preview ?? ""];
+  if (["state", "gauge", "record"].includes(kind)) return [TITLES[kind], preview ?? ""];
   if (id === "request") return ["The request, said again", numbered(sources)];
   return [TITLES[kind] ?? kind, sources.length ? `from ${numbered(sources)}` : ""];
 }
@@ -44,6 +45,7 @@ export function Exact({ segment, known, children }) {
       ${segment.since && html`<span class="place">since ${segment.since}</span>`} ${children}
     </header>
     <pre>${segment.text}</pre>
+    ${segment.attachments.map((type) => html`<p class="when">With an attachment: ${type}</p>`)}
     ${fields && html`<pre>${fields}</pre>`}
   </section>`;
 }

@@ -1,8 +1,7 @@
 // What opens over the room: a summary's messages, and the prompt behind a reply.
 
 import { Markdown } from "./markdown.js";
-import { Alternative, Message } from "./message.js";
-import { pendingAlternatives } from "./room.js";
+import { Alternative, Message, pendingAlternatives } from "./message.js";
 import { Exact } from "./segments.js";
 import {
   Notice,
@@ -37,13 +36,13 @@ function Sheet({ title, about, close, error, children }) {
   </dialog>`;
 }
 
-function Covered({ summary, live, ...actions }) {
+function Covered({ summary, live, actions }) {
   const [opened, setOpened] = useState(false);
-  const place = (id) => (live.window.pinned.includes(id) ? "pinned" : undefined);
+  const place = (id) => (live.window?.pinned.includes(id) ? "pinned" : undefined);
   return html`
     ${
       opened
-        ? summary.more.map((id) => html`<${Older} key=${id} ...${{ id, live, ...actions }} />`)
+        ? summary.more.map((id) => html`<${Older} key=${id} ...${{ id, live, actions }} />`)
         : summary.more.length > 0 &&
           html`<button class="quiet earlier" onClick=${() => setOpened(true)}>
             Earlier messages
@@ -55,22 +54,25 @@ function Covered({ summary, live, ...actions }) {
           key=${message.id}
           message=${message}
           place=${place(message.id)}
-          status=${live.status}
-          ...${actions}
+          ...${{ live, actions }}
         />`,
     )}
   `;
 }
 
 function Older({ id, ...rest }) {
-  const { answer } = useAnswer(`${rest.live.api}/summaries/${id}`);
+  const { answer } = useAnswer(`${rest.live.api}/summaries/${id}`, rest.live.purges);
   return answer && html`<${Covered} summary=${answer} ...${rest} />`;
 }
 
 export function SummarySheet({ id, close, complaint, ...rest }) {
-  const { answer, error } = useAnswer(`${rest.live.api}/summaries/${id}`);
+  const { api, window } = rest.live;
+  const { answer, error } = useAnswer(`${api}/summaries/${id}`, window?.commit);
+  const isGone = window && !window.segments.some((segment) => segment.id === `s${id}`);
+  const fate = answer?.unfolded ? "has since been unfolded" : "is no longer in the prompt";
   const about =
-    answer && `It stands for ${counted(answer.count, "message")}, all still in the log.`;
+    answer &&
+    `It stands for ${counted(answer.count, "message")}, all still in the log.${isGone ? ` This summary ${fate}.` : ""}`;
   return html`<${Sheet}
     title="Summary ${id}"
     about=${about}
@@ -80,7 +82,7 @@ export function SummarySheet({ id, close, complaint, ...rest }) {
     ${
       answer &&
       html`<section class="exact instead" data-tone="summary">
-          <header><b>What the model reads instead</b></header>
+          <header><b>What the model ${isGone ? "read" : "reads"} instead</b></header>
           <pre>${answer.text}</pre>
         </section>
         <${Covered} summary=${answer} ...${rest} />`
@@ -88,7 +90,7 @@ export function SummarySheet({ id, close, complaint, ...rest }) {
   <//>`;
 }
 
-export function ReceiptSheet({ id, live, close }) {
+export function ReceiptSheet({ id, live, close, canResend }) {
   const { answer, error } = useAnswer(`${live.api}/replies/${id}/prompt`, live.window?.commit);
   const [refusal, setRefusal] = useState(null);
   const answers = useRef();
@@ -105,18 +107,20 @@ export function ReceiptSheet({ id, live, close }) {
 
   const owed = live.window?.owed.filter(({ message }) => message === id) ?? [];
   const tried = [...(answer?.alternatives ?? []), ...owed].map((other) => other.without);
+  const failed = answer?.alternative_failure;
+  const failure = failed && { ...failed, message: `the last "Without this" failed: ${failed.message}` };
   const about = answer && [
     `The prompt behind reply #${id}, as it was sent to ${answer.model}: `,
     `${figure(answer.tokens)} of ${figure(answer.budget)} tokens. `,
     answer.removed && "Something has since been removed from it by a purge. ",
     html`<a href="?reply=${id}">Link to this</a>`,
   ];
-  return html`<${Sheet} title="What it saw" about=${about} close=${close} error=${error ?? refusal}>
+  return html`<${Sheet} title="What it saw" about=${about} close=${close} error=${error ?? refusal ?? failure}>
     ${answer?.segments.map(
       (segment) =>
         html`<${Exact} key=${segment.id} segment=${segment} known=${live.known}>
           ${
-            live.status.bot &&
+            canResend &&
             html`<button
               class="quiet"
               disabled=${tried.includes(segment.id)}

@@ -15,36 +15,72 @@ export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 export const clock = (time, timeStyle = "short") =>
   new Date(time).toLocaleTimeString([], { timeStyle });
 
+export const dayOf = (time) => new Date(time).toLocaleDateString([], { dateStyle: "full" });
+export const moment = (time) =>
+  new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+export function duration(seconds) {
+  if (seconds < 100) return `${Math.max(0, Math.floor(seconds))} s`;
+  if (seconds < 6000) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} days`;
+}
+
+const TIMEOUT_MS = 30000;
+const PASSING = ["offline", "unavailable", "connections"];
+
+/** Whether waiting may cure a failure. */
+export const isPassing = (error) => PASSING.includes(error.rule);
+
 /** Ask the server. A failure is thrown as its {rule, message, lifts}, and any `id` beside it. */
-export async function ask(path, method = "GET", body = undefined) {
+export async function ask(path, method = "GET", body = undefined, timeout = TIMEOUT_MS) {
   const headers = { "Content-Type": "application/json" };
+  const signal = AbortSignal.timeout(timeout);
   let response, answer;
   try {
-    response = await fetch(path, { method, headers, body: JSON.stringify(body) });
+    response = await fetch(path, { method, headers, signal, body: JSON.stringify(body) });
     answer = await response.json();
   } catch {
     throw { rule: "offline", message: "the server cannot be reached" };
   }
-  if (!response.ok) throw { ...answer.error, id: answer.id };
-  return answer;
+  if (response.ok) return answer;
+  if (!answer.error?.rule) throw { rule: "offline", message: "a gateway refused the request" };
+  if (answer.error.rule === "operator") dispatchEvent(new Event("signedout"));
+  throw { ...answer.error, id: answer.id };
 }
 
-/** What a route answers, asked again whenever `version` changes. The last answer stays meanwhile. */
-export function useAnswer(path, version) {
+/**
+ * What a route answers, asked again whenever `version` changes, one request at a time. The last
+ * answer stays meanwhile, and with `keep` it does so even when the path changes.
+ */
+export function useAnswer(path, version, { keep = false } = {}) {
   const [state, setState] = useState({});
   const [busy, setBusy] = useState(false);
   useEffect(() => {
-    if (busy || (state.path === path && state.version === version)) return;
+    if (!path || busy || (state.path === path && state.version === version)) return;
     setBusy(true);
     ask(path)
       .then((answer) => ({ answer }))
-      .catch((error) => ({ error }))
+      .catch((error) => ({ error, answer: isPassing(error) && state.path === path ? state.answer : undefined }))
       .then((outcome) => {
         setState({ ...outcome, path, version });
         setBusy(false);
       });
   }, [path, version, busy]);
-  return state.path === path ? state : {};
+  return path && (keep || state.path === path) ? state : {};
+}
+
+/** The time, which moves on at that interval while the tab is visible. */
+export function useNow(interval = 1000) {
+  const [now, setNow] = useState(Date.now);
+  useEffect(() => {
+    const timer = setInterval(() => document.hidden || setNow(Date.now()), interval);
+    return () => clearInterval(timer);
+  }, []);
+  return now;
+}
+
+export function Since({ time }) {
+  return duration((useNow() - new Date(time)) / 1000);
 }
 
 export function Table({ headings, children }) {
@@ -61,7 +97,7 @@ export function Table({ headings, children }) {
 }
 
 /** A refusal or a note, with a countdown to when it lifts. */
-export function Notice({ notice }) {
+export function Notice({ notice, children }) {
   const [, tick] = useState();
   const seconds = notice.lifts ? Math.ceil((new Date(notice.lifts) - Date.now()) / 1000) : 0;
   useEffect(() => {
@@ -71,5 +107,5 @@ export function Notice({ notice }) {
   }, [seconds > 0]);
   const when = seconds > 0 && seconds < 100 ? `in ${seconds} s` : `at ${clock(notice.lifts)}`;
   const lifts = notice.lifts ? ` ${seconds > 0 ? "Lifts" : "Lifted"} ${when}.` : "";
-  return html`<p class="notice" data-rule=${notice.rule}>${sentence(notice.message)}${lifts}</p>`;
+  return html`<p class="notice" data-rule=${notice.rule}>${sentence(notice.message)}${lifts} ${children}</p>`;
 }

@@ -1,5 +1,6 @@
 // The model's window. The sheet is the budget, and each block is exactly its share of it.
 
+import { decisionOf } from "./message.js";
 import { Exact, describe, toneOf } from "./segments.js";
 import { Notice, classes, figure, html, useAnswer, useEffect, useRef, useState } from "./ui.js";
 
@@ -7,18 +8,26 @@ const NOTCHES = 100;
 const SETTLE_MS = 200; // Arrow keys release the slider at every step.
 const CATCH_UP_MS = 1000;
 const JUDGMENTS_KEPT = 4;
-const BRIEFLY = { reply: "replied", silent: "quiet", no_model: "no model" };
+const ANY_BUDGET = [200, 1000000];
+const BRIEFLY = {
+  reply: "replied",
+  replying: "replying",
+  failed: "failed",
+  silent: "quiet",
+  overtaken: "dropped",
+  no_model: "no model",
+};
 
 const sum = (segments) => segments.reduce((total, { tokens }) => total + tokens, 0);
 
-function Block({ segment, height, live, open }) {
-  const [title, detail] = describe(segment, live.known);
-  const leaving = segment.kind === "message" && live.window.next_to_go.includes(segment.sources[0]);
+export function Block({ segment, height, known, leaving, open }) {
+  const [title, detail] = describe(segment, known);
   return html`<button
     class=${classes("block", leaving && "leaving")}
     style=${{ height }}
     data-tone=${toneOf(segment)}
     data-segment=${segment.id}
+    data-change=${segment.change}
     onClick=${() => open(segment)}
     tabindex=${segment.kind === "message" ? -1 : 0}
     title="${title} ${detail.slice(0, 80)} · ${figure(segment.tokens)} tokens"
@@ -45,7 +54,9 @@ function Stack({ live, budget, open }) {
             html`<${Block}
               key=${segment.id}
               height=${share(segment.tokens)}
-              ...${{ segment, live, open }}
+              leaving=${segment.kind === "message" && next_to_go.includes(segment.sources[0])}
+              known=${live.known}
+              ...${{ segment, open }}
             />`,
         )}
         <div class="free"><span>${figure(Math.max(0, budget - tokens))} tokens free</span></div>
@@ -65,10 +76,18 @@ function Stack({ live, budget, open }) {
 }
 
 function ExactPrompt({ live }) {
-  const { answer, error } = useAnswer(`${live.api}/window`, live.window.commit);
-  return html`<div class="prompt" tabindex="0" role="region" aria-label="The exact next prompt">
+  const version = `${live.window.commit} ${live.status.sending}`;
+  const { answer, error } = useAnswer(`${live.api}/window`, version);
+  const { segments, answering } = answer?.sent ?? answer ?? {};
+  return html`<div class="prompt" tabindex="0" role="region" aria-label="The exact prompt">
     ${error && html`<${Notice} notice=${error} />`}
-    ${answer?.segments.map((segment) => html`<${Exact} key=${segment.id} segment=${segment} known=${live.known} />`)}
+    ${
+      answering &&
+      html`<p class="legend">
+        ${answer.sent ? `As sent, to answer #${answering}` : `To answer #${answering}, as the window stands now`}
+      </p>`
+    }
+    ${segments?.map((segment) => html`<${Exact} key=${segment.id} segment=${segment} known=${live.known} />`)}
   </div>`;
 }
 
@@ -109,13 +128,13 @@ function Budget({ budget, stored, range: [least, most], preview, release }) {
 function Attention({ live, reveal }) {
   const judged = live.messages.filter(({ judgment }) => judgment).slice(-JUDGMENTS_KEPT);
   const entry = ({ id, name, text, judgment }) =>
-    html`<li key=${id} data-decision=${judgment.decision}>
+    html`<li key=${id} data-decision=${decisionOf(judgment, live.window)}>
       <button
         onClick=${() => reveal(id)}
         title="${name}: ${text.slice(0, 200)}"
       >
         <span class="odds">
-          <b>${judgment.addressed.toFixed(2)}</b> ${BRIEFLY[judgment.decision] ?? "held back"}
+          <b>${judgment.addressed.toFixed(2)}</b> ${BRIEFLY[decisionOf(judgment, live.window)] ?? "held back"}
         </span>
         <span class="meter"><i style=${{ width: `${judgment.addressed * 100}%` }} /></span>
         <span class="words">${text.slice(0, 60)}</span>
@@ -129,7 +148,7 @@ function Attention({ live, reveal }) {
   </section>`;
 }
 
-export function WindowPanel({ live, setBudget, openSummary, reveal }) {
+export function WindowPanel({ live, isOperator, setBudget, openSummary, reveal, children }) {
   const [exact, setExact] = useState(false);
   const [dragged, setDragged] = useState(null);
   const timer = useRef();
@@ -155,11 +174,12 @@ export function WindowPanel({ live, setBudget, openSummary, reveal }) {
 
   function open({ id, kind, sources }) {
     if (kind === "summary") openSummary(+id.slice(1));
-    else if (!["message", "pin"].includes(kind) || !reveal(sources[0])) setExact(true);
+    else if (["message", "pin"].includes(kind)) reveal(sources[0]);
+    else setExact(true);
   }
 
   const budget = dragged ?? window.budget;
-  const range = status.budget_range;
+  const range = (isOperator && ANY_BUDGET) || status.budget_range;
   return html`<aside class="window" aria-label="The model's window">
     <header>
       <h2>What the model sees</h2>
@@ -169,6 +189,7 @@ export function WindowPanel({ live, setBudget, openSummary, reveal }) {
     </header>
     ${exact ? html`<${ExactPrompt} live=${live} />` : html`<${Stack} ...${{ live, budget, open }} />`}
     ${range && html`<${Budget} stored=${window.budget} ...${{ budget, range, preview, release }} />`}
-    ${status.bot && window.counts.judged > 0 && html`<${Attention} live=${live} reveal=${reveal} />`}
+    ${children}
+    ${!isOperator && window.counts.judged > 0 && html`<${Attention} live=${live} reveal=${reveal} />`}
   </aside>`;
 }

@@ -1,0 +1,102 @@
+"""The list of conversations. A row is read again only after its conversation has changed."""
+
+from collections.abc import Container
+from dataclasses import asdict
+from itertools import islice
+
+from fanfold.agent import Controls
+from fanfold.conversation import Conversation
+from fanfold.errors import InvalidInput, NotFound
+from fanfold.formats import without_reminders
+from fanfold.library import Store
+from fanfold.message import Json
+from fanfold.proxy import activity
+from fanfold.store import Log, batches, changes, events, marks, rooms, tasks
+from fanfold.text.markup import valid
+from fanfold.web import views
+
+_TITLE = "title"
+_LONGEST_TITLE = 200
+_TITLE_FROM_REQUEST = 100
+_OPENING_MESSAGES = 12
+
+
+class Catalog:
+    def __init__(self, store: Store, rooms: Container[str]) -> None:
+        self._store = store
+        self._rooms = rooms
+        self._known: dict[int, Json] = {}
+
+    def rows(self) -> list[tuple[Conversation, Json]]:
+        """Oldest first."""
+        chats = self._store.conversations()
+        with self._store.database.reading() as connection:
+            heads = changes.heads(connection, [chat.id for chat in chats])
+        known, found = self._known, []
+        for chat in chats:
+            row = known.get(chat.id, {})
+            is_fresh = (row.get("commit"), row.get("name")) == (heads.get(chat.id), chat.name)
+            try:
+                # An agent's process can die without a commit.
+                found.append((chat, row if is_fresh and not row["running"] else self.row(chat)))
+            except NotFound:  # It was purged just now.
+                continue
+        self._known = {chat.id: row for chat, row in found}
+        return found
+
+    def row(self, chat: Conversation) -> Json:
+        status = chat.status()
+        with chat.log() as log:
+            kind = "room" if chat.name in self._rooms else _kind(log)
+            client, client_id = activity.client_of(log) or ("", "")
+            chosen, goal = events.last(log, _TITLE), events.last(log, "goal")
+            own = chat.name if kind == "room" else goal.text if goal else _first_request(log)
+            state, running = _state(log, kind), False
+        if kind == "agent":
+            agent = Controls(chat).status()
+            state, running = views.agent_state(agent), agent.running
+        title = (chosen and chosen.text) or views.preview(own, _TITLE_FROM_REQUEST)
+        return asdict(status) | {
+            "updated": status.updated.isoformat(),
+            "title": title or client_id or chat.name,
+            "kind": kind,
+            "client": client,
+            "client_id": client_id,
+            "state": state,
+            "running": running,
+        }
+
+
+def set_title(chat: Conversation, title: object) -> None:
+    """For display only: links and clients go by the name. An empty title restores the default."""
+    if not isinstance(title, str) or len(title) > _LONGEST_TITLE:
+        raise InvalidInput(f"a title must be text of up to {_LONGEST_TITLE} characters")
+    with chat.edit(_TITLE) as edit:
+        events.add(edit.commit, _TITLE, valid(" ".join(title.split())))
+
+
+def _kind(log: Log) -> str:
+    if events.last(log, "goal"):
+        return "agent"
+    if batches.delivered(log):
+        return "stream"
+    if marks.of_messages(log, log.path.latest(1)):
+        return "proxy"
+    first = log.messages(islice(log.path.after(0), 1)).values()
+    return "import" if any(m.origin in ("import", "import end") for m in first) else "chat"
+
+
+def _first_request(log: Log) -> str:
+    opening = log.outlines(islice(log.path.after(0), _OPENING_MESSAGES)).values()
+    requests = (log.message(outline.id).text for outline in opening if outline.role == "user")
+    return next(filter(None, (without_reminders(text).strip() for text in requests)), "")
+
+
+def _state(log: Log, kind: str) -> str:
+    """A proxied request is logged before its call, so one with no reply or failure is under way."""
+    if kind == "room":
+        return "replying" if tasks.owed(log, 1) else "idle"
+    newest = log.path.newest
+    if kind != "proxy" or log.outlines([newest])[newest].role == "assistant":
+        return "idle"
+    return "failed" if rooms.notices(log, "message", [newest]) else "unanswered"

@@ -1,0 +1,169 @@
+"""The operator's routes: listing, searching and changing conversations, and steering agents."""
+
+import base64
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from fanfold.agent import Controls
+from fanfold.conversation import Conversation
+from fanfold.errors import InvalidInput, NotFound, Refused
+from fanfold.library import Store
+from fanfold.memory import Hit
+from fanfold.message import Json
+from fanfold.web import timeline, views
+from fanfold.web.catalog import Catalog, set_title
+from fanfold.web.feed import Followed
+from fanfold.web.responses import JsonResponse, body_of, number
+from fanfold.web.routes import message_of
+
+Handler = Callable[[Conversation, Request, Json], Json | Response | None]
+
+_MOST_BYTES = 1 << 20
+_HITS, _HITS_IN_EACH = 50, 5
+_NOTICES = 3
+# No SVG, which can hold scripts.
+_IMAGE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,(.*)", re.DOTALL)
+
+
+def routes(store: Store, catalog: Catalog, find: Callable[[str], Followed]) -> list[Route]:
+    def listing(request: Request) -> Response:
+        return JsonResponse({"conversations": [row for _, row in catalog.rows()]})
+
+    def search_all(request: Request) -> Response:
+        query = request.query_params.get("q", "")
+        found = [
+            (hit, row) for chat, row in catalog.rows() for hit in chat.search(query, _HITS_IN_EACH)
+        ]
+        # Scores depend on each log's own words, so the query as typed counts first.
+        found.sort(key=lambda f: (query.casefold() in f[0].snippet.casefold(), f[0].score))
+        hits = [
+            _hit(hit) | {"conversation": row["name"], "title": row["title"]}
+            for hit, row in found[::-1][:_HITS]
+        ]
+        return JsonResponse({"hits": hits})
+
+    def route(method: str, path: str, handler: Handler) -> Route:
+        def handle(request: Request, body: Json) -> Response:
+            result = handler(find(request.path_params["name"]).chat, request, body)
+            return result if isinstance(result, Response) else JsonResponse(result or {})
+
+        async def endpoint(request: Request) -> Response:
+            return await run_in_threadpool(handle, request, await body_of(request, _MOST_BYTES))
+
+        return Route("/api/conversations/{name:path}" + path, endpoint, methods=[method])
+
+    return [
+        Route("/api/conversations", listing),
+        Route("/api/search", search_all),
+        route("GET", "/about", lambda chat, request, body: catalog.row(chat)),
+        route("GET", "/search", _search),
+        route("GET", "/directives", _directives),
+        route("GET", "/timeline", _timeline),
+        route("GET", "/replies/{message}/turn", _turn),
+        route("GET", "/messages/{message}/whole", _whole),
+        route("GET", "/messages/{message}/attachments/{number}", _attachment),
+        route("PUT", "/title", lambda chat, request, body: set_title(chat, body.get("title"))),
+        route("PUT", "/budget", lambda chat, _, body: chat.set_budget(body.get("tokens", "none"))),
+        route("PUT", "/pins/{message}", lambda chat, request, _: chat.pin(message_of(request))),
+        route("DELETE", "/pins/{message}", lambda chat, asked, _: chat.unpin(message_of(asked))),
+        route("DELETE", "/directives/{message}", _remove_directive),
+        *_agent_routes("/api/agents/{name:path}", store),
+    ]
+
+
+def _hit(hit: Hit) -> Json:
+    return {"id": hit.id, "name": hit.message.speaker, "snippet": hit.snippet}
+
+
+def _search(chat: Conversation, request: Request, body: Json) -> Json:
+    return {"hits": [_hit(hit) for hit in chat.search(request.query_params.get("q", ""), _HITS)]}
+
+
+def _directives(chat: Conversation, request: Request, body: Json) -> Json:
+    return {"directives": [asdict(directive) for directive in chat.directives()]}
+
+
+def _remove_directive(chat: Conversation, request: Request, body: Json) -> None:
+    chat.remove_directive(message_of(request))
+
+
+def _timeline(chat: Conversation, request: Request, body: Json) -> Json:
+    around = request.query_params.get("around")
+    with chat.log() as log:
+        return timeline.chart(log, number(around, "around") if around else None)
+
+
+def _turn(chat: Conversation, request: Request, body: Json) -> Json:
+    with chat.log() as log:
+        return timeline.turn(log, message_of(request))
+
+
+def _whole(chat: Conversation, request: Request, body: Json) -> Json:
+    message = chat.message(message_of(request))
+    return {"content": message.text, "calls": views.calls(message), "thinking": message.thinking}
+
+
+def _attachment(chat: Conversation, request: Request, body: Json) -> Response:
+    """An embedded image as itself. Anything else as its JSON, so that nothing is fetched or run."""
+    message = chat.message(message_of(request))
+    place = number(request.path_params["number"], "an attachment's number")
+    if place >= len(message.attachments):
+        raise NotFound(f"message {message.id} has no attachment {place}")
+    part = message.attachments[place]
+    if image := _IMAGE.fullmatch(views.image_url(part)):
+        with suppress(ValueError):
+            return Response(base64.b64decode(image[2]), media_type=image[1])
+    return JsonResponse(part)
+
+
+def _approve(controls: Controls, body: Json) -> None:
+    if type(body.get("asked")) is not int or type(body.get("yes")) is not bool:
+        raise InvalidInput("an approval needs `asked`, the status's seq, and `yes`, true or false")
+    controls.approve(body["asked"], body["yes"])
+
+
+_ORDERS: dict[str, Callable[[Controls, Json], None]] = {
+    "messages": lambda controls, body: controls.say(body.get("text", "")),
+    "pause": lambda controls, body: controls.pause(),
+    "resume": lambda controls, body: controls.resume(),
+    "stop": lambda controls, body: controls.stop(),
+    "approval": _approve,
+}
+
+
+def _agent_routes(prefix: str, store: Store) -> list[Route]:
+    def find(name: str) -> Controls:
+        if name in store and (controls := Controls(store.conversation(name))).status().goal:
+            return controls
+        raise NotFound(f"there is no agent named {name!r}")
+
+    def described(controls: Controls) -> Response:
+        status = controls.status()
+        notices = controls.notices(_NOTICES)
+        return JsonResponse(asdict(status) | {"state": str(status.state), "notices": notices})
+
+    def obey(name: str, order: str, body: Json) -> Response:
+        controls = find(name)
+        if order != "messages" and not controls.status().running:
+            raise Refused("running", "the agent is not running: `fanfold agent` resumes it by name")
+        _ORDERS[order](controls, body)
+        return described(controls)
+
+    def route(order: str) -> Route:
+        async def endpoint(request: Request) -> Response:
+            body = await body_of(request, _MOST_BYTES)
+            return await run_in_threadpool(obey, request.path_params["name"], order, body)
+
+        return Route(f"{prefix}/{order}", endpoint, methods=["POST"])
+
+    def status(request: Request) -> Response:
+        return described(find(request.path_params["name"]))
+
+    return [*map(route, _ORDERS), Route(prefix, status)]
