@@ -1,24 +1,28 @@
 """An agent that works unattended."""
 
-from fanfold.agent.calls import REPORTED
-from fanfold.agent.controls import Controls, News, Phase
+from fanfold.agent.checks import REPORTED
+from fanfold.agent.controls import Controls, News
 from fanfold.agent.driver import POLL_SECONDS, Driver
+from fanfold.agent.journal import Phase
 from fanfold.agent.kit import Kit
 from fanfold.agent.loop import Agent, RunLimits
+from fanfold.agent.overview import AgentStatus, Overview
 from fanfold.agent.undo import Recorder, checkpoints_of
 
 __all__ = [
     "POLL_SECONDS",
     "REPORTED",
     "Agent",
+    "AgentStatus",
     "Controls",
     "Driver",
     "Kit",
     "News",
+    "Overview",
     "Phase",
     "Recorder",
     "RunLimits",
     "checkpoints_of",
 ]
 
-SUBMODULES = ("irc", "tools", "undo", "workshop")
+SUBMODULES = ("irc", "journal", "tools", "undo", "workshop")

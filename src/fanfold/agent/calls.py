@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from fanfold.agent import goals, record, repetition, replies
-from fanfold.agent.controls import Phase, announce, state_of
+from fanfold.agent import checks, journal, record, repetition, replies
 from fanfold.agent.driver import Driver
+from fanfold.agent.journal import Phase
 from fanfold.agent.kit import CommitTool, Kit, RepeatableTool, Result
 from fanfold.conversation import Edit
-from fanfold.errors import InvalidInput, Refused
+from fanfold.errors import Refused
 from fanfold.message import Json, ToolCall
 from fanfold.store import events
 
@@ -21,26 +21,7 @@ UNKNOWN = (
     "It may have run fully, partly or not at all. Check its effects before you repeat it."
 )
 _SKIPPED = "Not run: the work was interrupted before this call."
-REPORTED = "Reported."
-
-
-def _finish(edit: Edit, report: str = "", stuck: bool = False) -> str:
-    if stuck and not report.strip():
-        raise InvalidInput("say why you are stuck, in `report`")
-    if stuck:
-        announce(edit.commit, Phase.STUCK, report)
-    else:
-        goals.finish(edit, report)
-    return REPORTED
-
-
-FINISH = CommitTool(
-    "finish",
-    "Report that the goal is done, or why you are stuck.",
-    {"report": str, "stuck": bool},
-    _finish,
-    optional=("stuck",),
-)
+_TOO_SOON = "Not reported: first see how the call before it ended."
 
 
 class _Undo(Exception):
@@ -59,11 +40,11 @@ class CallRunner:
             calls = record.unanswered(log)
         for index, call in enumerate(calls):
             if index:
-                self._log(call, Result(_SKIPPED))
+                self._refuse(call, _SKIPPED, failed=False)
             elif isinstance(self.tools.get(call.name), CommitTool | RepeatableTool):
                 self._run(call)
             else:
-                self._log(call, Result(UNKNOWN, failed=True))
+                self._refuse(call, UNKNOWN)
                 self._driver.notify(f"the outcome of {record.describe(call)} is unknown")
 
     def run(self, calls: Sequence[ToolCall], *, cut_off: bool) -> bool:
@@ -71,13 +52,13 @@ class CallRunner:
         driver, sound, failed = self._driver, False, False
         for index, call in enumerate(calls):
             if cut_off:  # A server may have closed the brackets of half a call.
-                self._log(call, Result(replies.CUT_OFF, failed=True))
+                self._refuse(call, replies.CUT_OFF)
             elif index and (
                 driver.must_end() or driver.paused() or driver.state() != Phase.WORKING
             ):
-                self._log(call, Result(_SKIPPED))
-            elif failed and call.name == FINISH.name:
-                self._log(call, Result("Not reported: first see how the call before it ended."))
+                self._refuse(call, _SKIPPED, failed=False)
+            elif failed and call.name == checks.FINISH:
+                self._refuse(call, _TOO_SOON, failed=False)
             else:
                 result = self._run(call)
                 sound, failed = sound or result is not None, failed or not result or result.failed
@@ -87,7 +68,7 @@ class CallRunner:
         tool, arguments = self.tools.get(call.name), replies.arguments_of(call)
         if tool is None or arguments is None:
             unknown = f"There is no such tool. The tools are: {', '.join(self.tools)}."
-            self._log(call, Result(replies.UNPARSED if tool else unknown, failed=True))
+            self._refuse(call, replies.UNPARSED if tool else unknown)
             return None
         if not isinstance(tool, CommitTool):
             result = tool.call(arguments)
@@ -106,22 +87,26 @@ class CallRunner:
         result = replace(tool, run=partial(tool.run, edit)).call(arguments)
         if result.failed:
             raise _Undo(result)
-        if tool is FINISH:
-            record.add(edit, call, result)
-        else:
-            self._judged(call, result, edit)
+        self._judged(call, result, edit)
         return result
 
     def _judged(self, call: ToolCall, result: Result, edit: Edit) -> None:
-        commit = edit.commit
-        found = repetition.find(commit, call, result, jobs_run=self._kit.jobs_run)
-        record.add(edit, call, result, found.warning if found else "")
-        if found and state_of(commit) is Phase.WORKING:
+        commit, found = edit.commit, None
+        if result.failed or call.name != checks.FINISH:
+            found = repetition.find(commit, call, result, jobs_run=self._kit.jobs_run)
+        logged = record.add(edit, call, result, found.warning if found else "")
+        if result.effect:
+            result.effect(edit, logged.id)
+        if (passed := checks.tests_passed(call, result)) is not None:
+            journal.add_trial(commit, "tests", logged.id, passed)
+        if found and journal.status(commit).state is Phase.WORKING:
             reason = f"{found.what}, ending with {record.describe(call)}"
             if found.pauses:
-                announce(commit, Phase.REPEATING, f"paused for repetition: {reason}")
+                journal.announce(commit, Phase.REPEATING, f"paused for repetition: {reason}")
             else:
                 events.add(commit, "notice", f"warned of repetition: {reason}")
 
-    def _log(self, call: ToolCall, result: Result) -> None:
+    def _refuse(self, call: ToolCall, why: str, *, failed: bool = True) -> None:
+        """The work record knows by the first word that such a call changed nothing."""
+        result = Result(f"Error: {why}", failed)
         self._driver.commit("result", lambda edit: record.add(edit, call, result))

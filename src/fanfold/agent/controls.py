@@ -6,61 +6,22 @@ agent that is not running is there when it next runs.
 
 import threading
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from enum import IntEnum
+from datetime import datetime
 from typing import NamedTuple
 
+from fanfold.agent import goals, journal
+from fanfold.agent.journal import Criteria, Order, Phase
+from fanfold.agent.overview import AgentStatus, Overview, overview_of, status_of
 from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, InvalidInput, Refused
-from fanfold.store import Commit, Log, events, locks
+from fanfold.store import Log, events
 
-NEWS = ("said", "control", "step", "answer", "attempt", "notice", "status")
+__all__ = ["NEWS", "Controls", "News", "Phase", "news"]
+
+NEWS = ("said", "control", "step", "answer", "attempt", "score", "undo", "notice", "status")
 _AT_ONCE = 200
 _WAKE_SECONDS = 0.1
 _GATHERING_SECONDS = 0.1  # A step is several commits, and a look after each would slow it.
-
-
-class Phase(IntEnum):
-    """The numbers are stored."""
-
-    WORKING = 1
-    WAITING = 2
-    """For the model's server."""
-    ASKING = 3
-    """Whether it may run a command, which is the status's reason."""
-    PAUSED = 4
-    REPEATING = 5
-    """Paused, because it went on repeating itself after a warning."""
-    LIMITED = 6
-    IDLE = 7
-    """The model only talks, and reports neither success nor failure."""
-    DONE = 8
-    STUCK = 9
-    STOPPED = 10
-    FAILED = 11
-
-    def __str__(self) -> str:
-        return self.name.lower()
-
-
-class Order(IntEnum):
-    PAUSE = 1
-    RESUME = 2
-    STOP = 3
-
-
-@dataclass(frozen=True)
-class AgentStatus:
-    state: Phase
-    reason: str
-    seq: int
-    """The commit that set the state."""
-    steps: int
-    goal: str
-    unheard: int
-    """Messages that will join at the next step."""
-    running: bool
-    """Whether a process drives it. If none does, the state is the last that was recorded."""
 
 
 class News(NamedTuple):
@@ -72,6 +33,8 @@ class News(NamedTuple):
     step     the model's reply in step `number`, with its calls written out, less any answer
     attempt  a call's result
     answer   what the model said to the person `name`
+    score    what the score command gave after step `number`
+    undo     the folder was put back to the checkpoint `text`
     """
 
     kind: str
@@ -80,6 +43,7 @@ class News(NamedTuple):
     name: str = ""
     state: Phase | None = None
     number: int | None = None
+    at: datetime | None = None
 
 
 class Controls:
@@ -87,14 +51,33 @@ class Controls:
         self.name = chat.name
         self._chat = chat
 
-    def set_goal(self, text: str) -> None:
-        """It replaces the earlier goal at the next step, unless it is the same."""
-        if not text.strip():
+    def set_goal(
+        self,
+        text: str | None,
+        *,
+        check: str | None = None,
+        score: str | None = None,
+        minimize: bool | None = None,
+    ) -> None:
+        """None keeps what was set before, except that a new goal drops the old one's commands."""
+        if text is not None and not text.strip():
             raise InvalidInput("the goal is empty")
-        with self._chat.log() as log:
-            latest = events.last(log, "goal")
-        if not latest or latest.text != text:
-            self._add("goal", text)
+        with self._chat.database.commit(self._chat.id, "goal") as commit:
+            latest, old = events.last(commit, "goal"), journal.criteria(commit)
+            goal = text or (latest.text if latest else "")
+            is_new = not latest or latest.text != goal
+            kept = Criteria() if is_new else old
+            new = Criteria(
+                kept.check if check is None else check.strip(),
+                kept.score if score is None else score.strip(),
+                kept.minimize if minimize is None else minimize,
+            )
+            if minimize and not new.score:
+                raise InvalidInput("--minimize needs --score")
+            # Work that was reported done has yet to pass a new check.
+            if is_new or (new.check not in ("", old.check) and not goals.is_open(commit)):
+                events.add(commit, "goal", goal)
+            journal.set_criteria(commit, new)
 
     def say(self, text: str, name: str = "") -> None:
         """It joins at the next step, with the user's authority: pass on only an owner's words."""
@@ -104,40 +87,33 @@ class Controls:
 
     def pause(self, name: str = "") -> None:
         """A model call is abandoned. A command is left to finish."""
-        self._add("control", "pause", name, Order.PAUSE)
+        self._order(Order.PAUSE, name)
 
     def resume(self, name: str = "") -> None:
-        self._add("control", "resume", name, Order.RESUME)
+        self._order(Order.RESUME, name)
 
     def stop(self, name: str = "") -> None:
         """A model call is abandoned, a command is killed, and the process ends."""
-        self._add("control", "stop", name, Order.STOP)
+        self._order(Order.STOP, name)
 
     def approve(self, asked: int, yes: bool, name: str = "") -> None:
         """Answer the `ASKING` status with this `seq`, so that no yes can reach a later command."""
         with self._chat.database.commit(self._chat.id, "approval") as commit:
-            status = events.last(commit, "status")
-            if not status or (status.seq, status.number) != (asked, Phase.ASKING):
+            status = journal.status(commit)
+            if (status.seq, status.state) != (asked, Phase.ASKING):
                 raise Refused("asking", "that command is not waiting for approval")
-            events.add(commit, "approval", number=int(yes), author=name)
+            journal.add_approval(commit, yes, name)
 
     def notify(self, text: str) -> None:
         """Tell people something. The model does not see it."""
         self._add("notice", text)
 
     def status(self) -> AgentStatus:
-        with self._chat.log() as log:
-            status, goal = events.last(log, "status"), events.last(log, "goal")
-            steps, unheard = steps_taken(log), len(events.after(log, "said", heard_up_to(log)))
-        return AgentStatus(
-            Phase(status.number or 0) if status else Phase.STOPPED,
-            status.text if status else "",
-            status.seq if status else 0,
-            steps,
-            goal.text if goal else "",
-            unheard,
-            locks.is_held(self._chat.database, self._chat.id),
-        )
+        return status_of(self._chat)
+
+    def overview(self) -> Overview:
+        """The whole account of the work. It only reads, and calls no model."""
+        return overview_of(self._chat)
 
     def notices(self, most: int) -> list[str]:
         """The latest, oldest first."""
@@ -148,6 +124,12 @@ class Controls:
         """Where to follow from, to hear only what is yet to happen."""
         with self._chat.log() as log:
             return log.head
+
+    def before_steps(self, count: int) -> int:
+        """Where to follow from, to hear the last `count` steps and all after them."""
+        with self._chat.log() as log:
+            steps = events.latest(log, "step", count + 1)
+        return steps[1].seq - 1 if len(steps) > count else 0
 
     def follow(
         self, after: int, until: threading.Event, kinds: Collection[str] = NEWS
@@ -180,9 +162,13 @@ class Controls:
                     until.wait(_GATHERING_SECONDS)
                     wake(_WAKE_SECONDS)
 
-    def _add(self, kind: str, text: str, name: str = "", number: int | None = None) -> None:
+    def _add(self, kind: str, text: str, name: str = "") -> None:
         with self._chat.database.commit(self._chat.id, kind) as commit:
-            events.add(commit, kind, text, author=name, number=number)
+            events.add(commit, kind, text, author=name)
+
+    def _order(self, order: Order, name: str) -> None:
+        with self._chat.database.commit(self._chat.id, "control") as commit:
+            journal.add_order(commit, order, name)
 
 
 def news(log: Log, kinds: Collection[str], after: int, upto: int) -> list[News]:
@@ -193,31 +179,14 @@ def news(log: Log, kinds: Collection[str], after: int, upto: int) -> list[News]:
 
     def told(event: events.Event) -> News:
         text, message = event.text, messages.get(event.message or 0)
-        if message:
+        if event.kind == "score":
+            text = str(journal.score_of(event))
+        elif message:
             text = message.full_text if event.kind == "step" else message.text
             if event.kind == "step" and message.id in answers:
                 text = text.removeprefix(message.text).strip()
-        state = Phase(event.number or 0) if event.kind == "status" else None
-        return News(event.kind, event.seq, text, event.author, state, event.number)
+        state = journal.transition(event).state if event.kind == "status" else None
+        step = journal.step_of(event) if event.kind in ("step", "score") else None
+        return News(event.kind, event.seq, text, event.author, state, step, event.at)
 
     return [told(event) for event in found if event.kind != "attempt" or event.message]
-
-
-def announce(commit: Commit, state: Phase, reason: str = "") -> None:
-    events.add(commit, "status", reason, number=state)
-
-
-def state_of(log: Log) -> Phase:
-    status = events.last(log, "status")
-    return Phase(status.number or 0) if status else Phase.STOPPED
-
-
-def steps_taken(log: Log) -> int:
-    step = events.last(log, "step")
-    return step.number or 0 if step else 0
-
-
-def heard_up_to(log: Log) -> int:
-    """The commit of the last message or goal that has joined the conversation."""
-    heard = events.last(log, "heard")
-    return heard.number or 0 if heard else 0

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from fanfold.agent.controls import Order, Phase, announce, heard_up_to, state_of
+from fanfold.agent import journal
+from fanfold.agent.journal import Order, Phase
 from fanfold.conversation import Conversation, Edit
 from fanfold.errors import Refused
 from fanfold.models.failures import Failure
@@ -35,11 +36,11 @@ class Driver:
         self.deadline = math.inf
         self._stopping = False
         self._mail = 0
-        self._order: events.Event | None = None
+        self._order: Order | None = None
         self._listened = -math.inf
         with self.chat.database.commit(self.chat.id, "run") as commit:
             events.add(commit, "run")
-        self._run = commit.seq
+        self._run = self._ordered = commit.seq
 
     @classmethod
     @contextmanager
@@ -70,14 +71,23 @@ class Driver:
         return self.chat.commit(action, checked)
 
     def announce(self, state: Phase, reason: str = "") -> None:
-        self.commit("status", lambda edit: announce(edit.commit, state, reason))
+        self.commit("status", lambda edit: journal.announce(edit.commit, state, reason))
 
     def notify(self, text: str) -> None:
         self.commit("notice", lambda edit: events.add(edit.commit, "notice", text))
 
     def state(self) -> Phase:
         with self.chat.log() as log:
-            return state_of(log)
+            return journal.status(log).state
+
+    def remembered(self, name: journal.Setting, given: str | None = None) -> str:
+        """A setting that stays as it was unless it is given again."""
+        with self.chat.log() as log:
+            known = journal.setting(log, name)
+        if given is None or given == known:
+            return known
+        self.commit(name, lambda edit: journal.remember(edit.commit, name, given))
+        return given
 
     # Orders
 
@@ -89,10 +99,10 @@ class Driver:
         if now or time.monotonic() > self._listened + POLL_SECONDS:
             with self.chat.log() as log:
                 said = [e.seq for kind in ("said", "goal") for e in events.latest(log, kind, 1)]
-                self._mail = max(said) if max(said, default=0) > heard_up_to(log) else 0
-                seen = self._order.seq if self._order else self._run
-                for self._order in events.after(log, "control", seen):
-                    self._stopping |= self._order.number == Order.STOP
+                self._mail = max(said) if max(said, default=0) > journal.heard_up_to(log) else 0
+                for seq, order in journal.orders_after(log, self._ordered):
+                    self._ordered, self._order = seq, order
+                    self._stopping |= order is Order.STOP
             self._listened = time.monotonic()
 
     def has_mail(self, since: int = 0) -> bool:
@@ -106,12 +116,11 @@ class Driver:
 
     def paused(self) -> bool:
         self.listen()
-        return self._order is not None and self._order.number == Order.PAUSE
+        return self._order is Order.PAUSE
 
     def resumed_since(self, seq: int) -> bool:
         self.listen()
-        order = self._order
-        return order is not None and order.number == Order.RESUME and order.seq > seq
+        return self._order is Order.RESUME and self._ordered > seq
 
     def must_end(self) -> bool:
         """Whether a running command is to be killed."""
@@ -133,23 +142,23 @@ class Driver:
             time.sleep(POLL_SECONDS)
 
     def approve(self, command: str) -> bool:
-        """Ask whoever is there whether a command may run without a sandbox."""
+        """Ask whoever is there whether a command may run."""
         if not self.attended:
             self.announce(
                 Phase.FAILED,
-                "there is no sandbox, and nobody to ask before running a command. Install "
-                "bubblewrap, run this in a terminal, or pass --yes",
+                "a command needs approval, and there is nobody to ask. Run this in a terminal or "
+                "with --wait. To do without approval, drop --ask, and install bubblewrap or pass "
+                "--yes",
             )
             return False
         self.announce(Phase.ASKING, command)
-        answers: list[events.Event] = []
-        while not (answers or self.must_end()):
+        answer = None
+        while answer is None and not self.must_end():
             time.sleep(POLL_SECONDS)
             with self.chat.log() as log:
-                (asked,) = events.latest(log, "status", 1)
-                answers = events.after(log, "approval", asked.seq, 1)
+                answer = journal.approval(log)
         self.announce(Phase.WORKING)
-        return bool(answers and answers[0].number)
+        return bool(answer)
 
 
 def _taken(chat: Conversation) -> Refused:

@@ -6,8 +6,8 @@ after the goal once it is not. When the work is done, a pin that says so replace
 
 import re
 
-from fanfold.agent import record
-from fanfold.agent.controls import Phase, announce, heard_up_to
+from fanfold.agent import journal, record
+from fanfold.agent.journal import Phase
 from fanfold.conversation import Edit
 from fanfold.errors import Refused
 from fanfold.memory import labels
@@ -40,9 +40,12 @@ def is_request(text: str) -> bool:
 
 
 def is_open(log: Log) -> bool:
-    """Whether any work has been asked for since the model last reported it done."""
+    """Whether any work has been asked for, or the check has failed, since the work was done."""
     finished = events.last(log, "finished")
-    return bool(events.after(log, "asked", finished.seq if finished else 0, 1))
+    since = finished.seq if finished else 0
+    if events.after(log, "asked", since, 1):
+        return True
+    return any(run.seq > since and not run.passed for run in journal.trials(log, "check", 1))
 
 
 def owed(log: Log) -> events.Event | None:
@@ -54,7 +57,7 @@ def owed(log: Log) -> events.Event | None:
 def hear(edit: Edit) -> None:
     """Let the oldest waiting goal or message join the conversation."""
     commit = edit.commit
-    heard, goal = heard_up_to(commit), events.last(commit, "goal")
+    heard, goal = journal.heard_up_to(commit), events.last(commit, "goal")
     waiting = events.after(commit, "said", heard, 1) + ([goal] if goal and goal.seq > heard else [])
     if not waiting:
         return
@@ -62,16 +65,16 @@ def hear(edit: Edit) -> None:
     message = Message("user", said.text, said.author or None)
     if said is goal:
         _set_goal(edit, message)
-        events.add(commit, "heard", number=said.seq)
+        journal.add_heard(commit, said)
     else:
         _keep_request(edit)
         if not owed(commit) and (account := record.account(edit.commit, edit.window)):
             record.remark(edit, account)
         message = edit.append(message)
-        events.add(commit, "heard", message=message.id, number=said.seq, author=said.author)
+        journal.add_heard(commit, said, message.id)
         if is_request(said.text):
             events.add(commit, "asked", message=message.id)
-    record.start_afresh(commit)
+    journal.start_afresh(commit)
 
 
 def is_ignored(log: Log) -> bool:
@@ -83,10 +86,8 @@ def is_ignored(log: Log) -> bool:
 
 
 def answer_from_record(edit: Edit) -> None:
-    question, (_, _, calls) = (
-        owed(edit.commit),
-        record.account(edit.commit, edit.window).partition("\n"),
-    )
+    question = owed(edit.commit)
+    calls = record.account(edit.commit, edit.window).partition("\n")[2]
     text = f"The model has not answered, and is working on. From its record:\n{calls}"
     events.add(edit.commit, "answer", text, author=question.author if question else "")
     carry_on(edit)
@@ -120,7 +121,7 @@ def finish(edit: Edit, report: str) -> None:
     edit.window.rate(note.id, 0, "agent")
     edit.try_pin(note)
     events.add(edit.commit, "finished", message=note.id)
-    announce(edit.commit, Phase.DONE, report)
+    journal.announce(edit.commit, Phase.DONE, report)
 
 
 def _set_goal(edit: Edit, message: Message) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fanfold.conversation import Edit
 from fanfold.errors import FanfoldError, InvalidInput
 from fanfold.message import Json
 
@@ -18,6 +19,8 @@ class Result:
     failed: bool = False
     waiting: bool = False
     """The call waited on a job that still runs, so making it again is not repetition."""
+    effect: Callable[[Edit, int], None] | None = None
+    """Run in the commit that logs this result, and given its message's id."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class Tool:
         return Result(result) if isinstance(result, str) else result
 
     def _checked(self, arguments: Mapping[str, Any]) -> Json:
-        """Small models add arguments, send null for none and quote numbers. All that is let by."""
+        """Small models send null for none, and quote numbers. That is let by."""
+        self._refuse_unknown(arguments)
         checked = {}
         for name, kind in self.parameters.items():
             value = arguments.get(name)
@@ -67,6 +71,14 @@ class Tool:
                 )
             checked[name] = value
         return checked
+
+    def _refuse_unknown(self, arguments: Mapping[str, Any]) -> None:
+        """To ignore one would be to do something other than what the model asked for."""
+        if unknown := [name for name in arguments if name not in self.parameters]:
+            raise InvalidInput(
+                f"nothing was done: {self.name} has no argument `{unknown[0][:40]}`. "
+                f"Its arguments are: {', '.join(self.parameters) or 'none'}"
+            )
 
 
 def _unquoted(text: str) -> object:

@@ -4,6 +4,7 @@ The store says what state the agent is in, and a reply commits together with wha
 So a process can be killed between any two lines, and the next one goes on from the log.
 """
 
+import json
 import math
 import re
 import time
@@ -11,14 +12,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fanfold import turns
-from fanfold.agent import goals, record, replies
+from fanfold.agent import checks, goals, journal, record, replies
 from fanfold.agent.calls import CallRunner
-from fanfold.agent.controls import AgentStatus, Controls, Phase, announce, state_of, steps_taken
 from fanfold.agent.driver import POLL_SECONDS, Driver, Halt, outlasting
+from fanfold.agent.journal import Phase, announce
 from fanfold.agent.kit import Kit
+from fanfold.agent.overview import AgentStatus, status_of
 from fanfold.conversation import Edit, View
 from fanfold.errors import FanfoldError, Refused
-from fanfold.message import Message, ToolCall
+from fanfold.message import Json, Message, ToolCall
 from fanfold.models import Completion, Model
 from fanfold.models.failures import UnparsedCall
 from fanfold.store import events
@@ -71,7 +73,7 @@ class Agent:
                 self._driver.announce(Phase.LIMITED if capped else Phase.FAILED, str(error))
                 if not (capped or self._steps):  # It is set up wrongly, and waiting will not help.
                     break
-        return Controls(self._driver.chat).status()
+        return status_of(self._chat)
 
     def _step(self) -> None:
         driver = self._driver
@@ -87,7 +89,7 @@ class Agent:
         if self._steps >= self._last_step:
             raise Halt(Phase.LIMITED, f"it has taken the steps allowed ({self._limits.steps})")
         with self._chat.log() as log:
-            self._number = steps_taken(log) + 1
+            self._number = journal.steps_taken(log) + 1
         for hook in self._kit.before_step:
             hook(self._number)
 
@@ -100,7 +102,7 @@ class Agent:
             else:
                 driver.commit("fault", lambda edit: self._correct(edit, None))
             with self._chat.log() as log:
-                ignored, working = goals.is_ignored(log), state_of(log) is Phase.WORKING
+                ignored, working = goals.is_ignored(log), journal.status(log).state is Phase.WORKING
             if working and (ignored or self._answered):
                 driver.commit("answer", goals.answer_from_record if ignored else goals.carry_on)
         for hook in self._kit.after_step:
@@ -130,7 +132,7 @@ class Agent:
         except (turns.EmptyReply, UnparsedCall) as error:
             empty = isinstance(error, turns.EmptyReply)
             with self._driver.edit("fault") as edit:
-                events.add(edit.commit, "step", f"no usable reply: {error}", number=self._number)
+                journal.add_step(edit.commit, self._number, None, f"no usable reply: {error}")
                 self._correct(edit, replies.EMPTY if empty else replies.UNPARSED)
             return False
         for notice in reply.notices:
@@ -141,14 +143,12 @@ class Agent:
         """Decide what follows from a reply, in the commit that logs it."""
         self._driver.check_lock(edit)
         commit, reply, text = edit.commit, edit.window.newest, completion.message.text
-        events.add(commit, "step", message=reply, number=self._number)
+        journal.add_step(commit, self._number, reply)
         owed, tools = goals.owed(commit), [tool.name for tool in self._kit.tools]
         self._calls = completion.message.tool_calls
         if not self._calls:
             if function := replies.written_call(completion, tools, answering=bool(owed)):
-                call = {"id": f"call{reply:05}", "type": "function", "function": function}
-                repair = Message("assistant", None, fields={"tool_calls": [call]})
-                self._calls = edit.append(repair).tool_calls
+                self._call_for_it(edit, function)
                 return
             if fault := replies.fault(completion, tools, answering=bool(owed)):
                 self._correct(edit, fault)
@@ -165,12 +165,19 @@ class Agent:
         elif replies.says_stuck(text):
             announce(commit, Phase.STUCK, text)
         elif replies.says_done(text):
-            goals.finish(edit, text)
+            report = json.dumps({"report": text}, ensure_ascii=False)
+            self._call_for_it(edit, {"name": checks.FINISH, "arguments": report})
         elif self._nudges < MOST_NUDGES:
             self._nudges += 1
             record.remark(edit, replies.NUDGE)
         else:
             announce(commit, Phase.IDLE, f"the model only answers in words: {text}")
+
+    def _call_for_it(self, edit: Edit, function: Json) -> None:
+        """Log, as a real call, one that the newest reply only put into words."""
+        call = {"id": f"call{edit.window.newest:05}", "type": "function", "function": function}
+        made = Message("assistant", None, fields={"tool_calls": [call]})
+        self._calls = edit.append(made).tool_calls
 
     def _correct(self, edit: Edit, advice: str | None) -> None:
         self._faults += 1
@@ -184,7 +191,7 @@ class Agent:
         """True once a message or an order to resume has set it working again."""
         driver = self._driver
         driver.listen(now=True)
-        halted = Controls(driver.chat).status()
+        halted = status_of(self._chat)
         while halted.state is not Phase.STOPPED and not driver.stopping():
             paused = halted.state is Phase.PAUSED
             # What was said before a limit or a failure does not lift it.
@@ -194,7 +201,7 @@ class Agent:
                 if not paused:
                     self._renew_limits()
                 driver.commit("status", self._wake)
-                if (halted := Controls(driver.chat).status()).state is Phase.WORKING:
+                if (halted := status_of(self._chat)).state is Phase.WORKING:
                     return True
             if not ((driver.attended and self._limits.waits) or paused):
                 return False
@@ -209,8 +216,8 @@ class Agent:
         if not (mail or goals.is_open(commit) or goals.owed(commit)):
             announce(commit, Phase.DONE, "there is nothing left to do")
             return
-        if state_of(commit) in (Phase.STUCK, Phase.IDLE, Phase.REPEATING):
-            record.start_afresh(commit)
+        if journal.status(commit).state in (Phase.STUCK, Phase.IDLE, Phase.REPEATING):
+            journal.start_afresh(commit)
             if not (mail or record.unanswered(commit)):
                 goals.carry_on(edit)
         announce(commit, Phase.WORKING)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from fanfold.agent import record, replies
+from fanfold.agent import journal, record, replies
 from fanfold.agent.kit import Result
 from fanfold.message import ToolCall
-from fanfold.store import Log, events, schema
+from fanfold.store import Log, schema
 
 
 class _Limits(NamedTuple):
@@ -47,12 +47,12 @@ def find(
     log: Log, call: ToolCall, result: Result, jobs_run: Callable[[], bool]
 ) -> Repetition | None:
     """Whether this attempt, which is not yet in the record, repeats earlier ones."""
-    command = _command(call)
+    command = replies.command_of(call)
     polls, sleeps = bool(_POLLS.search(command)), bool(_SLEEPS.search(command))
     if result.waiting or ((polls or sleeps or call.name == "read") and jobs_run()):
         return None
     this = record.fingerprint(call, result)
-    prints = [*(event.number or 0 for event in _attempts(log, _REMEMBERED)), this]
+    prints = [*(attempt.fingerprint for attempt in _attempts(log, _REMEMBERED)), this]
     stale = _run_of([earlier in prints[:index] for index, earlier in enumerate(prints)])
     same = _run_of([(earlier ^ this) >> record.OUTCOME_BITS == 0 for earlier in prints])
     signs = [(stale, _SLEEPING if sleeps else _STALE, f"{stale} calls in a row told nothing new")]
@@ -65,15 +65,10 @@ def find(
     return max(found, key=lambda repetition: repetition.pauses, default=None)
 
 
-def _command(call: ToolCall) -> str:
-    arguments = replies.arguments_of(call) if call.name == "bash" else None
-    return str((arguments or {}).get("command", ""))
-
-
-def _attempts(log: Log, most: int) -> list[events.Event]:
+def _attempts(log: Log, most: int) -> list[journal.Attempt]:
     """Since a person last stepped in, oldest first."""
-    newest_first = reversed(events.latest(log, "attempt", most))
-    return list(takewhile(lambda event: event.message, newest_first))[::-1]
+    newest_first = reversed(journal.latest_attempts(log, most))
+    return list(takewhile(lambda attempt: attempt.result, newest_first))[::-1]
 
 
 def _run_of(flags: Sequence[bool]) -> int:
@@ -87,9 +82,9 @@ def _folds_with(log: Log, fingerprint: int) -> int:
     folds = sorted({row.seq for row in rows})[-2 * _REREAD.pause :]
     if not folds:
         return 0
-    since = events.after(log, "attempt", folds[0] - 1, _REMEMBERED_FOR_READS)
-    barrier = max((event.seq for event in since if not event.message), default=0)
-    made = [e.seq for e in since if e.number == fingerprint and e.seq > barrier]
+    since = journal.attempts_after(log, folds[0] - 1, _REMEMBERED_FOR_READS)
+    barrier = max((attempt.seq for attempt in since if not attempt.result), default=0)
+    made = [a.seq for a in since if a.fingerprint == fingerprint and a.seq > barrier]
     read = [any(start <= seq < end for seq in made) for start, end in pairwise(folds)]
     # One fold may go without, since the reading can itself set off the next.
     unbroken = _run_of([one or other for one, other in pairwise([False, *read])])

@@ -50,6 +50,11 @@ def arguments_of(call: ToolCall) -> Json | None:
     return values if isinstance(values, dict) else None
 
 
+def command_of(call: ToolCall) -> str:
+    arguments = arguments_of(call) if call.name == "bash" else None
+    return str((arguments or {}).get("command", ""))
+
+
 def written_call(completion: Completion, tools: Collection[str], *, answering: bool) -> Json | None:
     """The one whole call that a reply spelled out as JSON: its name and arguments."""
     text = _THOUGHT.sub("", completion.message.text)

@@ -6,23 +6,27 @@ rewritten, and one that was edited is taken in.
 
 import hashlib
 import json
+import os
+import re
+import shutil
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from fanfold.agent import record
+from fanfold.agent import journal, record
 from fanfold.agent.driver import Driver
 from fanfold.agent.tools.files import Seen
 from fanfold.conversation import Edit, batches
 from fanfold.errors import InvalidInput, Refused
 from fanfold.sandbox import Folder
 from fanfold.store import events
+from fanfold.text.encoding import decode
 from fanfold.text.markup import unescape
 from fanfold.window import Window, state
 
 NAME = "STATE.txt"
 INSTRUCTION = f"In long work, keep short notes in {NAME}: it is shown to you at every step."
 
-_SEEN = "state file"
 _LONGEST_EDIT = 1 << 20
 
 
@@ -44,9 +48,8 @@ class StateFile:
     def _sync(self) -> None:
         driver = self._driver
         with driver.chat.log() as log:
-            wanted, seen = _as_file(driver.chat.window(log)), events.last(log, _SEEN)
+            wanted, noted = _as_file(driver.chat.window(log)), journal.state_file_digest(log)
         found = self._read(most=len(wanted or b"") + _LONGEST_EDIT)
-        noted = seen.number if seen else None
         if found is not None and found != wanted and _hash(found) != noted:
             wanted = driver.commit("state", lambda edit: self._take(edit, found))
             noted = _hash(found)
@@ -60,7 +63,7 @@ class StateFile:
             wanted = found
         self._seen.note(Path(NAME), wanted)  # It is in every prompt.
         if noted != (number := _hash(wanted)):
-            driver.commit("state", lambda edit: events.add(edit.commit, _SEEN, number=number))
+            driver.commit("state", lambda edit: journal.note_state_file(edit.commit, number))
 
     def _read(self, most: int) -> bytes | None:
         with suppress(FileNotFoundError), self._folder.reading(self._folder.find(NAME)) as file:
@@ -74,17 +77,34 @@ class StateFile:
                 raise InvalidInput("while a batch is shown, give the new state to next_batch")
             if (old := state.current(edit.window)) and not isinstance(old.value, str):
                 raise InvalidInput("a script keeps this state. Correct the script instead")
-            text = written.decode("utf-8-sig", "surrogateescape")
-            state.save(edit.window, unescape(text))
+            state.save(edit.window, unescape(decode(written, NAME, option=False)))
         except (InvalidInput, Refused) as refusal:
             self._tell(edit, f"The change to {NAME} was refused: {refusal}.")
-        events.add(edit.commit, _SEEN, number=_hash(written))
+        journal.note_state_file(edit.commit, _hash(written))
         return _as_file(edit.window)
 
     @staticmethod
     def _tell(edit: Edit, text: str) -> None:
         record.remark(edit, text)
         events.add(edit.commit, "notice", text)
+
+
+def keep_out_of_git(root: Path) -> None:
+    """List the file in the repository's local excludes, which git neither commits nor shares."""
+    # Not from PATH, which may lead into the folder, where the model writes.
+    if not (git := shutil.which("git", path=f"{os.defpath}:/usr/local/bin")):
+        return
+    with suppress(OSError, InvalidInput, subprocess.SubprocessError):
+        ask = [git, "rev-parse", "--git-common-dir", "--show-prefix"]
+        told = subprocess.run(ask, cwd=root, capture_output=True, check=True, timeout=10).stdout
+        common, prefix = told.split(b"\n")[:2]
+        line = b"/" + re.sub(rb"[\[\]*?\\]", rb"\\\g<0>", prefix) + NAME.encode()
+        repository, excludes, old = Folder(root / os.fsdecode(common)), Path("info/exclude"), b""
+        with suppress(FileNotFoundError), repository.reading(excludes) as file:
+            old = file.read()
+        if line not in old.splitlines():
+            with repository.replacing(excludes) as file:
+                file.write(b"\n".join([*old.splitlines(), line, b""]))
 
 
 def _as_file(window: Window) -> bytes | None:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from fanfold.agent.controls import Controls, Phase
+from fanfold.agent import journal
 from fanfold.agent.driver import Halt
+from fanfold.agent.journal import Phase
 from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, NotFound, Refused
 from fanfold.sandbox import (
@@ -27,8 +28,7 @@ _MOST_NAMED = 40
 def private_paths(chat: Conversation) -> list[Path]:
     """What neither tools nor checkpoints may see: the store, and what the user has hidden."""
     with chat.log() as log:
-        hidden = events.last(log, "hidden")
-    named = filter(None, hidden.text.split("\n") if hidden else ())
+        named = filter(None, journal.setting(log, "hidden").split("\n"))
     location = chat.database.location
     return [*store_files(location), checkpoint_files.folder_for(location), *map(Path, named)]
 
@@ -45,21 +45,32 @@ def checkpoints_of(chat: Conversation, *, create: bool = False) -> Checkpoints:
     raise NotFound(f"{chat.name!r} has no checkpoints")
 
 
+def best_checkpoint(chat: Conversation) -> Point:
+    with chat.log() as log:
+        best = journal.best_score(log)
+    if not (best and best.checkpoint):
+        raise NotFound(f"{chat.name!r} has no best checkpoint: that needs a score, from --score")
+    return best.checkpoint
+
+
 def undo(chat: Conversation, to: Point) -> Undone:
     """The model is told at its next step, or it would believe in work that is gone."""
-    controls = Controls(chat)
     with locks.held(chat.database, chat.id) as got:
         if not got:
             raise Refused("one_driver", f"{chat.name!r} is running: stop it before you undo")
-        steps = controls.status().steps
+        with chat.log() as log:
+            steps = journal.steps_taken(log)
         with closing(checkpoints_of(chat)) as checkpoints:
             undone = checkpoints.undo(to, steps)
         if undone.changes:
             names = _listed([change.path for change in outline(undone.changes)])
-            controls.say(
+            told = (
                 f"I put the folder back as it was after step {to}, which changed {names}. "
                 "Look at the files again, and carry on from there."
             )
+            with chat.database.commit(chat.id, "undo") as commit:
+                events.add(commit, "said", told)
+                journal.add_undo(commit, to)
     return undone
 
 
@@ -94,6 +105,22 @@ class Recorder:
     def after_step(self, step: int) -> None:
         if self._is_changing:
             self._record(step, "")
+
+    def mark(self, step: int, note: str = BETWEEN_STEPS) -> Point | None:
+        """The checkpoint that holds the folder as it is now, after that step."""
+        self._record(step, note)
+        return self._checkpoints.latest() if self._checkpoints else None
+
+    def restore(self, to: Point, keep: Path) -> str:
+        """An undo that the model asks for. It cannot change what is read-only to the model."""
+        self.before_change()
+        assert self._checkpoints and self._sandbox.folder
+        root = self._sandbox.folder
+        guarded = [p.relative_to(root) for p in self._sandbox.read_only if p.is_relative_to(root)]
+        undone = self._checkpoints.undo(to, self._step - 1, keep=[keep, *guarded])
+        if undone.left:
+            raise FanfoldError(f"these could not be put back: {_listed(list(undone.left))}")
+        return _listed([change.path for change in outline(undone.changes)])
 
     def close(self) -> None:
         if self._checkpoints:

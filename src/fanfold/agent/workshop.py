@@ -1,15 +1,19 @@
 """The kit for work in a folder: a shell, files, the log, and the folder's own AGENTS.md."""
 
-from fanfold.agent import state_file
-from fanfold.agent.calls import FINISH
+from collections.abc import Sequence
+
+from fanfold.agent import journal, state_file
+from fanfold.agent.checks import FINISH, Finisher
 from fanfold.agent.driver import Driver
-from fanfold.agent.kit import Kit
+from fanfold.agent.kit import Kit, Tool
+from fanfold.agent.scores import Scorer
 from fanfold.agent.tools.files import Files, Seen
 from fanfold.agent.tools.log import LogTools
 from fanfold.agent.tools.shell import Shell
 from fanfold.agent.tools.window import EDIT_WINDOW
 from fanfold.agent.undo import Recorder
-from fanfold.errors import FanfoldError
+from fanfold.errors import InvalidInput
+from fanfold.sandbox import Sandbox
 from fanfold.store import Settings, events
 from fanfold.text import excerpts
 from fanfold.text.markup import escape
@@ -21,6 +25,7 @@ ROLE = (
     "Do not redo what is done, or retry unchanged what has failed. "
     "When you have checked that the goal is met, or you cannot go on, call finish."
 )
+_CHECKED = "finish runs `{}`, and is refused unless that passes."
 GUIDE = "AGENTS.md"
 _GUIDE_SHARE = 5
 _LONGEST_PAGE = 16_000
@@ -37,23 +42,36 @@ def equip(
     extra_instructions: str,
     budget: int,
     recorder: Recorder | None = None,
+    further_tools: Sequence[Tool] = (),
 ) -> Kit:
     with driver.chat.log() as log:
         began = events.after(log, "run", most=1)[0].at.timestamp()
+        criteria, count = journal.criteria(log), driver.chat.window(log).count
     before_change = recorder.before_change if recorder else lambda: None
     shell.seen = Seen(shell.sandbox.files(), began, before_change)
     # Even at two characters a token, a page then fits the room for one call's output.
     page = min(budget * 2 // 5 if budget < 4000 else budget // 2, _LONGEST_PAGE)
     files = Files(shell.sandbox, page, shell.seen)
-    tools = [*shell.tools(), *files.tools(), *LogTools(driver.chat, page).tools(), FINISH]
-    tools += [EDIT_WINDOW] * (budget >= _EDITABLE_FROM)
-    with driver.chat.log() as log:
-        count = driver.chat.window(log).count
+    finisher = Finisher(driver, shell.run_for_user)
+    scorer = Scorer(driver, shell.run_for_user, criteria, recorder) if criteria.score else None
+    tools = [*shell.tools(), *files.tools(), *LogTools(driver.chat, page).tools(), finisher.tool()]
+    tools += [EDIT_WINDOW] * (budget >= _EDITABLE_FROM) + (scorer.tools() if scorer else [])
+    tools += further_tools
     schemas = render.tools(Settings(tools=tuple(tool.schema for tool in tools)))
-    roomy = render.cost(schemas, count) <= budget * _TOOLS_SHARE
-    role = f"{ROLE} {state_file.INSTRUCTION}" if roomy else ROLE
-    instructions = [role, extra_instructions, _guide(driver, files, count, budget)]
-    essential = ["bash", FINISH.name] + ["wait"] * (budget >= _WAITS_FROM)
+    tokens = render.cost(schemas, count)
+    roomy = tokens <= budget * _TOOLS_SHARE
+    if further_tools and not roomy:
+        raise InvalidInput(
+            f"with those of the MCP servers, the tools take {tokens:,} tokens, and may take "
+            f"{_TOOLS_SHARE:.0%} of the budget of {budget:,}: raise --budget, or choose some "
+            "with --mcp SERVER:TOOL,TOOL"
+        )
+    role = [ROLE, *[state_file.INSTRUCTION, _reach(shell.sandbox)] * roomy]
+    role += [_CHECKED.format(escape(criteria.check))] * bool(criteria.check)
+    role += [scorer.instruction] if scorer else []
+    instructions = [" ".join(role), extra_instructions, _guide(driver, files, count, budget)]
+    essential = ["bash", FINISH] + ["wait"] * (budget >= _WAITS_FROM)
+    state_file.keep_out_of_git(files.folder.root)
     notes = state_file.StateFile(driver, files.folder, shell.seen)
     kit = Kit(
         [tool for tool in tools if roomy or tool.name in essential],
@@ -66,7 +84,18 @@ def equip(
         recorder.jobs_run = kit.jobs_run
         kit.before_step.insert(0, recorder.before_step)
         kit.after_step.append(recorder.after_step)
+    if scorer:
+        kit.before_step.append(scorer.before_step)
+        kit.after_step.append(scorer.after_step)
     return kit
+
+
+def _reach(sandbox: Sandbox) -> str:
+    """Told nothing, a model spends its steps on installing packages with no network."""
+    if not sandbox.confined:
+        return "Commands have no sandbox: change nothing outside the folder."
+    network = "The network is on" if sandbox.network else "There is no network"
+    return f"Commands run in a sandbox that can write only to the folder and /tmp. {network}."
 
 
 def _guide(driver: Driver, files: Files, count: Counter, budget: int) -> str:
@@ -74,10 +103,11 @@ def _guide(driver: Driver, files: Files, count: Counter, budget: int) -> str:
     if not (files.folder.root / GUIDE).is_file():
         return ""
     try:
-        text = files.text(GUIDE).strip()
-    except FanfoldError as error:
+        files.folder.find(GUIDE)
+    except InvalidInput as error:
         driver.notify(f"{GUIDE} is not followed: {error}")
         return ""
+    text = files.text(GUIDE).strip()  # If it cannot be read, no work is done without its rules.
     share, shown = budget // _GUIDE_SHARE, excerpts.page(text, 1, budget * 2).text
     while (tokens := count(shown)) > share:
         shown = excerpts.page(shown, 1, max(1, len(shown) * share // tokens - 1)).text

@@ -105,7 +105,7 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
             _remembered(driver, "stream", known)
         shell = Shell(
             sandbox,
-            approve=approve,
+            approve=None if sandbox.confined else approve,
             interrupted=driver.must_end,
             wanted=lambda: driver.has_mail() or driver.paused(),
             time_limit=reach.command_seconds,

@@ -9,10 +9,10 @@ import os
 import re
 import stat
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import filterfalse, groupby
+from itertools import filterfalse, groupby, islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -138,6 +138,16 @@ class Checkpoints:
                 changes[change.path] = changes.get(change.path, change)._replace(new=change.new)
         return sorted(change for change in changes.values() if change.old != change.new)
 
+    def touched(self, most: int) -> list[Path]:
+        """The files that the agent's steps changed last, oldest first. Repositories aside."""
+        query = """SELECT path FROM changes JOIN checkpoints USING (step, part)
+                   WHERE note != ? GROUP BY path ORDER BY max(step) DESC, path"""
+        with checkpoint_files.explained(self._file):
+            names = [name for (name,) in self._database.execute(query, [BETWEEN_STEPS])]
+        paths = (Path(os.fsdecode(name)) for name in filterfalse(self._is_hidden, names))
+        files = (p for p in paths if not (repository_of(p) or (self._folder.root / p).is_dir()))
+        return list(islice(files, most))[::-1]
+
     def content(self, version: Version) -> bytes | None:
         if version.digest and not checkpoint_files.has(self._database, version.digest):
             return None
@@ -160,13 +170,14 @@ class Checkpoints:
     def caches(self) -> list[Path]:
         return sorted(Path(os.fsdecode(name)) for name, tag in self._left_out.items() if tag)
 
-    def undo(self, to: Point, step: int) -> Undone:
-        """Put the folder back as it was. `step` is the last that the agent took."""
+    def undo(self, to: Point, step: int, keep: Collection[Path] = ()) -> Undone:
+        """Put the folder back as it was, but for `keep`. `step` is the last that the agent took."""
         self._check(to, step)
         self._database.execute("PRAGMA synchronous = FULL")  # Copies reach the disk first.
         self.record(step, BETWEEN_STEPS)
         before = self.latest() or Point(step)
-        changes, left = self.net(to), {}
+        changes = [c for c in self.net(to) if not any(map(c.path.is_relative_to, keep))]
+        left = {}
         made = {change.path for change in changes if not change.old.mode}
         # So that a commit made since then can still be had by its id.
         changes = [c for c in changes if c.old.mode or not _is_object(c.path, unless_in=made)]

@@ -1,30 +1,32 @@
 """The `read`, `write` and `edit` tools. Bytes that an edit does not name stay as they were."""
 
 import codecs
-import difflib
 import hashlib
+import heapq
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
 from fanfold.agent.kit import Tool
 from fanfold.agent.tools import markers
-from fanfold.errors import InvalidInput, NotFound
+from fanfold.errors import InvalidInput
 from fanfold.sandbox import Folder, Sandbox
-from fanfold.text import excerpts
+from fanfold.text.encoding import decode, encoding_of
 from fanfold.text.markup import notice, unescape, valid
 
 _WORD = re.compile(r"""[^\s"'`;&|<>()$=]{1,255}""")
 _SHOWS_FILES = re.compile(r"\s*(?:cat|nl|head|tail|sed -n)\b[^>;&]*$")
 _MOST_WORDS = 50
-_LARGEST = 16 << 20
 PAGE_CHARACTERS = 2000
 _LARGEST_BYTES = 16 << 20
 _STRAY_BYTES = 64
-_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_CANDIDATES, _LONGEST_HINT = 100, 1500
 
 
 class Seen:
@@ -61,7 +63,7 @@ class Seen:
 
     def _digest(self, path: Path) -> bytes | None:
         with suppress(InvalidInput, OSError), self._folder.reading(path) as file:
-            return hashlib.sha256(file.read(_LARGEST + 1)).digest()
+            return hashlib.sha256(file.read(_LARGEST_BYTES + 1)).digest()
         return None
 
 
@@ -78,7 +80,13 @@ class Files:
 
     def tools(self) -> list[Tool]:
         return [
-            Tool("read", "Read a file.", {"path": str, "page": int}, self.read, ("page",)),
+            Tool(
+                "read",
+                "Read a file, or limit lines from line offset.",
+                {"path": str, "offset": int, "limit": int},
+                self.read,
+                optional=("offset", "limit"),
+            ),
             Tool("write", "Write a whole file.", {"path": str, "content": str}, self.write),
             Tool(
                 "edit",
@@ -88,29 +96,44 @@ class Files:
             ),
         ]
 
-    def read(self, path: str, page: int = 1) -> str:
-        text = self.text(path)
-        try:
-            shown = excerpts.page(text, page or 1, self._page_characters)
-        except NotFound:
-            pages = excerpts.page(text, 1, self._page_characters).pages
-            raise NotFound(f"there is no page {page}: {path} has {pages}") from None
-        if shown.pages == 1:
-            return text or "[the file is empty]"
-        lines = shown.text.removesuffix("\n")
-        last = shown.first_line + lines.count("\n")
-        place = f"lines {shown.first_line}-{last}, page {shown.number} of {shown.pages}"
-        more = f"; read page {shown.number + 1} for more" if shown.number < shown.pages else ""
-        return f"{lines}\n{notice(place + more)}"
+    def read(self, path: str, offset: int = 1, limit: int = 0) -> str:
+        if offset < 0 or limit < 0:
+            raise InvalidInput("`offset` and `limit` cannot be negative. The first line is 1")
+        if not (text := self._contents(path)):
+            return "[the file is empty]"
+        lines, first = text.removesuffix("\n").split("\n"), max(offset, 1)
+        if first > len(lines):
+            raise InvalidInput(f"there is no line {first}: {path} has {len(lines)}")
+        room, wanted = self._page_characters, lines[first - 1 :][: limit or None]
+        ends = accumulate(len(line) + 1 for line in wanted[:room])
+        count = sum(end <= room + 1 for end in ends) or 1
+        shown, last = "\n".join(wanted[:count]), first + count - 1
+        notes = [f"read offset {last + 1} for more"] * (last < len(lines))
+        if len(shown) > room:
+            notes.append(f"only the first {room} of its {len(shown)} characters: use cut -c")
+        if stray := _UNDECODED.search(shown):
+            line = first + shown.count("\n", 0, stray.start())
+            notes.append(f"line {line} is not UTF-8, and \ufffd stands for such bytes")
+        if first == 1 and not notes:
+            return valid(text)
+        place = "; ".join([f"lines {first}-{last} of {len(lines)}", *notes])
+        return f"{valid(shown[:room])}\n{notice(place)}"
 
     def text(self, path: str) -> str:
+        """A whole file, for fanfold's own use. Every byte of it must be text."""
+        with _explained(path):
+            data = self._bytes(found := self.folder.find(path))
+        self._seen.note(found, data)
+        return decode(data, path, option=False)
+
+    def _contents(self, path: str) -> str:
         """A whole file, or the names in a folder."""
         with _explained(path):
             found = self.folder.find(path)
             if not (self.folder.root / found).is_dir():
                 text, encoding = self._load(found)
                 self._seen.note(found, text.encode(encoding, "surrogateescape"))
-                return valid(text).removeprefix("\ufeff")
+                return text.removeprefix("\ufeff")
             with self.folder.directory(found) as opened, os.scandir(opened) as entries:
                 names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
             return valid("\n".join(names)) or "[the folder is empty]"
@@ -122,6 +145,11 @@ class Files:
             with suppress(FileNotFoundError, InvalidInput):
                 before = self._load(found)[0]
             markers.refuse_copies(content, before)
+            if content.count("\ufffd") > before.count("\ufffd") and _UNDECODED.search(before):
+                raise InvalidInput(
+                    f"nothing was written: \ufffd stands for bytes of {path} that are not UTF-8. "
+                    "Use edit, which keeps them"
+                )
             if not self._seen.is_current(found):
                 raise InvalidInput(
                     f"nothing was written: {path} has changed since you last saw it. Read it first"
@@ -154,17 +182,25 @@ class Files:
         line = text.count("\n", 0, text.index(old)) + 1
         return f"Edited {path} at line {line}."
 
-    def _load(self, path: Path) -> tuple[str, str]:
+    def _bytes(self, path: Path) -> bytes:
         with self.folder.reading(path) as file:
             data = file.read(_LARGEST_BYTES + 1)
         if len(data) > _LARGEST_BYTES:
             raise InvalidInput(f"{path} is over {_LARGEST_BYTES >> 20} MB: use grep, head or sed")
-        if encoding := _UTF16.get(data[:2]):
-            with suppress(UnicodeError):
-                return data.decode(encoding), encoding
-        if b"\0" in data[:8192] or is_binary(data):
-            raise InvalidInput(f"{path} is not UTF-8 text ({len(data)} bytes): try od or iconv")
-        return data.decode(errors="surrogateescape"), "utf-8"
+        return data
+
+    def _load(self, path: Path) -> tuple[str, str]:
+        """The text, with its byte-order mark, and the codec that gives the same bytes back."""
+        data = self._bytes(path)
+        encoding = encoding_of(data).removesuffix("-sig")
+        if encoding in ("utf-16", "utf-32"):
+            is_little = data.startswith(codecs.BOM_UTF16_LE)
+            encoding += "-le" if is_little else "-be"
+        with suppress(UnicodeError):
+            text = data.decode(encoding, "surrogateescape")
+            if "\0" not in text[:8192] and not (encoding == "utf-8" and is_binary(data)):
+                return text, encoding
+        raise InvalidInput(f"{path} is not UTF-8 text ({len(data)} bytes): try od or iconv")
 
 
 def _crlf(text: str) -> str:
@@ -175,15 +211,45 @@ def _check_match(path: str, text: str, old: str) -> None:
     if not old:
         raise InvalidInput("`old` is empty: give the text to replace, or use write")
     if old not in text:
-        wanted = old.strip().partition("\n")[0][:200]
-        lines = [line[:200] for line in text.splitlines()[:5000]]
-        nearest = difflib.get_close_matches(wanted, lines, n=1)
-        hint = f"The nearest line is:\n{valid(nearest[0])}" if nearest else "Read the file again"
-        raise InvalidInput(f"`old` is not in {path}; it must match exactly. {hint}")
+        raise InvalidInput(f"`old` is not in {path}; it must match exactly. {_nearest(text, old)}")
     if text.index(old) != text.rindex(old):
+        first, last = (text.count("\n", 0, at) + 1 for at in (text.index(old), text.rindex(old)))
         raise InvalidInput(
-            f"`old` is in {path} more than once: include more of the lines around it"
+            f"`old` is in {path} more than once, first at line {first} and last at line {last}: "
+            "include more of the lines around it"
         )
+
+
+def _nearest(text: str, old: str) -> str:
+    """The run of lines, as many as `old` has, that shares the most trigrams with it."""
+    lines, size = text.split("\n"), old.strip("\n").count("\n") + 1
+    wanted = Counter(_trigrams(old))
+    distinct = set(wanted)
+    shared = [0, *accumulate(len(distinct.intersection(_trigrams(line))) for line in lines)]
+
+    def likeness(start: int) -> float:
+        found = Counter(_trigrams("".join(lines[start : start + size])))
+        # What else the lines hold counts for little, since `old` may be part of a line.
+        return (found & wanted).total() / (wanted.total() + (found - wanted).total() / 10 or 1)
+
+    size = min(size, len(lines))
+    starts = range(len(lines) - size + 1)
+    start = max(
+        heapq.nlargest(_CANDIDATES, starts, key=lambda at: shared[at + size] - shared[at]),
+        key=likeness,
+    )
+    if likeness(start) < 0.3:
+        return "Nothing there is like it: read the file again"
+    place = f"line {start + 1}" if size == 1 else f"lines {start + 1}-{start + size}"
+    nearest = valid("\n".join(lines[start : start + size])).replace("\r", "")
+    cut = f"\n{notice('cut short: read these lines')}" * (len(nearest) > _LONGEST_HINT)
+    return f"The nearest text, at {place}, is:\n{nearest[:_LONGEST_HINT]}{cut}"
+
+
+def _trigrams(text: str) -> list[str]:
+    """Without white space, which is what a model most often gets wrong."""
+    bare = "".join(text.split())
+    return [bare[at : at + 3] for at in range(len(bare) - 2)]
 
 
 @contextmanager

@@ -19,6 +19,7 @@ KEPT_BYTES = 4 << 20
 _CHUNK = 1 << 16
 _BINARY_SHOWN = 64
 TIME_LIMIT = 120
+_USERS_TIME_LIMIT = 600  # A check is often a whole test suite, and cannot go to the background.
 MOST_JOBS = 16
 _POLL_SECONDS = 0.05
 
@@ -83,7 +84,7 @@ class _Job:
 class Shell:
     sandbox: Sandbox
     approve: Callable[[str], bool] | None = None
-    """Asked before each command that would run unconfined. With None, nobody is asked."""
+    """Asked before each command. With None, nobody is asked."""
     interrupted: Callable[[], bool] = lambda: False
     """Polled during a call. True kills the command, or ends a wait and leaves the job running."""
     wanted: Callable[[], bool] = lambda: False
@@ -119,30 +120,52 @@ class Shell:
         if "<<" in command or "/ff:note>" in command:  # It writes one, and does not search for it.
             markers.refuse_copies(command)
         command = unescape(command)
-        if not self.sandbox.confined and self.approve and not self.approve(command):
-            return Result("Not run: this command was not approved.", failed=True)
+        if self.approve and not self.approve(command):
+            return Result("Error: this command was not approved, and did not run.", failed=True)
         if self.interrupted():
-            return Result("Not run: the agent was stopped, or its time was up.", failed=True)
+            return Result("Error: not run, as the agent was stopped or out of time.", failed=True)
         if self.seen is None:
             return self._run(command, background)
         self.seen.before_change()
         with self.seen.command(command):
             return self._run(command, background)
 
-    def _run(self, command: str, background: bool) -> Result:
+    def run_for_user(self, command: str) -> Result | None:
+        """The user's check or score command. None if it was not allowed to run to its end.
+
+        It runs what the model wrote, so without a sandbox it needs approval like any other.
+        """
+        if not self.sandbox.confined and self.approve and not self.approve(command):
+            return None
+        job = self._start(command)
+        if ended := self._overran(job, max(self.time_limit, _USERS_TIME_LIMIT), "it may hang"):
+            return None if self.interrupted() else ended
+        status = job.process.wait() or 0
+        return _end(job, _status(status) if status else "", failed=status != 0)
+
+    def _start(self, command: str) -> _Job:
         process = self.sandbox.start(["bash", "-c", command])
         process.stdin.close()
-        job = _Job(process, Output(process.stdout))
-        if background:
-            return Result(self._keep(job))
+        return _Job(process, Output(process.stdout))
 
-        deadline = time.monotonic() + self.time_limit
-        while (status := process.wait(_POLL_SECONDS)) is None:
+    def _overran(self, job: _Job, seconds: float, advice: str) -> Result | None:
+        """Wait for the command to exit. If it has to be killed, say why."""
+        deadline = time.monotonic() + seconds
+        while job.process.wait(_POLL_SECONDS) is None:
             if self.interrupted():
                 return _end(job, "[killed: the agent was stopped, or its time was up]")
             if time.monotonic() > deadline:
-                advice = "run long jobs with background=true"
-                return _end(job, f"[killed: timed out after {self.time_limit:g} s; {advice}]")
+                return _end(job, f"[killed: timed out after {seconds:g} s; {advice}]")
+        return None
+
+    def _run(self, command: str, background: bool) -> Result:
+        job = self._start(command)
+        if background:
+            return Result(self._keep(job))
+        if ended := self._overran(job, self.time_limit, "run long jobs with background=true"):
+            return ended
+        process = job.process
+        status = process.wait() or 0
         if process.running():  # It left something behind, as with `make &`.
             text = _joined(job.output.take(), _status(status) if status else "", self._keep(job))
             return Result(text, status != 0)

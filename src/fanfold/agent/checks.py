@@ -1,0 +1,176 @@
+"""The `finish` tool. A model's claim that the goal is met is not believed on its word.
+
+The user's check decides. Without one, a claim that follows failing tests is challenged, and the
+report says that nothing checked it. What is read from words can refuse a claim, but never grant it.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from fanfold.agent import goals, journal, record, replies
+from fanfold.agent.driver import Driver
+from fanfold.agent.journal import Phase
+from fanfold.agent.kit import RepeatableTool, Result
+from fanfold.conversation import Edit
+from fanfold.errors import InvalidInput
+from fanfold.message import ToolCall
+from fanfold.store import Log, events
+
+FINISH = "finish"
+REPORTED = "Reported."
+
+_RUNS_TESTS = re.compile(
+    r"""(?:^|[;&|(\n]) \s* (?:\w+=\S*\s+ | timeout\s+\S+\s+ | (?:uv|poetry|pdm)\s+run\s+ | npx\s+)*
+        (?:\S*/)? (?:
+            (?:py\.?test|tox|nox|jest|vitest|mocha|ctest|rspec|phpunit|bats|prove)\b
+          | (?:python[\d.]*|node|ruby|php|(?:ba)?sh|make|cargo|go|p?npm|yarn|bun|deno|dotnet|mvnw?
+              |gradlew?|mix|swift|just)
+            \s [^;&|\n"']*? (?<![a-z])(?:py|unit|doc|nex)?tests?(?![a-z])
+          | make\s+check\b
+          | (?<=/)[\w.-]*?(?<![a-z])tests?(?![a-z])
+        )""",
+    re.VERBOSE,
+)
+_NOT_A_RUN = re.compile(r"\b(?:install|add)\b|--(?:version|help|collect-only)\b")
+# A pipe into `tail` hides the exit status, so the runner's own summary counts too.
+_TESTS_FAILED = re.compile(
+    r"\b[1-9]\d* (?:of \d+ )?(?:tests? )?(?:failed|failing|failures?)\b|\b[1-9]\d* errors? in \d"
+    r"|^(?:--- )?FAIL(?:ED)?\b|^not ok \d|\btest result: FAILED|^[#ℹ] fail [1-9]",
+    re.MULTILINE,
+)
+_TESTS_PASSED = re.compile(r"\b[1-9]\d* (?:passed|passing)\b|^OK\b|^ok\s|\bresult: ok", re.M)
+_SUMMARY = 2000
+
+_ADMITS = re.compile(
+    r"""\b(?:tests?|checks?|specs?|cases?|suite|build|test_\w+)
+          (?:\s+(?:is|are|still|now|currently|keeps?|remains?|continues?\s+to))*
+          \s+(?:fail(?:s|ed|ing)?|broken|(?:do(?:es)?\s*n[o']t|not)\s+pass(?:ing)?)\b
+      | \bstill\s+(?:\w+\s+){0,2}(?:fail|broken)
+      | \b[1-9]\d*\s+(?:\w+\s+)?(?:fail(?:s|ed|ing)?|failures?)\b
+      | \b(?:failing\s+tests?|failures?)\s+(?:remains?|(?:is|are)\s+left)
+      | \bnot\s+all\s+(?:the\s+)?tests\b
+      | \b(?:could\s*n[o']t|can\s*not|can't|unable\s+to|failed\s+to)\s+(?:fix|finish|complete)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# A clause with one of these tells of the past, of none, or of a failure that was wanted.
+_EXCUSES = re.compile(
+    r"\b(?:no|none|0|zero|was|were|had|fixed|fixes|repaired|resolved|corrected|before|earlier"
+    r"|previously|initially|originally|at first|used to|now pass(?:es)?|pass(?:es)? now|if|when"
+    r"|without|caus(?:ed|ing)|made|(?:as|is) (?:expected|intended|requested)|on purpose)\b",
+    re.IGNORECASE,
+)
+_CLAUSE_END = re.compile(
+    r"[.;!?](?:\s+|$)|\n|,(?!\s*as\b)|\b(?:but|though|although|however|except)\b"
+)
+
+
+def tests_passed(call: ToolCall, result: Result) -> bool | None:
+    """None unless this call ran tests to their end."""
+    if call.name not in ("bash", "wait") or result.waiting or result.text.startswith("[running"):
+        return None
+    command, summary = replies.command_of(call), result.text[-_SUMMARY:]
+    is_run = _RUNS_TESTS.search(command[:_SUMMARY]) and not _NOT_A_RUN.search(command)
+    if _TESTS_FAILED.search(summary):
+        return False
+    if is_run:
+        return not result.failed
+    return True if _TESTS_PASSED.search(summary) and not result.failed else None
+
+
+def admits_failure(report: str) -> bool:
+    return any(
+        _ADMITS.search(clause) and ("still" in clause or not _EXCUSES.search(clause))
+        for clause in _CLAUSE_END.split(report)
+    )
+
+
+class Finisher:
+    def __init__(self, driver: Driver, run: Callable[[str], Result | None]) -> None:
+        self._driver, self._run = driver, run
+
+    def tool(self) -> RepeatableTool:
+        return RepeatableTool(
+            FINISH,
+            "Report that the goal is done, or why you are stuck.",
+            {"report": str, "stuck": bool},
+            self._finish,
+            optional=("stuck",),
+        )
+
+    def _finish(self, report: str, stuck: bool = False) -> Result:
+        if stuck:
+            if not report.strip():
+                raise InvalidInput("say why you are stuck, in `report`")
+            return Result(REPORTED, effect=partial(_conclude, Phase.STUCK, report, False))
+        with self._driver.chat.log() as log:
+            check, failing = journal.criteria(log).check, _failing_tests(log)
+            challenged, scored = _was_challenged(log), _scored(log)
+        if check:
+            if (ran := self._run(check)) is None:
+                raise InvalidInput("not reported, as the check could not run to its end")
+            if ran.failed:
+                text = f"Error: not done, as `{check}` fails. Fix that, then finish.\n{ran.text}"
+                return Result(text, failed=True, effect=_check_failed)
+            verdict = f"Checked: `{check}` passes."
+        elif failing:
+            verdict = f"Nothing checked this, and the last run of tests failed: {failing}"
+        else:
+            verdict = "Nothing checked this: the goal has no --check."
+
+        admitted, passed = admits_failure(report), bool(check)
+        if not challenged and (admitted or (failing and not check)):
+            doubt = f"your last run of tests failed: {failing}"
+            text = (
+                f"Error: not reported, as {'you say that something fails' if admitted else doubt}\n"
+                "Fix it and run the tests again. If you cannot, call finish with stuck=true. "
+                "If the goal is met all the same, call finish again."
+            )
+            return Result(text, failed=True, effect=partial(_challenge, passed))
+        state = Phase.STUCK if admitted else Phase.DONE
+        told = f"{report.strip()}\n{verdict}{scored}".lstrip()
+        return Result(REPORTED, effect=partial(_conclude, state, told, passed))
+
+
+def _since(log: Log) -> int:
+    """The commit at which the work in hand began."""
+    return max(
+        (e.seq for k in ("adopted", "finished") for e in events.latest(log, k, 1)), default=0
+    )
+
+
+def _failing_tests(log: Log) -> record.Outcome | None:
+    runs = journal.trials(log, "tests", 1)
+    failed = [run.result for run in runs if not run.passed and run.seq > _since(log)]
+    return next(record.outcomes(log, failed), None)
+
+
+def _was_challenged(log: Log) -> bool:
+    return bool(events.after(log, "challenged", _since(log), 1))
+
+
+def _scored(log: Log) -> str:
+    if not (best := journal.best_score(log)):
+        return ""
+    return (
+        f" The score is {journal.scores(log, 1)[0]}, and the best was {best}, at step {best.step}."
+    )
+
+
+def _check_failed(edit: Edit, result: int) -> None:
+    journal.add_trial(edit.commit, "check", result, False)
+
+
+def _challenge(passed: bool, edit: Edit, result: int) -> None:
+    if passed:
+        journal.add_trial(edit.commit, "check", result, True)
+    events.add(edit.commit, "challenged", message=result)
+
+
+def _conclude(state: Phase, report: str, passed: bool, edit: Edit, result: int) -> None:
+    if passed:
+        journal.add_trial(edit.commit, "check", result, True)
+    if state is Phase.DONE:
+        goals.finish(edit, report)
+    else:
+        journal.announce(edit.commit, state, report)
