@@ -9,6 +9,16 @@ from fanfold.room.host import LOBBY, Host, check_name, check_public
 from fanfold.room.room import RETRYABLE, Room
 from fanfold.room.visitors import Visitor
 
-__all__ = ["LOBBY", "RETRYABLE", "Attention", "Host", "Room", "Visitor", "Voice", "check_name", "check_public"]
+__all__ = [
+    "LOBBY",
+    "RETRYABLE",
+    "Attention",
+    "Host",
+    "Room",
+    "Visitor",
+    "Voice",
+    "check_name",
+    "check_public",
+]
 
 SUBMODULES = ("judges",)

@@ -148,7 +148,8 @@ class Attention:
             try:
                 with chat.edit(task.kind) as edit:
                     now = edit.commit.now  # The store's clock, which the rule goes by.
-                    return self._release(edit, task)
+                    self._release(edit, task)
+                return
             except Refused as refusal:
                 if refusal.rule != "cooldown":
                     raise

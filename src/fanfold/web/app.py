@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from fanfold.errors import FanfoldError, NotFound
 from fanfold.room import Host
-from fanfold.web import console, monitoring, routes
+from fanfold.web import agents, console, monitoring, routes
 from fanfold.web.catalog import Catalog
 from fanfold.web.feed import Feeds, Followed
 from fanfold.web.guard import Access, Guard, Visits
@@ -67,7 +67,8 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
             *routes.room_routes("/api/rooms/{name}", host, visits),
             *routes.reading_routes("/api/rooms/{name}", room, feeds),
             *routes.reading_routes("/api/conversations/{name:path}", conversation, feeds),
-            *console.routes(store, Catalog(store, host.rooms), conversation),
+            *console.routes(Catalog(store, host.rooms), conversation),
+            *agents.routes("/api/agents/{name:path}", store),
             Route("/api/rooms", rooms),
             Route("/api/operator", sign_in, methods=["POST"]),
             Route("/api/operator", sign_out, methods=["DELETE"]),

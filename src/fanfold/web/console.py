@@ -1,4 +1,4 @@
-"""The operator's routes: listing, searching and changing conversations, and steering agents."""
+"""The operator's routes: listing, searching and changing conversations."""
 
 import base64
 import re
@@ -11,10 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from fanfold.agent import Controls
 from fanfold.conversation import Conversation
-from fanfold.errors import InvalidInput, NotFound, Refused
-from fanfold.library import Store
+from fanfold.errors import NotFound
 from fanfold.memory import Hit
 from fanfold.message import Json
 from fanfold.web import timeline, views
@@ -27,12 +25,11 @@ Handler = Callable[[Conversation, Request, Json], Json | Response | None]
 
 _MOST_BYTES = 1 << 20
 _HITS, _HITS_IN_EACH = 50, 5
-_NOTICES = 3
 # No SVG, which can hold scripts.
 _IMAGE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,(.*)", re.DOTALL)
 
 
-def routes(store: Store, catalog: Catalog, find: Callable[[str], Followed]) -> list[Route]:
+def routes(catalog: Catalog, find: Callable[[str], Followed]) -> list[Route]:
     def listing(request: Request) -> Response:
         return JsonResponse({"conversations": [row for _, row in catalog.rows()]})
 
@@ -74,7 +71,6 @@ def routes(store: Store, catalog: Catalog, find: Callable[[str], Followed]) -> l
         route("PUT", "/pins/{message}", lambda chat, request, _: chat.pin(message_of(request))),
         route("DELETE", "/pins/{message}", lambda chat, asked, _: chat.unpin(message_of(asked))),
         route("DELETE", "/directives/{message}", _remove_directive),
-        *_agent_routes("/api/agents/{name:path}", store),
     ]
 
 
@@ -121,49 +117,3 @@ def _attachment(chat: Conversation, request: Request, body: Json) -> Response:
         with suppress(ValueError):
             return Response(base64.b64decode(image[2]), media_type=image[1])
     return JsonResponse(part)
-
-
-def _approve(controls: Controls, body: Json) -> None:
-    if type(body.get("asked")) is not int or type(body.get("yes")) is not bool:
-        raise InvalidInput("an approval needs `asked`, the status's seq, and `yes`, true or false")
-    controls.approve(body["asked"], body["yes"])
-
-
-_ORDERS: dict[str, Callable[[Controls, Json], None]] = {
-    "messages": lambda controls, body: controls.say(body.get("text", "")),
-    "pause": lambda controls, body: controls.pause(),
-    "resume": lambda controls, body: controls.resume(),
-    "stop": lambda controls, body: controls.stop(),
-    "approval": _approve,
-}
-
-
-def _agent_routes(prefix: str, store: Store) -> list[Route]:
-    def find(name: str) -> Controls:
-        if name in store and (controls := Controls(store.conversation(name))).status().goal:
-            return controls
-        raise NotFound(f"there is no agent named {name!r}")
-
-    def described(controls: Controls) -> Response:
-        status = controls.status()
-        notices = controls.notices(_NOTICES)
-        return JsonResponse(asdict(status) | {"state": str(status.state), "notices": notices})
-
-    def obey(name: str, order: str, body: Json) -> Response:
-        controls = find(name)
-        if order != "messages" and not controls.status().running:
-            raise Refused("running", "the agent is not running: `fanfold agent` resumes it by name")
-        _ORDERS[order](controls, body)
-        return described(controls)
-
-    def route(order: str) -> Route:
-        async def endpoint(request: Request) -> Response:
-            body = await body_of(request, _MOST_BYTES)
-            return await run_in_threadpool(obey, request.path_params["name"], order, body)
-
-        return Route(f"{prefix}/{order}", endpoint, methods=["POST"])
-
-    def status(request: Request) -> Response:
-        return described(find(request.path_params["name"]))
-
-    return [*map(route, _ORDERS), Route(prefix, status)]

@@ -55,7 +55,7 @@ class Followed:
 
     def commits(self, after: int) -> list[tuple[int, bytes]]:
         with self.chat.log() as log:
-            found = views.events(log, self.bot, after, _COMMITS_AT_ONCE)
+            found = views.updates(log, self.bot, after, _COMMITS_AT_ONCE)
         return [(event["seq"], _encoded("commit", event, event["seq"])) for event in found]
 
     def status(self) -> Json:

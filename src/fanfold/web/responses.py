@@ -19,7 +19,8 @@ _log = logging.getLogger(__name__)
 
 class JsonResponse(JSONResponse):
     def render(self, content: Any) -> bytes:
-        return json.dumps(content).encode()  # As ASCII, since a log may hold half an emoji.
+        # As ASCII, since a log may hold half an emoji.
+        return json.dumps(content, default=datetime.isoformat).encode()
 
 
 async def body_of(request: Request, most_bytes: int) -> Json:

@@ -39,7 +39,9 @@ def reading_routes(prefix: str, find: Callable[[str], Followed], feeds: Feeds) -
                 ids = [number(item, "ids") for item in query["ids"].split(",")[: views.PAGE]]
                 return JsonResponse({"messages": views.messages(log, source.bot, ids)})
             if "after" in query:
-                return JsonResponse(views.page(log, source.bot, after=number(query["after"], "after")))
+                return JsonResponse(
+                    views.page(log, source.bot, after=number(query["after"], "after"))
+                )
             before = number(query["before"], "before") if "before" in query else UNLIMITED
             return JsonResponse(views.page(log, source.bot, before=before))
 

@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 
 import uvicorn
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fanfold.errors import InvalidInput
@@ -69,24 +70,26 @@ def _limited(app: ASGIApp, most: int) -> ASGIApp:
     """Refuse with a reason, and spare /health, before uvicorn's own blunter limits are reached."""
     active = 0
 
-    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
-        nonlocal active
-        if scope["type"] != "http":
-            return await app(scope, receive, send)
+    def refusal_of(scope: Scope) -> Response | None:
         head = [scope["raw_path"], scope["query_string"], *map(b"".join, scope["headers"])]
         if sum(map(len, head)) > HEAD_BYTES:
             reason = f"a request's URL and headers may have {HEAD_BYTES:,} bytes"
-            refusal = failure(431, "headers", reason)
-        elif active >= most and scope["path"] != "/health":
-            refusal = failure(503, "connections", f"this server takes {most:,} requests at once")
-        else:
-            active += 1
-            try:
-                return await app(scope, receive, send)
-            finally:
-                active -= 1
-        refusal.headers["connection"] = "close"
-        await refusal(scope, receive, send)
+            return failure(431, "headers", reason)
+        if active >= most and scope["path"] != "/health":
+            return failure(503, "connections", f"this server takes {most:,} requests at once")
+        return None
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal active
+        if scope["type"] == "http" and (refusal := refusal_of(scope)):
+            refusal.headers["connection"] = "close"
+            await refusal(scope, receive, send)
+            return
+        active += (counts := scope["type"] == "http")
+        try:
+            await app(scope, receive, send)
+        finally:
+            active -= counts
 
     return limited
 

@@ -9,12 +9,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice, takewhile
 
-from fanfold.agent import AgentStatus, Phase
+from fanfold.agent import AgentStatus
 from fanfold.conversation import Conversation, View, receipts
 from fanfold.errors import NotFound
 from fanfold.message import Json, Message
 from fanfold.room import RETRYABLE
-from fanfold.store import Change, Log, Notice, WindowRow, changes, rooms, schema, tasks
+from fanfold.store import Change, Log, Notice, WindowRow, changes, events, rooms, schema, tasks
 from fanfold.window import Prompt, Segment, folding, render, shares
 
 _OWED_SHOWN = 50
@@ -84,7 +84,9 @@ def receipt(log: Log, reply: int) -> Json:
         "usage": found.usage,
         "removed": found.removed,
         "messages": prompt.messages,
-        "segments": [segment(s, with_text=True) | {"since": since.get(s.id)} for s in prompt.segments],
+        "segments": [
+            segment(s, with_text=True) | {"since": since.get(s.id)} for s in prompt.segments
+        ],
         "alternatives": alternatives(found),
         "alternative_failure": _marks(log, [reply])[reply]["alternative_failure"],
     }
@@ -102,9 +104,7 @@ def preview(text: str, length: int) -> str:
 
 
 def agent_state(status: AgentStatus) -> str:
-    """The last state that a process recorded stands even if it was then killed."""
-    was_busy = status.state in (Phase.WORKING, Phase.WAITING, Phase.ASKING, Phase.PAUSED)
-    return "interrupted" if was_busy and not status.running else str(status.state)
+    return str(status.state) if status.running else status.label
 
 
 def segment(segment: Segment, *, with_text: bool) -> Json:
@@ -145,7 +145,9 @@ def _since(log: Log, prompt: Prompt) -> dict[str, str]:
 
 def page(log: Log, bot: str, *, before: int = 0, after: int | None = None) -> Json:
     """`more` says whether there are others in the same direction."""
-    ids = list(islice(log.path.before(before) if after is None else log.path.after(after), PAGE + 1))
+    ids = list(
+        islice(log.path.before(before) if after is None else log.path.after(after), PAGE + 1)
+    )
     return {"messages": messages(log, bot, ids[:PAGE]), "more": len(ids) > PAGE, "commit": log.head}
 
 
@@ -156,7 +158,7 @@ def messages(log: Log, bot: str, ids: Iterable[int]) -> list[Json]:
         row.message: json.loads(row.usage).get("finish")
         for row in log.facts(schema.receipts, "message", replies)
     }
-    asked = rooms.answered(log, replies)
+    asked, steps = rooms.answered(log, replies), _steps(log, replies)
     marked = _marks(log, list(found))
     return [
         {
@@ -170,11 +172,22 @@ def messages(log: Log, bot: str, ids: Iterable[int]) -> list[Json]:
             "receipt": message.id in finishes,
             "finish": finishes.get(message.id),
             "asked": asked.get(message.id),
+            "step": steps.get(message.id),
             **_parts(message),
             **marked[message.id],
         }
         for message in found.values()
     ]
+
+
+def _steps(log: Log, replies: list[int]) -> dict[int | None, int | None]:
+    """By reply, an agent's step number, which is what `fanfold undo` takes."""
+    if not (replies and events.last(log, "step")):
+        return {}
+    (first,) = log.facts(schema.messages, "id", replies[:1])
+    return {
+        step.message: step.number for step in events.after(log, "step", first.seq - 1, 5 * PAGE)
+    }
 
 
 def _parts(message: Message) -> Json:
@@ -298,7 +311,7 @@ def _is_new(row: WindowRow, change: Change) -> bool:
     return row.kind == "message" and row.item in change.appended
 
 
-def events(log: Log, bot: str, after: int, most: int) -> list[Json]:
+def updates(log: Log, bot: str, after: int, most: int) -> list[Json]:
     """Each commit's line, with the messages that it added and the marks that it left on others."""
     lines = commits(log, after, most)
     seqs = [line["seq"] for line in lines]

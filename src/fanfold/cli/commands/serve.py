@@ -44,7 +44,9 @@ def _limits(command: Command) -> Command:
     "What decides on replies without a mention: builtin, jev, jev:MODEL, model, a SPEC, or none.",
     default="builtin",
 )
-@_option("--judge-url", "The judge's server. [default: --base-url, if of the same kind]", metavar="URL")
+@_option(
+    "--judge-url", "The judge's server. [default: --base-url, if of the same kind]", metavar="URL"
+)
 @_option(
     "--log-format",
     "json logs every request, commit and call, without any message text.",

@@ -158,7 +158,7 @@ function Console({ name }) {
   const { live, address, focus } = page;
   const { answer: about } = useAnswer(live.window && `${live.api}/about`, live.window?.commit);
   const agent = useAgent(about?.kind === "agent" && name, live.window?.commit);
-  const actions = { ...page.actions, steps: agent?.steps };
+  const actions = { ...page.actions, notes: agent?.notes };
 
   // A browser limits how often the address may change, so it follows a drag only once that ends.
   const [at, choose] = useState(address.at);

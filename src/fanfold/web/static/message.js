@@ -147,9 +147,8 @@ function Body({ message, results, live, actions, source }) {
  * `joined` is true of such a result. `actions` holds what this reader may do.
  */
 export function Message({ message, results = [], place, joined, live, actions }) {
-  const { id, role, at, judgment, notice, asked, result_of } = message;
+  const { id, role, at, judgment, notice, asked, result_of, step } = message;
   const [source, setSource] = useState(false);
-  const step = actions.steps?.get(id);
   const link = (to, label) =>
     html`<a class="when" href="?message=${to}" onClick=${plainClick(() => actions.reveal(to))}>${label}</a>`;
   const retry = notice?.can_retry && actions.retry;
@@ -157,7 +156,6 @@ export function Message({ message, results = [], place, joined, live, actions })
     class=${classes("message", role === "assistant" && "reply", joined && "result")}
     data-message=${id}
     data-place=${place}
-    data-undone=${step?.undone || null}
   >
     <header>
       ${joined ? html`<span class="when">result</span>` : html`<${Speaker} message=${message} />`}
@@ -165,7 +163,7 @@ export function Message({ message, results = [], place, joined, live, actions })
       ${at && !joined && html`<time class="when" datetime=${at} title=${moment(at)}>${clock(at)}</time>`}
       ${asked && asked !== id - 1 && link(asked, `to #${asked}`)}
       ${result_of && !joined && link(result_of, `result of #${result_of}`)}
-      ${step && html`<span class="step">step ${step.number}${step.undone && " · undone"}</span>`}
+      ${step && html`<span class="step">step ${step}</span>`}
       ${place && html`<span class="place">${place}</span>`}
       <span class="marks">
         ${judgment && html`<${Judged} ...${{ judgment, live }} />`}

@@ -69,21 +69,34 @@ function Welcome({ bot }) {
   </div>`;
 }
 
-/** Each result goes with its call, and each day gets a heading. */
+const Note = ({ label, text }) =>
+  html`<aside class="message note"><header>${label}</header><${Plain} text=${text} /></aside>`;
+
+/** Each result goes with its call, each day gets a heading, and notes go in by their time. */
 function entries(live, actions) {
-  const callers = new Set(live.messages.filter(({ calls }) => calls).map(({ id }) => id));
-  const joined = Map.groupBy(live.messages, ({ result_of }) => callers.has(result_of) && result_of);
+  const { messages } = live;
+  const callers = new Set(messages.filter(({ calls }) => calls).map(({ id }) => id));
+  const joined = Map.groupBy(messages, ({ result_of }) => callers.has(result_of) && result_of);
+  const notes = [...(actions.notes ?? [])];
+  function notesBefore(time) {
+    const count = notes.filter(({ at }) => new Date(at) < time).length;
+    return notes.splice(0, count).map((note) => html`<${Note} key=${note.at} ...${note} />`);
+  }
+  if (live.more && messages.length) notesBefore(new Date(messages[0].at));
+
   let day = new Date().toDateString();
-  return (joined.get(false) ?? []).flatMap((message) => {
+  const listed = (joined.get(false) ?? []).flatMap((message) => {
     const { id, at } = message;
     const isNewDay = at && new Date(at).toDateString() !== day;
     if (isNewDay) day = new Date(at).toDateString();
     const place = placeOf(message, live.window);
     return [
+      ...notesBefore(new Date(at)),
       isNewDay && html`<h3 class="day" key="day ${id}">${dayOf(at)}</h3>`,
       html`<${Message} key=${id} results=${joined.get(id)} ...${{ message, place, live, actions }} />`,
     ].filter(Boolean);
   });
+  return live.last === Infinity ? [...listed, ...notesBefore(Infinity)] : listed;
 }
 
 const elementOf = (box, id) => box.querySelector(`[data-message="${id}"]`);
@@ -144,7 +157,7 @@ export function Transcript({ live, actions, focus, children }) {
 
   const listed = useMemo(
     () => entries(live, actions),
-    [messages, window, status.bot, window?.owed.some(({ without }) => without) && status, actions.steps],
+    [messages, window, status.bot, window?.owed.some(({ without }) => without) && status, actions.notes],
   );
   const owed = (window?.owed ?? []).filter(
     ({ message, without }) => !without && !messages.some(({ asked }) => asked === message),
