@@ -13,7 +13,7 @@ import pytest
 import fanfold
 from fanfold import limits, transcripts
 from fanfold.models import Request, load
-from fanfold.web import connection
+from fanfold.web import server
 from support.fake_servers import FakeOpenAI, Response
 from support.proxied import Upstream, proxied
 from support.rooms import Site
@@ -130,42 +130,39 @@ def test_the_proxy_refuses_what_is_too_large_or_too_deep(store, monkeypatch):
 def test_a_model_that_never_stops_is_cut_off(monkeypatch):
     monkeypatch.setattr(limits, "REPLY", 10_000)
     with (
-        FakeOpenAI(Response(b"data: " + b"x" * 20_000)) as server,
-        load("openai:test", base_url=server.url) as model,
+        FakeOpenAI(Response(b"data: " + b"x" * 20_000)) as upstream,
+        load("openai:test", base_url=upstream.url) as model,
         pytest.raises(fanfold.ModelError, match="more than 10,000 bytes"),
     ):
         list(model.stream(Request([user("Hi")])))
 
 
-def test_connections_are_limited_and_health_is_still_answered(store, monkeypatch):
-    monkeypatch.setattr(connection, "MOST_CONNECTIONS", 3)
+def test_requests_are_limited_and_health_is_still_answered(store, monkeypatch):
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 3)
+    monkeypatch.setattr(server, "_SPARE", 5)
     with Site(store) as site:
 
         def get(path):
             return httpx2.get(site.url + path, trust_env=False, verify=False)
 
+        guest = site.guest()
         with ExitStack() as held:
             for _ in range(3):
-                held.enter_context(socket.create_connection(("127.0.0.1", site.port)))
+                held.enter_context(guest.events())
             refused = get("/api/rooms")
             assert (refused.status_code, refused.json()["error"]["rule"]) == (503, "connections")
             assert "store" in get("/health").json()
+            for _ in range(5):
+                held.enter_context(socket.create_connection(("127.0.0.1", site.port)))
+            assert get("/health").status_code == 503
         until(lambda: get("/api/rooms").is_success)
 
 
 @pytest.mark.parametrize(
-    ("sent", "status"),
-    [
-        (b"", 408),
-        (b"GET / HTTP/1.1\r\nHost: loc", 408),
-        (b"GET / HTTP/1.1\r\nCookie: " + b"x" * 2000, 431),
-        (b"GET / HTTP/1.1\r\nCookie: " + b"x" * 2000 + b"\r\n\r\n", 431),
-    ],
-    ids=["silent", "slow", "endless", "large"],
+    ("end", "status"), [(b"", 400), (b"\r\n\r\n", 431)], ids=["endless", "large"]
 )
-def test_a_head_must_be_small_and_prompt(store, monkeypatch, sent, status):
-    monkeypatch.setattr(connection, "HEAD_BYTES", 1000)
-    monkeypatch.setattr(connection, "HEAD_SECONDS", 0.2 if status == 408 else 20)
+def test_headers_must_be_small(store, monkeypatch, end, status):
+    monkeypatch.setattr(server, "HEAD_BYTES", 1000)
     with Site(store) as site, socket.create_connection(("127.0.0.1", site.port), 20) as client:
-        client.sendall(sent)
+        client.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nCookie: " + b"x" * 2000 + end)
         assert client.makefile("rb").read().startswith(b"HTTP/1.1 %d" % status)

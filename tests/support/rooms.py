@@ -11,6 +11,7 @@ import httpx2
 from fanfold import Message
 from fanfold.limits import RoomLimits
 from fanfold.models import Completion, Request, ScriptedModel, Usage
+from fanfold.proxy import mount
 from fanfold.room.bot import Attention, Voice
 from fanfold.room.host import Host
 from fanfold.room.judges import Chances, Judge, Verdict
@@ -73,8 +74,8 @@ class HeldJudge(Judge):
 
 
 class Guest(httpx2.Client):
-    def say(self, text, name="Ann"):
-        return self.post("messages", content=json.dumps({"name": name, "text": text}))
+    def say(self, text, name="Ann", **fields):
+        return self.post("messages", content=json.dumps({"name": name, "text": text, **fields}))
 
     def tell(self, *texts):
         """Say each, and give their ids."""
@@ -113,7 +114,17 @@ def _events(lines):
 
 class Site(ExitStack):
     def __init__(
-        self, store, model=None, judge=None, *, cap=5.0, rooms=(), token=None, port=0, **limits
+        self,
+        store,
+        model=None,
+        judge=None,
+        *,
+        cap=5.0,
+        rooms=(),
+        token=None,
+        port=0,
+        proxy=None,
+        **limits,
     ):
         super().__init__()
         self.voice = Voice("bot", model, daily_cap=cap)
@@ -123,7 +134,7 @@ class Site(ExitStack):
         host = self.enter_context(Host(store, attention, rooms))
         access = Access.of(host.database, "127.0.0.1", (), token)
         self.token = access.token
-        app = create_app(host, access)
+        app = create_app(host, access, mounts=[mount(proxy)] if proxy else [])
         server = server_for(app, trusted_proxy="127.0.0.1")
         server.config.timeout_graceful_shutdown = 0.01
         server.config.log_level = "critical"
@@ -131,6 +142,13 @@ class Site(ExitStack):
         thread.start()
         self.callback(thread.join)
         self.callback(setattr, server, "should_exit", True)
+
+    def operator(self, name):
+        """A script that has the token, at one conversation's routes."""
+        headers = {"Authorization": f"Bearer {self.token}"}
+        url = f"{self.url}/api/conversations/{name}/"
+        options = {"timeout": PATIENCE, "trust_env": False, "verify": False}
+        return self.enter_context(Guest(base_url=url, headers=headers, **options))
 
     def guest(self, address=None, room="lobby"):
         """A new visitor, who already has a cookie. The address is only a header."""

@@ -14,8 +14,9 @@ def test_the_operator_steers_an_agent_from_its_page(serve, visit, store, tmp_pat
         expect(panel.locator(".reason")).to_have_text("echo '<b>hi</b>'")
         page.get_by_label("Message", exact=True).fill("What is going on?")
         page.keyboard.press("Enter")
-        expect(page.locator(".composer")).to_contain_text("1 message will join")
+        expect(page.locator(".unsent")).to_contain_text("What is going on?")
         panel.get_by_role("button", name="Pause").click()
+        expect(panel.get_by_role("status")).to_have_text("Pausing")
         panel.get_by_role("button", name="Allow").click()
         expect(panel.get_by_role("status")).to_have_text("paused")
 

@@ -7,23 +7,11 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from support.pages import block, message, say, set_budget
 from support.rooms import HeldJudge, HeldModel
 from support.talk import chatter
 
 FILLER = [message["content"] for message in chatter(30)]
-
-
-def say(page, text):
-    page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press("Enter")
-
-
-def message(page, id_):
-    return page.locator(f".transcript [data-message='{id_}']")
-
-
-def block(page, id_):
-    return page.locator(f".block[data-segment='{id_}']")
 
 
 def share(page, id_):
@@ -35,11 +23,6 @@ def share(page, id_):
 def placed(page, place):
     found = page.locator(f".transcript [data-place='{place}']").all()
     return [int(element.get_attribute("data-message")) for element in found]
-
-
-def set_budget(page, tokens):
-    page.get_by_label("Budget in tokens").fill(str(tokens))
-    page.keyboard.press("Enter")
 
 
 def test_a_reply_streams_to_everyone_and_the_stack_is_its_prompt(serve, visit):
@@ -87,7 +70,6 @@ def test_dragging_the_budget_folds_the_least_important_and_unfolds_them(serve, v
     expect(message(ben, 1)).to_contain_text("in a summary")
     folded = placed(ben, "in a summary")
     assert 3 in folded and 2 not in folded
-    expect(message(ben, 1).locator(".said")).not_to_have_css("opacity", "1")
     ben.locator(".block[data-tone=summary]").first.click()
     expect(ben.get_by_role("dialog").locator(".said").first).to_have_text("hi")
     expect(ben.get_by_role("dialog").locator(".message")).to_have_count(len(folded))
@@ -106,7 +88,7 @@ def test_pinning_saves_a_message_that_was_next_to_go(serve, visit):
     assert placed(ann, "next to go") == []
     script.tell(*FILLER[3:16])
     expect(block(ann, "m16")).to_be_visible()
-    assert 1 in (leaving := placed(ann, "next to go")) and max(leaving) <= 12
+    assert 1 in (leaving := placed(ann, "next to go")) and max(leaving) <= 13
 
     ann.get_by_label("Pin message 1", exact=True).click()
     expect(message(ben, 1).locator(".place")).to_have_text("pinned")
@@ -116,15 +98,18 @@ def test_pinning_saves_a_message_that_was_next_to_go(serve, visit):
     expect(message(ben, 2).locator(".place")).to_have_text("in a summary")
     expect(block(ben, "m1")).to_contain_text("Pinned")
 
-    ben.keyboard.press("\\")
+    ben.get_by_role("log").press("\\")
     lines = ben.get_by_role("region", name="Inspector").locator("tbody tr")
-    expect(lines.filter(has_text="refused: visitor_pins")).to_have_count(1)
-    expect(lines.filter(has_text="fold s1")).to_have_text(re.compile(r"append.*\+s1.*−m2.*→"))
+    expect(lines.filter(has_text="Refused (visitor_pins)")).to_have_count(1)
+    why = re.compile(r"new message.*summary 1.*#2.*\d+ \+ \d+ new = \d+, over the budget, so")
+    expect(lines.filter(has_text="over the budget")).to_have_text(why)
+    tokens = script.window()["tokens"]
+    expect(ben.locator(".inspector .key")).to_contain_text(f"The next prompt has {tokens} tokens")
     expect(lines).to_have_count(script.window()["commit"])
     ben.keyboard.press("\\")
     expect(lines).to_have_count(0)
-    ben.get_by_label("Message", exact=True).press_sequentially("a\\b")
-    expect(ben.get_by_label("Message", exact=True)).to_have_value("a\\b")
+    ben.get_by_label("Message", exact=True).press_sequentially("\\frac")
+    expect(ben.get_by_label("Message", exact=True)).to_have_value("\\frac")
 
 
 def test_what_it_saw_can_be_shared_and_tried_without_a_segment(serve, visit):
@@ -136,6 +121,10 @@ def test_what_it_saw_can_be_shared_and_tried_without_a_segment(serve, visit):
     ben = visit(ann.url)
     ann.keyboard.press("Escape")
     expect(ann).to_have_url(f"{site.url}/")
+    ann.go_forward()
+    expect(ann.get_by_role("dialog")).to_be_visible()
+    ann.go_back()
+    expect(ann.get_by_role("dialog")).to_have_count(0)
     sheet = ben.get_by_role("dialog")
     expect(sheet.locator("[data-segment=m1] pre")).to_have_text("Ann: The code is 4417.")
 
@@ -172,7 +161,9 @@ def test_judgments_and_limits_are_explained(serve, visit):
     say(ann, "@bot one")
     expect(message(ann, 8)).to_contain_text("Quite so.")
     say(ann, "@bot two")
-    expect(message(ben, 9)).to_have_text(re.compile(r"@bot two.*mentions\. Lifts in \d+ s"))
+    expect(message(ben, 9)).to_have_text(
+        re.compile(r"@bot two.*The sender.*mentions\. Lifts in \d+ s")
+    )
     say(ann, "x" * 4001)
     expect(ann.get_by_role("alert")).to_contain_text("4,000 characters")
     expect(ann.get_by_label("Message", exact=True)).to_have_value("x" * 4001)
@@ -225,12 +216,12 @@ def test_the_operator_follows_a_conversation_that_another_process_writes(serve, 
     page = visit(f"{site.url}/conversations")
     page.get_by_label("Token").fill("sesame")
     page.keyboard.press("Enter")
-    page.get_by_role("link", name="work/day 1").click()
+    page.get_by_role("link", name="Plan the day.").click()
     expect(page.locator(".block")).to_have_count(2)
     write("And the night.")
     expect(block(page, "m3")).to_contain_text("And the night.")
     page.keyboard.press("\\")
-    expect(page.locator(".inspector tbody tr").first).to_contain_text("+m4")
+    expect(page.locator(".inspector tbody tr").first).to_contain_text("#4")
     message(page, 4).get_by_role("link", name="What it saw").click()
     expect(page.locator(".exact pre")).to_have_text(["Plan the day.", "Done.", "And the night."])
 

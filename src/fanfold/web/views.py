@@ -17,6 +17,7 @@ from fanfold.room import RETRYABLE
 from fanfold.store import Change, Log, Notice, WindowRow, changes, events, rooms, schema, tasks
 from fanfold.window import Prompt, Segment, folding, render, shares
 
+_NEAR = 0.3  # Of the room. A usual message cannot set off a fold from further away.
 _OWED_SHOWN = 50
 _PREVIEW = 400
 _LABEL = re.compile("</?ff:[^>]*>")
@@ -32,7 +33,8 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
     prompt = chat.build(chat.preview(View(answering=answering)))
     with chat.log() as log:
         window = chat.window(log)
-        fold_at = shares(window).fold_above
+        share = shares(window)
+        is_near = window.size() >= share.fold_above - share.room * _NEAR
         about: dict[str, Json] = {
             f"s{item}": {
                 "covers": summary.message_count,
@@ -55,8 +57,8 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
             "answering": answering,
             "last_receipt": log.latest_receipt(),
             "unchanged": _unchanged(log, prompt),
-            "fold_at": fold_at,
-            "next_to_go": folding.next_to_fold(window),
+            "fold_at": share.fold_above,
+            "next_to_go": folding.next_to_fold(window) if is_near else [],
             "shown": list(window.messages),
             "pinned": sorted(window.pinned),
             "newest": window.newest,

@@ -27,6 +27,7 @@ export function describe({ id, kind, role, sources, covers, author, preview }, k
     const title = `${kind === "pin" ? "Pinned " : ""}${numbered(sources)} ${message?.name ?? role}`;
     return [title, preview ?? message?.text.slice(0, 400) ?? ""];
   }
+  if (kind === "summary" && author === "record") return [TITLES.record, "standing context"];
   if (kind === "summary") {
     const title = author ? `Note by the ${author === "user" ? "user" : "model"}` : TITLES.summary;
     return [title, covers ? `${author ? "for" : "of"} ${counted(covers, "message")}` : (preview ?? "")];

@@ -68,7 +68,7 @@ function Older({ id, ...rest }) {
 export function SummarySheet({ id, close, complaint, ...rest }) {
   const { api, window } = rest.live;
   const { answer, error } = useAnswer(`${api}/summaries/${id}`, window?.commit);
-  const isGone = window && !window.segments.some((segment) => segment.id === `s${id}`);
+  const isGone = window && !window.segments.some((segment) => [`s${id}`, `w${id}`].includes(segment.id));
   const fate = answer?.unfolded ? "has since been unfolded" : "is no longer in the prompt";
   const about =
     answer &&

@@ -127,7 +127,7 @@ export function PastWindow({ turn, error, actions }) {
   const { reply, segments, went, tokens, budget, unchanged, cached, previous } = turn;
   const share = (count) => `${(count / Math.max(budget, tokens)) * 100}%`;
   function open({ id, kind, sources }) {
-    if (kind === "summary") actions.openSummary(+id.slice(1));
+    if (["summary", "record"].includes(kind)) actions.openSummary(+id.slice(1));
     else if (["message", "pin"].includes(kind)) actions.reveal(sources[0]);
     else actions.openReceipt(reply);
   }

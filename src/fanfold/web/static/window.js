@@ -173,7 +173,7 @@ export function WindowPanel({ live, isOperator, setBudget, openSummary, reveal, 
   }
 
   function open({ id, kind, sources }) {
-    if (kind === "summary") openSummary(+id.slice(1));
+    if (["summary", "record"].includes(kind)) openSummary(+id.slice(1));
     else if (["message", "pin"].includes(kind)) reveal(sources[0]);
     else setExact(true);
   }
