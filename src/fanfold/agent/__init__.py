@@ -4,7 +4,7 @@ from fanfold.agent.checks import REPORTED
 from fanfold.agent.controls import Controls, News
 from fanfold.agent.driver import POLL_SECONDS, Driver
 from fanfold.agent.journal import Phase
-from fanfold.agent.kit import Kit
+from fanfold.agent.kit import Kit, Tool
 from fanfold.agent.loop import Agent, RunLimits
 from fanfold.agent.overview import AgentStatus, Overview
 from fanfold.agent.undo import Recorder, checkpoints_of
@@ -22,6 +22,7 @@ __all__ = [
     "Phase",
     "Recorder",
     "RunLimits",
+    "Tool",
     "checkpoints_of",
 ]
 

@@ -1,26 +1,88 @@
 """An agent in the terminal: its news as it happens, and a line to type into meanwhile.
 
-Answers and the final report go to standard output, and all else to standard error.
+While it runs, answers and the final report go to standard output, and all else to standard error.
 """
 
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.styles import Style
+from rich.table import Column, Table
 from rich.text import Text
 
-from fanfold.agent import REPORTED, Controls, News, Phase
-from fanfold.cli.terminal import counted, one_line, out, printable, say, warn
-from fanfold.errors import FanfoldError
+from fanfold.agent import REPORTED, Controls, News, Overview, Phase
+from fanfold.cli.terminal import counted, one_line, out, printable, say, warn, write_json
+from fanfold.conversation import Conversation
+from fanfold.errors import FanfoldError, NotFound
 
 HELP = "Type to talk to it. /pause, /resume, /status, /stop (or Ctrl-C)."
 _WIDTH, _RESULT_LINES = 200, 3
+_FOLLOW_SECONDS = 0.5
+_HEADINGS = {
+    Phase.ASKING: "Waiting for approval",
+    Phase.WAITING: "Waiting for the model's server",
+    Phase.LIMITED: "Halted",
+    Phase.REPEATING: "Halted",
+}
+
+
+def agent_in(chat: Conversation) -> Controls:
+    if not (controls := Controls(chat)).status().goal:
+        raise NotFound(f"{chat.name!r} is a chat, not an agent")
+    return controls
+
+
+def show_overview(overview: Overview, *, as_json: bool = False) -> None:
+    if as_json:
+        write_json(_plain(asdict(overview)))
+        return
+    table = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for heading, text in overview.rows():
+        table.add_row(heading, Text(printable(text)))
+    out.print(table)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict) or hasattr(value, "_asdict"):
+        items = value if isinstance(value, dict) else value._asdict()
+        return {key: _plain(item) for key, item in items.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return str(value) if isinstance(value, Phase) else value
+
+
+def show_log(controls: Controls, last: int | None, *, follow: bool, full: bool) -> None:
+    ended, day = threading.Event(), None
+
+    def end_with_the_agent() -> None:
+        with suppress(FanfoldError):
+            while follow and controls.status().running:
+                time.sleep(_FOLLOW_SECONDS)
+        ended.set()
+
+    threading.Thread(target=end_with_the_agent, daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        for news in controls.follow(controls.before_steps(last) if last else 0, ended):
+            text, style = _described(news, full=full)
+            if text and news.at:
+                at = news.at.astimezone()
+                if day != (day := at.date()):
+                    out.print(f"{day:%A %d %B %Y}", style="bold")
+                time_of_day = " " * 8 if news.kind in ("attempt", "score") else f"{at:%H:%M:%S}"
+                lines = printable(text).replace("\n", "\n" + " " * 9)
+                out.print(Text(f"{time_of_day} {lines}", style), soft_wrap=True)
 
 
 def has_terminal() -> bool:
@@ -35,11 +97,13 @@ def has_terminal() -> bool:
 
 @contextmanager
 def watched(
-    controls: Controls, folder: Path, stop: Callable[[], None], *, typing: bool
+    controls: Controls, folder: Path, link: str | None, stop: Callable[[], None], *, typing: bool
 ) -> Iterator[None]:
     status, after, ended = controls.status(), controls.head(), threading.Event()
     resuming = f", resuming after {counted(status.steps, 'step')}" if status.steps else ""
     say(f"Agent {controls.name!r} in {folder}{resuming}.")
+    if link:
+        say(f"Its live page is at {link}", "none")
     keyboard = _Keyboard(controls, stop) if typing else None
 
     def follow() -> None:
@@ -62,42 +126,51 @@ def watched(
 
 
 def _show(news: News, *, typing: bool) -> None:
+    text, style = _described(news)
+    if news.kind == "answer":
+        out.print(Text(printable(news.text.strip()), style), soft_wrap=True)
+    elif news.state in (Phase.DONE, Phase.IDLE) and news.text:
+        out.print(Text(printable(text), style), soft_wrap=True)
+    elif news.state is Phase.ASKING:
+        warn(f"Run this? [y/n]\n{news.text}")
+    elif news.kind == "control" and news.text == "pause":
+        say(f"{text} Any running command will finish first.")
+    else:
+        is_echo = news.kind == "said" and typing and not news.name
+        is_the_error = news.state is Phase.FAILED and not typing  # The command fails with it.
+        if text and not (is_echo or is_the_error or news.state in (Phase.WORKING, Phase.DONE)):
+            say(text, style)
+
+
+def _described(news: News, *, full: bool = False) -> tuple[str, str]:
+    """The text, which may be empty, and its style."""
     match news.kind:
         case "step":
-            say(f"{news.number:>4} {_clipped(one_line(news.text[: _WIDTH * 4]))}", "cyan")
+            shown = news.text if full else _clipped(one_line(news.text[: _WIDTH * 4]))
+            return f"{news.number:>4} {shown}", "cyan"
         case "attempt" if news.text != REPORTED:
-            lines = news.text.rstrip().rsplit("\n", _RESULT_LINES)
-            shown = lines if len(lines) <= _RESULT_LINES else ["…", *lines[1:]]
-            say("\n".join(f"     {_clipped(line)}" for line in shown))
+            lines = news.text.rstrip().split("\n")
+            if not full and len(lines) > _RESULT_LINES:
+                cause = lines[:1] if news.text.startswith("Error") else []
+                lines = [*cause, "…", *lines[-_RESULT_LINES:]]
+            return "\n".join(f"     {line if full else _clipped(line)}" for line in lines), "dim"
+        case "score":
+            return f"     Score: {news.text}", "magenta"
+        case "undo":
+            return f"The folder was put back to step {news.text}.", "yellow"
         case "answer":
-            out.print(Text(printable(news.text.strip()), "bold"), soft_wrap=True)
-        case "said" if news.name or not typing:
-            say(f"{news.name or 'user'}: {news.text}", "none")
-        case "control" if news.text == "pause":
-            say(f"{news.name or 'You'} asked it to pause. Any running command will finish first.")
+            return f"To {news.name or 'user'}: {news.text.strip()}", "bold"
+        case "said":
+            return f"{news.name or 'user'}: {news.text}", "none"
         case "control":
-            say(f"{news.name or 'You'} asked it to {news.text}.")
+            return f"{news.name or 'You'} asked it to {news.text}.", "dim"
         case "notice":
-            warn(f"Note: {news.text}")
-        case "status":
-            _show_state(news, typing=typing)
-
-
-def _show_state(news: News, *, typing: bool) -> None:
-    heading = f"{str(news.state).capitalize()}{': ' if news.text else '.'}{news.text}"
-    match news.state:
-        case Phase.DONE | Phase.IDLE if news.text:
-            out.print(Text(printable(heading), "green"), soft_wrap=True)
-        case Phase.ASKING:
-            warn(f"Run this without a sandbox? [y/n]\n{news.text}")
-        case Phase.WAITING:
-            warn(f"Waiting for the model's server: {news.text}")
-        case Phase.LIMITED | Phase.REPEATING:
-            warn(f"Halted: {news.text}")
-        case Phase.FAILED if not typing:
-            pass  # The command fails with it.
-        case Phase.STUCK | Phase.PAUSED | Phase.STOPPED | Phase.FAILED:
-            warn(heading)
+            return f"Note: {news.text}", "yellow"
+        case "status" if news.state:
+            heading = _HEADINGS.get(news.state, str(news.state).capitalize())
+            style = {Phase.DONE: "green", Phase.WORKING: "dim"}.get(news.state, "yellow")
+            return f"{heading}: {news.text}" if news.text else f"{heading}.", style
+    return "", ""
 
 
 def _clipped(text: str) -> str:
@@ -159,8 +232,7 @@ class _Keyboard:
         if line in orders:
             orders[line]()
         elif line == "/status":
-            now = controls.status()
-            say(f"{now.state} after {counted(now.steps, 'step')}. {now.reason}\nGoal: {now.goal}")
+            show_overview(controls.overview())
         elif status.state is Phase.ASKING and line.lower() in ("y", "yes", "n", "no"):
             controls.approve(status.seq, line.lower().startswith("y"))
         elif line[:1] == "/" and line[1:].isalpha():

@@ -18,29 +18,60 @@ def _option(help: str, **details: Any) -> Any:
 class Reach:
     network: bool = _option("Let commands use the network.", is_flag=True, default=False)
     mount: tuple[Path, ...] = _option(
-        "Let commands read this too.", multiple=True, type=click.Path(path_type=Path)
+        "Let commands read this path, and not write it.",
+        multiple=True,
+        type=click.Path(path_type=Path),
     )
     hide: tuple[Path, ...] = _option(
-        "Hide this, such as .env. Remembered.", multiple=True, type=click.Path(path_type=Path)
+        "Hide this path, such as .env. Remembered.", multiple=True, type=click.Path(path_type=Path)
     )
     pass_env: tuple[str, ...] = _option(
-        "Pass commands this variable.", multiple=True, metavar="NAME"
+        "Pass this environment variable to commands.", multiple=True, metavar="NAME"
     )
     command_seconds: float = _option(
-        "A command's time limit. [default: 120]",
+        "Timeout for a command or an MCP call. [default: 120]",
         type=click.FloatRange(min=0, min_open=True),
         default=120,
         metavar="N",
     )
-    sandbox: bool = _option("Use bubblewrap. [default: if it works]", is_flag=True, default=True)
-    checkpoints: bool = _option("Keep them, for `undo`. [default: on]", is_flag=True, default=True)
+    sandbox: bool = _option(
+        "Run commands under bubblewrap. [default: if it works]", is_flag=True, default=True
+    )
+    ask: bool = _option(
+        "Ask before each command, even in the sandbox.", is_flag=True, default=False
+    )
+    checkpoints: bool = _option(
+        "Record each step's changes, for `undo`. [default: on]", is_flag=True, default=True
+    )
+    mcp: tuple[str, ...] = _option(
+        "Start this MCP server, outside the sandbox, and offer its tools.",
+        multiple=True,
+        metavar="SERVER[:TOOL,...]",
+    )
+    mcp_config: Path | None = _option(
+        "A JSON file with `mcpServers`. [default: mcp.json in your settings folder]",
+        type=click.Path(path_type=Path, dir_okay=False),
+    )
+    page: bool = _option(
+        "Serve its live page on loopback. [default: on]", is_flag=True, default=True
+    )
+    page_port: int = _option(
+        "The page's port. [default: any free one]",
+        type=click.IntRange(0, 65535),
+        default=0,
+        metavar="N",
+    )
     irc: str | None = _option("Join ircs://HOST[:PORT]/#CHANNEL.", metavar="URL")
     irc_owner: tuple[str, ...] = _option(
-        "Obey this account, or nick!user@host where there are none.", multiple=True, metavar="WHO"
+        "Obey this account, or nick!user@host if there are no accounts.",
+        multiple=True,
+        metavar="WHO",
     )
-    irc_nick: str = _option("[default: fanfold]", default="fanfold", metavar="NICK")
+    irc_nick: str = _option("Its nickname. [default: fanfold]", default="fanfold", metavar="NICK")
     irc_account: str | None = _option("Log in, with FANFOLD_IRC_PASSWORD.", metavar="NAME")
-    irc_bot: tuple[str, ...] = _option("This nickname is a bot.", multiple=True, metavar="NICK")
+    irc_bot: tuple[str, ...] = _option(
+        "Treat this nickname as a bot.", multiple=True, metavar="NICK"
+    )
 
     @classmethod
     def take(cls, values: dict[str, Any]) -> "Reach":

@@ -15,12 +15,13 @@ from contextlib import (
     nullcontext,
     suppress,
 )
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 
 import click
 import platformdirs
+from click.core import ParameterSource
 
 from fanfold.agent import (
     POLL_SECONDS,
@@ -31,6 +32,8 @@ from fanfold.agent import (
     Phase,
     Recorder,
     RunLimits,
+    Tool,
+    journal,
     undo,
     workshop,
 )
@@ -47,15 +50,26 @@ from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, InvalidInput, NotFound
 from fanfold.library import Store
 from fanfold.sandbox import Sandbox, why_unconfined
-from fanfold.store import checkpoint_files, events
+from fanfold.store import checkpoint_files
 from fanfold.streams import Intake, Runs, sources
 
-NEEDS_A_PERSON = 3
+EXIT_STATUSES = {
+    Phase.DONE: 0,
+    Phase.STUCK: 3,
+    Phase.REPEATING: 3,
+    Phase.LIMITED: 4,
+    Phase.IDLE: 5,
+    Phase.STOPPED: 6,
+}
+_MODEL_OPTIONS = [option.name for option in fields(Options) if option.metadata["group"] == "model"]
 
 
 @dataclass(frozen=True)
 class Run:
     goal: str | None
+    check: str | None
+    score: str | None
+    minimize: bool | None
     folder: Path | None
     max_steps: int | None
     max_minutes: float | None
@@ -70,6 +84,9 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
     has_terminal = agent_console.has_terminal() and given.stream != "-"
     source = named(given.stream, given.stream_command, given.follow)
     irc = irc_settings(reach)
+    if reach.ask and given.yes:
+        raise click.UsageError("--ask and --yes cannot be used together")
+    options, model_choice = _with_its_model(options, name)
     with ExitStack() as stack:
         waiting = Waiting()
         stack.callback(waiting.stop)
@@ -84,15 +101,15 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
         # Only now, with the lock held, may anything about the agent change.
         controls = Controls(driver.chat)
         folder = _folder(driver, given.folder)
-        _remembered(driver, "hidden", to_hide(reach, folder))
+        driver.remembered("hidden", to_hide(reach, folder))
         sandbox = stack.enter_context(_sandbox(driver.chat, folder, reach))
         store.conversation(
             name, budget=options.budget, layout=options.layout, semantic=options.semantic
         )
-        if given.goal is not None:
-            controls.set_goal(given.goal)
+        controls.set_goal(given.goal, check=given.check, score=given.score, minimize=given.minimize)
+        driver.remembered("model", json.dumps({"name": model.name, "options": model_choice}))
         approve, reader = None if given.yes else driver.approve, None
-        if known := source or _remembered(driver, "stream", None):
+        if known := source or driver.remembered("stream"):
             reader = stream_reader(
                 driver,
                 sandbox,
@@ -102,23 +119,24 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
                 approve=approve,
                 thinks=bool(options.thinking),
             )
-            _remembered(driver, "stream", known)
+            driver.remembered("stream", known)
         shell = Shell(
             sandbox,
-            approve=None if sandbox.confined else approve,
+            approve=None if sandbox.confined and not reach.ask else approve,
             interrupted=driver.must_end,
             wanted=lambda: driver.has_mail() or driver.paused(),
             time_limit=reach.command_seconds,
         )
         stack.enter_context(closing(shell))
-        instructions = _remembered(driver, "instructions", options.system)
+        mcp_tools = stack.enter_context(_mcp_tools(reach, shell))
+        link = stack.enter_context(_page(store, name, reach))
+        instructions = driver.remembered("instructions", options.system)
         recorder = stack.enter_context(closing(Recorder(driver.chat, sandbox, driver.notify)))
 
         def equip(budget: int) -> Kit:
             waiting.stop()
-            kit = workshop.equip(
-                driver, shell, instructions, budget, recorder if reach.checkpoints else None
-            )
+            kept = recorder if reach.checkpoints else None
+            kit = workshop.equip(driver, shell, instructions, budget, kept, mcp_tools)
             if reader:
                 reader.join(kit)
             return kit
@@ -133,14 +151,67 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
             waits=given.wait is not False,
         )
         with (
-            agent_console.watched(controls, folder, driver.stop, typing=has_terminal),
+            agent_console.watched(controls, folder, link, driver.stop, typing=has_terminal),
             bridge(irc, controls, irc_is_gone),
         ):
             status = Agent(driver, model, equip, limits, summariser).run()
-    if status.state is Phase.FAILED:
+    if status.state not in EXIT_STATUSES:
         raise FanfoldError(status.reason)
-    if status.state in (Phase.STUCK, Phase.REPEATING):
-        raise click.exceptions.Exit(NEEDS_A_PERSON)
+    raise click.exceptions.Exit(EXIT_STATUSES[status.state])
+
+
+def _with_its_model(options: Options, name: str) -> tuple[Options, dict[str, object]]:
+    """The options with the agent's last model filled in, and what to remember for next time.
+
+    A flag or a variable outranks what is remembered, which outranks the settings file.
+    """
+    context, chosen = click.get_current_context(), {}
+    if opening.store_exists(options):
+        with Store(opening.location(options)) as store:
+            if name in store:
+                with store.conversation(name).log() as log, suppress(ValueError):
+                    chosen = json.loads(journal.setting(log, "model"))["options"]
+    explicit = (ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT)
+    given = {
+        key: getattr(options, key)
+        for key in _MODEL_OPTIONS
+        if context.get_parameter_source(key) in explicit
+    }
+    kept = {
+        key: tuple(v) if isinstance(v, list) else v
+        for key, v in chosen.items()
+        if key in _MODEL_OPTIONS
+    }
+    if given.get("model", kept.get("model")) != kept.get("model"):
+        # Another model must not inherit this one's server or price. The cap is the user's.
+        kept = {key: value for key, value in kept.items() if key == "daily_cap"}
+    # A model and its server go together, even where they came from the settings file.
+    place = {"model": options.model, "base_url": options.base_url} if options.model else {}
+    choice = place | kept | given
+    return replace(options, **choice), choice
+
+
+def _page(store: Store, name: str, reach: Reach) -> AbstractContextManager[str | None]:
+    if not reach.page:
+        return nullcontext()
+    from fanfold.cli import agent_page
+
+    return agent_page.served(store, name, reach.page_port)
+
+
+def _mcp_tools(reach: Reach, shell: Shell) -> AbstractContextManager[list[Tool]]:
+    if not reach.mcp:
+        if reach.mcp_config:
+            warn(f"No server in {reach.mcp_config} is started, since --mcp names none.")
+        return nullcontext([])
+    try:
+        from fanfold.agent.tools import mcp
+    except ImportError:
+        raise FanfoldError(
+            "MCP needs the `mcp` extra: pip install '.[mcp]' in fanfold's folder"
+        ) from None
+    file = reach.mcp_config or platformdirs.user_config_path("fanfold") / "mcp.json"
+    return mcp.connected(file.expanduser().absolute(), reach.mcp, shell)
 
 
 @contextmanager
@@ -163,18 +234,9 @@ def _folder(driver: Driver, given: Path | None) -> Path:
             given.expanduser().mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InvalidInput(f"cannot make the folder {given}: {error.strerror}") from None
-    elif remembered := _remembered(driver, "folder", None):
+    elif remembered := driver.remembered("folder"):
         return Path(remembered)
-    return Path(_remembered(driver, "folder", str((given or Path()).expanduser().resolve())))
-
-
-def _remembered(driver: Driver, kind: str, given: str | None) -> str:
-    """A setting that stays as it was unless it is given again."""
-    with driver.chat.log() as log:
-        known = events.last(log, kind)
-    if given is not None and given != (known and known.text):
-        driver.commit(kind, lambda edit: events.add(edit.commit, kind, given))
-    return given if given is not None else known.text if known else ""
+    return Path(driver.remembered("folder", str((given or Path()).expanduser().resolve())))
 
 
 @contextmanager
@@ -220,8 +282,8 @@ def _sandbox(chat: Conversation, folder: Path, reach: Reach) -> Sandbox:
     )
     if not made.confined:
         why = why_unconfined() if reach.sandbox else "it is turned off"
-        exposed = " They can read what --hide hides from the file tools." * bool(reach.hide)
-        warn(f"Commands run without a sandbox: {why}.{exposed}")
+        exposed = ", and can read what --hide hides" * bool(reach.hide)
+        warn(f"Commands run without a sandbox{exposed}: {why}")
     return made
 
 

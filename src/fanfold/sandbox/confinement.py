@@ -21,13 +21,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from fanfold.errors import FanfoldError, InvalidInput
-from fanfold.sandbox import mounts
+from fanfold.sandbox import mounts, toolchains
 from fanfold.sandbox.folder import Folder
 
 # Root would otherwise keep the power to unmount what covers the store.
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--as-pid-1")
 _VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "TZ", "USER")
+_GIT_TEMPLATE = Path(__file__).with_name("git-template")
 _UNATTENDED = {
+    "GIT_TEMPLATE_DIR": str(_GIT_TEMPLATE),  # A new repository leaves out the agent's notes.
     "TERM": "dumb",
     "NO_COLOR": "1",
     "PAGER": "cat",
@@ -43,22 +45,38 @@ _CONFINED = {
     "GIT_COMMITTER_NAME": "fanfold agent",
     "EMAIL": "agent@fanfold.invalid",
 }
+_APPARMOR_SIGNS = ("Failed RTM_NEWADDR", "setting up uid map: Permission denied")
+_APPARMOR_REMEDY = """. On Ubuntu 24.04 and later, AppArmor blocks it until you run:
+  sudo apt install apparmor-profiles
+  sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
+  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"""
 _MOST_MOUNTS = 200
 _KILLED = -9
 _DYING_SECONDS = 2
 
 
 @functools.cache
+def _bubblewrap() -> str | None:
+    """Found once, and never in a project's environment, where a command could put its own."""
+    places = (Path(place) for place in os.get_exec_path())
+    ours = (p for p in places if not ((p.parent / "pyvenv.cfg").exists() or p.name == ".bin"))
+    return shutil.which("bwrap", path=os.pathsep.join(str(p) for p in ours if p.is_absolute()))
+
+
+@functools.cache
 def why_unconfined() -> str | None:
     """None where bubblewrap works. Containers often have it installed and forbid it."""
-    if not (bwrap := shutil.which("bwrap")):
+    if not (bwrap := _bubblewrap()):
         return "bubblewrap is not installed"
     probe = [bwrap, *_ISOLATION, *mounts.arguments(None, (), ()), "/bin/sh", "-c", ":"]
     try:
         tried = subprocess.run(probe, capture_output=True, text=True, timeout=30, env={})
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"bubblewrap does not work here: {error}"
-    return f"bubblewrap does not work here: {tried.stderr.strip()}" if tried.returncode else None
+    if not tried.returncode:
+        return None
+    remedy = _APPARMOR_REMEDY * any(sign in tried.stderr for sign in _APPARMOR_SIGNS)
+    return f"bubblewrap does not work here: {tried.stderr.strip()}{remedy}"
 
 
 def store_files(location: str) -> list[Path]:
@@ -160,9 +178,8 @@ class Sandbox:
         if missing := [path for path in self.read_only if not path.exists()]:
             raise InvalidInput(f"cannot mount {missing[0]}: it does not exist")
         self.hidden = [path.expanduser().resolve() for path in hidden]
-        if self.folder:
-            self._guard(self.folder)
         self.confined = confine and why_unconfined() is None
+        self._toolchains = self._guard(self.folder) if self.folder else None
         seen = [path.resolve() for path in (self.folder, *self.read_only) if path and self.confined]
         self._to_cover = [
             path for path in (*self.hidden, *self.read_only) if set(seen) & set(path.parents)
@@ -172,13 +189,27 @@ class Sandbox:
         self._lock = threading.Lock()
         self._supervisor: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    def _guard(self, folder: Path) -> None:
-        home = Path.home().resolve()
+    def _guard(self, folder: Path) -> toolchains.Toolchains:
+        home, asked = Path.home().resolve(), list(self.hidden)
         if home == folder:
             self.hidden += [path for path in home.glob(".*") if not path.is_symlink()]
         elif home.is_relative_to(folder):
             self.hidden.append(home)
         self.read_only += _git_settings(folder)
+        found = toolchains.find(folder, self.is_writable, offline=not self.network)
+        shown = [p for p in found.paths if not any(map(p.resolve().is_relative_to, asked))]
+        return toolchains.Toolchains(shown, found.variables)
+
+    def is_writable(self, path: Path) -> bool:
+        """Whether the model can change what a path names, if only by a link on the way there."""
+        path = path.absolute()
+        for step in (path, *path.parents):
+            for link in mounts.links(step):
+                place = Path(os.path.realpath(link.parent), link.name)
+                is_fixed = any(place.is_relative_to(h) or place in h.parents for h in self.hidden)
+                if self.folder in place.parents and not is_fixed:
+                    return True
+        return False
 
     def files(self) -> Folder:
         """The folder as file tools may use it."""
@@ -251,9 +282,10 @@ class Sandbox:
             # As an argument, the source would fill the output of `ps`.
             command = [sys.executable, "-ISc", "import os; exec(os.environ.pop('SUPERVISOR'))"]
             if self.confined:
-                view = mounts.arguments(self.folder, self.read_only, self.hidden)
+                tools = [_GIT_TEMPLATE, *self._toolchains.paths] if self._toolchains else []
+                view = mounts.arguments(self.folder, [*self.read_only, *tools], self.hidden)
                 network = ["--share-net"] if self.network else []
-                command = [shutil.which("bwrap") or "bwrap", *_ISOLATION, *network, *view, *command]
+                command = [_bubblewrap() or "bwrap", *_ISOLATION, *network, *view, *command]
             control, far = socket.socketpair()
             with far:
                 supervisor = subprocess.Popen(
@@ -277,14 +309,12 @@ class Sandbox:
 
     def _environment(self) -> dict[str, str]:
         """Only named variables pass, since a key can have any name."""
-        # Our own Python is sure to be readable, but one that the user activated comes first.
-        active = [f"{venv}/bin"] if (venv := os.environ.get("VIRTUAL_ENV")) else []
-        path = [*active, str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/bin", "/bin"]
+        path = os.pathsep.join([str(Path(sys.executable).parent), "/usr/bin", "/bin"])
         given = {name: os.environ[name] for name in self._variables if name in os.environ}
         return {
             **_UNATTENDED,
             **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}),
             **(_CONFINED if self.confined else {"HOME": str(Path.home())}),
-            "PATH": os.pathsep.join(dict.fromkeys(path)),
+            **(self._toolchains.variables if self._toolchains else {"PATH": path}),
             **given,
         }

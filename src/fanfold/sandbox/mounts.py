@@ -15,6 +15,7 @@ _SETTINGS = """
 """
 # Not the whole prefix, which may be ~/.local or the working folder itself.
 _PYTHON = ("bin", "include", "lib", "lib64", "pyvenv.cfg", "ssl")
+_MOST_LINKS = 40
 
 
 def system() -> list[Path]:
@@ -24,14 +25,18 @@ def system() -> list[Path]:
 
 def python() -> list[Path]:
     """The running Python and its packages, through every link on the way to it."""
-    program = Path(sys.executable)
     prefixes = {Path(sys.prefix), Path(sys.base_prefix)}
-    programs = [program]
-    while program.is_symlink():
-        program = Path(os.path.normpath(program.parent / program.readlink()))
-        programs.append(program)
+    programs = links(Path(sys.executable))
     own = [Path(site.getusersitepackages())] if site.ENABLE_USER_SITE else []
     return [*(prefix / part for prefix in prefixes for part in _PYTHON), *own, *programs]
+
+
+def links(program: Path) -> list[Path]:
+    """A program's path, and each that it leads through."""
+    found = [program]
+    while found[-1].is_symlink() and len(found) < _MOST_LINKS:
+        found.append(Path(os.path.normpath(found[-1].parent.resolve() / found[-1].readlink())))
+    return found
 
 
 def arguments(

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
+from fanfold.agent import record
 from fanfold.agent.controls import Controls, News, Phase
 from fanfold.agent.irc.client import Client
 from fanfold.agent.irc.session import Heard
@@ -25,6 +26,7 @@ _LONGEST_NOTICE = 300
 _LONGEST_APPROVABLE = 900
 _FROM_IRC = " on IRC"
 _ORDER = re.compile(r"(status|pause|resume|stop|help)[.!?]?|(approve|deny) (\d{1,10})")
+_PUBLIC = ("State", "Steps", "Goal", "Plan", "Changed", "Check", "Score", "Failures", "Spent")
 _HELP = "Say status, pause, resume or stop. Anything else, said in the channel, goes to the model."
 
 
@@ -87,9 +89,8 @@ class Bridge:
         if order == "help":
             return _HELP
         if order == "status":
-            status = self._controls.status()
-            state = _brief(f"{status.state}: {status.reason}".removesuffix(": "))
-            return f"After {status.steps} steps: {state}\nGoal: {_brief(status.goal) or 'none'}"
+            rows = self._controls.overview().rows()
+            return "\n".join(f"{name}: {_brief(text)}" for name, text in rows if name in _PUBLIC)
         if order in ("approve", "deny"):
             self._controls.approve(asked, order == "approve", name)
         else:
@@ -129,7 +130,8 @@ class Bridge:
         elif news.state is Phase.ASKING:
             self._client.notice(_question(news))
         elif news.state:
-            self._client.notice(_brief(f"{str(news.state).capitalize()}: {news.text}").rstrip(":"))
+            reason = record.brief_report(news.text, _LONGEST_NOTICE)
+            self._client.notice(f"{str(news.state).capitalize()}: {reason}".removesuffix(": "))
         elif news.kind == "step" and time.monotonic() > self._progressed + self._timing.progress:
             self._progressed = time.monotonic()
             self._client.notice(_brief(f"Step {news.number}: {news.text}", 120))
@@ -149,7 +151,7 @@ def _question(asking: News) -> str:
     command = repr(asking.text)  # So that nothing in it is hidden.
     if len(command.encode()) > _LONGEST_APPROVABLE:
         return f"A command too long to show needs approval: see the page, or say deny {asking.seq}"
-    return f"Run this with no sandbox? Say approve {asking.seq} or deny {asking.seq}: {command}"
+    return f"Run this? Say approve {asking.seq} or deny {asking.seq}: {command}"
 
 
 def _brief(text: str, most: int = _LONGEST_NOTICE) -> str:

@@ -1,22 +1,26 @@
 """Staying in the channel: one connection at a time, on a thread of its own, and never flooding."""
 
 import asyncio
-import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 
 from fanfold.agent.irc import lines
 from fanfold.agent.irc.session import Denied, Heard, Lost, Session, Unfit
 from fanfold.agent.irc.settings import IrcSettings
 from fanfold.errors import FanfoldError
+from fanfold.retry import retrying
 
 _MOST_REPLY_LINES = 100
 _MOST_NOTICE_LINES = 12
 _FIRST_TRY_SECONDS = 20
 _FAREWELL_SECONDS = 2
+
+
+class _Closed(Exception):
+    pass
 
 
 class Client:
@@ -37,6 +41,7 @@ class Client:
         self._thread = threading.Thread(target=self._run, name="irc", daemon=True)
         self._joined_at: float | None = None
         self._has_joined = False
+        self._server = f"{settings.host}:{settings.port}"
 
     def start(self) -> None:
         """Make the first attempt. Wrong settings raise; a server that is away is waited for."""
@@ -66,51 +71,72 @@ class Client:
             self._loop.call_soon_threadsafe(event.set)
 
     def _run(self) -> None:
+        """Only the settings' faults end it. Whatever a server sends, it must stay reachable."""
+        timing = self.settings.timing
+
+        def worth_it(error: BaseException, tries: int) -> bool:
+            is_mistake = isinstance(error, Unfit) and not self._has_joined
+            return not (is_mistake or isinstance(error, Denied | _Closed))
+
+        def sleep(seconds: float) -> None:
+            runner.run(self._until_closed(asyncio.sleep(seconds)))
+
+        stay = retrying(
+            worth_it,
+            first_pause=timing.first_retry,
+            longest_pause=timing.longest_retry,
+            on_retry=self._report_loss,
+            sleep=sleep,
+        )
         try:
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                runner.run(self._until_closed())
+                while True:  # Each round starts again from the shortest pause.
+                    stay(lambda: runner.run(self._until_closed(self._connect())))
+                    sleep(timing.first_retry)
+        except _Closed:
+            pass
+        except (Denied, Unfit) as error:
+            self.failure = f"cannot use IRC on {self._server}: {error}"
+            if self._tried.is_set():
+                self._report(f"IRC: gave up on {self._server}: {error}")
         finally:
             self._tried.set()
 
-    async def _until_closed(self) -> None:
-        staying = asyncio.create_task(self._stay())
-        staying.add_done_callback(lambda _: self._closing.set())
-        await self._closing.wait()
+    def _report_loss(self, error: BaseException, pause: float) -> None:
+        why = str(error) or "it did not answer"
+        self._report(f"IRC: {self._server}: {why}; trying again in about {pause:.3g} s")
+        self._tried.set()
+
+    async def _until_closed(self, work: Coroutine[None, None, None]) -> None:
+        working, closing = asyncio.create_task(work), asyncio.create_task(self._closing.wait())
+        await asyncio.wait([working, closing], return_when=asyncio.FIRST_COMPLETED)
+        closing.cancel()
+        if not self._closing.is_set():
+            return working.result()
         deadline = time.monotonic() + _FAREWELL_SECONDS
         while self._joined_at and (self._replies or self._notices) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
-        staying.cancel()
-        with suppress(asyncio.CancelledError):
-            await staying
+        working.cancel()
+        await asyncio.gather(working, return_exceptions=True)
+        raise _Closed
 
-    async def _stay(self) -> None:
-        timing, server = self.settings.timing, f"{self.settings.host}:{self.settings.port}"
-        delay = timing.first_retry
-        while True:
-            session = Session(self.settings)
-            try:
-                await session.open()
-                self._joined_at, self._has_joined = time.monotonic(), True
-                self._report(f"IRC: in {self.settings.channel} on {server} as {session.nick}")
-                self._tried.set()
-                await self._converse(session)
-            except Exception as error:  # Whatever a server sends, the agent must stay reachable.
-                why = str(error) or "it did not answer"
-                if isinstance(error, Denied) or (isinstance(error, Unfit) and not self._has_joined):
-                    self.failure = f"cannot use IRC on {server}: {why}"
-                    if self._tried.is_set():
-                        self._report(f"IRC: gave up on {server}: {why}")
-                    return
-            finally:
-                joined_at, self._joined_at = self._joined_at, None
-                await session.close()
-            # A server that lets us in only to throw us out must not reset the delay.
-            if joined_at and time.monotonic() - joined_at > timing.silence:
-                delay = timing.first_retry
-            self._report(f"IRC: {server}: {why}; trying again in about {delay:g} s")
+    async def _connect(self) -> None:
+        """One connection. It returns if that lasted, and raises if it did not."""
+        session, timing = Session(self.settings), self.settings.timing
+        try:
+            await session.open()
+            self._joined_at, self._has_joined = time.monotonic(), True
+            self._report(f"IRC: in {self.settings.channel} on {self._server} as {session.nick}")
             self._tried.set()
-            await asyncio.sleep(delay * random.uniform(1, 1.25))
-            delay = min(delay * 2, timing.longest_retry)
+            await self._converse(session)
+        except Lost as error:
+            # A server that lets us in only to throw us out must not reset the pause.
+            if not self._joined_at or time.monotonic() - self._joined_at <= timing.silence:
+                raise
+            self._report_loss(error, timing.first_retry)
+        finally:
+            self._joined_at = None
+            await session.close()
 
     async def _converse(self, session: Session) -> None:
         async def listen() -> None:
