@@ -130,7 +130,7 @@ class Script:
         if kind <= 13:
             return self.bash(turn, f"cat notes/{word}.txt")  # Failures are common.
         if kind <= 15:
-            return "read", {"path": path, "page": rng.randint(1, 2)}
+            return "read", {"path": path, "offset": start}
         if kind <= 17:
             self.note = (f"notes/{turn % 30}.md", f"Finding {turn}")
             content = "\n".join([self.note[1], *lines[start : start + 8]])
@@ -180,6 +180,7 @@ def soak(root: Path, budget: int, layout: str, steps: int) -> None:
     server = serve(script)
     signal.signal(signal.SIGUSR1, lambda *_: script.cut_short())
     command = [sys.executable, "-m", "fanfold", "agent", "soak", "--goal", GOAL, "--yes"]
+    command += ["--check", "test -d notes"]
     command += ["--dir", folder, "--db", store, "--budget", str(budget), "--layout", layout]
     command += ["--model", "openai:script", "--context-size", str(budget * 2)]
     command += ["--base-url", f"http://127.0.0.1:{server.server_port}/v1"]
@@ -219,7 +220,7 @@ def report(script: Script, folder: Path, store: Path, budget: int, name: str, ki
 
     with fanfold.open(store) as opened:
         chat = opened.conversation("soak")
-        kinds = Counter((m.role, m.text.startswith("The outcome is unknown")) for m in chat)
+        kinds = Counter((m.role, m.text.startswith("Error: The outcome is unknown")) for m in chat)
         folds = chat.status().folds
     sizes = [sample.tokens for sample in samples]
     stretches = stretch(0.05, 0.15), stretch(0.55, 0.65), stretch(0.87, 0.97)

@@ -1,12 +1,16 @@
 """`fanfold agent` as a process, against a model on loopback."""
 
+import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, suppress
 
+import httpx2
 import pytest
 from click.testing import CliRunner
 
@@ -14,7 +18,7 @@ import fanfold
 from fanfold.agent.calls import UNKNOWN
 from fanfold.agent.controls import Controls, Phase
 from fanfold.cli import main
-from support.agents import GOAL, bash, call, finish, sent
+from support.agents import GOAL, UNCHECKED, bash, call, finish, sent
 from support.fake_servers import HANG_UP, FakeOpenAI, chunk, error, events
 from support.servers import until
 
@@ -66,7 +70,7 @@ def test_after_a_kill_it_resumes_at_once_and_runs_nothing_again(start, run, serv
     process.kill()
     resumed = run("--db", location)
 
-    assert (resumed.exit_code, resumed.stdout) == (0, "Done: Checked.\n")
+    assert (resumed.exit_code, resumed.stdout) == (0, f"Done: Checked.{UNCHECKED}\n")
     assert [path.name for path in work.glob("[rs]*")] == ["ran"]
     assert (work / "ran").read_text() == "x\n"
     assert len(server.requests) == 2
@@ -77,14 +81,16 @@ def test_after_a_kill_it_resumes_at_once_and_runs_nothing_again(start, run, serv
 
 def test_exit_statuses(run, server, work):
     server.replies += [bash("ls"), finish("No compiler.", stuck=True), error(401, "bad key")]
-    assert run("--goal", GOAL, "--dir", work, "--max-steps", 1, "--yes").exit_code == 0
+    assert run("--goal", GOAL, "--dir", work, "--max-steps", 1, "--yes").exit_code == 4
     stuck, refused = run(), run()
     assert stuck.exit_code == 3 and "No compiler." in stuck.stderr
     assert refused.exit_code == 1 and refused.stderr.count("bad key") == 1
 
+    server.default = "Done. 3 tests fail."
+    assert run().exit_code == 5
     server.default = "All done."
     assert run("--goal", GOAL).exit_code == run().exit_code == 0
-    assert len(server.requests) == 4
+    assert len(server.requests) == 8
 
 
 @pytest.mark.parametrize(("more", "cause"), [([], "--goal starts one"), (["--goal", " "], "empty")])
@@ -100,7 +106,9 @@ def test_a_server_that_breaks_off_is_asked_again(run, server, work, monkeypatch)
     half = events([chunk(content="The goal is done.")])
     server.replies += [HANG_UP, half, error(503, "Loading model"), finish("Really.")]
     result = run("--goal", GOAL, "--dir", work)
-    assert result.stdout == "Done: Really.\n" and result.stderr.count("Waiting for") == 1
+    assert (
+        result.stdout == f"Done: Really.{UNCHECKED}\n" and result.stderr.count("Waiting for") == 1
+    )
 
 
 def test_a_signal_stops_it_in_good_order(start, server, work, tmp_path):
@@ -108,7 +116,7 @@ def test_a_signal_stops_it_in_good_order(start, server, work, tmp_path):
     process = start("--goal", GOAL, "--dir", work, "--yes")
     until((work / "began").exists)
     process.send_signal(signal.SIGTERM)
-    assert process.wait(60) == 0
+    assert process.wait(60) == 6
     with fanfold.open(tmp_path / "store.db") as store:
         assert "killed" in store.conversation("worker").messages()[-1].text
 
@@ -140,6 +148,64 @@ def test_in_a_terminal_it_asks_talks_and_waits(start, server, work, tmp_path):
     assert process.returncode == 0 and (work / "allowed").exists()
     with fanfold.open(tmp_path / "store.db") as store:
         assert Controls(store.conversation("worker")).status().state is Phase.DONE
+
+
+def test_coming_back_to_a_running_agent_and_to_a_dead_one(start, server, work, tmp_path):
+    def show(*command):
+        given = [*command, "worker", "--db", str(tmp_path / "store.db")]
+        return CliRunner().invoke(main, given, catch_exceptions=False).stdout
+
+    server.replies += [call("write", path="STATE.txt", content="next: tabs"), finish()]
+    server.replies += [bash("seq 2 | tr 1 2 > made.txt"), bash("touch began; sleep 600")]
+    check = ["--check", "echo 'FAILED test_tabs'; false", "--price", 1000, 1000, "--daily-cap", 99]
+    process = start("--goal", GOAL, "--dir", work, "--yes", *check, stderr=subprocess.PIPE)
+    until((work / "began").exists)
+
+    screen = " ".join(show("status").split())
+    assert "State running, working Steps 4, the last" in screen and "zebra parser" in screen
+    assert "Plan next: tabs Changed made.txt" in screen and "failed at step 2" in screen
+    assert "FAILED test_tabs" in screen.partition("Failures")[2]
+    told = json.loads(show("status", "--json"))
+    assert told["spent"] == told["spent_today"] > 0 and told["checks"][0]["passed"] is False
+
+    link = next(filter(None, (re.search(rb"http://\S+", line) for line in process.stderr)))[0]
+    with httpx2.Client(follow_redirects=True, trust_env=False) as browser:
+        site = link.decode().partition("/conversations")[0]
+        assert browser.get(f"{site}/api/agents/worker").status_code == 401
+        assert browser.get(link.decode()).status_code == 200
+        assert browser.get(f"{site}/api/agents/worker").status_code == 200
+        assert browser.get(f"{site}/api/rooms").json()["rooms"] == []
+
+    threading.Timer(0.5, process.kill).start()
+    log = show("log", "--follow", "--last", "3")
+    assert "STATE.txt" not in log and log.index("FAILED test_tabs") < log.index("sleep 600")
+    assert "dead: its process ended while it was working" in show("status")
+
+
+def test_a_resumed_agent_has_its_model_and_check_until_others_are_given(
+    run, server, work, tmp_path
+):
+    def resume(*more):
+        return CliRunner().invoke(main, ["agent", "worker", "--db", f"{tmp_path}/store.db", *more])
+
+    run("--goal", GOAL, "--dir", work, "--check", "test -e ok", "--seed", 7, "--max-steps", 0)
+    (tmp_path / "config/fanfold").mkdir(parents=True)
+    with FakeOpenAI(finish()) as other:
+        settings = f'model = "openai:usual"\nbase-url = "{other.url}"'
+        (tmp_path / "config/fanfold/config.toml").write_text(settings)
+        server.replies += [finish(), bash("touch ok"), finish()]
+        assert resume("--yes").stdout == "Done: It works.\nChecked: `test -e ok` passes.\n"
+        assert (server.requests[-1]["model"], server.requests[-1]["seed"]) == ("test", 7)
+
+        assert UNCHECKED in resume("--goal", "Greet.", "--model", "openai:new").stdout
+        assert other.requests[0]["model"] == "new" and "seed" not in other.requests[0]
+
+
+def test_approval_can_be_asked_for_in_the_sandbox(run, server, work):
+    server.replies += [bash("touch ran")]
+    outcome = run("--goal", GOAL, "--dir", work, "--ask")
+    assert outcome.exit_code == 1 and "needs approval" in outcome.stderr
+    assert not (work / "ran").exists()
 
 
 def test_a_relative_path_to_hide_may_mean_the_agents_folder(run, server, work):

@@ -1,11 +1,13 @@
 """The examples can be solved with the agent's own tools, in the sandbox."""
 
 import shutil
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from fanfold.agent.scores import value_of
 from fanfold.agent.tools.files import Files
 from fanfold.agent.tools.shell import Shell
 from fanfold.sandbox.confinement import Sandbox
@@ -15,7 +17,9 @@ REPAIRS = {"price + quantity": "price * quantity", "amount + a": "amount - a", "
 
 
 @pytest.fixture
-def start(tmp_path):
+def start(tmp_path, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)  # It has py65.
+
     def copy(name):
         sandbox = Sandbox(shutil.copytree(EXAMPLES / name / "work", tmp_path / name))
         return Shell(stack.enter_context(sandbox)).bash, Files(sandbox)
@@ -35,6 +39,7 @@ def test_the_repair(start):
 def test_the_checkerboard(start):
     bash, files = start("checkerboard")
     assert bash("python score.py").text in (EXAMPLES / "README.md").read_text()
+    assert value_of(bash("python score.py")) == 127.989
     first = files.text("draw.asm")
     solution = "STX $10\nTXA\nLSR\nlsr a\nLSR A\n.byte $4A\nEOR 0x10\nAND #1"
     for attempt, said in [
@@ -44,8 +49,7 @@ def test_the_checkerboard(start):
         ("JMP loop", "a loop does not end.\nRow 0 is ................ (. is not drawn)"),
         ("TXA\nAND #1", "Row 1 is 0101010101010101 but should be 1010101010101010"),
         (f"JMP on\non: {solution}", "256/256 pixels right, 23 bytes"),
-        (solution, "New best"),
-        ("LDA #0", "No better than best.asm: 256/256, 20 bytes"),
+        (solution, "Score: 255.980"),
     ]:
         files.write("draw.asm", first.replace("LDA #1", attempt))
         assert said in bash("python score.py").text

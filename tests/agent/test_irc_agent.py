@@ -116,6 +116,8 @@ def test_orders_and_approvals(ann, bench, on_irc):
         ann.expect("not waiting for approval")
         ann.send(f"PRIVMSG #work :fanfold: approve {bench.reaches(Phase.ASKING, first).seq}")
         ann.expect("Done")
+        ann.send("PRIVMSG #work :fanfold: status")
+        ann.expect("Changed: yes")
     assert [path.name for path in bench.folder.iterdir()] == ["yes"]
 
 

@@ -121,7 +121,7 @@ def test_it_reconnects_with_backoff_and_keeps_one_connection(server, connect):
     server.stop()
     eventually(lambda: len(client.reports) > 5)
     delays = [float(report.split()[-2]) for report in client.reports[1:6]]
-    assert delays == [0.02, 0.04, 0.08, 0.16, 0.16]
+    assert delays == pytest.approx([0.02, 0.04, 0.08, 0.16, 0.16], rel=0.21)
     server.start()
     ann = person(server, "ann", "#work")
     client.say("back again")

@@ -11,7 +11,7 @@ from fanfold.agent.loop import MOST_CORRECTIONS, MOST_NUDGES
 from fanfold.message import Message
 from fanfold.models import Completion, Usage
 from fanfold.models.failures import Failure, failure
-from support.agents import GOAL, bash, call, finish, noise
+from support.agents import GOAL, UNCHECKED, bash, call, finish, noise
 
 LAYOUTS = pytest.mark.parametrize("layout", ["steady", "fill"])
 
@@ -39,7 +39,7 @@ def test_it_works_across_folds_with_the_goal_and_the_guide_in_every_prompt(new_b
         [*noise(14), call("write", path="out.txt", content="hi"), finish("Wrote it.")]
     )
 
-    assert (status.state, status.reason, status.steps) == (Phase.DONE, "Wrote it.", 16)
+    assert (status.state, status.reason, status.steps) == (Phase.DONE, "Wrote it." + UNCHECKED, 16)
     assert (bench.folder / "out.txt").read_text() == "hi"
     assert bench.chat.status().folds >= 3
     assert all(GOAL in text and "Indent with three spaces." in text for text in bench.prompts())
@@ -58,6 +58,14 @@ def test_a_long_guide_is_cut_with_a_notice_and_a_linked_one_is_not_read(bench, t
     assert "hunter2" not in bench.prompts()[0]
     cut, refused = (notice.text for notice in bench.news("notice"))
     assert "only the first" in cut and "outside the working folder" in refused
+
+
+def test_no_work_is_done_without_a_guide_that_cannot_be_decoded(bench):
+    (bench.folder / "AGENTS.md").write_bytes("Be tidy.\nNever touch café/.".encode("cp1252"))
+    assert "line 2 of AGENTS.md is not UTF-8" in bench.run([]).reason
+    (bench.folder / "AGENTS.md").write_text("Never touch café/.", "utf-16")
+    bench.run([finish()])
+    assert "Never touch café/." in bench.prompts()[0]
 
 
 def test_it_has_room_to_work_in_a_very_small_window(new_bench):
@@ -181,12 +189,14 @@ def test_a_request_that_a_program_appended_is_taken_up(bench):
 @LAYOUTS
 def test_a_question_is_answered_from_the_record_and_the_work_goes_on(new_bench, layout):
     bench = new_bench(layout=layout)
-    script = [bash("echo 'linker: libgnu missing'; exit 2"), *noise(8)]
+    script = [bash("echo 'linker: libgnu missing'; exit 2")]
+    script += [call("write", path="link.mk", content="-lgnu"), *noise(7)]
     script += [saying(bench, "What is going on?", bash("true"), "ann"), "The goal is done, nearly."]
     status = bench.run([*script, bash("touch later"), finish()])
 
     asked = bench.prompts()[10]
-    assert "Your record, after 10 steps" in asked and "libgnu missing [exit status 2]" in asked
+    assert "Your record, after 10 steps" in asked and 'gave "linker: libgnu missing' in asked
+    assert 'Files changed (1), latest first: "link.mk"' in asked
     assert [(n.name, n.text) for n in bench.news("answer")] == [
         ("ann", "The goal is done, nearly.")
     ]
@@ -335,4 +345,4 @@ def test_waiting_on_a_build_is_not_repetition(bench):
     "progress", ["The first task is done. Moving on to the parser.", "None of the work is done."]
 )
 def test_a_report_of_progress_is_not_completion(bench, progress):
-    assert bench.run([progress, finish("All of it.")]).reason == "All of it."
+    assert bench.run([progress, finish("All of it.")]).reason == "All of it." + UNCHECKED

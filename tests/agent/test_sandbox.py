@@ -165,6 +165,14 @@ def test_a_bubblewrap_that_is_forbidden_counts_as_none(tmp_path):
     assert agent.communicate()[0] == "False bubblewrap does not work here: No permissions\n"
 
 
+def test_where_apparmor_blocks_bubblewrap_the_remedy_is_given(tmp_path):
+    refusal = "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted"
+    (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho '{refusal}' >&2; exit 1")
+    (tmp_path / "bwrap").chmod(0o755)
+    told = run_script("print(why_unconfined())", PATH=str(tmp_path)).communicate()[0]
+    assert refusal in told and "apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict" in told
+
+
 def test_a_long_lived_child_is_held_to_its_memory(work):
     script = "while line := input(): print(len(bytes(int(line)).upper()))"
     with Sandbox() as sandbox:

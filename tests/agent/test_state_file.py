@@ -1,5 +1,7 @@
 """STATE.txt and the state are one, whoever writes it and whenever the agent is killed."""
 
+import subprocess
+
 import pytest
 
 from support.agents import bash, call, finish, noise
@@ -34,6 +36,15 @@ def test_a_bad_revision_is_explained_and_the_file_is_put_back(bench, command, re
     assert states(bench) == ["", "good", "good"]
     assert reason in bench.prompts()[-1]
     assert (bench.folder / "STATE.txt").read_text() == "good\n"
+
+
+@pytest.mark.parametrize("repository", ["", ".", ".."])
+def test_git_does_not_pick_it_up(bench, repository):
+    if repository:
+        subprocess.run(["git", "init", "-q", repository], cwd=bench.folder, check=True)
+    add = f"{'' if repository else 'git init -q;'} touch code STATE.txt; git add -A .; git ls-files"
+    bench.run([bash(add)], steps=1)
+    assert bench.results() == ["code\n"]
 
 
 def test_a_file_that_was_there_first_is_never_destroyed(bench):

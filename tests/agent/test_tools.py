@@ -46,11 +46,13 @@ def test_the_schemas_are_short(work):
 
 
 def test_sloppy_arguments_are_understood_and_wrong_ones_explained(call):
-    assert call("bash", command="echo hi", background="False", why="to see").text == "hi\n"
+    assert call("bash", command="echo hi", background="False").text == "hi\n"
     assert call("bash", command="echo hi", background=None).text == "hi\n"
-    wrong = call("bash", cmd="echo hi")
-    assert wrong.failed
-    assert "bash needs `command`, of type string" in wrong.text
+    assert "bash needs `command`, of type string" in call("bash", command=1).text
+    unknown = call("bash", command="touch ran", cwd="sub")
+    assert unknown.failed and "no argument `cwd`. Its arguments are: command" in unknown.text
+    assert "path, offset, limit" in call("read", path=".", start_line=3).text
+    assert call("read", path=".").text == "[the folder is empty]"
     for command in ("", "echo \0", "echo \ud800", "echo " + "x" * 3_000_000):
         assert call("bash", command=command).failed
     assert call("bash", command="echo fine").text == "fine\n"
@@ -136,13 +138,19 @@ def test_without_a_sandbox_each_command_needs_approval(make, work):
     assert (asked, os.listdir(work)) == (["touch no", "touch yes"], ["yes"])  # noqa: PTH208
 
 
-def test_pages_are_exact_and_say_where_they_are(call):
+def test_line_ranges_are_exact_and_say_where_they_are(call):
     lines = [f"line {number:03}" for number in range(1, 31)]
     call("write", path="deep/file", content="\n".join(lines))
-    pages = [call("read", path="deep/file", page=page).text.splitlines() for page in (1, 2, 3)]
+    pages = [call("read", path="deep/file", offset=at).text.splitlines() for at in (1, 12, 23)]
     assert [line for page in pages for line in page[:-1]] == lines
-    assert "lines 12-22, page 2 of 3; read page 3" in pages[1][-1]
-    assert "has 3" in call("read", path="deep/file", page=4).text
+    assert pages[1][-1] == "<ff:note>lines 12-22 of 30; read offset 23 for more</ff:note>"
+    two = call("read", path="deep/file", offset="29", limit=5).text
+    assert two == "line 029\nline 030\n<ff:note>lines 29-30 of 30</ff:note>"
+    assert call("read", path="deep/file", limit=1).text.startswith("line 001\n<ff:note>lines 1-1 ")
+    assert "has 30" in call("read", path="deep/file", offset=31).text
+    assert call("read", path="deep/file", offset=-1).failed
+    call("write", path="deep/file", content="x" * 500)
+    assert "only the first 100 of its 500 characters" in call("read", path="deep/file").text
     assert call("read", path=".").text == "deep/"
 
 
@@ -151,7 +159,10 @@ def test_pages_are_exact_and_say_where_they_are(call):
     [
         (b"a\nb\nc\xff", b"a\nB\nC\xff"),
         (b"\xef\xbb\xbfa\r\nb\r\nc\r\n", b"\xef\xbb\xbfa\r\nB\r\nC\r\n"),
-        ("a\nb\nc".encode("utf-16"), "a\nB\nC".encode("utf-16")),
+        *(
+            ("\ufeffa\nb\nc".encode(codec), "\ufeffa\nB\nC".encode(codec))
+            for codec in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+        ),
     ],
 )
 def test_an_edit_keeps_the_encoding_the_line_ends_and_the_mode(call, work, before, after):
@@ -166,13 +177,29 @@ def test_a_bad_edit_says_why_and_changes_nothing(call, work):
     (work / "file").write_text(text := "x = 1\nx = 1\n    total = 0\n")
     for old, new, why in [
         ("x = 1", "y", "more than once"),
-        ("total=0", "y", "nearest line is:\n    total = 0"),
+        ("total=0", "y", "at line 3, is:\n    total = 0"),
         ("", "y", "is empty"),
         ("total", "total", "are the same"),
         ("total", "\ud800", "half of a character"),
     ]:
         assert why in call("edit", path="file", old=old, new=new).text
     assert [path.read_text() for path in work.iterdir()] == [text]
+
+
+def test_a_failed_edit_shows_the_block_that_is_most_like_it(call, work):
+    blocks = [f"def f{n}(x):\n    try:\n        return x * {n}\n" for n in range(3000)]
+    (work / "file").write_text("".join(blocks))
+    told = call("edit", path="file", old="  try:\n    return x*2718", new="y").text
+    assert told.endswith("at lines 8156-8157, is:\n    try:\n        return x * 2718")
+    assert "Nothing there is like it" in call("edit", path="file", old="import os", new="y").text
+
+
+def test_bytes_that_are_not_text_are_named_and_never_overwritten_by_their_stand_in(call, work):
+    (work / "file").write_bytes(b"tea\ncaf\xe9\n")
+    shown, _, note = call("read", path="file").text.rpartition("\n")
+    assert shown == "tea\ncaf\ufffd" and "line 2 is not UTF-8" in note
+    assert "Use edit" in call("write", path="file", content=shown).text
+    assert (work / "file").read_bytes() == b"tea\ncaf\xe9\n"
 
 
 def test_file_tools_stay_in_the_folder_and_off_the_store(call, work, tmp_path):

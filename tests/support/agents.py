@@ -5,7 +5,7 @@ import json
 import threading
 from contextlib import closing, contextmanager
 
-from fanfold.agent import workshop
+from fanfold.agent import Recorder, workshop
 from fanfold.agent.controls import NEWS, Controls, news
 from fanfold.agent.driver import Driver
 from fanfold.agent.loop import Agent, RunLimits
@@ -15,6 +15,7 @@ from fanfold.sandbox.confinement import Sandbox
 from support.servers import until
 
 GOAL = "Make the zebra parser accept  tabs.\nKeep `--strict` as it is."
+UNCHECKED = "\nNothing checked this: the goal has no --check."
 _ids = itertools.count()
 
 
@@ -51,7 +52,7 @@ class Bench:
 
     def __init__(self, store, folder, goal=GOAL, **settings):
         self.chat = store.conversation("worker", **{"budget": 2000} | settings)
-        self.folder = folder
+        self.folder, self.checkpoints = folder, False
         self.controls = Controls(self.chat)
         self.controls.set_goal(goal)
 
@@ -71,11 +72,15 @@ class Bench:
                 Shell(sandbox, driver.approve if asks else None, interrupted=driver.must_end)
             ) as shell,
         ):
+            recorder = Recorder(self.chat, sandbox, driver.notify)
+            if self.checkpoints:
+                driver.remembered("folder", str(self.folder))
 
             def equip(budget):
-                return workshop.equip(driver, shell, "", budget)
+                return workshop.equip(driver, shell, "", budget, self.checkpoints and recorder)
 
-            return Agent(driver, self.model, equip, RunLimits(**limits), summariser).run()
+            with closing(recorder):
+                return Agent(driver, self.model, equip, RunLimits(**limits), summariser).run()
 
     @contextmanager
     def running(self, script, **options):

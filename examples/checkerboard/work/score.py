@@ -1,7 +1,7 @@
-"""Assembles draw.asm, runs it on an emulated 6502 and scores the screen. The best is best.asm.
+"""Assembles draw.asm, runs it on an emulated 6502 and scores the screen.
 
-A line holds a label, an instruction, `NAME = VALUE` or `.byte $A9, $01`. More right pixels win,
-and then fewer bytes.
+A line holds a label, an instruction, `NAME = VALUE` or `.byte $A9, $01`. The score is the number of
+right pixels, less a thousandth for each byte.
 """
 
 import re
@@ -104,25 +104,16 @@ def feedback(screen):
 
 
 def main():
-    program, best = (Path(__file__).with_name(name) for name in ("draw.asm", "best.asm"))
     try:
-        source = program.read_text("utf-8-sig", "replace")
-        code = assemble(source)
+        code = assemble(Path(__file__).with_name("draw.asm").read_text("utf-8-sig", "replace"))
     except (Mistake, OSError) as error:
         sys.exit(f"draw.asm does not assemble: {error}")
     screen, trouble = run(code)
-    print(f"Score: {right(screen)}/256 pixels right, {len(code)} bytes.")
+    print(f"{right(screen)}/256 pixels right, {len(code)} bytes.")
     print(*filter(None, [trouble, feedback(screen)]), sep="\n")
-    try:
-        old = assemble(best.read_text("utf-8"))
-        record = right(run(old)[0]), -len(old)
-    except (Mistake, OSError):
-        record = 0, 0
-    if (right(screen), -len(code)) > record and not trouble:
-        best.write_text(source, "utf-8")
-        print("New best, saved as best.asm.")
-    else:
-        print(f"No better than best.asm: {record[0]}/256, {-record[1]} bytes.")
+    if trouble:
+        sys.exit(1)
+    print(f"Score: {right(screen) - len(code) / 1000:.3f}")
 
 
 if __name__ == "__main__":

@@ -60,11 +60,11 @@ class CallRunner:
             elif failed and call.name == checks.FINISH:
                 self._refuse(call, _TOO_SOON, failed=False)
             else:
-                result = self._run(call)
+                result = self._run(call, is_last=call is calls[-1])
                 sound, failed = sound or result is not None, failed or not result or result.failed
         return sound
 
-    def _run(self, call: ToolCall) -> Result | None:
+    def _run(self, call: ToolCall, *, is_last: bool = False) -> Result | None:
         tool, arguments = self.tools.get(call.name), replies.arguments_of(call)
         if tool is None or arguments is None:
             unknown = f"There is no such tool. The tools are: {', '.join(self.tools)}."
@@ -72,6 +72,7 @@ class CallRunner:
             return None
         if not isinstance(tool, CommitTool):
             result = tool.call(arguments)
+            result = self._kit.review(call, result) if is_last else result
         else:
             try:
                 return self._driver.commit("result", partial(self._in_commit, call, arguments))

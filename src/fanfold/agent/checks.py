@@ -53,9 +53,10 @@ _ADMITS = re.compile(
       | \b(?:could\s*n[o']t|can\s*not|can't|unable\s+to|failed\s+to)\s+(?:fix|finish|complete)""",
     re.VERBOSE | re.IGNORECASE,
 )
-# A clause with one of these tells of the past, of none, or of a failure that was wanted.
+_NONE = re.compile(r"\b(?:no|none|0|zero)\b", re.IGNORECASE)
+# A clause with one of these tells of the past, or of a failure that was wanted.
 _EXCUSES = re.compile(
-    r"\b(?:no|none|0|zero|was|were|had|fixed|fixes|repaired|resolved|corrected|before|earlier"
+    r"\b(?:was|were|had|fixed|fixes|repaired|resolved|corrected|before|earlier"
     r"|previously|initially|originally|at first|used to|now pass(?:es)?|pass(?:es)? now|if|when"
     r"|without|caus(?:ed|ing)|made|(?:as|is) (?:expected|intended|requested)|on purpose)\b",
     re.IGNORECASE,
@@ -80,7 +81,9 @@ def tests_passed(call: ToolCall, result: Result) -> bool | None:
 
 def admits_failure(report: str) -> bool:
     return any(
-        _ADMITS.search(clause) and ("still" in clause or not _EXCUSES.search(clause))
+        _ADMITS.search(clause)
+        and not _NONE.search(clause)
+        and ("still" in clause or not _EXCUSES.search(clause))
         for clause in _CLAUSE_END.split(report)
     )
 
@@ -139,10 +142,12 @@ def _since(log: Log) -> int:
     )
 
 
-def _failing_tests(log: Log) -> record.Outcome | None:
-    runs = journal.trials(log, "tests", 1)
-    failed = [run.result for run in runs if not run.passed and run.seq > _since(log)]
-    return next(record.outcomes(log, failed), None)
+def _failing_tests(log: Log) -> str:
+    """How the last run of tests ended, if it failed."""
+    for run in journal.trials(log, "tests", 1):
+        if not run.passed and run.seq > _since(log):
+            return f"#{run.result} ended {record.ending(log.message(run.result).text)!r}"
+    return ""
 
 
 def _was_challenged(log: Log) -> bool:

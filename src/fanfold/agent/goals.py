@@ -4,6 +4,7 @@ The goal is pinned for good. A later request never folds while it is the newest,
 after the goal once it is not. When the work is done, a pin that says so replaces those requests.
 """
 
+import math
 import re
 
 from fanfold.agent import journal, record
@@ -87,7 +88,7 @@ def is_ignored(log: Log) -> bool:
 
 def answer_from_record(edit: Edit) -> None:
     question = owed(edit.commit)
-    calls = record.account(edit.commit, edit.window).partition("\n")[2]
+    calls = record.account(edit.commit, edit.window, math.inf).partition("\n")[2]
     text = f"The model has not answered, and is working on. From its record:\n{calls}"
     events.add(edit.commit, "answer", text, author=question.author if question else "")
     carry_on(edit)

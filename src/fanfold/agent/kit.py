@@ -8,7 +8,7 @@ from typing import Any
 
 from fanfold.conversation import Edit
 from fanfold.errors import FanfoldError, InvalidInput
-from fanfold.message import Json
+from fanfold.message import Json, ToolCall
 
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
 
@@ -107,6 +107,8 @@ class Kit:
     """Each is given the number of the coming step, again if that step is interrupted."""
     after_step: list[Callable[[int], object]] = field(default_factory=list)
     """Each is given the number of the step whose calls have just run."""
+    review: Callable[[ToolCall, Result], Result] = lambda call, result: result
+    """It may add to the result of a reply's last call, before that is logged."""
     jobs_run: Callable[[], bool] = lambda: False
     """Whether there is something in the background to wait for."""
     thinking: Callable[[], bool | None] = lambda: None

@@ -1,21 +1,22 @@
 """Where an agent's work stands. `fanfold status`, IRC and the page all show this one account."""
 
 import json
+import os
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
-
-import sqlalchemy as sa
 
 from fanfold.agent import journal, record, undo
 from fanfold.agent.journal import Criteria, Phase, Undo
 from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError
-from fanfold.store import Log, events, locks, schema, spending
+from fanfold.memory.work import record_of
+from fanfold.store import Log, events, locks, spending
 from fanfold.window import Window, state
 
-MOST_SCORES, MOST_LISTED, MOST_FAILURES = 500, 50, 3
+MOST_SCORES, MOST_LISTED = 500, 50
 _UNDER_WAY = (Phase.WORKING, Phase.WAITING, Phase.ASKING, Phase.PAUSED)
 _FILES_SHOWN, _PLAN_LINES, _WIDTH = 12, 8, 200
 
@@ -142,19 +143,21 @@ def status_of(chat: Conversation) -> AgentStatus:
 
 def overview_of(chat: Conversation) -> Overview:
     status, touched = status_of(chat), []
-    # Only checkpoints know what commands changed.
+    # Checkpoints also know what a script changed, which the work record cannot tell.
     with suppress(FanfoldError), closing(undo.checkpoints_of(chat)) as checkpoints:
         touched = [str(path) for path in checkpoints.touched(MOST_LISTED)]
     with chat.log() as log:
         window, step, best = chat.window(log), events.last(log, "step"), journal.best_score(log)
+        work, folder = record_of(window), journal.setting(log, "folder")
+        named = (os.path.relpath(Path(folder, file.path), folder or ".") for file in work.changed)
         return Overview(
             status=status,
             model=_model(log),
-            folder=journal.setting(log, "folder"),
+            folder=folder,
             last_step_at=step.at if step else None,
             plan=_plan(window),
-            changed_files=touched,
-            failures=record.failures(log, MOST_FAILURES),
+            changed_files=touched or list(dict.fromkeys(named))[-MOST_LISTED:],
+            failures=record.failures(work),
             criteria=journal.criteria(log),
             checks=[
                 CheckRun(journal.step_at(log, run.seq), run.at, run.passed, run.result)
@@ -168,7 +171,7 @@ def overview_of(chat: Conversation) -> Overview:
                 for event in events.latest(log, "answer", MOST_LISTED)
                 if not event.message
             ],
-            spent=_spent_by(log),
+            spent=spending.spent_by(log.connection, log.conversation),
             spent_today=spending.spent_today(log.connection, datetime.now(UTC)),
         )
 
@@ -192,14 +195,6 @@ def _model(log: Log) -> str:
     with suppress(ValueError):
         return str(json.loads(journal.setting(log, "model"))["name"])
     return ""
-
-
-def _spent_by(log: Log) -> float:
-    reserved, settled = schema.reservations, schema.settlements
-    same = (settled.c.day == reserved.c.day) & (settled.c.number == reserved.c.number)
-    total = sa.select(sa.func.sum(settled.c.amount)).join_from(reserved, settled, same)
-    units = log.connection.scalar(total.where(reserved.c.conversation == log.conversation))
-    return float(units or 0) / 10**9
 
 
 def _ago(then: datetime) -> str:

@@ -1,24 +1,21 @@
-"""The agent's own record: each call that it made, and how that ended.
-
-It is kept as events that point into the log, so neither a fold nor a restart loses any of it.
-"""
+"""Logging a call's result, and putting the work record into words for the model and for people."""
 
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fanfold.agent import journal, replies
 from fanfold.agent.journal import Phase
 from fanfold.agent.kit import Result
 from fanfold.conversation import Edit
+from fanfold.memory.work import Step, WorkRecord, record_of
 from fanfold.message import Message, ToolCall
 from fanfold.store import Log, batches, events
-from fanfold.window import Window, ordering, shares
+from fanfold.window import Window, shares
 
 OUTCOME_BITS = 31
-_LATEST, _FAILURES, _STATUSES = 5, 3, 4
+_LATEST, _FAILURES, _FILES, _STATUSES = 5, 3, 10, 4
 _RECENT, _RECORDS = 8, 3
 _ARGUMENT_WIDTH, _CALL_WIDTH, _OUTCOME_WIDTH = 80, 200, 140
 _DURATION = re.compile(r"\d+(?:\.\d+)? ?(?:m?s|sec(?:ond)?s?)\b|\b\d\d:\d\d:\d\d\b|0x[0-9a-f]{8,}")
@@ -63,8 +60,6 @@ def add(edit: Edit, call: ToolCall, result: Result, warning: str = "") -> Messag
     text = f"{result.text}\n[{warning}]" if warning else result.text
     logged = edit.append(Message("tool", text, fields={"tool_call_id": call.given_id}))
     journal.add_attempt(edit.commit, logged.id, fingerprint(call, result))
-    if result.failed:
-        events.add(edit.commit, "failure", message=logged.id)
     return logged
 
 
@@ -78,24 +73,31 @@ def unanswered(log: Log) -> tuple[ToolCall, ...]:
     return reply.tool_calls[sum(outline.role == "tool" for outline in later) :]
 
 
-def account(log: Log, window: Window) -> str:
+def account(log: Log, window: Window, tokens: float | None = None) -> str:
     """Where things stand, for the model to answer from. No search finds "what is going on?"."""
-    latest = [a.result for a in journal.latest_attempts(log, _LATEST * 2) if a.result][-_LATEST:]
-    failures = [event.message or 0 for event in events.latest(log, "failure", _FAILURES)]
+    work = record_of(window)
+    latest, failed = [_outcome(step) for step in work.steps[-_LATEST:]], failures(work)
     if not latest:
         return ""
     lines = [f"Your record, after {journal.steps_taken(log)} steps. Answer questions from it."]
     for state, reason, _ in map(journal.transition, events.latest(log, "status", _STATUSES)):
         if state in _SETBACKS and reason:
             lines[1:] = [f"You halted, {state}: {shortened(reason, 2 * _OUTCOME_WIDTH)}"]
-    left = shares(window).room // 5 - window.count("\n".join(lines))
-    described = {one.message: str(one) for one in outcomes(log, {*latest, *failures})}
-    chosen: set[int] = set()
-    for item in (*failures[-1:], *latest[::-1], *failures[::-1]):
-        if item in described and item not in chosen:
-            left -= window.count(described[item])
-            chosen |= {item} if left >= 0 or not chosen else set()
-    return "\n".join([*lines, *(described[item] for item in sorted(chosen))])
+    if changed := [file.path for file in work.changed[::-1]]:
+        names = shortened(", ".join(map(json.dumps, changed[:_FILES])), 2 * _OUTCOME_WIDTH)
+        lines.append(f"Files changed ({len(changed)}), latest first: {names}")
+    if best := journal.best_score(log):
+        lines.append(
+            f"Score: {journal.scores(log, 1)[0]}. The best was {best}, at step {best.step}"
+        )
+    left = (tokens or shares(window).room // 5) - window.count("\n".join(lines))
+    chosen: dict[int, str] = {}
+    for outcome in (*failed[-1:], *latest[::-1], *failed[::-1]):
+        if outcome.message not in chosen:
+            left -= window.count(str(outcome))
+            if left >= 0 or not chosen:
+                chosen[outcome.message] = str(outcome)
+    return "\n".join([*lines, *(chosen[item] for item in sorted(chosen))])
 
 
 def trend(log: Log, window: Window, tokens: int) -> str:
@@ -114,17 +116,18 @@ def trend(log: Log, window: Window, tokens: int) -> str:
     return "\n".join(["Scores so far, and what was tried:", *map(lines.__getitem__, ordered)])
 
 
-def failures(log: Log, most: int) -> list[Outcome]:
-    return sorted(outcomes(log, (e.message or 0 for e in events.latest(log, "failure", most))))
+def failures(work: WorkRecord) -> list[Outcome]:
+    """The latest calls that failed, and have not passed since."""
+    commands = work.commands
+    # Each claim to be done is worded differently, but a later one supersedes it all the same.
+    claims = [command for command in commands if command.step.tool == "finish"][:-1]
+    failed = [c for c in commands if c.ending.failed and not c.mended_by and c not in claims]
+    return [_outcome(c.step, " | ".join(c.ending.lines)) for c in failed[-_FAILURES:]]
 
 
-def outcomes(log: Log, results: Iterable[int]) -> Iterator[Outcome]:
-    for result in log.messages(results).values():
-        if result.call:
-            caller = log.message(result.call)
-            for call, its_result in ordering.pairs([caller, *log.results(caller)]):
-                if its_result and its_result.id == result.id:
-                    yield Outcome(result.id, describe(call), ending(result.text))
+def _outcome(step: Step, gist: str = "") -> Outcome:
+    call = describe(ToolCall("", step.tool, step.written, None))
+    return Outcome(step.id, call, shortened(gist, 2 * _OUTCOME_WIDTH) or ending(step.output))
 
 
 def describe(call: ToolCall) -> str:

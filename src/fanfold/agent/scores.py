@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from fanfold.agent import journal, record, state_file, undo
@@ -16,6 +16,7 @@ from fanfold.agent.driver import Driver
 from fanfold.agent.journal import Criteria, Score
 from fanfold.agent.kit import Result, Tool
 from fanfold.conversation import Edit
+from fanfold.message import ToolCall
 from fanfold.store import events
 from fanfold.text.markup import escape
 from fanfold.window import shares
@@ -26,6 +27,8 @@ _VALUE = re.compile(
     re.IGNORECASE | re.MULTILINE | re.ASCII,
 )
 _TREND_SHARE = 5
+_RESTORE = "restore_best"
+_CHANGING = ("bash", "wait", "write", "edit", _RESTORE)
 
 
 def value_of(result: Result) -> float | None:
@@ -47,60 +50,86 @@ class Scorer:
             f"After each change, `{escape(criteria.score)}` is run for you and gives a score. "
             f"{'Lower' if criteria.minimize else 'Higher'} is better."
         )
-        self._has_begun = False
-        self._trend = 0
+        self._step = self._trend = 0
+        self._is_due = False
         with driver.chat.log() as log:
             self._last = next(iter(journal.scores(log, 1)), None)
 
     def tools(self) -> list[Tool]:
-        restore = Tool("restore_best", "Put back the files that scored best.", {}, self._restore)
+        restore = Tool(_RESTORE, "Put back the files that scored best.", {}, self._restore)
         return [restore] if self._recorder else []
 
     def before_step(self, step: int) -> None:
-        if not self._has_begun:  # The folder is new to us, or may have changed between runs.
-            self._measure(step - 1, by_the_model=False)
-            self._has_begun = True
+        if not self._step:  # The folder is new to us, or may have changed between runs.
+            self._measure_and_remark(step - 1, by_the_model=False)
+        self._step, self._is_due = step, True
         with self._driver.chat.log() as log:
             window = self._driver.chat.window(log)
             is_shown = self._trend in window.messages.keys() - window.covered
         if self._last and not is_shown:
             self._trend = self._driver.commit("score", self._show_trend)
 
-    def after_step(self, step: int) -> None:
-        self._measure(step, by_the_model=True)
+    def review(self, call: ToolCall, result: Result) -> Result:
+        """The score goes in the result where it can, since a remark would end the model's turn."""
+        if call.name not in _CHANGING:
+            return result
+        if self._recorder:
+            self._recorder.after_step(self._step)
+        self._is_due = False
+        if not (measured := self._measure(self._step, by_the_model=True)):
+            return result
+        told, log_score = measured
 
-    def _measure(self, step: int, *, by_the_model: bool) -> None:
+        def effect(edit: Edit, message: int) -> None:
+            log_score(edit)
+            if result.effect:
+                result.effect(edit, message)
+
+        return replace(result, text=f"{result.text.rstrip()}\n[{told}]", effect=effect)
+
+    def after_step(self, step: int) -> None:
+        if self._is_due:
+            self._measure_and_remark(step, by_the_model=True)
+
+    def _measure_and_remark(self, step: int, *, by_the_model: bool) -> None:
+        if measured := self._measure(step, by_the_model=by_the_model):
+            told, log_score = measured
+            self._driver.commit("score", lambda edit: (log_score(edit), record.remark(edit, told)))
+
+    def _measure(
+        self, step: int, *, by_the_model: bool
+    ) -> tuple[str, Callable[[Edit], None]] | None:
+        """What to tell the model, and how to log it. None if there is nothing new."""
         recorder, last = self._recorder, self._last
         if recorder and last and recorder.mark(step) == last.checkpoint:
-            return
+            return None
         if self._driver.must_end() or (result := self._run(self._command)) is None:
-            return
+            return None
         point = recorder.mark(step, "written by the score command") if recorder else None
-        score = Score(step, value_of(result), point, None)
-        if recorder or not last or score.value != last.value:
-            self._last = self._driver.commit(
-                "score", partial(self._log, score, result, by_the_model)
-            )
-
-    def _log(self, score: Score, result: Result, by_the_model: bool, edit: Edit) -> Score:
-        best, value = journal.best_score(edit.commit), score.value
-        score = score._replace(reply=edit.window.last_reply if by_the_model else None)
+        value = value_of(result)
+        if last and not recorder and value == last.value:
+            return None
+        with self._driver.chat.log() as log:
+            best, reply = journal.best_score(log), self._driver.chat.window(log).last_reply
+        score = Score(step, value, point, reply if by_the_model else None)
         to_beat = -math.inf if best is None or best.value is None else best.value * self._sign
         is_best = value is not None and value * self._sign > to_beat
-        journal.add_score(edit.commit, score, is_best=is_best)
 
-        told = f"Score after step {score.step}: {score}"
+        def log_score(edit: Edit) -> None:
+            journal.add_score(edit.commit, score, is_best=is_best)
+            self._last = score
+            if value is None and not last:
+                advice = "it must exit with 0, and print a line that holds only the number"
+                events.add(edit.commit, "notice", f"the score command gave no score: {advice}")
+
+        told = f"Score now: {score}"
         if is_best:
             told += ", the best so far"
         elif best:
             told += f". The best is {best}, at step {best.step}"
         if printed := record.ending(_VALUE.sub("", result.text)):
-            told += f". The command printed {json.dumps(printed, ensure_ascii=False)}"
-        record.remark(edit, f"{told}.")
-        if value is None and not self._last:
-            advice = "it must exit with 0, and print a line that holds only the number"
-            events.add(edit.commit, "notice", f"the score command gave no score: {advice}")
-        return score
+            told += f". The scorer printed {json.dumps(printed, ensure_ascii=False)}"
+        return told, log_score
 
     def _show_trend(self, edit: Edit) -> int:
         window = edit.window
@@ -114,5 +143,6 @@ class Scorer:
         if not (names := self._recorder.restore(point, keep=Path(state_file.NAME))):
             return Result("The files are already those that scored best.")
         return Result(
-            f"Put back {names}.", effect=lambda edit, _: journal.add_undo(edit.commit, point)
+            f"Put back {names}. Read a file again before you change it.",
+            effect=lambda edit, _: journal.add_undo(edit.commit, point),
         )

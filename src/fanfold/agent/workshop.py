@@ -85,6 +85,7 @@ def equip(
         kit.before_step.insert(0, recorder.before_step)
         kit.after_step.append(recorder.after_step)
     if scorer:
+        kit.review = scorer.review
         kit.before_step.append(scorer.before_step)
         kit.after_step.append(scorer.after_step)
     return kit

@@ -48,9 +48,9 @@ class Reach:
         multiple=True,
         metavar="SERVER[:TOOL,...]",
     )
-    mcp_config: Path | None = _option(
+    mcp_config: str | None = _option(
         "A JSON file with `mcpServers`. [default: mcp.json in your settings folder]",
-        type=click.Path(path_type=Path, dir_okay=False),
+        metavar="FILE",
     )
     page: bool = _option(
         "Serve its live page on loopback. [default: on]", is_flag=True, default=True

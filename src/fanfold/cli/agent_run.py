@@ -18,6 +18,7 @@ from contextlib import (
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 import platformdirs
@@ -160,7 +161,7 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
     raise click.exceptions.Exit(EXIT_STATUSES[status.state])
 
 
-def _with_its_model(options: Options, name: str) -> tuple[Options, dict[str, object]]:
+def _with_its_model(options: Options, name: str) -> tuple[Options, dict[str, Any]]:
     """The options with the agent's last model filled in, and what to remember for next time.
 
     A flag or a variable outranks what is remembered, which outranks the settings file.
@@ -187,7 +188,7 @@ def _with_its_model(options: Options, name: str) -> tuple[Options, dict[str, obj
         kept = {key: value for key, value in kept.items() if key == "daily_cap"}
     # A model and its server go together, even where they came from the settings file.
     place = {"model": options.model, "base_url": options.base_url} if options.model else {}
-    choice = place | kept | given
+    choice: dict[str, Any] = place | kept | given
     return replace(options, **choice), choice
 
 
@@ -210,7 +211,7 @@ def _mcp_tools(reach: Reach, shell: Shell) -> AbstractContextManager[list[Tool]]
         raise FanfoldError(
             "MCP needs the `mcp` extra: pip install '.[mcp]' in fanfold's folder"
         ) from None
-    file = reach.mcp_config or platformdirs.user_config_path("fanfold") / "mcp.json"
+    file = Path(reach.mcp_config or platformdirs.user_config_path("fanfold") / "mcp.json")
     return mcp.connected(file.expanduser().absolute(), reach.mcp, shell)
 
 

@@ -64,7 +64,8 @@ def find(folder: Path, is_writable: Callable[[Path], bool], *, offline: bool) ->
         place for place in search if Path(place).is_absolute() and not is_writable(Path(place))
     ]
     found = (shutil.which(name, path=place) for place in trusted for name in _PROGRAMS.split())
-    programs = [link for program in found if program for link in mounts.links(Path(program))]
+    fixed = (Path(program) for program in found if program and not is_writable(Path(program)))
+    programs = [link for program in fixed for link in mounts.links(program)]
     projects = [
         config.parent for depth in ("*", "*/*") for config in folder.glob(f"{depth}/pyvenv.cfg")
     ]
@@ -100,8 +101,10 @@ def _interpreter(environment: Path) -> list[Path]:
     with suppress(OSError):
         if config.is_file() and config.stat().st_size < _LONGEST_CONFIG:
             homes = re.findall(rb"^home *= *(/[^\0\r\n]*)", config.read_bytes(), re.MULTILINE)
-            starts += [Path(os.fsdecode(home.strip()), "python3") for home in homes[:1]]
-    return [link for start in starts if _is_python(start) for link in mounts.links(start)]
+            starts += [
+                Path(os.fsdecode(os.path.normpath(home.strip())), "python3") for home in homes[:1]
+            ]
+    return [link for start in starts for link in mounts.links(start) if _is_python(link)]
 
 
 def _is_python(path: Path) -> bool:
@@ -131,7 +134,7 @@ def _homes(offline: bool) -> Iterator[tuple[str, Path, str]]:
     home = Path.home()
     data = Path(os.environ.get("XDG_DATA_HOME") or home / ".local/share")
     go = Path((os.environ.get("GOPATH") or str(home / "go")).split(os.pathsep)[0])
-    places = [("RUSTUP_HOME", home / ".rustup", "settings.toml toolchains")]
+    places = [("RUSTUP_HOME", home / ".rustup", "settings.toml toolchains update-hashes")]
     places += [("UV_PYTHON_INSTALL_DIR", data / "uv/python", "*py*/bin *py*/include *py*/lib")]
     if offline:
         places += [("CARGO_HOME", home / ".cargo", "registry git/checkouts")]

@@ -68,12 +68,12 @@ def connected(file: Path, chosen: Sequence[str], shell: Shell) -> Iterator[list[
     known = _settings(file)
     wanted: dict[str, set[str]] = {}
     for choice in chosen:
-        name, _, names = (choice, "", "") if choice in known else choice.partition(":")
+        name, _, listed = (choice, "", "") if choice in known else choice.partition(":")
         if name not in known:
             raise InvalidInput(
                 f"{file} has no server {name!r}. It has: {', '.join(known) or 'none'}"
             )
-        wanted.setdefault(name, set()).update(filter(None, names.split(",")))
+        wanted.setdefault(name, set()).update(filter(None, listed.split(",")))
     entries = {name: _entry(name, known[name], file, is_writable) for name in wanted}
 
     with start_blocking_portal() as portal, ExitStack() as stack:
