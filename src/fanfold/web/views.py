@@ -14,7 +14,18 @@ from fanfold.conversation import Conversation, View, receipts
 from fanfold.errors import NotFound
 from fanfold.message import Json, Message
 from fanfold.room import RETRYABLE
-from fanfold.store import Change, Log, Notice, WindowRow, changes, events, rooms, schema, tasks
+from fanfold.store import (
+    WORK_RECORD,
+    Change,
+    Log,
+    Notice,
+    WindowRow,
+    changes,
+    events,
+    rooms,
+    schema,
+    tasks,
+)
 from fanfold.window import Prompt, Segment, folding, render, shares
 
 _NEAR = 0.3  # Of the room. A usual message cannot set off a fold from further away.
@@ -38,12 +49,14 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
         about: dict[str, Json] = {
             f"s{item}": {
                 "covers": summary.message_count,
-                "author": model_name(summary.author or ""),
+                "author": "record"
+                if summary.author == WORK_RECORD
+                else model_name(summary.author or ""),
             }
             for item, summary in window.summaries.items()
         }
-        for shown in prompt.tail:
-            if shown.kind in ("gauge", "state"):
+        for shown in prompt.segments:
+            if shown.kind in ("gauge", "state", "record"):
                 about[shown.id] = {"preview": preview(shown.text, _PREVIEW)}
         return {
             "commit": log.head,
@@ -269,11 +282,14 @@ def summary(log: Log, bot: str, item: int) -> Json:
         covered = log.covered(unopened)
         ids += covered.messages
         unopened = covered.summaries
+    parts: Iterable[Segment]
+    if found[item].author == WORK_RECORD:
+        parts = render.record(found[item], log.settings())
+    else:
+        parts = [render.summary(found[item], {r.item for r in log.window_rows() if r.pinned})]
     return {
         "count": found[item].message_count,
-        "text": render.summary(
-            found[item], {row.item for row in log.window_rows() if row.pinned}
-        ).text,
+        "text": "\n\n".join(part.text for part in parts if part.text),
         "messages": messages(log, bot, ids),
         "more": unopened,
         "unfolded": bool(log.unfolded([item])),
