@@ -23,12 +23,12 @@ export function useAgent(name, commit) {
   const [orders, setOrders] = useState(0);
   const now = useNow();
   const { answer: status, error } = useAnswer(api, `${now} ${commit} ${orders}`);
-  const { answer: work } = useAnswer(api && `${api}/record/work`, commit);
+  const { answer: work, error: workError } = useAnswer(api && `${api}/record/work`, commit);
   const notes = useMemo(() => work && notesOf(work), [work]);
   if (!status) return null;
   const order = (what, body = {}) =>
     ask(`${api}/${what}`, "POST", body).then(() => setOrders((count) => count + 1));
-  return { api, status: error ? { ...status, label: "unknown", running: false } : status, work, notes, order, commit };
+  return { api, status: error ? { ...status, label: "unknown", running: false } : status, work, workError, notes, order, commit };
 }
 
 /** What happened beside the messages, for the transcript to show in its place. */
@@ -119,8 +119,8 @@ function Scores({ scores, best, minimize }) {
 }
 
 export function Work({ agent, actions }) {
-  const { work, status } = agent;
-  if (!work) return html`<aside class="work" />`;
+  const { work, workError, status } = agent;
+  if (!work) return html`<aside class="work">${workError && html`<${Notice} notice=${workError} />`}</aside>`;
   const { plan, changed_files, criteria, checks, scores, best, failures, undos } = work;
   const check = checks.at(-1);
   const part = (title, content) =>
