@@ -1,5 +1,6 @@
 """The list of conversations. A row is read again only after its conversation has changed."""
 
+import re
 from collections.abc import Container
 from dataclasses import asdict
 from itertools import islice
@@ -19,6 +20,7 @@ _TITLE = "title"
 _LONGEST_TITLE = 200
 _TITLE_FROM_REQUEST = 100
 _OPENING_MESSAGES = 12
+_NO_REQUEST = re.compile(r"(/[\w-]+)?")  # Nothing, or a client's bare command.
 
 
 class Catalog:
@@ -89,7 +91,8 @@ def _kind(log: Log) -> str:
 def _first_request(log: Log) -> str:
     opening = log.outlines(islice(log.path.after(0), _OPENING_MESSAGES)).values()
     requests = (log.message(outline.id).text for outline in opening if outline.role == "user")
-    return next(filter(None, (without_reminders(text).strip() for text in requests)), "")
+    said = (without_reminders(text).strip() for text in requests)
+    return next((text for text in said if not _NO_REQUEST.fullmatch(text)), "")
 
 
 def _state(log: Log, kind: str) -> str:

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable
 from datetime import datetime
-from itertools import islice, takewhile
+from itertools import accumulate, islice, takewhile
 
 from fanfold.agent import AgentStatus
 from fanfold.conversation import Conversation, View, receipts
@@ -26,7 +26,7 @@ from fanfold.store import (
     schema,
     tasks,
 )
-from fanfold.window import Prompt, Segment, folding, render, shares
+from fanfold.window import Prompt, Segment, Window, folding, render, shares
 
 _NEAR = 0.3  # Of the room. A usual message cannot set off a fold from further away.
 _OWED_SHOWN = 50
@@ -46,6 +46,7 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
         window = chat.window(log)
         share = shares(window)
         is_near = window.size() >= share.fold_above - share.room * _NEAR
+        leaving = folding.next_to_fold(window) if is_near else []
         about: dict[str, Json] = {
             f"s{item}": {
                 "covers": summary.message_count,
@@ -71,7 +72,8 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
             "last_receipt": log.latest_receipt(),
             "unchanged": _unchanged(log, prompt),
             "fold_at": share.fold_above,
-            "next_to_go": folding.next_to_fold(window) if is_near else [],
+            "next_to_go": leaving,
+            "first_to_go": _first_to_go(window, leaving),
             "shown": list(window.messages),
             "pinned": sorted(window.pinned),
             "newest": window.newest,
@@ -85,6 +87,14 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
                 for task in owed
             ],
         }
+
+
+def _first_to_go(window: Window, leaving: list[int]) -> list[int]:
+    """Those that any fold takes, however short the message that sets it off."""
+    share = shares(window)
+    freed = accumulate((window.tokens("message", [item]) for item in leaving), initial=0)
+    least = share.fold_above - share.fold_to
+    return [item for item, before in zip(leaving, freed, strict=False) if before < least]
 
 
 def receipt(log: Log, reply: int) -> Json:

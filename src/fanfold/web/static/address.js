@@ -24,7 +24,11 @@ export function useAddress() {
 
   function go(method, state, changes) {
     const kept = Object.entries({ ...read(), ...changes }).filter(([, id]) => id);
-    history[method](state, "", location.pathname + (kept.length ? `?${new URLSearchParams(kept)}` : ""));
+    history[method](
+      state,
+      "",
+      location.pathname + (kept.length ? `?${new URLSearchParams(kept)}` : ""),
+    );
     setAddress(read());
   }
 

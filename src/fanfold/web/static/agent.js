@@ -28,14 +28,30 @@ export function useAgent(name, commit) {
   if (!status) return null;
   const order = (what, body = {}) =>
     ask(`${api}/${what}`, "POST", body).then(() => setOrders((count) => count + 1));
-  return { api, status: error ? { ...status, label: "unknown", running: false } : status, work, workError, notes, order, commit };
+  return {
+    api,
+    status: error ? { ...status, label: "unknown", running: false } : status,
+    work,
+    workError,
+    notes,
+    order,
+    commit,
+  };
 }
 
 /** What happened beside the messages, for the transcript to show in its place. */
 function notesOf({ undos, fallback_answers }) {
   return [
-    ...undos.map(({ at, step, to }) => ({ at, label: `Undo after step ${step}`, text: `The folder was put back as it was after step ${to}.` })),
-    ...fallback_answers.map(({ at, text }) => ({ at, label: "Answered from the work record, as the model did not answer", text })),
+    ...undos.map(({ at, step, to }) => ({
+      at,
+      label: `Undo after step ${step}`,
+      text: `The folder was put back as it was after step ${to}.`,
+    })),
+    ...fallback_answers.map(({ at, text }) => ({
+      at,
+      label: "Answered from the work record, as the model did not answer",
+      text,
+    })),
   ].sort((a, b) => new Date(a.at) - new Date(b.at));
 }
 
@@ -45,7 +61,8 @@ export function Queued({ agent }) {
     ({ name, text }) =>
       html`<article class="message unsent">
         <header>
-          <bdi class="speaker">${name || "user"}</bdi><span class="when">queued: it will read this ${when}</span>
+          <bdi class="speaker">${name || "user"}</bdi
+          ><span class="when">queued: it will read this ${when}</span>
         </header>
         <${Plain} text=${text} />
       </article>`,
@@ -56,7 +73,9 @@ export function AgentControls({ agent, actions: { complain, goToEnd } }) {
   const { label, running, reason, steps, order, seq, state } = agent.status;
   const draft = useDraft(agent.api);
   const button = (text, what, body) =>
-    html`<button class="quiet" onClick=${() => agent.order(what, body).catch(complain)}>${text}</button>`;
+    html`<button class="quiet" onClick=${() => agent.order(what, body).catch(complain)}>
+      ${text}
+    </button>`;
   const isBusy = order ? order === "resume" : BUSY.includes(label);
   const lastStep = agent.work?.last_step_at;
   return html`<section class="agent" data-state=${label} aria-label="Agent">
@@ -65,10 +84,13 @@ export function AgentControls({ agent, actions: { complain, goToEnd } }) {
         <span>
           ${counted(steps, "step")}${lastStep && html`, the last <${Since} time=${lastStep} /> ago`}${!running && label !== "unknown" && " · not running"}
         </span>
-        ${running && label === "asking" && [
-          button("Allow", "approval", { asked: seq, yes: true }),
-          button("Refuse", "approval", { asked: seq, yes: false }),
-        ]}
+        ${
+          running &&
+          label === "asking" && [
+            button("Allow", "approval", { asked: seq, yes: true }),
+            button("Refuse", "approval", { asked: seq, yes: false }),
+          ]
+        }
         ${running && isBusy && button("Pause", "pause")}
         ${running && !isBusy && label !== "done" && button("Resume", "resume")}
         ${running && button("Stop", "stop")}
@@ -104,34 +126,51 @@ function Scores({ scores, best, minimize }) {
   const x = (step) => 4 + ((step - first.step) / (last.step - first.step || 1)) * 392;
   const y = (value) => 86 - ((value - low) / (high - low || 1)) * 80;
   const dot = ({ step, value, tried }) =>
-    html`<circle cx=${x(step)} cy=${y(value)} r=${step === best?.step ? 4 : 2.5} class=${step === best?.step ? "best" : null}>
+    html`<circle
+      cx=${x(step)}
+      cy=${y(value)}
+      r=${step === best?.step ? 4 : 2.5}
+      class=${step === best?.step ? "best" : null}
+    >
       <title>Step ${step}: ${value}. ${tried}</title>
     </circle>`;
   return html`<p>
-      Now <b>${scores.at(-1).value ?? "none"}</b>${best && html`, best <b>${best.value}</b> at step ${best.step}`}.
+      Now${" "}<b>${scores.at(-1).value ?? "none"}</b>${best && html`, best <b>${best.value}</b> at step ${best.step}`}.
       ${minimize ? " Lower" : " Higher"} is better.
     </p>
     <svg class="scores" viewBox="0 0 400 92" role="img" aria-label="Score by step">
       <polyline points=${scored.map(({ step, value }) => `${x(step)},${y(value)}`).join(" ")} />
       ${scored.map(dot)}
     </svg>
-    <p class="legend"><span>Steps ${first.step} to ${last.step}</span><span>Scores ${low} to ${high}</span></p>`;
+    <p class="legend">
+      <span>Steps ${first.step} to ${last.step}</span><span>Scores ${low} to ${high}</span>
+    </p>`;
 }
 
 export function Work({ agent, actions }) {
   const { work, workError, status } = agent;
-  if (!work) return html`<aside class="work">${workError && html`<${Notice} notice=${workError} />`}</aside>`;
+  if (!work)
+    return html`<aside class="work">
+      ${workError && html`<${Notice} notice=${workError} />`}
+    </aside>`;
   const { plan, changed_files, criteria, checks, scores, best, failures, undos } = work;
   const check = checks.at(-1);
   const part = (title, content) =>
-    content && html`<section aria-label=${title}><h2>${title}</h2>${content}</section>`;
+    content &&
+    html`<section aria-label=${title}>
+      <h2>${title}</h2>
+      ${content}
+    </section>`;
   const link = (id, label) =>
     html`<a href="?message=${id}" onClick=${plainClick(() => actions.reveal(id))}>${label}</a>`;
   const list = (items, show) => items.length > 0 && items.toReversed().map(show);
   return html`<aside class="work" aria-label="Work record">
     ${part("Goal", html`<p dir="auto">${status.goal}</p>`)}
     ${part("Plan", plan && html`<p dir="auto">${plan}</p>`)}
-    ${part("Changed files", list(changed_files, (path) => html`<${ChangedFile} key=${path} ...${{ agent, path }} />`))}
+    ${part(
+      "Changed files",
+      list(changed_files, (path) => html`<${ChangedFile} key=${path} ...${{ agent, path }} />`),
+    )}
     ${part(
       "Last check",
       criteria.check &&
@@ -143,10 +182,21 @@ export function Work({ agent, actions }) {
     ${part("Score", criteria.score && html`<${Scores} minimize=${criteria.minimize} ...${{ scores, best }} />`)}
     ${part(
       "Recent failures",
-      list(failures, ({ message, call, ending }) => html`<p>${link(message, `#${message}`)} <code>${call}</code></p><${Verbatim} text=${ending} />`),
+      list(
+        failures,
+        ({ message, call, ending }) =>
+          html`<p>${link(message, `#${message}`)} <code>${call}</code></p>
+            <${Verbatim} text=${ending} />`,
+      ),
     )}
-    ${part("Undos", list(undos, ({ step, to }) => html`<p>After step ${step}, back to step ${to}</p>`))}
-    ${part("Notices", list(status.notices, (text) => html`<p class="notice">${text}</p>`))}
+    ${part(
+      "Undos",
+      list(undos, ({ step, to }) => html`<p>After step ${step}, back to step ${to}</p>`),
+    )}
+    ${part(
+      "Notices",
+      list(status.notices, (text) => html`<p class="notice">${text}</p>`),
+    )}
     <footer>$${work.spent.toFixed(2)} spent · ${work.folder}</footer>
   </aside>`;
 }

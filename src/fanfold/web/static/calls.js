@@ -3,7 +3,8 @@
 import { counted, figure, html, useMemo, useState } from "./ui.js";
 
 const LINES = 8;
-const CHARACTERS = 800;
+const DIFF_LINES = 24;
+const LINE_LENGTH = 80;
 // What each family of clients calls the two sides of an edit.
 const SIDES = [
   ["old_string", "new_string"],
@@ -14,9 +15,13 @@ const SIDES = [
 ];
 
 /** Exact text that shows only its start while it is long. `loadRest` fetches what a page omits. */
-export function Verbatim({ text, loadRest, render = (shown) => shown }) {
+export function Verbatim({ text, loadRest, lines = LINES, render = (shown) => shown }) {
   const [open, setOpen] = useState(false);
-  const start = text.slice(0, CHARACTERS).split("\n").slice(0, LINES).join("\n");
+  const start = text
+    .slice(0, lines * LINE_LENGTH)
+    .split("\n")
+    .slice(0, lines)
+    .join("\n");
   const isLong = text.length > start.length + 80;
   function toggle() {
     if (!open) loadRest?.();
@@ -34,9 +39,11 @@ export function Verbatim({ text, loadRest, render = (shown) => shown }) {
 /** Lines that start with +, - or a space, as in a unified diff. */
 export function Diff({ text }) {
   const line = (shown) =>
-    html`<span class=${{ "+": "added", "-": "removed", "@": "hunk" }[shown[0]]}>${shown}\n</span>`;
+    html`<span class=${{ "+": "added", "-": "removed", "@": "hunk" }[shown[0]]}>${shown}</span>`;
   const render = (shown) => shown.split("\n").map(line);
-  return html`<div class="diff"><${Verbatim} text=${text} render=${render} /></div>`;
+  return html`<div class="diff">
+    <${Verbatim} text=${text} lines=${DIFF_LINES} render=${render} />
+  </div>`;
 }
 
 /** An edit replaces one stretch of a file, so the lines that it shares at each end are context. */

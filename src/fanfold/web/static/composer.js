@@ -52,7 +52,9 @@ export function MessageBox({ draft, placeholder, deliver, complain, children }) 
     />
     <footer>
       ${children}
-      <button class="primary" disabled=${busy || !draft.text.trim()}>${busy ? "Sending" : "Send"}</button>
+      <button class="primary" disabled=${busy || !draft.text.trim()}>
+        ${busy ? "Sending" : "Send"}
+      </button>
     </footer>
   </form>`;
 }
@@ -78,15 +80,27 @@ export function Composer({ live, draft, outbox, actions }) {
 
   function deliver(text) {
     if ([...text].length > most) {
-      throw { rule: "invalid", message: `a message may have ${most.toLocaleString("en")} characters` };
+      throw {
+        rule: "invalid",
+        message: `a message may have ${most.toLocaleString("en")} characters`,
+      };
     }
     outbox.add(name, text, live.window?.newest);
     actions.goToEnd();
   }
 
-  return html`<${MessageBox} placeholder="Say something, or ask @${bot}" complain=${actions.complain} ...${{ draft, deliver }}>
+  return html`<${MessageBox}
+    placeholder="Say something, or ask @${bot}"
+    complain=${actions.complain}
+    ...${{ draft, deliver }}
+  >
     <label>
-      as <input aria-label="Your name" maxlength="40" value=${name} onInput=${({ target }) => setName((localStorage.name = target.value))} />
+      as${" "}<input
+        aria-label="Your name"
+        maxlength="40"
+        value=${name}
+        onInput=${({ target }) => setName((localStorage.name = target.value))}
+      />
     </label>
     ${
       length > most * 0.9

@@ -57,4 +57,5 @@ export function SignedIn({ children }) {
   return lapsed ? html`<${SignIn} />` : children;
 }
 
-export const Failure = ({ error }) => html`<main class="plain"><${Notice} notice=${error} /></main>`;
+export const Failure = ({ error }) =>
+  html`<main class="plain"><${Notice} notice=${error} /></main>`;

@@ -3,7 +3,15 @@
 import { Table, classes, clock, counted, figure, html, sentence, useEffect } from "./ui.js";
 
 const MOST_NAMED = 6;
-const HEADINGS = ["Commit", "Time", "What happened", "Came or changed", "Went", "Stored tokens", "Why"];
+const HEADINGS = [
+  "Commit",
+  "Time",
+  "What happened",
+  "Came or changed",
+  "Went",
+  "Stored tokens",
+  "Why",
+];
 const ACTIONS = {
   append: "new message",
   reply: "the model replied",
@@ -22,11 +30,14 @@ const spelled = (name) => name.replace(/^([msn])(?=\d)/, (kind) => KINDS[kind]);
 
 function listed(names) {
   const rest = names.length - MOST_NAMED;
-  return [...names.slice(0, MOST_NAMED).map(spelled), ...(rest > 0 ? [`${rest} more`] : [])].join(", ");
+  return [...names.slice(0, MOST_NAMED).map(spelled), ...(rest > 0 ? [`${rest} more`] : [])].join(
+    ", ",
+  );
 }
 
 function reason({ action, notice, folded, unfolded, arrived, tokens_before, budget, out }) {
-  if (notice?.message) return `${notice.refusal ? `Refused (${notice.rule}): ` : ""}${sentence(notice.message)}`;
+  if (notice?.message)
+    return `${notice.refusal ? `Refused (${notice.rule}): ` : ""}${sentence(notice.message)}`;
   if (unfolded.length) return `There was room to unfold ${listed(unfolded.map((id) => `s${id}`))}.`;
   if (!folded.length) return "";
   const taken = `${counted(out.filter((name) => /^m\d/.test(name)).length, "message")} folded`;

@@ -16,7 +16,9 @@ function Row({ row, refresh }) {
       <${Title} about=${row} renamed=${refresh}>
         <a href=${pathOf("conversations", name)} dir="auto">${title}</a>
       <//>
-      <small>${[name !== title && name, client_id !== title && client_id].filter(Boolean).join(" · ")}</small>
+      <small
+        >${[name !== title && name, client_id !== title && client_id].filter(Boolean).join(" · ")}</small
+      >
     </th>
     <td>${kind}</td>
     <td title=${client}>${clientOf(row)}</td>
@@ -39,7 +41,9 @@ export function Conversations() {
   const wanted = words.toLowerCase().split(/\s+/);
   const matches = (row) => {
     const text = [row.title, row.name, row.kind, row.client, row.client_id, row.state].join(" ");
-    return (!kind || row.kind === kind) && wanted.every((word) => text.toLowerCase().includes(word));
+    return (
+      (!kind || row.kind === kind) && wanted.every((word) => text.toLowerCase().includes(word))
+    );
   };
   const rows = all.filter(matches).sort((a, b) => new Date(b.updated) - new Date(a.updated));
 
@@ -56,7 +60,13 @@ export function Conversations() {
     <main class="plain list">
       <h1>Conversations <small>${answer && figure(all.length)}</small></h1>
       <form class="filters" role="search" onSubmit=${search}>
-        <input type="search" aria-label="Filter or search" placeholder="Filter, or press Enter to search every message" value=${words} onInput=${typed} />
+        <input
+          type="search"
+          aria-label="Filter or search"
+          placeholder="Filter, or press Enter to search every message"
+          value=${words}
+          onInput=${typed}
+        />
         <select aria-label="Kind" onChange=${({ target }) => setKind(target.value)}>
           <option value="">All kinds</option>
           ${[...new Set(all.map((row) => row.kind))].sort().map((name) => html`<option key=${name}>${name}</option>`)}

@@ -78,7 +78,11 @@ function follow(api, change) {
       if (stopped) return;
       change("moved", [page, THE_END]);
       after = page.commit;
-      unsubscribe = subscribe({ address: () => `${api}/events?after=${after}`, onEvent, onFailure });
+      unsubscribe = subscribe({
+        address: () => `${api}/events?after=${after}`,
+        onEvent,
+        onFailure,
+      });
     } catch (error) {
       change("set", isPassing(error) ? { online: false } : { error });
       if (isPassing(error)) timer = setTimeout(start, RETRY_MS);

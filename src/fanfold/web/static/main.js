@@ -25,7 +25,10 @@ function Counts({ window: { counts, tokens, budget, estimated }, isRoom }) {
   return html`<ul class="counts">
     ${count("messages", plural(counts.messages, "message"))}
     ${count("folds", plural(counts.folds, "fold"))} ${isRoom && count("judged", "judged")}
-    <li data-count="tokens" title="The next prompt, with recall${estimated ? ". Estimated, without the model's tokenizer" : ""}">
+    <li
+      data-count="tokens"
+      title="The next prompt, with recall${estimated ? ". Estimated, without the model's tokenizer" : ""}"
+    >
       <b>${estimated && "≈ "}${figure(tokens)}</b> of ${figure(budget)} tokens
     </li>
   </ul>`;
@@ -74,7 +77,8 @@ function usePage(kind, name) {
     try {
       const isThere = await latest.current.loadAround(id, () => latest.wish === wish);
       if (latest.wish !== wish) return;
-      if (!isThere) return complain({ rule: "not_found", message: `there is no message ${id} here` });
+      if (!isThere)
+        return complain({ rule: "not_found", message: `there is no message ${id} here` });
       if (!stay) address.showMessage(id);
       if (!stay) setSide("log");
       setFocus({ id });
@@ -128,14 +132,22 @@ function Page({ page, sides, above, below, children }) {
   if (live.error) return html`${header}<${Failure} error=${live.error} />`;
 
   const tab = ([side, label]) =>
-    html`<button aria-pressed=${page.side === side} data-tab=${side} onClick=${() => page.setSide(side)}>${label}</button>`;
+    html`<button
+      aria-pressed=${page.side === side}
+      data-tab=${side}
+      onClick=${() => page.setSide(side)}
+    >
+      ${label}
+    </button>`;
   const alert = live.online ? complaint : OFFLINE;
   const { summary, reply } = address;
   return html`${header} ${above}
     <div class="sides">${Object.entries(sides).map(tab)}</div>
     <main data-side=${page.side}>${children}</main>
     ${below} ${inspecting && html`<${Inspector} live=${live} complain=${actions.complain} />`}
-    <div class="toast" role="alert">${alert && !summary && html`<${Notice} notice=${alert} />`}</div>
+    <div class="toast" role="alert">
+      ${alert && !summary && html`<${Notice} notice=${alert} />`}
+    </div>
     ${summary > 0 && html`<${SummarySheet} key=${summary} id=${summary} close=${() => address.close("summary")} complaint=${alert} ...${{ live, actions }} />`}
     ${reply > 0 && html`<${ReceiptSheet} key=${reply} id=${reply} live=${live} canResend=${isRoom} close=${() => address.close("reply")} />`}`;
 }
@@ -177,7 +189,11 @@ function Console({ name }) {
   const toolbar = html`<${Toolbar} about=${about} live=${live} reveal=${actions.reveal} />`;
   const timeline =
     live.window &&
-    html`<${Timeline} turn=${past.answer} reveal=${(id) => actions.reveal(id, { stay: true })} ...${{ live, at, choose }} />`;
+    html`<${Timeline}
+      turn=${past.answer}
+      reveal=${(id) => actions.reveal(id, { stay: true })}
+      ...${{ live, at, choose }}
+    />`;
   return html`<${Page} page=${page} sides=${sides} above=${toolbar} below=${timeline}>
     <section class="room" aria-label=${name}>
       <${Transcript} ...${{ live, actions, focus }}>
@@ -191,8 +207,12 @@ function Console({ name }) {
         agent &&
         !at &&
         html`<div class="switch">
-          <button aria-pressed=${showsWork} onClick=${() => page.setSide("work")}>Work record</button>
-          <button aria-pressed=${!showsWork} onClick=${() => page.setSide("window")}>Model's window</button>
+          <button aria-pressed=${showsWork} onClick=${() => page.setSide("work")}>
+            Work record
+          </button>
+          <button aria-pressed=${!showsWork} onClick=${() => page.setSide("window")}>
+            Model's window
+          </button>
         </div>`
       }
       ${agent && html`<${Work} ...${{ agent, actions }} />`}

@@ -92,5 +92,8 @@ export function Plain({ text }) {
     const code = part.slice(part.indexOf("\n") + 1, part.lastIndexOf("\n```"));
     return html`<pre tabindex="0"><code>${code}</code></pre>`;
   };
-  return useMemo(() => html`<div class="said" dir="auto">${text.split(CODE).map(piece)}</div>`, [text]);
+  return useMemo(
+    () => html`<div class="said" dir="auto">${text.split(CODE).map(piece)}</div>`,
+    [text],
+  );
 }

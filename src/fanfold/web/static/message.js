@@ -67,7 +67,12 @@ function Judged({ judgment, live }) {
 
 function PinButton({ id, pinned, setPinned }) {
   const label = `${pinned ? "Unpin" : "Pin"} message ${id}`;
-  return html`<button class="pin" aria-label=${label} title=${label} onClick=${() => setPinned(id, !pinned)}>
+  return html`<button
+    class="pin"
+    aria-label=${label}
+    title=${label}
+    onClick=${() => setPinned(id, !pinned)}
+  >
     <svg viewBox="0 0 16 16" aria-hidden="true"><path d="M5.5 2h5v4.5l2 3h-9l2-3zM8 9.5V14" /></svg>
   </button>`;
 }
@@ -125,7 +130,13 @@ function Body({ message, results, live, actions, source }) {
   const [answers, strays] = paired(calls, results);
   const result = (found) =>
     found &&
-    html`<${Message} key=${found.id} message=${found} place=${placeOf(found, live.window)} joined ...${{ live, actions }} />`;
+    html`<${Message}
+      key=${found.id}
+      message=${found}
+      place=${placeOf(found, live.window)}
+      joined
+      ...${{ live, actions }}
+    />`;
   return html`
     ${
       isOperator &&
@@ -150,7 +161,10 @@ export function Message({ message, results = [], place, joined, live, actions })
   const { id, role, at, judgment, notice, asked, result_of, step } = message;
   const [source, setSource] = useState(false);
   const link = (to, label) =>
-    html`<a class="when" href="?message=${to}" onClick=${plainClick(() => actions.reveal(to))}>${label}</a>`;
+    html`<a class="when" href="?message=${to}" onClick=${plainClick(() => actions.reveal(to))}
+      >${label}</a
+    >`;
+  const unlikely = place === "next to go" && !live.window.first_to_go.includes(id);
   const retry = notice?.can_retry && actions.retry;
   return html`<article
     class=${classes("message", role === "assistant" && "reply", joined && "result")}
@@ -164,14 +178,20 @@ export function Message({ message, results = [], place, joined, live, actions })
       ${asked && asked !== id - 1 && link(asked, `to #${asked}`)}
       ${result_of && !joined && link(result_of, `result of #${result_of}`)}
       ${step && html`<span class="step">step ${step}</span>`}
-      ${place && html`<span class="place">${place}</span>`}
+      ${place && html`<span class=${classes("place", unlikely && "unlikely")}>${place}${unlikely && ", if a long message comes"}</span>`}
       <span class="marks">
         ${judgment && html`<${Judged} ...${{ judgment, live }} />`}
         ${
           actions.isOperator &&
           ["user", "assistant"].includes(role) &&
           (message.content ?? message.text) &&
-          html`<button class="link source" aria-pressed=${source} onClick=${() => setSource(!source)}>Source</button>`
+          html`<button
+            class="link source"
+            aria-pressed=${source}
+            onClick=${() => setSource(!source)}
+          >
+            Source
+          </button>`
         }
         <${Dots} importance=${message.importance} />
         <${PinButton} id=${id} pinned=${place === "pinned"} setPinned=${actions.setPinned} />
@@ -185,7 +205,9 @@ export function Message({ message, results = [], place, joined, live, actions })
     ${
       notice &&
       notice.rule !== "waiting" &&
-      html`<${Notice} notice=${notice.rule === "turn_failed" ? { ...notice, message: `a turn failed: ${notice.message}` } : notice}>
+      html`<${Notice}
+        notice=${notice.rule === "turn_failed" ? { ...notice, message: `a turn failed: ${notice.message}` } : notice}
+      >
         ${retry && html`<button class="quiet" onClick=${() => retry(id)}>Retry</button>`}
       <//>`
     }

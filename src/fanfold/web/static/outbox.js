@@ -34,14 +34,15 @@ export function useOutbox(api) {
   async function flush() {
     if (sending.current) return;
     sending.current = true;
-    for (let post; (post = stored().find(({ refusal }) => !refusal)); ) {
+    for (let post; (post = stored().find(({ refusal }) => !refusal));) {
       const { key, name, text } = post;
       try {
         await ask(`${api}/messages`, "POST", { key, name, text }, TIMEOUT_MS);
         drop(post);
       } catch (error) {
         const isSettled = !localStorage.getItem(prefix + key); // By another tab.
-        if (error.id || isSettled) drop(post); // With an id, only its reply was refused.
+        if (error.id || isSettled)
+          drop(post); // With an id, only its reply was refused.
         else if (!isPassing(error) && !error.lifts) save({ ...post, refusal: error });
         else {
           save({ ...post, delayed: true });

@@ -30,7 +30,10 @@ export function describe({ id, kind, role, sources, covers, author, preview }, k
   if (kind === "summary" && author === "record") return [TITLES.record, "standing context"];
   if (kind === "summary") {
     const title = author ? `Note by the ${author === "user" ? "user" : "model"}` : TITLES.summary;
-    return [title, covers ? `${author ? "for" : "of"} ${counted(covers, "message")}` : (preview ?? "")];
+    return [
+      title,
+      covers ? `${author ? "for" : "of"} ${counted(covers, "message")}` : (preview ?? ""),
+    ];
   }
   if (["state", "gauge", "record"].includes(kind)) return [TITLES[kind], preview ?? ""];
   if (id === "request") return ["The request, said again", numbered(sources)];

@@ -68,7 +68,8 @@ function Older({ id, ...rest }) {
 export function SummarySheet({ id, close, complaint, ...rest }) {
   const { api, window } = rest.live;
   const { answer, error } = useAnswer(`${api}/summaries/${id}`, window?.commit);
-  const isGone = window && !window.segments.some((segment) => [`s${id}`, `w${id}`].includes(segment.id));
+  const isGone =
+    window && !window.segments.some((segment) => [`s${id}`, `w${id}`].includes(segment.id));
   const fate = answer?.unfolded ? "has since been unfolded" : "is no longer in the prompt";
   const about =
     answer &&
@@ -108,14 +109,22 @@ export function ReceiptSheet({ id, live, close, canResend }) {
   const owed = live.window?.owed.filter(({ message }) => message === id) ?? [];
   const tried = [...(answer?.alternatives ?? []), ...owed].map((other) => other.without);
   const failed = answer?.alternative_failure;
-  const failure = failed && { ...failed, message: `the last "Without this" failed: ${failed.message}` };
+  const failure = failed && {
+    ...failed,
+    message: `the last "Without this" failed: ${failed.message}`,
+  };
   const about = answer && [
     `The prompt behind reply #${id}, as it was sent to ${answer.model}: `,
     `${figure(answer.tokens)} of ${figure(answer.budget)} tokens. `,
     answer.removed && "Something has since been removed from it by a purge. ",
     html`<a href="?reply=${id}">Link to this</a>`,
   ];
-  return html`<${Sheet} title="What it saw" about=${about} close=${close} error=${error ?? refusal ?? failure}>
+  return html`<${Sheet}
+    title="What it saw"
+    about=${about}
+    close=${close}
+    error=${error ?? refusal ?? failure}
+  >
     ${answer?.segments.map(
       (segment) =>
         html`<${Exact} key=${segment.id} segment=${segment} known=${live.known}>

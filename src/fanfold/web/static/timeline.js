@@ -14,12 +14,23 @@ function Chart({ points, chosen }) {
   const y = (tokens) => HEIGHT - (tokens / top) * (HEIGHT - FOLD_MARK - 3);
   const gap = points.length > 120 ? 0 : 0.08;
   const bars = (from) =>
-    points.map((point, x) => `M${x + gap} ${HEIGHT}V${y(from(point))}H${x + 1 - gap}V${HEIGHT}`).join("");
+    points
+      .map((point, x) => `M${x + gap} ${HEIGHT}V${y(from(point))}H${x + 1 - gap}V${HEIGHT}`)
+      .join("");
   const budget = points.map((point, x) => `${x ? "L" : "M"}${x} ${y(point.budget)}h1`).join("");
-  const folds = points.map((point, x) => (point.folds ? `M${x + 0.5} 0v${FOLD_MARK}` : "")).join("");
-  return html`<svg viewBox="0 0 ${points.length} ${HEIGHT}" preserveAspectRatio="none" aria-hidden="true">
+  const folds = points
+    .map((point, x) => (point.folds ? `M${x + 0.5} 0v${FOLD_MARK}` : ""))
+    .join("");
+  return html`<svg
+    viewBox="0 0 ${points.length} ${HEIGHT}"
+    preserveAspectRatio="none"
+    aria-hidden="true"
+  >
     <path class="size" d=${bars((point) => point.tokens)} />
-    <path class="reused" d=${bars((point) => Math.min(point.tokens, point.cached ?? point.unchanged))} />
+    <path
+      class="reused"
+      d=${bars((point) => Math.min(point.tokens, point.cached ?? point.unchanged))}
+    />
     <path class="limit" d=${budget} />
     <path class="folds" d=${folds} />
     ${chosen >= 0 && html`<rect class="chosen" x=${chosen} width="1" height=${HEIGHT} />`}
@@ -37,8 +48,17 @@ export function Timeline({ live, at, turn, choose, reveal }) {
   if (!answer?.points.length) return null;
 
   const { points, turns } = answer;
-  const chosen = at ? Math.max(0, points.findLastIndex(({ reply }) => reply <= at)) : -1;
-  const [previous, next] = !at ? [points.at(-1).reply] : turn?.reply === at ? [turn.previous, turn.next] : [];
+  const chosen = at
+    ? Math.max(
+        0,
+        points.findLastIndex(({ reply }) => reply <= at),
+      )
+    : -1;
+  const [previous, next] = !at
+    ? [points.at(-1).reply]
+    : turn?.reply === at
+      ? [turn.previous, turn.next]
+      : [];
 
   function pointed({ currentTarget, clientX }) {
     const { left, width } = currentTarget.getBoundingClientRect();
@@ -62,10 +82,19 @@ export function Timeline({ live, at, turn, choose, reveal }) {
     reveal(reply);
   }
   const keyed = ({ key }) =>
-    step({ ArrowLeft: previous, ArrowRight: next, Home: points[0].reply, End: points.at(-1).reply }[key]);
+    step(
+      { ArrowLeft: previous, ArrowRight: next, Home: points[0].reply, End: points.at(-1).reply }[
+        key
+      ],
+    );
 
   const reported = points.filter(({ cached }) => cached !== null).length;
-  const reuse = reported === points.length ? "read from the cache" : reported ? "cached or unchanged" : "unchanged since the turn before";
+  const reuse =
+    reported === points.length
+      ? "read from the cache"
+      : reported
+        ? "cached or unchanged"
+        : "unchanged since the turn before";
   return html`<section class="timeline" aria-label="Timeline">
     <header>
       <h2>Timeline</h2>
@@ -79,10 +108,25 @@ export function Timeline({ live, at, turn, choose, reveal }) {
       <span class="buttons">
         ${
           points.length < turns &&
-          html`<button class="quiet" aria-pressed=${!!around} onClick=${() => zoom(around ? null : at || last_receipt)}>Zoom</button>`
+          html`<button
+            class="quiet"
+            aria-pressed=${!!around}
+            onClick=${() => zoom(around ? null : at || last_receipt)}
+          >
+            Zoom
+          </button>`
         }
-        <button class="quiet" aria-label="Previous turn" disabled=${!previous} onClick=${() => step(previous)}>‹</button>
-        <button class="quiet" aria-label="Next turn" disabled=${!next} onClick=${() => step(next)}>›</button>
+        <button
+          class="quiet"
+          aria-label="Previous turn"
+          disabled=${!previous}
+          onClick=${() => step(previous)}
+        >
+          ‹
+        </button>
+        <button class="quiet" aria-label="Next turn" disabled=${!next} onClick=${() => step(next)}>
+          ›
+        </button>
         <button class="quiet" aria-pressed=${!at} onClick=${() => choose(0)}>Now</button>
       </span>
     </header>
@@ -115,7 +159,7 @@ function Changes({ label, segments, open }) {
     </li>`;
   };
   return html`<section aria-label=${label}>
-    <h3>${label} <small>${segments.length ? `${segments.length}, ${counted(tokens, "token")}` : "nothing"}</small></h3>
+    <h3>${label} <small>${segments.length ? counted(tokens, "token") : "nothing"}</small></h3>
     <ul>
       ${segments.map(item)}
     </ul>
@@ -123,7 +167,8 @@ function Changes({ label, segments, open }) {
 }
 
 export function PastWindow({ turn, error, actions }) {
-  if (!turn) return html`<aside class="window">${error && html`<${Notice} notice=${error} />`}</aside>`;
+  if (!turn)
+    return html`<aside class="window">${error && html`<${Notice} notice=${error} />`}</aside>`;
   const { reply, segments, went, tokens, budget, unchanged, cached, previous } = turn;
   const share = (count) => `${(count / Math.max(budget, tokens)) * 100}%`;
   function open({ id, kind, sources }) {
@@ -134,7 +179,12 @@ export function PastWindow({ turn, error, actions }) {
   return html`<aside class="window past" aria-label="The window at a past reply">
     <header>
       <h2>What it saw for reply #${reply}</h2>
-      <a class="quiet" href="?reply=${reply}" onClick=${plainClick(() => actions.openReceipt(reply))}>Exact prompt</a>
+      <a
+        class="quiet"
+        href="?reply=${reply}"
+        onClick=${plainClick(() => actions.openReceipt(reply))}
+        >Exact prompt</a
+      >
     </header>
     <div class="paper">
       <div class="stack">
@@ -143,13 +193,19 @@ export function PastWindow({ turn, error, actions }) {
       <div class="unchanged" style=${{ height: share(unchanged) }} />
     </div>
     <p class="legend">
-      <span class="same">${figure(unchanged)} unchanged${cached !== null && `, ${figure(cached)} cached`}</span>
+      <span class="same"
+        >${figure(unchanged)} unchanged${cached !== null && `, ${figure(cached)} cached`}</span
+      >
       <span>${turn.estimated && "≈ "}${figure(tokens)} of ${figure(budget)} tokens</span>
     </p>
     <div class="changes">
       ${
         previous
-          ? html`<${Changes} label="Came" segments=${segments.filter(({ change }) => change)} open=${open} />
+          ? html`<${Changes}
+                label="Came"
+                segments=${segments.filter(({ change }) => change)}
+                open=${open}
+              />
               <${Changes} label="Went" segments=${went} open=${open} />`
           : html`<p>This was the first turn.</p>`
       }

@@ -1,7 +1,17 @@
 // The operator's tools for one conversation: its title, search, and its directives.
 
 import { pathOf, plainClick } from "./address.js";
-import { Notice, Since, ask, counted, html, useAnswer, useLayoutEffect, useRef, useState } from "./ui.js";
+import {
+  Notice,
+  Since,
+  ask,
+  counted,
+  html,
+  useAnswer,
+  useLayoutEffect,
+  useRef,
+  useState,
+} from "./ui.js";
 
 const STATES = { unanswered: "awaiting reply", limited: "at a limit", asking: "needs approval" };
 
@@ -23,7 +33,9 @@ export function Title({ about, renamed, children }) {
   async function save(event) {
     event.preventDefault();
     try {
-      await ask(`/api${pathOf("conversations", about.name)}/title`, "PUT", { title: field.current.value });
+      await ask(`/api${pathOf("conversations", about.name)}/title`, "PUT", {
+        title: field.current.value,
+      });
       setEditing(false);
       setError(null);
       renamed?.();
@@ -38,7 +50,11 @@ export function Title({ about, renamed, children }) {
       <button class="link" onClick=${() => setEditing(true)}>Rename</button>
     </div>`;
   }
-  return html`<form class="title" onSubmit=${save} onKeyDown=${({ key }) => key === "Escape" && setEditing(false)}>
+  return html`<form
+    class="title"
+    onSubmit=${save}
+    onKeyDown=${({ key }) => key === "Escape" && setEditing(false)}
+  >
     <input ref=${field} aria-label="Title" maxlength="200" />
     <button class="quiet">Save</button>
     ${error && html`<${Notice} notice=${error} />`}
@@ -109,7 +125,9 @@ export function Toolbar({ about, live, reveal }) {
 /** At the end of a proxied chat whose last request has neither a reply nor a failure. */
 export function Unanswered({ since }) {
   return html`<article class="message reply pending" aria-busy="true">
-    <div class="markdown"><p>No reply yet, after <${Since} time=${since} /></p></div>
+    <div class="markdown">
+      <p>No reply yet, after <${Since} time=${since} /></p>
+    </div>
   </article>`;
 }
 
@@ -119,9 +137,15 @@ export function Directives({ live, actions }) {
   const item = ({ id, text, shown, doubtful }) =>
     html`<li key=${id}>
       <a href="?message=${id}" onClick=${plainClick(() => actions.reveal(id))}>#${id}</a>
-      <span dir="auto">${text} ${doubtful && html`<small>(may have been for one moment)</small>`}
-        ${!shown && html`<small>(no room in the prompt)</small>`}</span>
-      <button class="quiet" aria-label="Remove directive ${id}" onClick=${() => actions.act(`/directives/${id}`, "DELETE")}>
+      <span dir="auto"
+        >${text} ${doubtful && html`<small>(may have been for one moment)</small>`}
+        ${!shown && html`<small>(no room in the prompt)</small>`}</span
+      >
+      <button
+        class="quiet"
+        aria-label="Remove directive ${id}"
+        onClick=${() => actions.act(`/directives/${id}`, "DELETE")}
+      >
         Remove
       </button>
     </li>`;

@@ -2,7 +2,17 @@
 
 import { Markdown, Plain } from "./markdown.js";
 import { Message, Speaker, placeOf } from "./message.js";
-import { Notice, dayOf, duration, html, useLayoutEffect, useMemo, useNow, useRef, useState } from "./ui.js";
+import {
+  Notice,
+  dayOf,
+  duration,
+  html,
+  useLayoutEffect,
+  useMemo,
+  useNow,
+  useRef,
+  useState,
+} from "./ui.js";
 
 const MOST_KEPT = 300;
 const NEAR_END = 12;
@@ -32,7 +42,11 @@ function Pending({ live, owed }) {
 
 function Unsent({ post, outbox, edit }) {
   const { name, text, delayed, refusal } = post;
-  const state = refusal ? "not sent" : delayed ? "still sending; it is saved in this browser" : "sending";
+  const state = refusal
+    ? "not sent"
+    : delayed
+      ? "still sending; it is saved in this browser"
+      : "sending";
   function takeBack() {
     edit(text);
     outbox.drop(post);
@@ -70,7 +84,10 @@ function Welcome({ bot }) {
 }
 
 const Note = ({ label, text }) =>
-  html`<aside class="message note"><header>${label}</header><${Plain} text=${text} /></aside>`;
+  html`<aside class="message note">
+    <header>${label}</header>
+    <${Plain} text=${text} />
+  </aside>`;
 
 /** Each result goes with its call, each day gets a heading, and notes go in by their time. */
 function entries(live, actions) {
@@ -93,7 +110,11 @@ function entries(live, actions) {
     return [
       ...notesBefore(new Date(at)),
       isNewDay && html`<h3 class="day" key="day ${id}">${dayOf(at)}</h3>`,
-      html`<${Message} key=${id} results=${joined.get(id)} ...${{ message, place, live, actions }} />`,
+      html`<${Message}
+        key=${id}
+        results=${joined.get(id)}
+        ...${{ message, place, live, actions }}
+      />`,
     ].filter(Boolean);
   });
   return live.last === Infinity ? [...listed, ...notesBefore(Infinity)] : listed;
@@ -157,24 +178,47 @@ export function Transcript({ live, actions, focus, children }) {
 
   const listed = useMemo(
     () => entries(live, actions),
-    [messages, window, status.bot, window?.owed.some(({ without }) => without) && status, actions.notes],
+    [
+      messages,
+      window,
+      status.bot,
+      window?.owed.some(({ without }) => without) && status,
+      actions.notes,
+    ],
   );
   const owed = (window?.owed ?? []).filter(
     ({ message, without }) => !without && !messages.some(({ asked }) => asked === message),
   );
-  return html`<div class="transcript" ref=${scroller} onScroll=${scrolled} tabindex="0" role="log" aria-label="Messages">
+  return html`<div
+      class="transcript"
+      ref=${scroller}
+      onScroll=${scrolled}
+      tabindex="0"
+      role="log"
+      aria-label="Messages"
+    >
       ${live.more && html`<button class="quiet earlier" onClick=${loadEarlier}>Earlier messages</button>`}
       ${status.bot && !messages.length && html`<${Welcome} bot=${status.bot} />`} ${listed}
       ${
         reachesEnd
-          ? [owed.map((task) => html`<${Pending} key=${task.task} live=${live} owed=${task} />`), children]
-          : html`<button class="quiet earlier" onClick=${() => live.loadLater().catch(actions.complain)}>Later messages</button>`
+          ? [
+              owed.map((task) => html`<${Pending} key=${task.task} live=${live} owed=${task} />`),
+              children,
+            ]
+          : html`<button
+              class="quiet earlier"
+              onClick=${() => live.loadLater().catch(actions.complain)}
+            >
+              Later messages
+            </button>`
       }
     </div>
     ${
       (seen !== null || !reachesEnd) &&
       html`<div class="to-end">
-        <button class="quiet" onClick=${actions.goToEnd}>${window?.newest > seen ? "New messages" : "Latest"} ↓</button>
+        <button class="quiet" onClick=${actions.goToEnd}>
+          ${window?.newest > seen ? "New messages" : "Latest"} ↓
+        </button>
       </div>`
     }`;
 }

@@ -22,7 +22,9 @@ export const moment = (time) =>
 export function duration(seconds) {
   if (seconds < 100) return `${Math.max(0, Math.floor(seconds))} s`;
   if (seconds < 6000) return `${Math.round(seconds / 60)} min`;
-  return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} days`;
+  return seconds < 172800
+    ? `${Math.round(seconds / 3600)} h`
+    : `${Math.round(seconds / 86400)} days`;
 }
 
 const TIMEOUT_MS = 30000;
@@ -60,7 +62,10 @@ export function useAnswer(path, version, { keep = false } = {}) {
     setBusy(true);
     ask(path)
       .then((answer) => ({ answer }))
-      .catch((error) => ({ error, answer: isPassing(error) && state.path === path ? state.answer : undefined }))
+      .catch((error) => ({
+        error,
+        answer: isPassing(error) && state.path === path ? state.answer : undefined,
+      }))
       .then((outcome) => {
         setState({ ...outcome, path, version });
         setBusy(false);
@@ -107,5 +112,7 @@ export function Notice({ notice, children }) {
   }, [seconds > 0]);
   const when = seconds > 0 && seconds < 100 ? `in ${seconds} s` : `at ${clock(notice.lifts)}`;
   const lifts = notice.lifts ? ` ${seconds > 0 ? "Lifts" : "Lifted"} ${when}.` : "";
-  return html`<p class="notice" data-rule=${notice.rule}>${sentence(notice.message)}${lifts} ${children}</p>`;
+  return html`<p class="notice" data-rule=${notice.rule}>
+    ${sentence(notice.message)}${lifts} ${children}
+  </p>`;
 }

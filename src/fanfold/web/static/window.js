@@ -23,7 +23,7 @@ const sum = (segments) => segments.reduce((total, { tokens }) => total + tokens,
 export function Block({ segment, height, known, leaving, open }) {
   const [title, detail] = describe(segment, known);
   return html`<button
-    class=${classes("block", leaving && "leaving")}
+    class=${classes("block", leaving)}
     style=${{ height }}
     data-tone=${toneOf(segment)}
     data-segment=${segment.id}
@@ -41,7 +41,9 @@ export function Block({ segment, height, known, leaving, open }) {
 }
 
 function Stack({ live, budget, open }) {
-  const { segments, tokens, unchanged, fold_at, next_to_go } = live.window;
+  const { segments, tokens, unchanged, fold_at, next_to_go, first_to_go } = live.window;
+  const leaving = (id) =>
+    first_to_go.includes(id) ? "leaving" : next_to_go.includes(id) && "at-risk";
   const share = (count) => `${(count / budget) * 100}%`;
   const same = sum(segments.slice(0, unchanged ?? 0));
   // Recall brings no fold nearer, so the line moves down by as much as recall takes.
@@ -54,7 +56,7 @@ function Stack({ live, budget, open }) {
             html`<${Block}
               key=${segment.id}
               height=${share(segment.tokens)}
-              leaving=${segment.kind === "message" && next_to_go.includes(segment.sources[0])}
+              leaving=${segment.kind === "message" && leaving(segment.sources[0])}
               known=${live.known}
               ...${{ segment, open }}
             />`,
@@ -129,12 +131,10 @@ function Attention({ live, reveal }) {
   const judged = live.messages.filter(({ judgment }) => judgment).slice(-JUDGMENTS_KEPT);
   const entry = ({ id, name, text, judgment }) =>
     html`<li key=${id} data-decision=${decisionOf(judgment, live.window)}>
-      <button
-        onClick=${() => reveal(id)}
-        title="${name}: ${text.slice(0, 200)}"
-      >
+      <button onClick=${() => reveal(id)} title="${name}: ${text.slice(0, 200)}">
         <span class="odds">
-          <b>${judgment.addressed.toFixed(2)}</b> ${BRIEFLY[decisionOf(judgment, live.window)] ?? "held back"}
+          <b>${judgment.addressed.toFixed(2)}</b
+          >${" "}${BRIEFLY[decisionOf(judgment, live.window)] ?? "held back"}
         </span>
         <span class="meter"><i style=${{ width: `${judgment.addressed * 100}%` }} /></span>
         <span class="words">${text.slice(0, 60)}</span>
