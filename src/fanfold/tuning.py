@@ -40,6 +40,8 @@ FOLD_TO = 3 / 5
 """Of the size that sets off a fold. Each fold voids the server's cache, so they must be rare."""
 SPARED_MESSAGES = 4
 """The newest, which a reply is most likely to refer to."""
+USUAL_MESSAGE = 120
+"""Tokens: a paragraph. "Next to go" allows for one arriving, or for the longest recent message."""
 MOST_SUMMARIES = 4
 """Each has a label, which takes room from quotes."""
 DEEPEST_STEP = 0.55

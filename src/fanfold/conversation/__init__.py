@@ -36,4 +36,4 @@ __all__ = [
     "repair",
 ]
 
-SUBMODULES = ("batches", "loading", "lookup", "manual_folds", "matching", "receipts")
+SUBMODULES = ("batches", "loading", "lookup", "manual_folds", "matching", "receipts", "timeline")

@@ -45,6 +45,7 @@ class History:
         self.raw = raw
         self.body = body = _checked(raw)
         named = next(filter(None, map(headers.get, _CONVERSATION_HEADERS)), "")
+        self.client_id = named
         self.is_named = bool(named)
         """The client says which of its conversations this is."""
         scope = [key, named, headers.get(_SUBAGENT_HEADER), *_users(body, headers)]

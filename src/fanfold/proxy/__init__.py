@@ -15,3 +15,5 @@ from fanfold.proxy.routes import mount
 from fanfold.proxy.upstream import Proxy
 
 __all__ = ["Proxy", "mount"]
+
+SUBMODULES = ("activity",)

@@ -10,6 +10,7 @@ from fanfold import turns
 from fanfold.conversation import Conversation, Match, Overtaken, Seat, View, matching, new_name
 from fanfold.errors import ContextOverflow, Refused
 from fanfold.formats import History
+from fanfold.proxy import activity
 from fanfold.proxy.delivery import Delivery, HttpAnswer
 from fanfold.proxy.relay import Relay
 from fanfold.proxy.side_calls import is_side_call
@@ -106,14 +107,16 @@ class Exchange:
         turns.adapt(chat, self._model, warn, self._settings, history.reply_cap)
         seat = Seat(chat, history, found)
         seat.catch_up()
-        reply = turns.turn(
-            chat,
-            self._model,
-            View(settings=self._settings, latest=seat.message),
-            self._options,
-            partial(self._send, seat, found.trimmed),
-            lambda edit, completion: seat.mark_reply(edit, completion.message),
-        )
+        agent = self._caller.headers.get("user-agent", "")
+        with activity.recorded(chat, seat.message, agent, history.client_id):
+            reply = turns.turn(
+                chat,
+                self._model,
+                View(settings=self._settings, latest=seat.message),
+                self._options,
+                partial(self._send, seat, found.trimmed),
+                lambda edit, completion: seat.mark_reply(edit, completion.message),
+            )
         for notice in reply.notices:
             if notice != turns.CUT_OFF:  # The allowance is the client's own.
                 warn(notice)

@@ -18,6 +18,7 @@ from fanfold.message import Message
 from fanfold.models import Completion, Delta, Model, Request, Usage
 from fanfold.store import Commit, Reservation, Task, spending, tasks
 from fanfold.text import markup
+from fanfold.window import Prompt
 
 T = TypeVar("T")
 
@@ -44,6 +45,8 @@ class CallOptions:
     check: Callable[[], object] | None = None
     """Called often, even while the server is silent. What it raises cancels the call."""
     summariser: Model | None = None
+    on_prompt: Callable[[Prompt], object] | None = None
+    """Given each prompt of a turn or an alternative, just before it is sent."""
 
     def __post_init__(self) -> None:
         if not self.daily_cap >= 0:
@@ -180,7 +183,12 @@ def _receive(outgoing: Outgoing, options: CallOptions, outcome: Outcome) -> Comp
 
 def wake(model: Model, check: Callable[[], object] | None) -> None:
     """Fetch and load a model, or reach its server. That can take minutes, so `check` is heeded."""
-    list(_watched(lambda: [model.profile()], check))
+    heeding(check, model.profile)
+
+
+def heeding(check: Callable[[], object] | None, act: Callable[[], T]) -> T:
+    (result,) = _watched(lambda: [act()], check)
+    return result
 
 
 def _watched(

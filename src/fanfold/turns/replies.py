@@ -15,7 +15,7 @@ from fanfold.message import Message
 from fanfold.models import Completion, Model, Request, Usage
 from fanfold.turns import calibration
 from fanfold.turns.calibration import Allowance
-from fanfold.turns.calls import CallOptions, Outcome, Outgoing, call, wake
+from fanfold.turns.calls import CallOptions, Outcome, Outgoing, call, heeding, wake
 from fanfold.turns.summariser import summarise_new_folds
 from fanfold.window import Prompt, Window, folding, render
 
@@ -100,6 +100,8 @@ def turn(
         return chat.build(window, view.kinds), window, allowed
 
     def answer(prompt: Prompt, window: Window, allowed: Allowance) -> Reply:
+        if options.on_prompt:
+            options.on_prompt(prompt)
         sending = send(prompt, window, allowed)
         with call(chat, sending.outgoing, "reply", options) as outcome:
             completion = outcome.completion
@@ -147,6 +149,8 @@ def alternative(
     """Send a past reply's prompt again less one segment, and keep the answer with its receipt."""
     prompt = chat.receipt(reply_id).prompt.without(without)
     outgoing = Outgoing.of(model, _request(chat, prompt, options), prompt.tokens)
+    if options.on_prompt:
+        options.on_prompt(prompt)
     with call(chat, outgoing, "alternative", options) as outcome, chat.edit("alternative") as edit:
         completion = outcome.completion
         other = receipts.Alternative(without, completion.message, model.name)
@@ -211,7 +215,8 @@ def _through_model(
     allowed: Allowance,
 ) -> Sending:
     request = _request(chat, prompt, options)
-    counted = model.count(request) if prompt.tokens > prompt.budget // 3 else None
+    is_large = prompt.tokens > prompt.budget // 3
+    counted = heeding(options.check, partial(model.count, request)) if is_large else None
     if counted and counted > prompt.budget:
         raise ContextOverflow(
             f"{model.name} counts {counted} tokens in a prompt whose budget is {prompt.budget}",

@@ -5,11 +5,12 @@ prompt is cut; the log keeps every message whole.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
 
 from fanfold import tuning
 from fanfold.errors import Refused
 from fanfold.message import Message
-from fanfold.store import Covered, Summary
+from fanfold.store import Covered, Measure, Summary
 from fanfold.text.markup import notice
 from fanfold.window import render, state
 from fanfold.window.layouts import Shares, settle_directives, shares
@@ -136,10 +137,24 @@ def order(window: Window, spare: int = tuning.SPARED_MESSAGES) -> list[Block]:
 
 
 def next_to_fold(window: Window) -> list[int]:
-    """The ids of the messages that the next fold would take, in the order it would take them."""
+    """The ids of the messages that the next fold may take, in the order it would take them.
+
+    That fold is set off by a message that has yet to come, which is allowed for at its usual most.
+    """
     share = shares(window)
-    blocks = _oldest_first(window) if window.record else order(window)
-    taken = _enough(window, blocks, share.fold_above - share.fold_to)
+    if window.record:
+        taken = _enough(window, _oldest_first(window), share.fold_above - share.fold_to)
+        return [message.id for block in taken for message in block]
+    latest = [window.tokens_of([m]) for m in list(window.messages.values())[-8:]]
+    usual = min(max(tuning.USUAL_MESSAGE, *latest, 0), share.room // 4)
+    ahead = window.copy()
+    coming = ahead.append(ahead.placed(Message("user", "…", at=datetime.now(UTC))))
+    ahead.measures["message", coming.id] = Measure(usual, None, "")
+    peak = max(ahead.size(), share.fold_above) + share.summaries
+    peak -= window.tokens("summary", window.summaries)
+    taken = _enough(ahead, order(ahead), peak - share.fold_to)
+    if (excess := peak - _tokens(ahead, taken) - share.spare_to) > 0:
+        taken += _enough(ahead, [b for b in order(ahead, spare=0) if b not in taken], excess)
     return [message.id for block in taken for message in block]
 
 
@@ -174,7 +189,10 @@ def _fold(window: Window, blocks: list[Block]) -> None:
         older, allowance = list(window.summaries.values()), min(shown + allowance, merged)
     messages = sorted((m for block in blocks for m in block), key=lambda message: message.id)
     covered = Covered(tuple(m.id for m in messages), tuple(s.id for s in older))
-    window.fold(window.summarise(window, messages, older, allowance), covered)
+    summary = window.summarise(window, messages, older, allowance)
+    if not summary.quotes and allowance < share <= 500:  # Its label and date took it all.
+        summary = window.summarise(window, messages, older, share if older else share - shown)
+    window.fold(summary, covered)
     settle_directives(window)
 
 
@@ -254,7 +272,7 @@ def unfold(window: Window, uncover: Uncover) -> Window:
         trial = whole.copy()
         if trial.size() > shares(trial).fold_above:
             shorten_oversized(trial)
-        if trial.size() <= shares(trial).fold_above:
+        if _would_stay(trial):
             best = (
                 trial if len(trial.messages) > len(best.messages) or not trial.summaries else best
             )
@@ -262,6 +280,14 @@ def unfold(window: Window, uncover: Uncover) -> Window:
         elif trial.tokens("message", trial.messages) > trial.settings.budget:
             break
     return best
+
+
+def _would_stay(window: Window) -> bool:
+    """Whether `fit` would fold none of it. Spared messages may keep a window past its fold line."""
+    if not shares(window).fold_above < window.size() <= window.settings.budget:
+        return window.size() <= shares(window).fold_above
+    fit(fitted := window.copy())
+    return len(fitted.new.folds) == len(window.new.folds)
 
 
 def shorten_oversized(
