@@ -47,4 +47,4 @@ __all__ = [
     "upgrade",
 ]
 
-SUBMODULES = ("batches", "loading", "lookup", "manual_folds", "matching", "receipts")
+SUBMODULES = ("batches", "loading", "lookup", "manual_folds", "matching", "receipts", "timeline")

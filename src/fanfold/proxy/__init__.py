@@ -21,3 +21,6 @@ from fanfold.proxy.upstream import Proxy
 from fanfold.proxy.wrapping import wrap
 
 __all__ = ["Proxy", "mount", "wrap"]
+
+
+SUBMODULES = ("activity",)

@@ -22,6 +22,7 @@ from fanfold.errors import ContextOverflow, FanfoldError, ModelError, Refused
 from fanfold.formats import History
 from fanfold.message import Message
 from fanfold.models import Completion
+from fanfold.proxy import activity
 from fanfold.proxy.delivery import JSON_TYPE, Delivery, HttpAnswer
 from fanfold.proxy.passthrough import Passthrough
 from fanfold.proxy.relay import Relay, WrongFormat
@@ -149,7 +150,9 @@ class Exchange:
         seat.catch_up()
         if not self._relay.own_tools:  # What was new may have set off the first fold.
             self._offer_recall(_window_of(chat))
-        self._rounds(seat, found.trimmed)
+        agent = self._caller.headers.get("user-agent", "")
+        with activity.recorded(chat, seat.message, agent, history.client_id):
+            self._rounds(seat, found.trimmed)
 
     def _offer_recall(self, window: Window) -> None:
         """Once there is something to fetch. Folds are not undone, so the cache holds after that."""

@@ -3,18 +3,32 @@
 The cost follows the page, never the log. A prompt shown here is the model's own, never a copy.
 """
 
+import json
 import re
 from collections.abc import Iterable
 from datetime import datetime
-from itertools import islice, takewhile
+from itertools import accumulate, islice, takewhile
 
+from fanfold.agent import AgentStatus
 from fanfold.conversation import Conversation, View, receipts
 from fanfold.errors import NotFound
-from fanfold.message import Json
-from fanfold.store import Change, Log, Notice, changes, rooms, tasks
-from fanfold.window import Prompt, Segment, folding, render, shares
+from fanfold.message import Json, Message
+from fanfold.room import RETRYABLE
+from fanfold.store import (
+    WORK_RECORD,
+    Change,
+    Log,
+    Notice,
+    WindowRow,
+    changes,
+    events,
+    rooms,
+    schema,
+    tasks,
+)
+from fanfold.window import Prompt, Segment, Window, folding, render, shares
 
-_NEAR = 0.7  # Of the size that sets off a fold.
+_NEAR = 0.3  # Of the room. A usual message cannot set off a fold from further away.
 _OWED_SHOWN = 50
 _PREVIEW = 400
 _LABEL = re.compile("</?ff:[^>]*>")
@@ -30,29 +44,36 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
     prompt = chat.build(chat.preview(View(answering=answering)))
     with chat.log() as log:
         window = chat.window(log)
-        fold_at = shares(window).fold_above
+        share = shares(window)
+        is_near = window.size() >= share.fold_above - share.room * _NEAR
+        leaving = folding.next_to_fold(window) if is_near else []
         about: dict[str, Json] = {
             f"s{item}": {
                 "covers": summary.message_count,
-                "author": model_name(summary.author or ""),
+                "author": "record"
+                if summary.author == WORK_RECORD
+                else model_name(summary.author or ""),
             }
             for item, summary in window.summaries.items()
         }
-        for shown in prompt.tail:
-            if shown.kind in ("gauge", "state"):
-                about[shown.id] = {"preview": _LABEL.sub("", shown.text[:_PREVIEW]).strip()}
+        for shown in prompt.segments:
+            if shown.kind in ("gauge", "state", "record"):
+                about[shown.id] = {"preview": preview(shown.text, _PREVIEW)}
         return {
             "commit": log.head,
             "budget": prompt.budget,
             "tokens": prompt.tokens,
             "estimated": prompt.estimated,
             "segments": [
-                _segment(segment, with_text) | {"covers": None} | about.get(segment.id, {})
-                for segment in prompt.segments
+                segment(shown, with_text=with_text) | {"covers": None} | about.get(shown.id, {})
+                for shown in prompt.segments
             ],
+            "answering": answering,
+            "last_receipt": log.latest_receipt(),
             "unchanged": _unchanged(log, prompt),
-            "fold_at": fold_at,
-            "next_to_go": folding.next_to_fold(window) if window.size() >= fold_at * _NEAR else [],
+            "fold_at": share.fold_above,
+            "next_to_go": leaving,
+            "first_to_go": _first_to_go(window, leaving),
             "shown": list(window.messages),
             "pinned": sorted(window.pinned),
             "newest": window.newest,
@@ -68,6 +89,14 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
         }
 
 
+def _first_to_go(window: Window, leaving: list[int]) -> list[int]:
+    """Those that any fold takes, however short the message that sets it off."""
+    share = shares(window)
+    freed = accumulate((window.tokens("message", [item]) for item in leaving), initial=0)
+    least = share.fold_above - share.fold_to
+    return [item for item, before in zip(leaving, freed, strict=False) if before < least]
+
+
 def receipt(log: Log, reply: int) -> Json:
     found = receipts.rebuild(log, reply)
     prompt, since = found.prompt, _since(log, found.prompt)
@@ -80,8 +109,11 @@ def receipt(log: Log, reply: int) -> Json:
         "usage": found.usage,
         "removed": found.removed,
         "messages": prompt.messages,
-        "segments": [_segment(s, True) | {"since": since.get(s.id)} for s in prompt.segments],
+        "segments": [
+            segment(s, with_text=True) | {"since": since.get(s.id)} for s in prompt.segments
+        ],
         "alternatives": alternatives(found),
+        "alternative_failure": _marks(log, [reply])[reply]["alternative_failure"],
     }
 
 
@@ -90,9 +122,22 @@ def model_name(spec: str) -> str:
     return spec.replace("\\", "/").rpartition("/")[2]
 
 
-def _segment(segment: Segment, with_text: bool) -> Json:
+def preview(text: str, length: int) -> str:
+    """The start of a text on one line, without the prompt's labels."""
+    words = " ".join(_LABEL.sub("", text[: length * 4]).split())
+    return words[:length] + "…" * (len(words) > length)
+
+
+def agent_state(status: AgentStatus) -> str:
+    return str(status.state) if status.running else status.label
+
+
+def segment(segment: Segment, *, with_text: bool) -> Json:
     shown = {name: getattr(segment, name) for name in ("id", "kind", "role", "tokens", "sources")}
-    return shown | {"text": segment.text, "fields": segment.fields} if with_text else shown
+    if not with_text:
+        return shown
+    attachments = [part.get("type") for part in segment.parts if not isinstance(part, str)]
+    return shown | {"text": segment.text, "fields": segment.fields, "attachments": attachments}
 
 
 def _unchanged(log: Log, prompt: Prompt) -> int | None:
@@ -117,22 +162,28 @@ def _since(log: Log, prompt: Prompt) -> dict[str, str]:
         for item in summaries
         if ("summary", item) not in present
     }
-    for segment in prompt.segments:
-        if segment.kind in ("message", "pin") and ("message", segment.sources[0]) not in present:
-            fates[segment.id] = "folded" if segment.sources[0] in log.path else "rewound"
+    for shown in prompt.segments:
+        if shown.kind in ("message", "pin") and ("message", shown.sources[0]) not in present:
+            fates[shown.id] = "folded" if shown.sources[0] in log.path else "rewound"
     return fates
 
 
-def page(log: Log, bot: str, before: int) -> Json:
-    ids = list(islice(log.path.before(before), PAGE + 1))
+def page(log: Log, bot: str, *, before: int = 0, after: int | None = None) -> Json:
+    """`more` says whether there are others in the same direction."""
+    ids = list(
+        islice(log.path.before(before) if after is None else log.path.after(after), PAGE + 1)
+    )
     return {"messages": messages(log, bot, ids[:PAGE]), "more": len(ids) > PAGE, "commit": log.head}
 
 
 def messages(log: Log, bot: str, ids: Iterable[int]) -> list[Json]:
     found = log.messages(ids)
     replies = [message.id for message in found.values() if message.role == "assistant"]
-    with_receipt = log.with_receipts(replies)
-    asked = rooms.answered(log, replies)
+    finishes = {
+        row.message: json.loads(row.usage).get("finish")
+        for row in log.facts(schema.receipts, "message", replies)
+    }
+    asked, steps = rooms.answered(log, replies), _steps(log, replies)
     marked = _marks(log, list(found))
     return [
         {
@@ -143,29 +194,78 @@ def messages(log: Log, bot: str, ids: Iterable[int]) -> list[Json]:
             "cut": len(message.full_text) > _LONGEST_TEXT,
             "at": _time(message.at) if message.dated else None,
             "importance": message.importance,
-            "receipt": message.id in with_receipt,
+            "receipt": message.id in finishes,
+            "finish": finishes.get(message.id),
             "asked": asked.get(message.id),
+            "step": steps.get(message.id),
+            **_parts(message),
             **marked[message.id],
         }
         for message in found.values()
     ]
 
 
+def _steps(log: Log, replies: list[int]) -> dict[int | None, int | None]:
+    """By reply, an agent's step number, which is what `fanfold undo` takes."""
+    if not (replies and events.last(log, "step")):
+        return {}
+    (first,) = log.facts(schema.messages, "id", replies[:1])
+    return {
+        step.message: step.number for step in events.after(log, "step", first.seq - 1, 5 * PAGE)
+    }
+
+
+def _parts(message: Message) -> Json:
+    """What only some messages have. Thinking and attachments are the operator's to fetch."""
+    parts: Json = {
+        "result_of": message.call,
+        "call_id": message.tool_call_id,
+        "has_thinking": bool(message.thinking),
+        "attachments": [
+            "image" if image_url(part).startswith("data:image/") else part["type"]
+            for part in message.attachments
+        ],
+    }
+    if message.tool_calls:
+        parts["calls"] = calls(message, _LONGEST_TEXT)
+    present = {name: value for name, value in parts.items() if value}
+    return present | {"content": message.text[:_LONGEST_TEXT]} if message.tool_calls else present
+
+
+def calls(message: Message, longest: int | None = None) -> list[Json]:
+    return [
+        {"id": call.given_id, "name": call.name, "arguments": call.arguments[:longest]}
+        for call in message.tool_calls
+    ]
+
+
+def image_url(part: Json) -> str:
+    image = part.get("image_url")
+    url = image.get("url") if isinstance(image, dict) else image
+    return url if isinstance(url, str) else ""
+
+
 def _marks(log: Log, ids: list[int]) -> dict[int, Json]:
     """What later commits can add to a message."""
-    judgments, notices = (
-        rooms.judgments(log, "message", ids),
-        rooms.notices(log, "message", ids),
-    )
+    judgments, notices = rooms.judgments(log, "message", ids), rooms.notices(log, "message", ids)
+    notices = {item: n for item, n in notices.items() if n.cause != rooms.WITHDRAWN}
+    replies = {o.id for o in log.outlines(notices).values() if o.role == "assistant"}
     retried = log.with_alternatives(ids)
-    return {
-        item: {
-            "judgment": judgments[item]._asdict() if item in judgments else None,
-            "notice": notice(notices[item]) if item in notices else None,
+
+    def marks(item: int) -> Json:
+        judgment, noticed = judgments.get(item), notices.get(item)
+        if judgment and judgment.decision == "reply" and noticed and noticed.cause in RETRYABLE:
+            judgment = judgment._replace(decision="failed")
+        shown = noticed and notice(noticed)
+        return {
+            "judgment": judgment and judgment._asdict(),
+            # A notice on a reply is about an alternative to it, and no fault of the reply's own.
+            "notice": None if item in replies else shown,
+            "alternative_failure": shown if item in replies else None,
             "alternatives": alternatives(receipts.rebuild(log, item)) if item in retried else [],
         }
-        for item in ids
-    }
+
+    return {item: marks(item) for item in ids}
 
 
 def alternatives(receipt: receipts.Receipt) -> list[Json]:
@@ -178,6 +278,7 @@ def notice(notice: Notice) -> Json:
         "message": notice.text,
         "refusal": notice.refusal,
         "lifts": _time(notice.lifts),
+        "can_retry": notice.cause in RETRYABLE,
     }
 
 
@@ -191,13 +292,17 @@ def summary(log: Log, bot: str, item: int) -> Json:
         covered = log.covered(unopened)
         ids += covered.messages
         unopened = covered.summaries
+    parts: Iterable[Segment]
+    if found[item].author == WORK_RECORD:
+        parts = render.record(found[item], log.settings())
+    else:
+        parts = [render.summary(found[item], {r.item for r in log.window_rows() if r.pinned})]
     return {
         "count": found[item].message_count,
-        "text": render.summary(
-            found[item], {row.item for row in log.window_rows() if row.pinned}
-        ).text,
+        "text": "\n\n".join(part.text for part in parts if part.text),
         "messages": messages(log, bot, ids),
         "more": unopened,
+        "unfolded": bool(log.unfolded([item])),
     }
 
 
@@ -220,6 +325,7 @@ def _line(change: Change, noticed: Notice | None) -> Json:
         "in": names((row.kind, row.item) for row in change.entered),
         "out": names(change.left),
         "importance": {row.item: row.importance for row in change.entered if row.kind == "message"},
+        "arrived": sum(r.tokens or 0 for r in change.entered if _is_new(r, change)),
         "folded": change.folded,
         "unfolded": change.unfolded,
         "tokens_before": change.tokens_before,
@@ -229,7 +335,11 @@ def _line(change: Change, noticed: Notice | None) -> Json:
     }
 
 
-def events(log: Log, bot: str, after: int, most: int) -> list[Json]:
+def _is_new(row: WindowRow, change: Change) -> bool:
+    return row.kind == "message" and row.item in change.appended
+
+
+def updates(log: Log, bot: str, after: int, most: int) -> list[Json]:
     """Each commit's line, with the messages that it added and the marks that it left on others."""
     lines = commits(log, after, most)
     seqs = [line["seq"] for line in lines]
