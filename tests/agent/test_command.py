@@ -180,6 +180,10 @@ def test_coming_back_to_a_running_agent_and_to_a_dead_one(start, server, work, t
     log = show("log", "--follow", "--last", "3")
     assert "STATE.txt" not in log and log.index("FAILED test_tabs") < log.index("sleep 600")
     assert "dead: its process ended while it was working" in show("status")
+    listed = CliRunner().invoke(main, ["list", "--json", "--db", str(tmp_path / "store.db")])
+    assert [(one["name"], one["agent"]) for one in json.loads(listed.stdout)] == [
+        ("worker", "dead")
+    ]
 
 
 def test_a_resumed_agent_has_its_model_and_check_until_others_are_given(
@@ -201,11 +205,14 @@ def test_a_resumed_agent_has_its_model_and_check_until_others_are_given(
         assert other.requests[0]["model"] == "new" and "seed" not in other.requests[0]
 
 
-def test_approval_can_be_asked_for_in_the_sandbox(run, server, work):
-    server.replies += [bash("touch ran")]
-    outcome = run("--goal", GOAL, "--dir", work, "--ask")
+def test_approval_in_the_sandbox_and_read_only_files_are_remembered(run, server, work):
+    work.mkdir()
+    (work / "test.sh").write_text("false")
+    run("--goal", GOAL, "--dir", work, "--ask", "--mount", "test.sh", "--max-steps", 0)
+    server.replies += [call("write", path="test.sh", content="true"), bash("touch ran")]
+    outcome = run()
     assert outcome.exit_code == 1 and "needs approval" in outcome.stderr
-    assert not (work / "ran").exists()
+    assert {path.name: path.read_text() for path in work.iterdir()} == {"test.sh": "false"}
 
 
 def test_a_relative_path_to_hide_may_mean_the_agents_folder(run, server, work):

@@ -217,6 +217,13 @@ def test_file_tools_stay_in_the_folder_and_off_the_store(call, work, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"secret", "work"}
 
 
+def test_a_made_up_path_is_answered_with_the_real_one(call):
+    call("write", path="src/lib.py", content="x")
+    for path in ("/path/to/src/lib.py", "project/src/lib.py"):
+        assert call("read", path=path).text.endswith('Did you mean "src/lib.py"?')
+    assert "relative to the folder" in call("write", path="/path/to/new.py", content="x").text
+
+
 def test_links_within_the_folder_work_and_odd_files_are_named(call, work):
     (work / "link").symlink_to("real")
     call("write", path=str(work / "link"), content="through")

@@ -12,7 +12,7 @@ from fanfold.sandbox import Point
 from fanfold.store import Commit, Log, events
 from fanfold.store.events import Event
 
-Setting = Literal["folder", "hidden", "stream", "instructions", "model"]
+Setting = Literal["folder", "hidden", "read-only", "ask", "stream", "instructions", "model"]
 
 
 class Phase(IntEnum):

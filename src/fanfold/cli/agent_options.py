@@ -37,8 +37,8 @@ class Reach:
     sandbox: bool = _option(
         "Run commands under bubblewrap. [default: if it works]", is_flag=True, default=True
     )
-    ask: bool = _option(
-        "Ask before each command, even in the sandbox.", is_flag=True, default=False
+    ask: bool | None = _option(
+        "Ask before each command, even in the sandbox. Remembered.", is_flag=True, default=None
     )
     checkpoints: bool = _option(
         "Record each step's changes, for `undo`. [default: on]", is_flag=True, default=True

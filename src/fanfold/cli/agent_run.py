@@ -103,6 +103,9 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
         controls = Controls(driver.chat)
         folder = _folder(driver, given.folder)
         driver.remembered("hidden", to_hide(reach, folder))
+        is_new_goal = given.goal not in (None, controls.status().goal)
+        reach = replace(reach, mount=_mounts(driver, reach, folder, afresh=is_new_goal))
+        asks = driver.remembered("ask", None if reach.ask is None else "always" * reach.ask)
         sandbox = stack.enter_context(_sandbox(driver.chat, folder, reach))
         store.conversation(
             name, budget=options.budget, layout=options.layout, semantic=options.semantic
@@ -123,7 +126,7 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
             driver.remembered("stream", known)
         shell = Shell(
             sandbox,
-            approve=None if sandbox.confined and not reach.ask else approve,
+            approve=None if sandbox.confined and not asks else approve,
             interrupted=driver.must_end,
             wanted=lambda: driver.has_mail() or driver.paused(),
             time_limit=reach.command_seconds,
@@ -265,6 +268,21 @@ def to_hide(reach: Reach, folder: Path) -> str | None:
             raise InvalidInput(f"cannot hide {path}: it does not exist")
         found += [str(path.resolve()) for path in meant]
     return "\n".join(dict.fromkeys(found)) or None
+
+
+def _mounts(driver: Driver, reach: Reach, folder: Path, *, afresh: bool) -> tuple[Path, ...]:
+    """Those in the folder guard files such as the tests, so they are remembered with the goal."""
+    inside, outside = [], []
+    for path in reach.mount:
+        meant = (Path(os.path.realpath(base / path.expanduser())) for base in (folder, Path()))
+        if found := [str(p) for p in meant if p.is_relative_to(folder) and p.exists()]:
+            inside += found[:1]
+        else:
+            outside.append(path)
+    kept = driver.remembered("read-only", "\n".join(inside) if inside or afresh else None)
+    paths = (Path(line) for line in kept.split("\n") if line)
+    # One that has become a link would now show something else.
+    return *outside, *(path for path in paths if path.exists() and path == path.resolve())
 
 
 def _sandbox(chat: Conversation, folder: Path, reach: Reach) -> Sandbox:

@@ -15,6 +15,8 @@ from typing import BinaryIO
 
 from fanfold.errors import InvalidInput
 
+_DEEPEST_HINT = 10
+
 
 @dataclass(frozen=True)
 class Folder:
@@ -29,12 +31,21 @@ class Folder:
         except ValueError:
             raise InvalidInput(f"{name!r} is not a possible name for a file") from None
         if not path.is_relative_to(self.root) or name.startswith("~/"):
-            raise InvalidInput(f"{name} is outside the working folder, {self.root}")
+            raise InvalidInput(f"{name} is outside the working folder. {self.hint(name)}")
         if self._among(path, self.hidden):
             raise InvalidInput(f"{name} is private, and not part of the work")
         if to_write and self._among(path, self.read_only):
             raise InvalidInput(f"{name} is read-only")
         return path.relative_to(self.root)
+
+    def hint(self, name: str) -> str:
+        """Small models make up a path, such as /path/to/FILE, around the name that they mean."""
+        for start in range(1, len(parts := Path(name).parts[-_DEEPEST_HINT:])):
+            meant = Path(*parts[start:])
+            is_plain = ".." not in meant.parts and os.path.lexists(self.root / meant)
+            if is_plain and not self._among(self.root / meant, self.hidden):
+                return f'Did you mean "{meant}"?'
+        return 'Give a path relative to the folder: read "." lists it'
 
     def _among(self, path: Path, places: Sequence[Path]) -> bool:
         inside = [path, *(up for up in path.parents if up.is_relative_to(self.root))]

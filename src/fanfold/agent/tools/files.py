@@ -99,6 +99,8 @@ class Files:
     def read(self, path: str, offset: int = 1, limit: int = 0) -> str:
         if offset < 0 or limit < 0:
             raise InvalidInput("`offset` and `limit` cannot be negative. The first line is 1")
+        if not os.path.lexists(self.folder.root / self.folder.find(path)):
+            raise InvalidInput(f"{path}: No such file. {self.folder.hint(path)}")
         if not (text := self._contents(path)):
             return "[the file is empty]"
         lines, first = text.removesuffix("\n").split("\n"), max(offset, 1)

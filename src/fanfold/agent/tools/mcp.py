@@ -204,6 +204,8 @@ class _Server:
         shell = self._shell
         if shell.approve and not shell.approve(f"{self._name}: {tool} {json.dumps(arguments)}"):
             raise InvalidInput("this call was not approved, and did not run")
+        if shell.seen:
+            shell.seen.before_change()  # It may work on the folder too.
         deadline = time.monotonic() + shell.time_limit
         call = self._portal.start_task_soon(
             self._connect().call_tool, tool, arguments, shell.time_limit + 1
