@@ -39,12 +39,15 @@ SHARING_SECONDS = 0.1
 class Host:
     """Opens the lobby and the other rooms named. No other conversation is ever a room."""
 
-    def __init__(self, store: Store, attention: Attention, names: Iterable[str] = ()) -> None:
+    def __init__(
+        self, store: Store, attention: Attention, names: Iterable[str] = (), *, lobby: bool = True
+    ) -> None:
         self.store = store
         self.voice = attention.voice
         self.limits = attention.limits
-        self.rooms = {name: _open(store, name, attention) for name in (LOBBY, *names)}
-        self.database = self.rooms[LOBBY].chat.database
+        names = (LOBBY, *names) if lobby else names
+        self.rooms = {name: _open(store, name, attention) for name in names}
+        self.database = store.database
         self.listeners: list[Callable[[int | None], None]] = []
         """Called from any thread, with a room's conversation when more of a reply has come, and
         with None when anything may have been committed."""

@@ -112,5 +112,13 @@ def spent_today(connection: sa.Connection, now: datetime) -> float:
     return float(connection.execute(_SPENT, today).scalar_one())
 
 
+def spent_by(connection: sa.Connection, conversation: int) -> float:
+    """In dollars, over all days."""
+    same = (_settled.c.day == _reserved.c.day) & (_settled.c.number == _reserved.c.number)
+    total = sa.select(sa.func.sum(_settled.c.amount)).join_from(_reserved, _settled, same)
+    units = connection.scalar(total.where(_reserved.c.conversation == conversation))
+    return float(units or 0) / _PER_DOLLAR
+
+
 def _units(dollars: float) -> int:
     return math.ceil(round(min(dollars, _MOST_DOLLARS) * _PER_DOLLAR, 3))

@@ -14,23 +14,34 @@ def list_command(options: Options, as_json: bool) -> None:
     """List the conversations in the store."""
     from rich.table import Column, Table
 
+    from fanfold.agent import Controls
     from fanfold.cli import opening, terminal
 
-    found = []
+    found, agents = [], {}
     if opening.store_exists(options):
         with opening.existing_store(options) as store:
-            found = [chat.status() for chat in store.conversations()]
+            for chat in store.conversations():
+                found.append(chat.status())
+                if (agent := Controls(chat).status()).goal:
+                    agents[chat.name] = agent.label
     if as_json:
-        terminal.write_json([asdict(s) | {"updated": s.updated.isoformat()} for s in found])
+        terminal.write_json(
+            [
+                asdict(s) | {"updated": s.updated.isoformat(), "agent": agents.get(s.name)}
+                for s in found
+            ]
+        )
     elif not found:
         terminal.say("No conversations yet. Start one with `fanfold chat` or `fanfold import`.")
     else:
         numbers = (Column(t, justify="right") for t in ("messages", "folds", "tokens", "budget"))
         name = Column("name", overflow="fold")
-        table = Table(name, *numbers, "layout", "updated", box=None, pad_edge=False)
+        table = Table(name, "kind", *numbers, "layout", "updated", box=None, pad_edge=False)
         for s in found:
             sizes = (f"{size:,}" for size in (s.messages, s.folds, s.tokens, s.budget))
-            table.add_row(s.name, *sizes, s.layout, f"{s.updated.astimezone():%Y-%m-%d %H:%M}")
+            kind = f"agent: {agents[s.name]}" if s.name in agents else "chat"
+            updated = f"{s.updated.astimezone():%Y-%m-%d %H:%M}"
+            table.add_row(s.name, kind, *sizes, s.layout, updated)
         terminal.out.print(table)
 
 
