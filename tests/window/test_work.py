@@ -6,6 +6,7 @@ import random
 import pytest
 
 import fanfold
+from fanfold.conversation import lookup
 from fanfold.memory.work import record_of, shell
 from fanfold.memory.work.files import Effect, text_after
 from support.talk import assert_sound, assistant, result, segments, text_of, user, words
@@ -362,3 +363,27 @@ def replays_truly(seed):
 def test_the_lines_that_tell_how_a_command_ended(output, failed, told):
     ending = shell.ending(output)
     assert ending.failed == failed and told in ending.lines[0]
+
+
+def test_named_tools_and_files_never_fold(store):
+    work = Work(store, keep=["schema.sql", "mcp__wiki__*"])
+    work.step("read", "CREATE TABLE carts (total INTEGER);", path="/srv/db/schema.sql")
+    work.step("mcp__wiki__page", "Releases go out on Tuesdays.", title="Releases")
+    for n in range(30):
+        work.step("read", f"other_{n} = {n}\n" * 40, path=f"other{n}.py")
+    work.chat = store.conversation("c", tokenizer=words)
+    text = work.fold(10)
+    assert "CREATE TABLE carts" in text and "go out on Tuesdays" in text
+    with pytest.raises(fanfold.InvalidInput, match="list of tool names"):
+        store.conversation("c", keep="schema.sql")
+
+
+@LAYOUTS
+def test_recall_never_shows_text_from_before_an_edit(sqlite, layout):
+    work = Work(sqlite, layout=layout, budget=3000)
+    work.step("read", SOURCE, path="cart.py")
+    work.step("bash", command="sed -i s/SHIPPING_FEE/0/ cart.py")
+    work.fold(2)
+    assert OLD not in work.text("Earlier, what did total return? Was it subtotal + SHIPPING_FEE?")
+    found = lookup.look_up(work.chat, {"query": "subtotal"}, 2000)
+    assert "(outdated: the file may have changed since)" in found

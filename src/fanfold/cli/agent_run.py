@@ -108,7 +108,11 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
         asks = driver.remembered("ask", None if reach.ask is None else "always" * reach.ask)
         sandbox = stack.enter_context(_sandbox(driver.chat, folder, reach))
         store.conversation(
-            name, budget=options.budget, layout=options.layout, semantic=options.semantic
+            name,
+            budget=options.budget,
+            layout=options.layout,
+            semantic=options.semantic,
+            keep=options.keep or None,
         )
         controls.set_goal(given.goal, check=given.check, score=given.score, minimize=given.minimize)
         driver.remembered("model", json.dumps({"name": model.name, "options": model_choice}))

@@ -119,6 +119,8 @@ def by_day(connection: sa.Connection) -> dict[tuple[int, date], float]:
     )
     rows = connection.execute(settled.group_by(*keys))
     return {(row.conversation, row.day): int(row.units) / _PER_DOLLAR for row in rows}
+
+
 def spent_by(connection: sa.Connection, conversation: int) -> float:
     """In dollars, over all days."""
     total = sa.select(sa.func.sum(_settled.c.amount)).join_from(_reserved, _settled, _SETTLES)
