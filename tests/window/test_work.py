@@ -387,3 +387,11 @@ def test_recall_never_shows_text_from_before_an_edit(sqlite, layout):
     assert OLD not in work.text("Earlier, what did total return? Was it subtotal + SHIPPING_FEE?")
     found = lookup.look_up(work.chat, {"query": "subtotal"}, 2000)
     assert "(outdated: the file may have changed since)" in found
+
+
+def test_an_open_failure_outlasts_later_checks_in_a_small_window(sqlite):
+    work = Work(sqlite, budget=600)
+    work.step("bash", FAILED, command="pytest tests/test_cart.py")
+    for n in range(9):
+        work.step("bash", "1 passed", command=f"pytest tests/test_{n}.py")
+    assert "assert 12 == 15" in work.fold(3)

@@ -191,16 +191,24 @@ class _Writer:
     def _commands(self) -> list[str]:
         commands = [c for c in self._record.commands if self._is_folded(c.step.id)]
         failing = [c for c in commands if c.ending.failed and not c.mended_by][-2:]
-        first = {c.step.id for c in (*failing, *[c for c in commands if c.is_check][-1:])}
+        shown: dict[int, list[str]] = {}
+        # An open failure is what the work turns on, so a line of it may exceed the allowance.
+        for command in reversed(failing):
+            whole = [] if shown else [self._command(command, in_full=True)]
+            shown[command.step.id] = self._take(whole, tuning.COMMANDS_SHARE) or self._take(
+                [self._command(command, in_full=False)], tuning.TASK_SHARE, vital=True
+            )
+        last_check = [c for c in commands if c.is_check][-1:]
         # A check can be run again at no risk, and a one-off command cannot.
         order = sorted(
-            commands,
-            key=lambda c: (c.step.id not in first, c.is_check or not c.step.command, -c.step.id),
+            (c for c in commands if c.step.id not in shown),
+            key=lambda c: (c not in last_check, c.is_check or not c.step.command, -c.step.id),
         )
-        lines = (self._command(command, in_full=command in failing[-1:]) for command in order)
+        lines = (self._command(command, in_full=False) for command in order)
         known = any(command.step.command for command in commands)
         taken = self._take(lines, tuning.COMMANDS_SHARE if known else tuning.UNKNOWN_CALLS_SHARE)
-        return [line for _, line in sorted(zip((c.step.id for c in order), taken, strict=False))]
+        shown |= {c.step.id: [line] for c, line in zip(order, taken, strict=False)}
+        return [line for item in sorted(shown) for line in shown[item]]
 
     def _command(self, command: Command, *, in_full: bool) -> str:
         edits = (file.changed.id for file in self._record.files.values() if file.changed)
