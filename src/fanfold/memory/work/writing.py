@@ -248,7 +248,7 @@ def command_line(command: Command, *, in_full: bool, is_old: bool = False) -> st
     elif command.mended_by:
         how, lines = f"failed, but passed later in #{command.mended_by}", ()
     elif ending.failed:
-        how = "failed, and has not been run since the last edit" if is_old else "failed"
+        how = "failed, and was not run again after later edits" if is_old else "failed"
     else:
         how = "ran"
     what = step.command or f"{step.tool}({step.path or step.written})"
