@@ -94,7 +94,7 @@ def test_only_the_latest_plan_is_shown_whatever_the_tool_is_called(work):
 def test_a_mended_failure_does_not_read_as_open(work):
     work.step("bash", FAILED, command="python -m pytest tests/test_cart.py::test_total -q")
     work.step("edit", path="cart.py", old=OLD, new=NEW)
-    assert "failed, and has not been run since the last edit" in work.fold(2)
+    assert "failed, and was not run again after later edits" in work.fold(2)
     work.step("bash", "3 passed in 0.1s", command="pytest tests/test_other.py")
     assert "passed later" not in work.fold(2)
     work.step("bash", "4 passed in 0.1s", command="uv run pytest 2>&1 | tail -5")
