@@ -44,7 +44,7 @@ class Options:
     )
     system: str | None = _option("window", "The system prompt.")
     semantic: bool | None = _option(
-        "window", "Also recall by meaning, with a 23 MB embedding model.", is_flag=True
+        "window", "Recall with a stronger, slower embedding model (23 MB).", is_flag=True
     )
     model: str | None = _option(
         "model",
