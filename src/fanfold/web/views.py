@@ -90,7 +90,7 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
 
 
 def _first_to_go(window: Window, leaving: list[int]) -> list[int]:
-    """Those that any fold takes, however short the message that sets it off."""
+    """About as many as fold when a short message sets it off."""
     share = shares(window)
     freed = accumulate((window.tokens("message", [item]) for item in leaving), initial=0)
     least = share.fold_above - share.fold_to
