@@ -40,6 +40,16 @@ def test_branch_and_pin(imported):
     assert run("pin", "c", 1, "--remove").stderr == "No pinned messages.\n"
 
 
+def test_stats_add_up_on_each_database(store, location):
+    chat = store.conversation("c")
+    for usage in (Usage(10, 2, 0, 0.25), Usage(30, 2, 10, 0.5)):
+        chat.append("Go on.")
+        fanfold.record(chat, "OK.", chat.prompt(), usage=usage)
+    rows = run_json("stats", "--db", location)
+    assert [sum(row[key] for row in rows) for key in ("sent", "saved", "cost")] == [40, 0, 0.75]
+
+
+@pytest.mark.parametrize("new_location", ["sqlite"], indirect=True)  # PostgreSQL has its own clock.
 def test_stats_are_by_conversation_and_day(store, location):
     def reply(chat, day, *usage):
         said = Completion(fanfold.Message("assistant", "OK."), "stop", Usage(*usage))

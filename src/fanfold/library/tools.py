@@ -59,7 +59,7 @@ class Tools:
             case "search_messages", {"query": str(query)}:
                 return self.search_messages(query)
             case "read_message", {"id": item, **others} if item:
-                return self.read_message(item, others.get("lines") or "")
+                return self.read_message(item, str(others.get("lines") or ""))
         return "Error: call search_messages with `query`, or read_message with `id`."
 
     def _room(self) -> int:
