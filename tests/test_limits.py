@@ -166,3 +166,11 @@ def test_headers_must_be_small(store, monkeypatch, end, status):
     with Site(store) as site, socket.create_connection(("127.0.0.1", site.port), 20) as client:
         client.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nCookie: " + b"x" * 2000 + end)
         assert client.makefile("rb").read().startswith(b"HTTP/1.1 %d" % status)
+
+
+@pytest.mark.parametrize("first", [b"", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"])
+def test_a_client_that_is_slow_with_its_headers_is_dropped(store, monkeypatch, first):
+    monkeypatch.setattr(server, "HEAD_SECONDS", 0.5)
+    with Site(store) as site, socket.create_connection(("127.0.0.1", site.port), 4) as client:
+        client.sendall(first + b"GET / HTTP/1.1\r\nHo")
+        assert client.makefile("rb").read().count(b"HTTP/1.1 200") == bool(first)

@@ -35,10 +35,6 @@ def _serve(store: Store, access: Access, listener: socket.socket, ended: threadi
         if ended.is_set():
             return
     # With no rooms nothing is public, and it takes no work from a `fanfold serve` on this store.
-    with Host(store, Attention(None, Voice("bot"), RoomLimits()), lobby=False) as host:
-        running = server.server_for(create_app(host, access))
-        thread = threading.Thread(target=running.run, args=[[listener]], daemon=True)
-        thread.start()
+    host = Host(store, Attention(None, Voice("bot"), RoomLimits()), lobby=False)
+    with host, server.in_background(create_app(host, access), listener):
         ended.wait()
-        running.should_exit = True
-        thread.join()

@@ -87,7 +87,7 @@ def launch(options: Options, words: list[str], conversation: str | None, *, forc
         pages = Host(store, Attention(None, Voice("bot"), RoomLimits()), lobby=False)
         app = create_app(stack.enter_context(pages), access, mounts=[mount(proxy), tracker.route])
         listener = stack.enter_context(server.listen(_LOOPBACK, 0))
-        stack.enter_context(_serving(tracker.around(app), listener))
+        stack.enter_context(server.in_background(tracker.around(app), listener))
 
         url = server.url_of(listener)
         command = client.command(
@@ -115,18 +115,6 @@ def _model(client: Client, options: Options, stack: ExitStack, report: Report) -
         f"for {client.title}. --context-size chooses another."
     )
     return opening.main_model(replace(options, context_size=window), stack, report)
-
-
-@contextmanager
-def _serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
-    running = server.server_for(app)
-    thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        running.should_exit = True
-        thread.join()
 
 
 @contextmanager

@@ -207,7 +207,7 @@ class Proxy:
         """Create or resume one, under the operator's settings."""
         with self._lock:
             chat = self._recent.get(name)
-        if chat is None:
+        if chat is None or self.database.find(name) != chat.id:  # It may have been renamed.
             settings = checked_settings(self.budget, None, self.layout, self.keep) | settings
             chat = open_conversation(self.database, name, self.upstream.model.tokenizer, settings)
             with self._lock:

@@ -1,18 +1,23 @@
 """Listening. The port is taken first, so that a clash is reported before anything starts."""
 
+import asyncio
 import socket
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, cast
 
 import uvicorn
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from fanfold.errors import InvalidInput
 from fanfold.web.responses import failure
 
 MOST_CONNECTIONS = 10_000
-HEAD_BYTES = 128_000
+HEAD_BYTES, HEAD_SECONDS = 128_000, 30.0
 
 _OWN_FILES = 200
 _SPARE = 100
@@ -51,7 +56,7 @@ def server_for(app: ASGIApp, trusted_proxy: str | None = None) -> uvicorn.Server
     most = _most_connections()
     config = uvicorn.Config(
         _limited(app, most),
-        http="h11",  # The httptools parser would buffer headers of any size.
+        http=cast(type[asyncio.Protocol], _connection),
         h11_max_incomplete_event_size=HEAD_BYTES,
         limit_concurrency=most + _SPARE + 1,
         log_config=None,  # Its records go wherever ours do.
@@ -64,6 +69,42 @@ def server_for(app: ASGIApp, trusted_proxy: str | None = None) -> uvicorn.Server
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
     return uvicorn.Server(config)
+
+
+@contextmanager
+def in_background(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+    running = server_for(app)
+    thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        running.should_exit = True
+        thread.join()
+
+
+class _HeadTimeout:
+    """Hangs up on a client that is slow to send its headers. uvicorn has no setting for that."""
+
+    def __init__(self, hang_up: Callable[[], None]) -> None:
+        self._hang_up, self._requests = hang_up, 0
+        self._timer = asyncio.get_running_loop().call_later(HEAD_SECONDS, hang_up)
+
+    def __enter__(self) -> None:
+        self._requests += 1
+        self._timer.cancel()
+
+    def __exit__(self, *exception: object) -> None:
+        self._requests -= 1
+        if not self._requests:  # The next request can begin before this one has wound up.
+            self._timer = asyncio.get_running_loop().call_later(HEAD_SECONDS, self._hang_up)
+
+
+def _connection(app_state: dict[str, Any], **settings: Any) -> H11Protocol:
+    """With h11, since the httptools parser would buffer headers of any size."""
+    timeout = _HeadTimeout(lambda: protocol.transport.close())
+    protocol = H11Protocol(app_state=app_state | {"head_timeout": timeout}, **settings)
+    return protocol
 
 
 def _limited(app: ASGIApp, most: int) -> ASGIApp:
@@ -87,7 +128,8 @@ def _limited(app: ASGIApp, most: int) -> ASGIApp:
             return
         active += (counts := scope["type"] == "http")
         try:
-            await app(scope, receive, send)
+            with scope["state"]["head_timeout"] if counts else nullcontext():
+                await app(scope, receive, send)
         finally:
             active -= counts
 

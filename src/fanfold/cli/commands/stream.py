@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
+from fanfold.cli.completion import NAME
 from fanfold.cli.options import ENCODING, Options, shared
 
 
 @click.command("stream")
-@click.argument("name")
+@click.argument("name", type=NAME)
 @click.argument("file", required=False)
 @click.option("--task", default="", help="What to keep track of, in words.")
 @click.option("--script", type=Path, metavar="FILE", help="A reducer of your own.")
