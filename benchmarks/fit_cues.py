@@ -38,15 +38,18 @@ def main() -> None:
         {name: value for name, value in features.items() if uses[name] >= _RAREST_FEATURE}
         for features in found
     )
+    labels = [label for label, _ in lines]
     # Nearly half the lines in other languages are rules. In real talk far fewer are.
-    shares = [
-        4 if "~" in f and label in "RS" else 1 for f, (label, _) in zip(found, lines, strict=True)
+    others = [
+        "~" in features and label != "D" for features, label in zip(found, labels, strict=True)
     ]
     fits = [
         LogisticRegression(C=1, max_iter=1000).fit(
-            matrix, [label == wanted for label, _ in lines], shares
+            matrix,
+            [label == wanted for label in labels],
+            [times if other else 1 for other in others],
         )
-        for wanted in "DC"
+        for wanted, times in (("D", 12), ("C", 2))
     ]
     rows = [("", *(fit.intercept_[0] for fit in fits))]
     rows += (

@@ -2,7 +2,7 @@
 
 import fanfold
 from fanfold.store import schema
-from support.talk import chatter, segments, user, words
+from support.talk import chatter, text_of, user, words
 
 RUSSIAN = "Отныне всегда отвечай по-русски."
 GERMAN = "From now on, answer in German."
@@ -30,8 +30,8 @@ def test_an_old_log_gains_directives_labels_and_search(location):
         with fanfold.open(location) as store:
             for chat in store.conversations():
                 assert [directive.text for directive in chat.directives()] == [RUSSIAN, GERMAN]
-                (block,) = segments(chat.prompt(), "directive")
-                assert block.text.index(RUSSIAN) < block.text.index(GERMAN)
+                prompt = text_of(chat.prompt())
+                assert prompt.index(RUSSIAN) < prompt.index(GERMAN)
                 assert [hit.id for hit in chat.search("собаке")] == [5]
                 assert (chat.message(4).revises > 2, chat.message(5).importance) == (True, 0)
             assert store.verify() == []

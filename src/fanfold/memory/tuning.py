@@ -85,7 +85,7 @@ SHORT, LONG = 160, 600
 """Characters: a line of chat, and a paragraph."""
 EACH_FURTHER_LONG = 0.6
 """Or a few long messages would take all the room."""
-WEAKEST = 0.25
+WEAKEST = 0.15
 """Evidence below this is worth the server's time only if a question is plainly about the past."""
 LEAD = 1.5
 """A message that matches this much better than any other is wanted, whatever its size."""
@@ -100,6 +100,8 @@ MOST_CORRECTIONS = 16
 """For the best hit. The second gets half as many, and so on."""
 POSSIBLE_TIE, PROBABLE_TIE = -5.5, 0.0
 """Log-odds that one message changes another: enough for the best hit, and for any."""
+TIE_FOR_WORDINESS = 1.5
+"""More for each doubling of the earlier one's length, since a story seldom goes stale."""
 SOON_AFTER = 4
 """Messages. A slip is put right within two exchanges, often without naming its subject."""
 LONGEST_STATEMENT = 120

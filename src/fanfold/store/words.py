@@ -72,7 +72,7 @@ _COMMON_WORDS = {
             non per quale quando si sono un una""",
         "german": """auf aus bei das dem den der des die du ein eine einen es fur habe hat ich im
             ist mein meine meinem meinen meiner mich mir mit nicht sie sind und von wann war wer wie
-            wir wo zu zum""",
+            wir wo zu zum bitte immer kein keine nur ohne wenn""",
         "dutch": """aan dat de die een en heb heeft het hoe ik je met mijn naar niet op van voor
             waar wanneer wat zijn""",
         "turkish": "ama ben benim bir bu cok da daha de gibi icin ile mi ne nerede ve",

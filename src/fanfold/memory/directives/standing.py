@@ -46,7 +46,7 @@ def read(window: Window, message: Message) -> Message:
         tuning.CLEAR_AT_WORK if _at_work(window) else tuning.CLEAR_DIRECTIVE
     )
     if margin < 0:  # Doubtful ones have little room, so the short go first.
-        margin -= len(found.text) / 100
+        margin -= len(found.text) / 200
     repeated = [note for note in standing.values() if note.parts == (found.text,)]
     weight = max([math.floor(margin * 10), *(note.weight for note in (*earlier, *repeated))])
     rivals = [note.weight for note in standing.values() if note.weight >= weight]

@@ -5,7 +5,6 @@ signs too: `benchmarks/fit_ties.py` makes `ties.json`.
 """
 
 import json
-import math
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
@@ -29,7 +28,6 @@ FEATURES = (
     "soon after",
     "sounds like a change",
     "length",
-    "length of the earlier",
     "another speaker",
 )
 
@@ -46,7 +44,7 @@ def features(later: Message, earlier: Message) -> tuple[float, ...]:
         float(new.vector @ old.vector),
         later.id - earlier.id <= tuning.SOON_AFTER,
         later.revises,
-        *(math.log2(max(1, len(said.text) * 2 / tuning.LONGEST_STATEMENT)) for said in (new, old)),
+        new.wordiness,
         later.speaker != earlier.speaker,
     )
 
@@ -101,15 +99,17 @@ class Candidates:
             return []
         lesser = tuning.LEADING_HITS
         rank = self._ranks.get(message.id, lesser)
-        telling, soon = gist(message.text).telling, message.id + tuning.SOON_AFTER
+        said, soon = gist(message.text), message.id + tuning.SOON_AFTER
+        states_a_value = rank < lesser and len(message.text) <= tuning.LONGEST_STATEMENT
         # Only the two best hits are tied to what shares neither word nor moment.
         pool = [
             later
-            for later, its_own in (self._possible if rank < lesser else self._likely)
+            for later, its_own in (self._possible if states_a_value else self._likely)
             if later.id > message.id
-            and (rank < 2 or later.id <= soon or not telling.isdisjoint(its_own))
+            and (rank < 2 or later.id <= soon or not said.telling.isdisjoint(its_own))
         ]
         needed = tuning.POSSIBLE_TIE + (tuning.PROBABLE_TIE - tuning.POSSIBLE_TIE) * rank / lesser
+        needed += said.wordiness * tuning.TIE_FOR_WORDINESS
         most = tuning.MOST_CORRECTIONS // (rank + 1) if rank < lesser else 1
         ties = sorted(((tie(later, message), later.id) for later in pool), reverse=True)
         return [self._anything[item] for odds, item in ties[:most] if odds >= needed]

@@ -1,5 +1,6 @@
 """What ranking needs to know of a text. It is worked out once, since turns share candidates."""
 
+import math
 import re
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
@@ -78,6 +79,7 @@ class Gist:
         self.text = text
         self.terms = frozenset(terms(text, query=True))
         self.telling = self.terms - _EVERYDAY
+        self.wordiness = math.log2(max(1, len(text) * 2 / tuning.LONGEST_STATEMENT))
         self.names = frozenset(_NAME.findall(text))
         """The first letters of each name, and an empty string for anything in quotes."""
 

@@ -42,7 +42,8 @@ def _model() -> "tuple[Tokenizer, Vector]":
 def _sum(word: str) -> "Vector":
     tokenizer, table = _model()
     ids = tokenizer.encode(valid(word), add_special_tokens=False).ids
-    return table[ids].sum(axis=0, dtype="float32")
+    total: Vector = table[ids].sum(axis=0, dtype="float32")
+    return total
 
 
 def embed(words: Iterable[str]) -> "Vector":
