@@ -2,7 +2,7 @@
 
 from fanfold.memory import labels
 from fanfold.memory.directives import standing
-from fanfold.store import Log, Note, derived, schema
+from fanfold.store import Log, Note, batches, derived, schema
 from fanfold.window import Window
 
 _AT_ONCE = 500
@@ -17,11 +17,12 @@ def relabel(log: Log, scratch: Window) -> list[Note]:
     connection, owners, last = log.connection, derived.owners(log), log.last(schema.messages)
     for start in range(1, last + 1, _AT_ONCE):
         labelled = []
-        for message in log.messages(range(start, min(start + _AT_ONCE, last + 1))).values():
-            if message.id in log.path:
-                labelled.append(labels.label(scratch, message))
-                scratch.messages = dict(list(scratch.messages.items())[-standing.RECENT :])
-                scratch.messages[message.id], scratch.newest = labelled[-1], message.id
+        live = [item for item in range(start, start + _AT_ONCE) if item in log.path]
+        # A stream's batches are data, and were never labelled.
+        for message in log.messages(batches.other_messages(log, live)).values():
+            labelled.append(labels.label(scratch, message))
+            scratch.messages = dict(list(scratch.messages.items())[-standing.RECENT :])
+            scratch.messages[message.id], scratch.newest = labelled[-1], message.id
         for owner in owners if labelled else ():
             derived.relabel(connection, owner, labelled)
     for owner in owners:
