@@ -55,6 +55,9 @@ def extract(
     quotes.sort(key=lambda quote: (quote.weight, quote.message.id), reverse=True)
     # Possible rules may take about half the room, so that facts keep the rest.
     del quotes[most // 4 + 1 : sum(quote.weight >= _MAY_BE_A_RULE for quote in quotes)]
+    # That something went unread is known, so no guess may push out the best sign of it.
+    if first_unread := next((quote for quote in quotes if quote.unread), None):
+        quotes.sort(key=lambda quote: quote is not first_unread)
 
     def size(chosen: list[Quote]) -> int:
         return render.cost(render.summary(replace(summary, quotes=tuple(chosen))), window.count)
