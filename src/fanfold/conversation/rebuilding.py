@@ -18,7 +18,7 @@ def upgrade(database: Database) -> None:
         outdated = derived.outdated(connection)
     for conversation in outdated:
         # A damaged log must not keep the store from opening, or `verify` could not report it.
-        with suppress(FanfoldError), database.writing() as connection:
+        with suppress(FanfoldError, ValueError), database.writing() as connection:
             log, scratch = Log(connection, conversation), Settings()
             if derived.claim(log) and (
                 missed := relabel(log, loading.empty(scratch, Counter(scratch, None)))
