@@ -26,7 +26,7 @@ def test_fold_unfold_pin_and_unpin(bench):
     assert "[#3] alpha" in labelled and "[#5] beta" in labelled
     assert re.search(r"history of 4 messages in #2-5.*\nBoth only echo", folded)
     assert "[#3] alpha" not in folded
-    assert "[#3] alpha" in unfolded and "<ff:history" not in unfolded
+    assert "[#3] alpha" in unfolded and not re.search("<ff:(history|work) ", unfolded)
     assert "#5 tool: " in pinned and "[#5] beta" in unpinned
     assert "its pin stays" in last and GOAL in last
 
@@ -59,7 +59,7 @@ def test_the_gauge_rises_and_nudges_before_a_fold_and_stays_out_of_the_prefix(be
     requests = [
         r.messages
         for r, t in zip(bench.model.requests, bench.prompts(), strict=True)
-        if "<ff:history" not in t
+        if not re.search("<ff:(history|work) ", t)
     ]
     gauges = [re.search(r"window (\d+)% full(.*)", r[-1]["content"]) for r in requests]
     percents = [int(gauge[1]) for gauge in gauges]

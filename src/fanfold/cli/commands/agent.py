@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from fanfold.cli import agent_options
+from fanfold.cli.completion import NAME
 from fanfold.cli.options import Options, shared
 
 
 @click.command("agent")
-@click.argument("name")
+@click.argument("name", type=NAME)
 @click.option("--goal", metavar="TEXT", help="What to achieve. A new one replaces the last.")
 @click.option(
     "--check", metavar="COMMAND", help="The goal is met only if this exits with 0. Remembered."
@@ -55,7 +56,7 @@ def agent_command(options: Options, name: str, **given: Any) -> None:
 
 
 @click.command("status")
-@click.argument("name")
+@click.argument("name", type=NAME)
 @click.option("--json", "as_json", is_flag=True, help="Print one object, with the history.")
 @shared()
 def status_command(options: Options, name: str, as_json: bool) -> None:
@@ -67,7 +68,7 @@ def status_command(options: Options, name: str, as_json: bool) -> None:
 
 
 @click.command("log")
-@click.argument("name")
+@click.argument("name", type=NAME)
 @click.option("--follow", "-f", is_flag=True, help="Go on until the agent's process ends.")
 @click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the last N steps.")
 @click.option("--full", is_flag=True, help="Show calls and results whole.")
@@ -81,7 +82,7 @@ def log_command(options: Options, name: str, follow: bool, last: int | None, ful
 
 
 @click.command("changes")
-@click.argument("name")
+@click.argument("name", type=NAME)
 @click.option("--since", metavar="STEP", help="Only what changed after this step.")
 @click.option("--diff", is_flag=True, help="Show the net change as a unified diff.")
 @click.option("--json", "as_json", is_flag=True, help="Print a list of objects.")
@@ -107,7 +108,7 @@ def changes_command(
 
 
 @click.command("undo")
-@click.argument("name")
+@click.argument("name", type=NAME)
 @click.option("--to", metavar="STEP", required=True, help="0 is the start; best is the best score.")
 @shared()
 def undo_command(options: Options, name: str, to: str) -> None:
