@@ -348,6 +348,7 @@ class Sampler:
     def __init__(self, layout: Layout, records: Sequence[Record], task: str) -> None:
         self._layout, self._records, self._words = layout, records, fields.stems(task) - _FILLER
         self._is_headed = bool(layout.log and layout.log.header)
+        self._key = each[1].lower() if (each := _EACH.search(task)) else ""
         self._is_timed = bool(_ABOUT_TIME.search(task))
         self.named = [kind for kind in layout.known if fields.mentions(task, kind)][:_MOST_VALUES]
         """The kinds that the task names."""
@@ -403,7 +404,10 @@ class Sampler:
         if not self._layout.log:
             return ", ".join(f"{name}: {value}" for name, value in self._cells(record).items())
         text = record.text if self._is_timed else templates.without_time(record.text)
-        return clipped(self._without_memo(text), _LONGEST_LINE)
+        text = clipped(self._without_memo(text), _LONGEST_LINE)
+        # A small model cannot tell which word of a line is its level.
+        is_named = self._key in record.row and self._is_headed
+        return f"{self._key}: {record.row[self._key]}, text: {text}" if is_named else text
 
     def _without_memo(self, text: str) -> str:
         return text if self._is_headed else templates.without_memo(text)
