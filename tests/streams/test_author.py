@@ -18,7 +18,8 @@ RULE = '{"key_field": "name", "value_field": "number", "SET": "set", "ADD": "add
 SCRIPT = """Here it is:
 ```python
 def update(result, row):
-    memo = row['no such field']
+    if memo := row['no such field']:
+        result['memo'] = memo
     if row['action'] == 'DEL':
         del result[row['name']]
     elif row['action'] in ('SET', 'ADD'):

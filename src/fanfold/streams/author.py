@@ -327,8 +327,8 @@ class Author:
         # The first line on which the two part, after one with the same key.
         found = self._first_difference(kept, dissent)
         story = next((story for story in stories.values() if found in story), [])
-        others = [] if self._worked else chosen
-        numbered = {record.number: record for record in (*others, *story[:1], found)}
+        general = [] if self._worked else chosen
+        numbered = {record.number: record for record in (*general, *story[:1], found)}
         return [numbered[number] for number in sorted(numbered)]
 
     def _first_difference(self, kept: Draft, other: Draft) -> Record:

@@ -141,6 +141,7 @@ class RowReducer(Reducer):
 
     def _run(self, job: str, records: Sequence[Record], **more: Any) -> Json:
         rows, layout = [(record.kind, record.row) for record in records], self.layout
+        more["lenient"] = self.plan.by_model
         answer = self._runs(
             job, self.plan.script, rows=rows, names=layout.names, numeric=layout.numeric, **more
         )
@@ -209,7 +210,7 @@ class RowReducer(Reducer):
     def _check_second(self, records: Sequence[Record], before: Json, after: Json) -> None:
         if not (self.plan.second and records):
             return
-        second = RowReducer(Plan(self.plan.second), self._runs, self.layout)
+        second = RowReducer(Plan(self.plan.second, by_model=True), self._runs, self.layout)
         if reducer.is_query(self.plan.second):  # A query has no state to go on from.
             found = difference(self.outcome(records) if before else after, second.outcome(records))
         else:
@@ -326,7 +327,7 @@ class LineReducer(Reducer):
             return self._ignores(kind)
         row = fields.split(self.kinds.format, line)
         earlier = takewhile(lambda key: key != self.kinds.key, row)
-        if kind == kinds.OTHER and line.lstrip().lower().startswith(
+        if kind == fields.OTHER and line.lstrip().lower().startswith(
             tuple(filter(None, self._ignored))
         ):
             return True

@@ -186,7 +186,7 @@ class Layout:
 
     @classmethod
     def restored(cls, saved: Json) -> "Layout":
-        return cls(**saved | {"log": saved["log"] and Templates(**saved["log"])})
+        return replace(cls(**saved), log=saved["log"] and Templates(**saved["log"]))
 
     def record(self, number: int, text: str) -> Record:
         """Raises ValueError for a record that is not in this format."""

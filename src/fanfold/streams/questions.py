@@ -102,7 +102,8 @@ def _computed(state: Json, question: str, task: str) -> Answer | None:
     ) - known:
         text = f"cannot be computed from the state, which does not say {narrowed[0].strip(' ?')!r}"
         return Answer(question, f"{text}: put that in the task", "state", {})
-    texts, values = [], {}
+    texts = []
+    values: Json = {}
     for title, column in columns.items():
         # A word of the task may happen to be a key too, so it narrows only a count or a total.
         if named & column.keys() and measure in ("count", "total"):

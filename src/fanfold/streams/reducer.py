@@ -58,7 +58,7 @@ class Plan:
     def restored(cls, saved: Json) -> "Plan":
         examples = tuple(Example(*pair) for pair in saved["examples"])
         layout = saved.get("layout") and Layout.restored(saved["layout"])
-        return cls(**saved | {"examples": examples, "layout": layout})
+        return replace(cls(**saved), examples=examples, layout=layout)
 
 
 def clipped(line: str, most: int = _QUOTED) -> str:

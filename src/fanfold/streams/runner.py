@@ -55,12 +55,15 @@ class _Cells(dict[str, Any]):
     """A row. A field that the stream has and this record lacks is None."""
 
     names: frozenset[str] = frozenset()
+    lenient = False
+    """A small model also reads fields that only its task speaks of, such as a memo."""
     lacked: str | None = None
 
     def __missing__(self, name: str) -> None:
-        if name not in self.names:
+        if name in self.names:
+            self.lacked = name
+        elif not self.lenient:
             raise KeyError(name)
-        self.lacked = name
 
     def get(self, name: str, default: Any = None) -> Any:
         return default if self[name] is None else self[name]
@@ -218,6 +221,7 @@ class Runner:
         given = json.loads(
             _encode([self.request["state"], self.request["rows"]]), parse_float=Decimal
         )
+        _Cells.lenient = self.request["lenient"]
         state, changed, effects = _Entries(given[0]), set(), []
         for index, (kind, cells) in enumerate(given[1]):
             self.place, row = {"index": index}, _Cells(cells)
