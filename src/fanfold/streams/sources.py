@@ -362,7 +362,7 @@ class Pipe(Source):
             ):
                 self._count(data)
 
-        self._held = kept["data"].encode("latin-1")
+        self._held, self._lines = kept["data"].encode("latin-1"), kept.get("lines", 0)
         self._cut(self._held, last=False)  # Nothing more is read if that still cannot be decoded.
         read_to(min(kept.get("offset", 0), _UNLIKELY_REPEAT))
         self._lines = kept.get("lines", 0)
