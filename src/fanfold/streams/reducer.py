@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,7 +58,7 @@ class Plan:
     def restored(cls, saved: Json) -> "Plan":
         examples = tuple(Example(*pair) for pair in saved["examples"])
         layout = saved.get("layout") and Layout.restored(saved["layout"])
-        return cls(**saved | {"examples": examples, "layout": layout})
+        return replace(cls(**saved), examples=examples, layout=layout)
 
 
 def clipped(line: str, most: int = _QUOTED) -> str:
