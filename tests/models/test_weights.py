@@ -166,7 +166,8 @@ def test_an_unconvertible_model_is_refused_before_its_weights_are_fetched(serve)
     assert not any("safetensors" in call.route for call in server.calls)
 
 
-def test_what_is_not_a_model_is_explained(serve, tmp_path):
+def test_what_is_not_a_model_is_explained(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # The hub's client retries for long.
     server = serve({"acme/empty": {"README.md": b"Hello"}})
     (tmp_path / "notes.gguf").write_text("Hello")
     for source, said in [
