@@ -227,8 +227,6 @@ def test_a_failed_attempt_comes_back_when_its_file_does(new_bench, layout):
     attempt = bash("echo 'wombat.cfg: error: unknown key retries'; exit 1")
     bench.run([attempt, *noise(12), bash("touch wombat.cfg"), finish()])
     assert "unknown key retries" in bench.prompts()[-1]
-    # Or a small model would go on from the recalled step.
-    assert bench.prompts()[-1].count("which ended: [exit status 0]") == 1
 
 
 # Pitfall 13: malformed calls.

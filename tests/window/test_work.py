@@ -395,3 +395,13 @@ def test_an_open_failure_outlasts_later_checks_in_a_small_window(sqlite):
     for n in range(9):
         work.step("bash", "1 passed", command=f"pytest tests/test_{n}.py")
     assert "assert 12 == 15" in work.fold(3)
+
+
+@pytest.mark.parametrize("later", [("sh publish --help", "usage"), ("make", "error E4471")])
+def test_a_rare_failure_outlasts_many_common_ones(work, later):
+    work.step("bash", "error E4471: quota exhausted\n[exit status 1]", command="sh publish")
+    for n in range(200):
+        work.step("bash", f"rm: f{n}: No such file\n[exit status 1]", command=f"rm f{n}")
+    assert "quota exhausted" not in work.fold()
+    work.step("bash", f"{later[1]}\n[exit status 1]", command=later[0])
+    assert "quota exhausted" in work.text()

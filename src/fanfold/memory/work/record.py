@@ -20,7 +20,7 @@ from fanfold.window import Window
 
 # How much is carried from fold to fold. This bounds a fold's cost, however long the run.
 _MOST_REQUESTS, _MOST_CHANGED, _MOST_STANDING = 60, 300, 12
-_MOST_CHECKS, _MOST_FAILURES, _MOST_OTHER_COMMANDS = 30, 40, 150
+_MOST_CHECKS, _MOST_FAILURES, _MOST_ALIKE, _MOST_OTHER_COMMANDS = 30, 40, 4, 150
 _MOST_FILES, _MOST_STEPS_OF_A_FILE, _MOST_CHARACTERS = 100, 40, 1_000_000
 
 GIVES_TEXT, FAILED = 1, 2
@@ -209,7 +209,7 @@ class WorkRecord:
                     characters += len(effect.text)
         checks = [s for s in self._commands.values() if shell.is_check(s.command)]
         others = [s for s in self._commands.values() if not shell.is_check(s.command)]
-        failed = [s for s in others if s.command and Command(s).ending.failed][-_MOST_FAILURES:]
+        failed = _varied([s for s in others if s.command and Command(s).ending.failed])
         weights = {step.id: FAILED for step in failed} | dict.fromkeys(with_text, GIVES_TEXT)
         steps = [
             *with_text.values(),
@@ -275,6 +275,16 @@ def is_work(window: Window) -> bool:
     in_steps = {m.id for step in steps_in(messages) for m in (step.call, step.result) if m}
     share = window.tokens("message", in_steps - window.pinned) / max(1, window.tokens_of(messages))
     return share >= tuning.WORK_FROM
+
+
+def _varied(failures: list[Step]) -> list[Step]:
+    """The latest, but only a few with the same error, or common ones would push out the rest."""
+    alike: dict[tuple[str, ...], list[Step]] = defaultdict(list)
+    for step in failures:
+        words = re.findall(r"[^\W\d]+", "".join(Command(step).ending.lines[:1]))
+        alike[tuple(word for word in words if word not in step.command)].append(step)
+    kept = (step for steps in alike.values() for step in steps[-_MOST_ALIKE:])
+    return sorted(kept, key=lambda step: step.id)[-_MOST_FAILURES:]
 
 
 def _may_hold(path: str, other: str) -> bool:

@@ -14,8 +14,9 @@ from fanfold.window import Segment, Window, shares
 
 _FILE_NAME = re.compile(r"[\w-]+\.[A-Za-z]\w{0,5}\b")
 _RARE_WORD = re.compile(
-    r"(?i)\b(?!error|fail|exception|traceback|status|command|expected|cannot)\w{6,}"
+    r"(?i)\b(?!error|fail|exception|traceback|status|command|expected|cannot)(?:\w{6,}|[a-z]+\d{3,})"
 )
+_SCRIPT = re.compile(r"(?:^|[;&|] *)(?:(?:ba)?sh +|\./)(\w[\w./-]*)")
 _MOST_FAILURES = 2
 
 
@@ -71,7 +72,7 @@ def _shown(window: Window) -> str:
 
 
 def _failed_attempts(window: Window, step: Step) -> tuple[list[str], list[Step]]:
-    """Folded commands that failed on the same file, or with the same error."""
+    """Folded commands that failed on the same file or script, or with the same error."""
     record = window.record
     if record is None or not (
         failed := {q.message.id for q in record.quotes if q.weight == FAILED}
@@ -97,4 +98,5 @@ def _names(step: Step) -> set[str]:
     ending = shell.ending(step.output) if step.kind == "command" else None
     errors = " ".join(ending.lines) if ending and ending.failed else ""
     named = _FILE_NAME.findall(f"{step.path} {step.command[:500]} {errors}")
+    named += _SCRIPT.findall(step.command[:500])
     return {*named, *_RARE_WORD.findall(errors)}
