@@ -29,7 +29,7 @@ GIVES_TEXT, FAILED = 1, 2
 _RULES_FILE = re.compile(r"(?:^|/)(?:AGENTS|CLAUDE|GEMINI|SKILL|CONVENTIONS)\.md$|\.clinerules")
 _RULES_MESSAGE = re.compile(
     r"\s*(?:# AGENTS\.md instructions|<user_instructions>|<environment_context>|<skill>"
-    r"|Base directory for this skill)"
+    r"|Base directory for this skill|Here are some READ ONLY files)"
 )
 _REMINDER = re.compile(r"(?s)<system-reminder>(.*?)</system-reminder>")
 _ASIDE = re.compile(
