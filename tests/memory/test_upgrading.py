@@ -1,4 +1,4 @@
-"""An index and labels that an older version derived are derived afresh when the store opens."""
+"""An outdated index and outdated labels are derived afresh when the store opens."""
 
 import fanfold
 from fanfold.store import schema
@@ -18,7 +18,7 @@ def make_old(store):
 def test_an_old_log_gains_directives_labels_and_search(location):
     with fanfold.open(location) as store:
         chat = store.conversation("c", budget=800, tokenizer=words)
-        chat.append(RUSSIAN, trusted=False)  # Missed, as an older version would have.
+        chat.append(RUSSIAN, trusted=False)  # Missed, as by a weaker classifier.
         chat.extend([GERMAN, "Never use emojis.", "Oops, I meant 8443.", "Мы купили собаку."])
         chat.remove_directive(3)
         chat.rate(5, 0)

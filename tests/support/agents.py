@@ -5,7 +5,7 @@ import json
 import threading
 from contextlib import closing, contextmanager
 
-from fanfold.agent import Recorder, workshop
+from fanfold.agent import Checkpointer, workshop
 from fanfold.agent.controls import NEWS, Controls, news
 from fanfold.agent.driver import Driver
 from fanfold.agent.loop import Agent, RunLimits
@@ -72,7 +72,7 @@ class Bench:
                 Shell(sandbox, driver.approve if asks else None, interrupted=driver.must_end)
             ) as shell,
         ):
-            recorder = Recorder(self.chat, sandbox, driver.notify)
+            recorder = Checkpointer(self.chat, sandbox, driver.notify)
             if self.checkpoints:
                 driver.remembered("folder", str(self.folder))
 

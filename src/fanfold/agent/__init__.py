@@ -7,20 +7,20 @@ from fanfold.agent.journal import Phase
 from fanfold.agent.kit import Kit, Tool
 from fanfold.agent.loop import Agent, RunLimits
 from fanfold.agent.overview import AgentStatus, Overview
-from fanfold.agent.undo import Recorder, checkpoints_of
+from fanfold.agent.undo import Checkpointer, checkpoints_of
 
 __all__ = [
     "POLL_SECONDS",
     "REPORTED",
     "Agent",
     "AgentStatus",
+    "Checkpointer",
     "Controls",
     "Driver",
     "Kit",
     "News",
     "Overview",
     "Phase",
-    "Recorder",
     "RunLimits",
     "Tool",
     "checkpoints_of",

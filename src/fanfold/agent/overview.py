@@ -14,6 +14,7 @@ from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError
 from fanfold.memory.work import record_of
 from fanfold.store import Log, events, locks, spending
+from fanfold.text.excerpts import one_line
 from fanfold.window import Window, state
 
 MOST_SCORES, MOST_LISTED = 500, 50
@@ -77,7 +78,7 @@ class Overview:
     last_step_at: datetime | None
     plan: str
     changed_files: list[str]
-    failures: list[record.Outcome]
+    failures: list[record.CallResult]
     criteria: Criteria
     checks: list[CheckRun]
     scores: list[ScoredStep]
@@ -95,13 +96,13 @@ class Overview:
         since = f", the last {_ago(self.last_step_at)}" if self.last_step_at else ""
         more = f" and {len(files) - _FILES_SHOWN} more" * (len(files) > _FILES_SHOWN)
         more += " at least" * (len(files) >= MOST_LISTED)
-        plan = [record.shortened(line, _WIDTH) for line in self.plan.splitlines() if line.strip()]
+        plan = [one_line(line, _WIDTH) for line in self.plan.splitlines() if line.strip()]
         died = f"its process ended while it was {status.state}" * (status.label == "dead")
         reason = died or record.brief_report(status.reason, 2 * _WIDTH)
         rows = {
             "State": f"{status.label}: {reason}" if reason else status.label,
             "Steps": f"{status.steps:,}{since}",
-            "Goal": record.shortened(status.goal, 2 * _WIDTH),
+            "Goal": one_line(status.goal, 2 * _WIDTH),
             "Plan": "\n".join(plan[:_PLAN_LINES] + ["…"] * (len(plan) > _PLAN_LINES)),
             "Changed": ", ".join(files[:_FILES_SHOWN]) + more,
             "Check": self._check(),

@@ -12,6 +12,7 @@ from fanfold.conversation import Edit
 from fanfold.memory.work import Step, WorkRecord, record_of
 from fanfold.message import Message, ToolCall
 from fanfold.store import Log, batches, events
+from fanfold.text.excerpts import one_line
 from fanfold.window import Window, shares
 
 OUTCOME_BITS = 31
@@ -23,7 +24,7 @@ _JOB = re.compile(r'(?:\[job|as job|"job":) \d+')
 _SETBACKS = (Phase.STUCK, Phase.REPEATING, Phase.IDLE, Phase.LIMITED, Phase.FAILED)
 
 
-class Outcome(NamedTuple):
+class CallResult(NamedTuple):
     message: int
     call: str
     ending: str
@@ -82,9 +83,9 @@ def account(log: Log, window: Window, tokens: float | None = None) -> str:
     lines = [f"Your record, after {journal.steps_taken(log)} steps. Answer questions from it."]
     for state, reason, _ in map(journal.transition, events.latest(log, "status", _STATUSES)):
         if state in _SETBACKS and reason:
-            lines[1:] = [f"You halted, {state}: {shortened(reason, 2 * _OUTCOME_WIDTH)}"]
+            lines[1:] = [f"You halted, {state}: {one_line(reason, 2 * _OUTCOME_WIDTH)}"]
     if changed := [file.path for file in work.changed[::-1]]:
-        names = shortened(", ".join(map(json.dumps, changed[:_FILES])), 2 * _OUTCOME_WIDTH)
+        names = one_line(", ".join(map(json.dumps, changed[:_FILES])), 2 * _OUTCOME_WIDTH)
         lines.append(f"Files changed ({len(changed)}), latest first: {names}")
     if best := journal.best_score(log):
         lines.append(
@@ -116,7 +117,7 @@ def trend(log: Log, window: Window, tokens: int) -> str:
     return "\n".join(["Scores so far, and what was tried:", *map(lines.__getitem__, ordered)])
 
 
-def failures(work: WorkRecord) -> list[Outcome]:
+def failures(work: WorkRecord) -> list[CallResult]:
     """The latest calls that failed, and have not passed since."""
     commands = work.commands
     # Each claim to be done is worded differently, but a later one supersedes it all the same.
@@ -125,36 +126,30 @@ def failures(work: WorkRecord) -> list[Outcome]:
     return [_outcome(c.step, " | ".join(c.ending.lines)) for c in failed[-_FAILURES:]]
 
 
-def _outcome(step: Step, gist: str = "") -> Outcome:
+def _outcome(step: Step, gist: str = "") -> CallResult:
     call = describe(ToolCall("", step.tool, step.written, None))
-    return Outcome(step.id, call, shortened(gist, 2 * _OUTCOME_WIDTH) or ending(step.output))
+    return CallResult(step.id, call, one_line(gist, 2 * _OUTCOME_WIDTH) or ending(step.output))
 
 
 def describe(call: ToolCall) -> str:
     """Each argument is cut by itself, so that an edit's new text shows however long the old is."""
     values = (replies.arguments_of(call) or {"": call.arguments}).values()
-    shown = (json.dumps(shortened(str(v), _ARGUMENT_WIDTH), ensure_ascii=False) for v in values)
-    return f"{call.name}({shortened(', '.join(shown), _CALL_WIDTH)})"
+    shown = (json.dumps(one_line(str(v), _ARGUMENT_WIDTH), ensure_ascii=False) for v in values)
+    return f"{call.name}({one_line(', '.join(shown), _CALL_WIDTH)})"
 
 
 def tried(reply: Message | None) -> str:
     """What a step set out to do, in the model's words if it gave any, and its calls."""
     if reply is None:
         return "the folder as it was found"
-    words = shortened(reply.text, _ARGUMENT_WIDTH)
+    words = one_line(reply.text, _ARGUMENT_WIDTH)
     return " ".join(filter(None, [words, *map(describe, reply.tool_calls[:2])]))
 
 
 def brief_report(text: str, width: int) -> str:
     """A report's last line says what checked it, so that is never the part that is cut."""
     report, _, verdict = text.rpartition("\n")
-    return f"{shortened(report, width)} {shortened(verdict, width)}".strip()
-
-
-def shortened(text: str, width: int) -> str:
-    """On one line, and cut between words, so that `purge` finds no half of a secret."""
-    line = " ".join(text[: width * 4].split())
-    return line if len(line) <= width else f"{line[:width].rpartition(' ')[0]} …"
+    return f"{one_line(report, width)} {one_line(verdict, width)}".strip()
 
 
 def ending(text: str) -> str:

@@ -42,7 +42,7 @@ class Scorer:
         driver: Driver,
         run: Callable[[str], Result | None],
         criteria: Criteria,
-        recorder: undo.Recorder | None,
+        recorder: undo.Checkpointer | None,
     ) -> None:
         self._driver, self._run, self._recorder = driver, run, recorder
         self._command, self._sign = criteria.score, -1 if criteria.minimize else 1

@@ -74,7 +74,7 @@ def undo(chat: Conversation, to: Point) -> Undone:
     return undone
 
 
-class Recorder:
+class Checkpointer:
     """Records the folder just before each tool changes it, and after each step.
 
     What it cannot copy it has the sandbox protect. If it cannot record at all, no tool runs.

@@ -11,7 +11,7 @@ from fanfold.agent.tools.files import Files, Seen
 from fanfold.agent.tools.log import LogTools
 from fanfold.agent.tools.shell import Shell
 from fanfold.agent.tools.window import EDIT_WINDOW
-from fanfold.agent.undo import Recorder
+from fanfold.agent.undo import Checkpointer
 from fanfold.errors import InvalidInput
 from fanfold.sandbox import Sandbox
 from fanfold.store import Settings, events
@@ -42,7 +42,7 @@ def equip(
     shell: Shell,
     extra_instructions: str,
     budget: int,
-    recorder: Recorder | None = None,
+    recorder: Checkpointer | None = None,
     further_tools: Sequence[Tool] = (),
 ) -> Kit:
     with driver.chat.log() as log:

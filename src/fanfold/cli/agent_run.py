@@ -27,11 +27,11 @@ from click.core import ParameterSource
 from fanfold.agent import (
     POLL_SECONDS,
     Agent,
+    Checkpointer,
     Controls,
     Driver,
     Kit,
     Phase,
-    Recorder,
     RunLimits,
     Tool,
     journal,
@@ -139,7 +139,7 @@ def run(options: Options, name: str, reach: Reach, given: Run) -> None:
         mcp_tools = stack.enter_context(_mcp_tools(reach, shell))
         link = stack.enter_context(_page(store, name, reach))
         instructions = driver.remembered("instructions", options.system)
-        recorder = stack.enter_context(closing(Recorder(driver.chat, sandbox, driver.notify)))
+        recorder = stack.enter_context(closing(Checkpointer(driver.chat, sandbox, driver.notify)))
 
         def equip(budget: int) -> Kit:
             waiting.stop()

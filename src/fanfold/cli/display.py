@@ -24,7 +24,7 @@ from fanfold.errors import FanfoldError
 from fanfold.memory import Hit
 from fanfold.message import Message
 from fanfold.sandbox import Checkpoint, Checkpoints, FileChange, Point, Undone, Version, outline
-from fanfold.store.statistics import Totals
+from fanfold.store.statistics import Statistics
 from fanfold.text import dates, markup
 from fanfold.text.excerpts import Page
 from fanfold.window import Prompt, Segment
@@ -112,11 +112,11 @@ def show_pins(pins: Sequence[Message]) -> None:
         say("No pinned messages.")
 
 
-def show_totals(title: str, rows: Mapping[str, Totals]) -> None:
+def show_totals(title: str, rows: Mapping[str, Statistics]) -> None:
     titles = ("replies", "sent", "saved", "written", "cached", "cost")
     numbers = (Column(title, justify="right", no_wrap=True) for title in titles)
     table = Table(Column(title, overflow="fold"), *numbers, box=None, pad_edge=False)
-    for label, totals in [*rows.items(), ("total", sum(rows.values(), Totals()))]:
+    for label, totals in [*rows.items(), ("total", sum(rows.values(), Statistics()))]:
         counts = (f"{n:,}" for n in (totals.replies, totals.sent, totals.saved, totals.written))
         reuse = "-" if totals.cache_reuse is None else f"{totals.cache_reuse:.0%}"
         table.add_row(label, *counts, reuse, f"${totals.cost:,.4f}")

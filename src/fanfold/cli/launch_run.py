@@ -5,7 +5,6 @@ import logging
 import os
 import secrets
 import shutil
-import socket
 import sys
 import tempfile
 import threading
@@ -16,12 +15,11 @@ from logging.handlers import MemoryHandler
 from pathlib import Path
 
 import click
-from starlette.types import ASGIApp
 
 from fanfold.cli import opening, talking, terminal
 from fanfold.cli.options import Options
 from fanfold.errors import InvalidInput
-from fanfold.launch import Client, Tracker, client_for, larger_window, run, shortfall
+from fanfold.launch import Launcher, Tracker, client_for, larger_window, run, shortfall
 from fanfold.library import Store
 from fanfold.limits import RoomLimits
 from fanfold.models import Model, Progress
@@ -105,7 +103,7 @@ def launch(options: Options, words: list[str], conversation: str | None, *, forc
         return run(command)
 
 
-def _model(client: Client, options: Options, stack: ExitStack, report: Report) -> Model:
+def _model(client: Launcher, options: Options, stack: ExitStack, report: Report) -> Model:
     model = opening.main_model(options, stack, report)
     profile = model.profile()
     if options.context_size or not (window := larger_window(client, profile)):

@@ -13,7 +13,7 @@ from fanfold.window import Counter
 
 
 def upgrade(database: Database) -> None:
-    """Derive afresh what an older version derived. Each conversation is one transaction."""
+    """Derive afresh what is outdated. Each conversation is one transaction."""
     with database.reading() as connection:
         outdated = derived.outdated(connection)
     for conversation in outdated:

@@ -6,15 +6,15 @@ process   the terminal, signals and exit status
 tracking  which conversation it is in
 """
 
-from fanfold.launch.clients import CLIENTS, Client, Command, client_for
+from fanfold.launch.clients import CLIENTS, Invocation, Launcher, client_for
 from fanfold.launch.process import run
 from fanfold.launch.sizing import larger_window, shortfall
 from fanfold.launch.tracking import Tracker
 
 __all__ = [
     "CLIENTS",
-    "Client",
-    "Command",
+    "Invocation",
+    "Launcher",
     "Tracker",
     "client_for",
     "larger_window",

@@ -19,13 +19,13 @@ _ENDLESS = 100_000_000
 _PROXY_VARIABLES = ("http_proxy", "all_proxy", "https_proxy")
 
 
-class Command(NamedTuple):
+class Invocation(NamedTuple):
     arguments: list[str]
     environment: dict[str, str]
 
 
 @dataclass(frozen=True)
-class Client:
+class Launcher:
     title: str
     install: str = ""
     """The command that installs it."""
@@ -50,7 +50,7 @@ class Client:
         model: str,
         profile: Profile,
         folder: Path,
-    ) -> Command:
+    ) -> Invocation:
         """Write its files into `folder`. `words` are the program and the user's arguments."""
         values = {
             "url": url,
@@ -72,7 +72,7 @@ class Client:
             direct = variables.get("no_proxy") or variables.get("NO_PROXY")
             direct = direct if direct == "*" else ",".join(filter(None, (direct, "127.0.0.1")))
             variables |= {"no_proxy": direct, "NO_PROXY": direct}
-        return Command([words[0], *map(filled, self.arguments), *words[1:]], variables)
+        return Invocation([words[0], *map(filled, self.arguments), *words[1:]], variables)
 
 
 def _json(value: object) -> str:
@@ -141,7 +141,7 @@ _PI = {
 _AIDER = {"openai/$model": {"litellm_provider": "openai", "mode": "chat"}}
 
 CLIENTS = {
-    "claude": Client(
+    "claude": Launcher(
         "Claude Code",
         "npm install -g @anthropic-ai/claude-code",
         fixed_tokens=16_000,
@@ -150,7 +150,7 @@ CLIENTS = {
         variables=_CLAUDE,
         files={"settings.json": json.dumps({"env": _CLAUDE})},
     ),
-    "codex": Client(
+    "codex": Launcher(
         "Codex",
         "npm install -g @openai/codex",
         fixed_tokens=13_000,
@@ -158,13 +158,13 @@ CLIENTS = {
         variables={"FANFOLD_KEY": "$key"},
         largest_budget=200_000,
     ),
-    "opencode": Client(
+    "opencode": Launcher(
         "OpenCode",
         "npm install -g opencode-ai",
         fixed_tokens=10_000,
         variables={"OPENCODE_CONFIG_CONTENT": _json(_OPENCODE)},
     ),
-    "pi": Client(
+    "pi": Launcher(
         "Pi",
         "npm install -g @earendil-works/pi-coding-agent",
         fixed_tokens=2_000,
@@ -178,7 +178,7 @@ CLIENTS = {
             )
         },
     ),
-    "aider": Client(
+    "aider": Launcher(
         "Aider",
         "pipx install aider-chat",
         fixed_tokens=1_200,
@@ -206,6 +206,6 @@ _USUAL = {
 }
 
 
-def client_for(program: str) -> Client:
+def client_for(program: str) -> Launcher:
     """A program is known by its file's name. Any other gets the variables that SDKs read."""
-    return CLIENTS.get(Path(program).name) or Client(program, variables=_USUAL)
+    return CLIENTS.get(Path(program).name) or Launcher(program, variables=_USUAL)

@@ -10,13 +10,13 @@ import subprocess
 from contextlib import ExitStack, suppress
 
 from fanfold.errors import InvalidInput
-from fanfold.launch.clients import Command
+from fanfold.launch.clients import Invocation
 
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
 _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def run(command: Command) -> int:
+def run(command: Invocation) -> int:
     """Its exit status, which after a fatal signal is 128 plus that signal, as in a shell."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []

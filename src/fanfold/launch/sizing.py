@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from fanfold.launch.clients import Client
+from fanfold.launch.clients import Launcher
 from fanfold.models import Profile
 from fanfold.models.base import reply_allowance
 
@@ -12,13 +12,13 @@ _GOOD_ROOM = 8000
 """Enough to hold a few files at once."""
 
 
-def larger_window(client: Client, profile: Profile) -> int | None:
+def larger_window(client: Launcher, profile: Profile) -> int | None:
     """The window to ask for, where the server lets us choose and its default is cramped."""
     window = min(_good_window(client), profile.largest_window or 0)
     return window if client.fixed_tokens and window > profile.window else None
 
 
-def shortfall(client: Client, profile: Profile, budget: int | None) -> str | None:
+def shortfall(client: Launcher, profile: Profile, budget: int | None) -> str | None:
     """Why the client cannot work with this model, if it cannot. `budget` is the user's."""
     needed, most = client.fixed_tokens + _LEAST_ROOM, profile.window - profile.reply_tokens
     room = budget or profile.default_budget
@@ -41,6 +41,6 @@ def shortfall(client: Client, profile: Profile, budget: int | None) -> str | Non
     )
 
 
-def _good_window(client: Client) -> int:
+def _good_window(client: Launcher) -> int:
     sizes = (1 << power for power in count(12))
     return next(s for s in sizes if s - reply_allowance(s) >= client.fixed_tokens + _GOOD_ROOM)

@@ -1,4 +1,4 @@
-"""Replacing a log's index and labels, when an older version of fanfold derived them."""
+"""Replacing a log's index and labels when their version is outdated."""
 
 from collections.abc import Iterable
 

@@ -35,7 +35,7 @@ _COUNTED = _measures.select().where(
 
 
 @dataclass(frozen=True)
-class Totals:
+class Statistics:
     replies: int = 0
     sent: int = 0
     """Prompt tokens, as the server counted them, or else as fanfold did."""
@@ -48,22 +48,22 @@ class Totals:
     cost: float = 0.0
     """US dollars, with summaries, judges and every other call."""
 
-    def __add__(self, other: "Totals") -> "Totals":
-        return Totals(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+    def __add__(self, other: "Statistics") -> "Statistics":
+        return Statistics(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
     @property
     def cache_reuse(self) -> float | None:
         return self.cached / self.cache_known if self.cache_known else None
 
 
-def by_day(log: Log, prompt_size: Callable[[Log, int], int]) -> dict[date, Totals]:
+def by_day(log: Log, prompt_size: Callable[[Log, int], int]) -> dict[date, Statistics]:
     """A conversation's own replies. `prompt_size` counts one whose server reported no usage."""
-    days: dict[date, Totals] = defaultdict(Totals)
+    days: dict[date, Statistics] = defaultdict(Statistics)
     for reply, whole in _with_history_sizes(log):
         usage, window = json.loads(reply.usage), json.loads(reply.change)[-1][0]
         sent = usage.get("prompt_tokens") or prompt_size(log, reply.message)
         cached = usage.get("cached_tokens")
-        days[from_microseconds(reply.at).date()] += Totals(
+        days[from_microseconds(reply.at).date()] += Statistics(
             replies=1,
             sent=sent,
             # The window is counted as the history is, so a high estimate is never a saving.

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from fanfold.streams import fields, reducer, templates
 from fanfold.streams.checks import RowReducer, Totals, difference, opening
-from fanfold.streams.fields import UNPARSED, Layout, Record
+from fanfold.streams.fields import UNPARSED, Record, Schema
 from fanfold.streams.reducer import Fault, Plan, Runs, clipped
 
 Ask = Callable[[str, str, Callable[[str], bool]], str]
@@ -345,7 +345,7 @@ class Author:
 class Sampler:
     """Chooses what a model is shown: every kind that bears on the task, in few tokens."""
 
-    def __init__(self, layout: Layout, records: Sequence[Record], task: str) -> None:
+    def __init__(self, layout: Schema, records: Sequence[Record], task: str) -> None:
         self._layout, self._records, self._words = layout, records, fields.stems(task) - _FILLER
         self._is_headed = bool(layout.log and layout.log.header)
         self._key = each[1].lower() if (each := _EACH.search(task)) else ""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from fanfold.message import Json
 from fanfold.streams import fields, kinds, reducer
-from fanfold.streams.fields import HEADER, UNPARSED, Layout, Record
+from fanfold.streams.fields import HEADER, UNPARSED, Record, Schema
 from fanfold.streams.reducer import Example, Fault, Plan, Runs, clipped
 
 # A line may rightly change nothing, so a kind that worked in the self-test gets this many tries.
@@ -59,7 +59,7 @@ class Totals:
         return [*self.traces, *new][:_MOST_TRACES]
 
 
-class Effect(NamedTuple):
+class Handling(NamedTuple):
     """What a reducer did with one record."""
 
     key: str | None
@@ -113,22 +113,22 @@ def checked(plan: Plan, runs: Runs, sample: Sequence[str], found: Json | None = 
     """`found` is what an earlier reducer of this plan had found in its sample."""
     if not reducer.takes_rows(plan.script):
         return LineReducer(plan, runs, sample, kinds.Kinds(**found) if found else None)
-    layout = Layout.restored(found) if found else plan.layout
+    layout = Schema.restored(found) if found else plan.layout
     return RowReducer(plan, runs, layout or fields.layout_of(sample, plan.task, plan.kind))
 
 
 class RowReducer(Reducer):
     """An `update(state, row)`. The plan's second reducer checks it on every batch."""
 
-    def __init__(self, plan: Plan, runs: Runs, layout: Layout) -> None:
+    def __init__(self, plan: Plan, runs: Runs, layout: Schema) -> None:
         super().__init__(plan, runs)
         self.layout, self.found = layout, {} if plan.layout else asdict(layout)
 
     def result(self, lines: Sequence[str]) -> Json:
         return self._after(self.layout.records(lines), {})
 
-    def effects(self, records: Sequence[Record]) -> list[Effect]:
-        return [Effect(*effect) for effect in self._run("update", records, state={})["effects"]]
+    def effects(self, records: Sequence[Record]) -> list[Handling]:
+        return [Handling(*effect) for effect in self._run("update", records, state={})["effects"]]
 
     def _after(self, records: Sequence[Record], state: Json) -> Json:
         return dict(self._run("update", records, state=state)["state"])
@@ -166,7 +166,7 @@ class RowReducer(Reducer):
                 old = counts.get(HEADER, Count())
                 counts[HEADER] = Count(old.lines + 1, first_idle=(first + index, clipped(written)))
         answer = self._run("update", records, state=totals.state)
-        state, effects = answer["state"], [Effect(*effect) for effect in answer["effects"]]
+        state, effects = answer["state"], [Handling(*effect) for effect in answer["effects"]]
         self._check_understood(records, effects)
         self._check_second(records, totals.state, state)
         if twice and len(records) > 1:
@@ -196,7 +196,7 @@ class RowReducer(Reducer):
         self.check_effects(after, final=False)
         return after
 
-    def _check_understood(self, records: Sequence[Record], effects: Sequence[Effect]) -> None:
+    def _check_understood(self, records: Sequence[Record], effects: Sequence[Handling]) -> None:
         """In a table a cell may be empty. In a log, a missing field may be one that was misread."""
         if not (self.layout.log and self.plan.by_model):
             return

@@ -170,7 +170,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Schema:
     """How one stream's records divide into fields."""
 
     format: str = "words"
@@ -185,7 +185,7 @@ class Layout:
     """The kinds that the sample had."""
 
     @classmethod
-    def restored(cls, saved: Json) -> "Layout":
+    def restored(cls, saved: Json) -> "Schema":
         return replace(cls(**saved), log=saved["log"] and Templates(**saved["log"]))
 
     def record(self, number: int, text: str) -> Record:
@@ -237,18 +237,18 @@ class Layout:
         return {_identifier(name): value.strip() for name, value in texts if value.strip()}
 
 
-def layout_of(lines: Sequence[str], task: str = "", chosen: str | None = None) -> Layout:
+def layout_of(lines: Sequence[str], task: str = "", chosen: str | None = None) -> Schema:
     """`chosen` is the field that a person named as the kind."""
     format = format_of(lines[:_MINED])
     texts = [text for _, text in joined(format, lines)[0] if text.strip()]
     sample = texts[:: len(texts) // _MINED + 1]
-    layout = Layout(format, _headers(texts[:_MINED], format))
+    layout = Schema(format, _headers(texts[:_MINED], format))
     if format == "words" and not layout.headers:
         if sample and all(_ONLY_PAIRS.fullmatch(text.strip()) for text in sample):
-            layout = Layout("pairs")
+            layout = Schema("pairs")
         else:  # A sample could miss a rare message, so every distinct opening is added.
             rare = {_DIGIT.sub("", templates.without_time(text))[:50]: text for text in texts}
-            layout = Layout(log=templates.mine(sample := [*sample, *list(rare.values())[:_MINED]]))
+            layout = Schema(log=templates.mine(sample := [*sample, *list(rare.values())[:_MINED]]))
     columns: dict[str, Counter[str]] = defaultdict(Counter)
     for record in layout.records(sample if layout.log else texts):
         for name, value in record.row.items():

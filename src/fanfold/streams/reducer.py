@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from fanfold.errors import FanfoldError
 from fanfold.message import Json
 from fanfold.sandbox import Process, Sandbox
-from fanfold.streams.fields import Layout
+from fanfold.streams.fields import Schema
 
 _QUOTED = 300
 _SPARE_SECONDS, _SECONDS_A_LINE = 20, 0.01
@@ -51,13 +51,13 @@ class Plan:
     """Only then may the model replace the script unasked."""
     second: str = ""
     """Another script, or a query, that must give the same result on every batch."""
-    layout: Layout | None = None
+    layout: Schema | None = None
     """The fields that the model was shown."""
 
     @classmethod
     def restored(cls, saved: Json) -> "Plan":
         examples = tuple(Example(*pair) for pair in saved["examples"])
-        layout = saved.get("layout") and Layout.restored(saved["layout"])
+        layout = saved.get("layout") and Schema.restored(saved["layout"])
         return replace(cls(**saved), examples=examples, layout=layout)
 
 

@@ -14,7 +14,7 @@ _RESTORE = "these cannot be rebuilt from the log, so restore a backup"
 if TYPE_CHECKING:
     from fanfold.purge import Purge
     from fanfold.store import Database
-    from fanfold.store.statistics import Totals
+    from fanfold.store.statistics import Statistics
 
 _MOST_LISTED = 10
 _MOST_BYTES = 1 << 20
@@ -32,7 +32,7 @@ def stats_command(options: Options, name: str | None, as_json: bool) -> None:
     from collections import defaultdict
 
     from fanfold.cli import display, opening, terminal
-    from fanfold.store.statistics import Totals
+    from fanfold.store.statistics import Statistics
 
     with opening.existing_store(options) as store:
         found = _totals(store.database, opening.find(store, name).id if name else None)
@@ -47,8 +47,8 @@ def stats_command(options: Options, name: str | None, as_json: bool) -> None:
     elif not found:
         terminal.say("No model has been called yet.")
     else:
-        chats: dict[str, Totals] = defaultdict(Totals)
-        days: dict[str, Totals] = defaultdict(Totals)
+        chats: dict[str, Statistics] = defaultdict(Statistics)
+        days: dict[str, Statistics] = defaultdict(Statistics)
         for chat, day, totals in found:
             chats[chat or "(no conversation)"] += totals
             days[day] += totals
@@ -58,20 +58,20 @@ def stats_command(options: Options, name: str | None, as_json: bool) -> None:
         display.show_totals("day", days)
 
 
-def _totals(database: "Database", only: int | None) -> "list[tuple[str | None, str, Totals]]":
+def _totals(database: "Database", only: int | None) -> "list[tuple[str | None, str, Statistics]]":
     """By day. Side calls and purged conversations have a cost, but no name."""
     from fanfold.conversation import receipts
     from fanfold.store import spending, statistics
 
     with database.reading() as connection:
         spent = spending.by_day(connection).items()
-    found = {key: statistics.Totals(cost=cost) for key, cost in spent if only in (None, key[0])}
+    found = {key: statistics.Statistics(cost=cost) for key, cost in spent if only in (None, key[0])}
     names = database.names()
     for chat in [only] if only else names:
         with database.log(chat) as log:
             days = statistics.by_day(log, lambda *reply: receipts.rebuild(*reply).prompt.tokens)
         for day, totals in days.items():
-            found[chat, day] = totals + found.get((chat, day), statistics.Totals())
+            found[chat, day] = totals + found.get((chat, day), statistics.Statistics())
     rows = [(names.get(chat), day.isoformat(), totals) for (chat, day), totals in found.items()]
     return sorted(rows, key=lambda row: (row[1], row[0] or ""))
 

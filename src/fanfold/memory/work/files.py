@@ -45,7 +45,7 @@ _CUT = re.compile(
 _SHORTEST_ANCHOR, _MOST_ALIKE = 10, 8
 
 
-class Line(NamedTuple):
+class FileLine(NamedTuple):
     text: str
     step: int
     """The result that last showed or wrote it."""
@@ -58,7 +58,7 @@ class Line(NamedTuple):
         return self.text.rstrip()
 
 
-Text = list[Line | None]
+Text = list[FileLine | None]
 """None stands where lines are unknown."""
 
 
@@ -87,9 +87,9 @@ def has_numbers(result: str) -> bool:
     return any(map(_SURE_NUMBER.match, result[:2000].split("\n")))
 
 
-def _lines(text: str, step: int) -> list[Line]:
+def _lines(text: str, step: int) -> list[FileLine]:
     lines = text.removesuffix("\n").split("\n")
-    return [Line(line, step, len(lines)) for line in lines]
+    return [FileLine(line, step, len(lines)) for line in lines]
 
 
 def _shown(effect: Effect) -> Iterable[str]:
@@ -113,14 +113,14 @@ def _shown(effect: Effect) -> Iterable[str]:
         yield "\n".join(stretch)
 
 
-def _with_part(text: Text, part: list[Line]) -> Text:
+def _with_part(text: Text, part: list[FileLine]) -> Text:
     """Put a newly seen stretch in place of whatever it overlaps, or else at the end."""
     places = defaultdict(list)
     for index, line in enumerate(part):
         if len(line.text.strip()) >= _SHORTEST_ANCHOR:
             places[line.plain].append(index)
 
-    def apart(lines: list[Line]) -> Text:
+    def apart(lines: list[FileLine]) -> Text:
         """Among fragments, two like lines may be one, and an edit would miss the other."""
         is_doubtful = None in text
         return [
@@ -149,7 +149,7 @@ def _with_part(text: Text, part: list[Line]) -> Text:
 
 
 def _overlap(
-    stretch: list[Line], part: list[Line], places: dict[str, list[int]]
+    stretch: list[FileLine], part: list[FileLine], places: dict[str, list[int]]
 ) -> tuple[int, int, bool] | None:
     """Which lines of a known stretch the part shows again, and whether they still read the same."""
     found = [(at, places[line.plain]) for at, line in enumerate(stretch) if line.plain in places]
@@ -172,7 +172,7 @@ def _overlap(
     return None
 
 
-def _is_telling(lines: list[Line]) -> bool:
+def _is_telling(lines: list[FileLine]) -> bool:
     """Any two stretches may both have a `return None`."""
     return sum(map(len, {line.text.strip() for line in lines})) >= 2 * _SHORTEST_ANCHOR
 
@@ -202,4 +202,4 @@ def _joined(text: Text) -> str:
 
 
 def _tidy(text: Text) -> Text:
-    return [line for before, line in pairwise([Line("", 0, 0), *text]) if line or before]
+    return [line for before, line in pairwise([FileLine("", 0, 0), *text]) if line or before]

@@ -7,8 +7,8 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from fanfold import tuning
-from fanfold.memory.work.files import Line, Text
-from fanfold.memory.work.record import File
+from fanfold.memory.work.files import FileLine, Text
+from fanfold.memory.work.record import KnownFile
 from fanfold.message import Message
 from fanfold.text.excerpts import one_line
 from fanfold.text.markup import escape
@@ -24,13 +24,13 @@ class _Passage(NamedTuple):
     worth: float
     path: str
     start: int
-    lines: list[Line]
+    lines: list[FileLine]
 
 
 def best_text(
     window: Window,
-    files: list[File],
-    may_show: Callable[[Line], bool],
+    files: list[KnownFile],
+    may_show: Callable[[FileLine], bool],
     about: str,
     room: float,
 ) -> list[str]:
@@ -64,7 +64,7 @@ def path_label(path: str) -> str:
 
 
 def _passages(
-    window: Window, file: File, text: Text, may_show: Callable[[Line], bool], about: str
+    window: Window, file: KnownFile, text: Text, may_show: Callable[[FileLine], bool], about: str
 ) -> Iterator[_Passage]:
     def fresh(step: int) -> float:
         return 1 / (1 + (window.newest - step) / tuning.HALF_LIFE)

@@ -39,7 +39,7 @@ _ASIDE = re.compile(
 
 
 @dataclass
-class File:
+class KnownFile:
     path: str
     effects: list[tuple[Step, Effect]] = field(default_factory=list)
     """All that its known text comes from."""
@@ -86,12 +86,12 @@ class WorkRecord:
         self.todos: Step | None = None
         self.plan: Step | None = None
         self.last_said: Message | None = None
-        self.files: dict[str, File] = {}
+        self.files: dict[str, KnownFile] = {}
         self.standing: dict[str, tuple[tuple[Message, ...], str]] = {}
         """Project rules, skills and kept results, by name, each with its messages and its text."""
         self.steps: list[Step] = []
         self._commands: dict[object, Step] = {}
-        self._by_name: dict[str, list[File]] = defaultdict(list)
+        self._by_name: dict[str, list[KnownFile]] = defaultdict(list)
         self._without_text, self._kept = set(without_text), kept
         self.add(messages)
 
@@ -110,7 +110,7 @@ class WorkRecord:
         self.steps += steps
 
     @property
-    def changed(self) -> list[File]:
+    def changed(self) -> list[KnownFile]:
         """The files that were changed, the latest last."""
         changed = [(file.changed.id, file) for file in self.files.values() if file.changed]
         return [file for _, file in sorted(changed, key=lambda pair: pair[0])]
@@ -175,7 +175,7 @@ class WorkRecord:
         if not path or (effect.kind in ("touched", "tried") and path not in self.files):
             return
         if (file := self.files.get(path)) is None:
-            file = self.files[path] = File(path)
+            file = self.files[path] = KnownFile(path)
             self._by_name[posixpath.basename(path)].append(file)
         file.used = step.id
         if effect.kind in CHANGES:
@@ -191,7 +191,7 @@ class WorkRecord:
         if has_text and effect.text + effect.old:
             file.effects.append((step, effect))
 
-    def is_standing(self, file: File) -> bool:
+    def is_standing(self, file: KnownFile) -> bool:
         patterns = (p for pattern in self._kept for p in (pattern, f"*/{pattern}"))
         return bool(_RULES_FILE.search(file.path)) or any(fnmatch(file.path, p) for p in patterns)
 

@@ -4,7 +4,7 @@ import re
 
 from fanfold import tuning
 from fanfold.memory.work import shell
-from fanfold.memory.work.files import Line
+from fanfold.memory.work.files import FileLine
 from fanfold.memory.work.passages import best_text, recent_text
 from fanfold.memory.work.record import FAILED, Command, record_of
 from fanfold.memory.work.tools import Step, steps_in
@@ -41,7 +41,7 @@ def remind(window: Window, result: Message) -> None:
 def _unchanged_text(window: Window, step: Step) -> tuple[list[str], list[Step]]:
     """A client answers a second read with "unchanged", but the first may have been folded."""
 
-    def is_missing(line: Line) -> bool:
+    def is_missing(line: FileLine) -> bool:
         measure = window.measures.get(("message", line.step))
         return measure is None or measure.keep is not None
 
