@@ -23,7 +23,7 @@ Results = dict[str, dict[int, list[bool]]]
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--chart", type=Path, help="where to draw it, such as docs/decay.svg")
+    parser.add_argument("--chart", type=Path, help="where to draw it, as SVG")
     parser.add_argument("--summariser", help="a model for the peer that summarises")
     given = parser.parse_args()
     summariser = models.load(given.summariser, temperature=0) if given.summariser else None

@@ -10,6 +10,7 @@ from fanfold.agent.driver import Driver
 from fanfold.models import ScriptedModel
 from support.agents import Bench, bash, finish, noise
 from support.servers import until
+from support.talk import chatter
 
 
 class Silence:
@@ -57,6 +58,7 @@ def test_stop_kills_a_command_and_does_not_outlive_the_run(bench):
 
 
 def test_stop_acts_in_the_middle_of_a_fold_and_what_was_typed_is_kept(bench, silence):
+    bench.chat.extend(chatter(300))  # A summariser writes for talk, and not for tool work.
     with bench.running(noise(30), summariser=ScriptedModel(silence)):
         assert silence.began.wait(60)
         bench.controls.say("Use the okapi branch.")

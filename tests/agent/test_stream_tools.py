@@ -175,7 +175,7 @@ def test_a_script_over_fields_counts_only_if_a_query_agrees(new_bench, feed):
     adding = f"{last} + state.get(row['who'], 0)"
     calls = [call("reduce", script=script, query=query) for script in (last, adding)]
     bench.run([call("reduce", script=last), *calls, finish()])
-    alone, wrong, *_ = bench.results()
+    _batch, alone, wrong, *_ = bench.results()
     assert "nothing checks that script" in alone and "disagree" in wrong
     assert bench.chat.state() == {"ann": 7, "bob": 7}
 

@@ -167,7 +167,7 @@ def test_doctor_names_each_fault_and_changes_nothing(tmp_path, server):
 
 def test_doctor_downloads_nothing(tmp_path, monkeypatch):
     with FakeHub({"some/model": {"m-Q4_0.gguf": b"GGUF" * 1000}}) as hub:
-        monkeypatch.setenv("HF_ENDPOINT", hub.root)
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.root)
         monkeypatch.setenv("FANFOLD_CACHE", str(tmp_path))
         assert "will be downloaded" in findings("--model", "local:some/model")["model"]
     assert hub.sent == 0

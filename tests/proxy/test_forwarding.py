@@ -41,8 +41,9 @@ def test_a_long_history_is_folded_and_everything_else_is_kept(store, connect, up
     fields = {"tools": TOOLS, "max_tokens": 1500, "novel": [1]}
     response = complete(connect(store), messages, **fields)
     (sent,) = upstream.requests
-    assert sent["tools"].pop()["function"]["name"] == "fanfold_recall"
-    assert sent == {"model": "test", "messages": sent["messages"], **fields}
+    *own, recall = sent["tools"]
+    assert recall["function"]["name"] == "fanfold_recall"
+    assert sent | {"tools": own} == {"model": "test", "messages": sent["messages"], **fields}
     assert sent["messages"][0] == system
     assert IMAGE in sent["messages"][-1]["content"]
     assert "4417" in upstream.last
