@@ -128,8 +128,11 @@ def test_judgments_race_for_one_unprompted_reply(pair, limits, rule):
     ann.tell(*["0.9 0.9 anyone?"] * 4)
     until(lambda: len(judge.scenes) == 4)
     judge.go.set()
-    assert decisions(ann, 4) == sorted(["reply", *[rule] * 3])
+    assert decisions(ann, 4).count("reply") == 1
     assert len(ann.replies()) == 1
+    # A reply that waits for the cooldown may be overtaken at any moment, but its refusal stays.
+    notices = [commit["notice"] for commit in ann.get("commits").json()["commits"]]
+    assert [notice["rule"] for notice in notices if notice].count(rule) == 3
 
 
 def test_a_slow_judgment_that_lands_just_after_the_model_spoke_is_refused(serve):
