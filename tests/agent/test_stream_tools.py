@@ -20,24 +20,17 @@ from fanfold.sandbox.confinement import Sandbox
 from fanfold.store.database import Database
 from support.agents import Bench, bash, call, finish, noise, sent
 from support.fake_servers import FakeOpenAI
+from support.ledgers import GOOD
 
 SCRIPT = """\
-def apply(state, line):
-    verb, name, *rest = line.split()
-    if verb == "ADD":
-        state[name] = state.get(name, 0) + int(rest[0])
-    elif verb == "DEL":
-        state.pop(name, None)
+def update(state, row):
+    if row["action"] == "ADD":
+        state[row["name"]] = state.get(row["name"], 0) + row["number"]
     else:
-        raise ValueError(line)
-
-def selftest():
-    state = {}
-    for line in ("ADD a 1", "ADD b 2", "DEL b"):
-        apply(state, line)
-    assert state["a"] > 0
+        state.pop(row["name"], None)
 """
-KEEPS_DELETED = SCRIPT.replace("state.pop(name, None)", "pass")
+SECOND = SCRIPT.replace('== "ADD"', '!= "DEL"')
+KEEPS_DELETED = SCRIPT.replace('state.pop(row["name"], None)', "pass")
 
 
 def ledger(count):
@@ -63,7 +56,7 @@ def reading(request):
 
 def scripting(request):
     done = "stream has ended" in request.messages[-1]["content"]
-    return finish() if done else call("reduce", script=SCRIPT)
+    return finish() if done else call("reduce", script=SCRIPT, query=SECOND)
 
 
 @pytest.fixture
@@ -138,15 +131,15 @@ def test_two_calls_in_one_reply_release_only_what_was_shown(new_bench, feed):
 def test_a_checked_script_does_the_work_unseen_and_details_are_recalled(new_bench, feed):
     text, bench = feed(ledger(3000)), new_bench(budget=4096)
     (bench.folder / "right.py").write_text(SCRIPT)
-    doubling = SCRIPT.replace("int(rest[0])", "2 * int(rest[0])")
-    scripts = [KEEPS_DELETED, doubling, "right.py"]
-    steps = [call("reduce"), *(call("reduce", script=script) for script in scripts)]
+    doubling = [script.replace("+ row", "+ 2 * row") for script in (SCRIPT, SECOND)]
+    scripts = [(KEEPS_DELETED, SECOND), doubling, ("right.py", SECOND)]
+    steps = [call("reduce"), *(call("reduce", script=one, query=other) for one, other in scripts)]
     status = bench.run([*steps, bash("echo 0 > STATE.txt"), call("next_batch"), finish()])
 
     contract, fault, _, replay, _, mixed, _ = [m.text for m in bench.chat if m.call]
     assert "'action': 'ADD'" in contract and "'action': 'DEL'" in contract
     assert "Now call reduce" in bench.prompts()[0]
-    assert "'DEL' never change the state" in fault
+    assert "the two reducers disagree" in fault
     assert f"n1: {2 * totals(text)['n1']} -> {totals(text)['n1']}" in replay
     assert "a script keeps this state" in mixed
     assert status.state is Phase.DONE and bench.chat.state() == totals(text)
@@ -160,10 +153,12 @@ def test_a_checked_script_does_the_work_unseen_and_details_are_recalled(new_benc
 def test_repairs_are_bounded_and_finishing_early_is_reported(new_bench, feed):
     feed(ledger(100))
     bench = new_bench(budget=4096)
-    status = bench.run(call("reduce", script=f"{KEEPS_DELETED}# {n}") for n in range(9))
+    status = bench.run(
+        call("reduce", script=f"{KEEPS_DELETED}# {n}", query=SECOND) for n in range(9)
+    )
     assert (status.state, status.steps, bench.chat.state()) == (Phase.STUCK, 5, None)
-    bench.run([call("reduce", script=SCRIPT.partition("def selftest")[0]), finish()])
-    assert "no function selftest" in bench.results()[-2]
+    bench.run([call("reduce", script=GOOD), finish()])  # It has only a self-test.
+    assert "no function update" in bench.results()[-2]
     assert "update(state, row)" in bench.results()[-2]
     assert "before the stream's end" in bench.news("notice")[-1].text
 

@@ -23,6 +23,8 @@ class Request:
     """Ask for the likeliest tokens at each step of the reply."""
     expects_call: bool = False
     """The reply should be a tool call. A model that is too small to see that is made to."""
+    prefill: str = ""
+    """How the reply should begin. Only the embedded model is made to, as servers may refuse."""
     cancelled: threading.Event | None = field(default=None, compare=False, repr=False)
     """Once this is set, the model should hang up, even on a server that is silent."""
     options: Json = field(default_factory=dict)

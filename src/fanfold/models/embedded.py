@@ -25,7 +25,7 @@ _SLOW_BATCH = 64
 # Room to park the conversation's cache while a side call has the only slot.
 _PARKED_CACHE_MIB = 1024
 # Left to begin its own reply, SmolLM3 tells of a call and its result instead of making it.
-_OPENED_CALL = {"role": "assistant", "content": '<tool_call>\n{"name":'}
+_OPENED_CALL = '<tool_call>\n{"name":'
 
 
 class EmbeddedModel(Model):
@@ -46,9 +46,18 @@ class EmbeddedModel(Model):
     def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
         client = self.client()
         thinks = self._settings.thinking if request.thinking is None else request.thinking
-        if request.expects_call and self._own_template and not thinks:
-            request = replace(request, messages=[*request.messages, _OPENED_CALL])
-        yield from client.stream(request)
+        if thinks:
+            yield from client.stream(request)
+        elif request.prefill:
+            yield Delta(request.prefill)
+            for event in client.stream(_begun(request, request.prefill)):
+                if isinstance(event, Completion):
+                    whole = replace(event.message, content=request.prefill + event.message.text)
+                    event = replace(event, message=whole)
+                yield event
+        else:
+            opens_call = request.expects_call and self._own_template
+            yield from client.stream(_begun(request, _OPENED_CALL) if opens_call else request)
 
     def count(self, request: Request) -> int | None:
         return self.client().count(request)
@@ -116,6 +125,10 @@ class EmbeddedModel(Model):
         url, headers = f"{self._runtime.listening_address}/v1", {"Authorization": f"Bearer {key}"}
         transport = Transport(url, headers, key, settings)
         return OpenAIModel("llamacpp", weights.repo or weights.path.name, transport, settings)
+
+
+def _begun(request: Request, opening: str) -> Request:
+    return replace(request, messages=[*request.messages, {"role": "assistant", "content": opening}])
 
 
 def _template(weights: ModelFile) -> str:

@@ -7,11 +7,11 @@ model, and can be used by themselves.
 """
 
 from fanfold.streams.asking import Asker
-from fanfold.streams.author import Sampler
 from fanfold.streams.intake import Intake
 from fanfold.streams.reducer import Example, Fault, Plan, Runs
 from fanfold.streams.reduction import Correction, Reduction
 from fanfold.streams.run import REPAIRS, Stream, Watcher
+from fanfold.streams.sampler import Sampler
 
 __all__ = [
     "REPAIRS",

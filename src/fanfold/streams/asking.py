@@ -6,16 +6,18 @@ released only with a state that was accepted, so a refusal loses nothing.
 
 import re
 from collections.abc import Callable, Set
-from functools import partial
 
 from fanfold import turns
 from fanfold.conversation import Conversation, View, batches
 from fanfold.errors import Refused
 from fanfold.message import Message
-from fanfold.models import Delta, Model, Request
+from fanfold.models import Delta, Model
 from fanfold.store import events
 from fanfold.streams.sources import Notify
-from fanfold.window import Prompt, state
+from fanfold.window import state
+
+Ask = Callable[[str, str, Callable[[str], bool]], str]
+"""Takes a request, a prefill, and a test of whether the reply so far is enough. Gives the reply."""
 
 _READ = "read"
 _STANDING = {"system", "pin", "directive"}
@@ -69,9 +71,10 @@ class Asker:
         model = self.ready()
         turns.say(self._chat, Message("user", request, trusted=False))
         thinking = False if routine and self._thinks else None
-        options = turns.CallOptions(self._cap, None, self._hear, thinking, stop_when=enough)
-        send = partial(_prefilled, model, prefill) if prefill else None
-        reply = turns.turn(self._chat, model, View(kinds=_STANDING | showing), options, send)
+        options = turns.CallOptions(
+            self._cap, None, self._hear, thinking, prefill=prefill, stop_when=enough
+        )
+        reply = turns.turn(self._chat, model, View(kinds=_STANDING | showing), options)
         with self._chat.edit(_READ) as edit:
             before = events.last(edit.commit, _READ)
             total = (reply.usage.prompt_tokens or reply.prompt.tokens) + (
@@ -83,21 +86,11 @@ class Asker:
         return reply
 
     def complete(self, request: str, prefill: str, enough: Callable[[str], bool]) -> str:
-        """Without a prefill the embedded model talks first. Other servers may refuse one."""
-        prefill *= self.ready().name.startswith("local:")
-
-        def whole(text: str) -> str:
-            return text if text.startswith(prefill) else prefill + text
-
-        return whole(self.ask(request, prefill=prefill, enough=lambda t: enough(whole(t))).text)
+        """An `Ask`. Without a prefill the embedded model talks first."""
+        return self.ask(request, prefill=prefill, enough=enough).text
 
     def _hear(self, delta: Delta) -> None:
         self._thinks |= bool(delta.thinking)
-
-
-def _prefilled(model: Model, prefill: str, prompt: Prompt, *_: object) -> turns.Sending:
-    request = Request([*prompt.messages, {"role": "assistant", "content": prefill}])
-    return turns.Sending(turns.Outgoing.of(model, request, prompt.tokens), prompt, lambda: None)
 
 
 def tokens_read(chat: Conversation) -> int:

@@ -20,7 +20,7 @@ from fanfold.streams.reducer import Example, Fault, Plan, Runs, clipped
 _PATIENCE = 20
 _SAMPLED, _MOST_KINDS, _LONGEST_RECORD = 600, 100, 100_000
 _MOST_TRACES, _LONGEST_TRACE = 6, 100
-_CONTINUED = "(continued)"
+_CONTINUED, _WHOLE = "(continued)", "the result"
 
 
 class Count(NamedTuple):
@@ -223,10 +223,15 @@ class RowReducer(Reducer):
         if totals.held and (final or len(totals.held) > _LONGEST_RECORD):
             number = totals.lines - len(totals.held) + 1
             raise Fault("a quoted cell is never closed", totals.held[0], number)
-        for kind, count in totals.counts.items():
-            is_new = self.plan.by_model and kind not in self.layout.known and kind[0] != "("
-            if is_new and not count.changes and fields.mentions(self.plan.task, kind):
+        task, known = self.plan.task, self.layout.known
+        skipped = [
+            kind for kind, n in totals.counts.items() if n.idle == n.lines and kind[0] != "("
+        ]
+        for kind in (kind for kind in skipped if self.plan.by_model and kind not in known):
+            if fields.mentions(task, kind):
                 raise Fault(f"the task names {kind!r}, a new kind of line, and the script skips it")
+            if task and not any(k in skipped or fields.mentions(task, k) for k in known):
+                raise Fault(f"the script used every kind of line, and skips a new one, {kind!r}")
 
 
 def opening(record: Record) -> tuple[str, ...]:
@@ -235,7 +240,7 @@ def opening(record: Record) -> tuple[str, ...]:
     return record.kind, *takewhile(str.isalpha, words)
 
 
-def difference(got: Any, expected: Any, name: str = "the result") -> str | None:
+def difference(got: Any, expected: Any, name: str = _WHOLE) -> str | None:
     """Where a state first differs from a result that was reached in another way.
 
     That other result need not name a lone value, and may list as zero what the state leaves out.
@@ -248,7 +253,7 @@ def difference(got: Any, expected: Any, name: str = "the result") -> str | None:
         )
         return next(filter(None, found), None)
     if isinstance(got, dict) and expected is not None:
-        values = list(expected) if isinstance(expected, tuple) else [expected]
+        values = list(expected) if isinstance(expected, tuple) else [expected] * (name == _WHOLE)
         if len(got) == len(values) and not any(map(difference, got.values(), values)):
             return None
     if got == {} and not expected:

@@ -29,8 +29,15 @@ def _plain(value: object) -> float:
     return float(value)
 
 
-def _exact(value: Any = 0) -> Decimal:
-    return Decimal(str(value))
+class _StandsForFloat(type):
+    def __call__(cls, value: Any = 0) -> Decimal:
+        return Decimal(str(value))
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Decimal | float)
+
+
+_exact = _StandsForFloat("float", (), {})
 
 
 _encode = json.JSONEncoder(allow_nan=False, default=_plain).encode

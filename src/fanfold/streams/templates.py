@@ -109,7 +109,7 @@ def mine(lines: Sequence[str]) -> Templates:
     parts = [_recognised(line) for line in lines]
     stamped = 3 * sum(bool(row) for row, _ in parts) > len(parts)
     tokens = [_TOKEN.findall(rest) for row, rest in parts if row or not stamped]
-    header = _header(tokens)
+    header = _header(tokens) or ["program"] * _opens_with_a_program(lines)
     messages = [words for line in tokens if (words := _words(line[len(header) :]))]
     openers = {words[0][1] for words in messages if words[0][0] == "word"}
     has_action = len(openers) <= _MOST_ACTIONS or len({len(words) for words in messages}) > 3
@@ -203,6 +203,13 @@ def _header(lines: Sequence[Sequence[str]]) -> list[str]:
         names.append(name and _unused(name, names))
         length = place + 1 if marked else length
     return names[:length]
+
+
+def _opens_with_a_program(lines: Sequence[str]) -> bool:
+    """Whether one and the same word stands before every timestamp."""
+    stamps = filter(None, (_STAMP.search(line, 0, 120) for line in lines))
+    openings = {stamp.string[: stamp.start()] for stamp in stamps}
+    return len(openings) == 1 and len(openings.pop().split()) == 1
 
 
 def _key(words: Sequence[tuple[str, str]], has_action: bool) -> tuple[int, str]:

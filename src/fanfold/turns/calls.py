@@ -38,6 +38,7 @@ class CallOptions:
     thinking: bool | None = None
     expects_call: bool = False
     """Prefill the start of a tool call, for a model that would only describe one."""
+    prefill: str = ""
     reply_tokens: int | None = None
     """The longest reply that a client asked for."""
     stop_when: Callable[[str], bool] | None = None

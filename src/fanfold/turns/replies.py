@@ -203,6 +203,7 @@ def _request(chat: Conversation, prompt: Prompt, options: CallOptions) -> Reques
         stable=len(prompt.messages) - varies,
         session=hashlib.sha256(session).hexdigest()[:32],
         expects_call=options.expects_call,
+        prefill=options.prefill,
     )
 
 

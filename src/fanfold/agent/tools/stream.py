@@ -132,7 +132,7 @@ class Reader:
                 self._faults = 0
                 self._driver.announce(Phase.STUCK, f"no script passed the checks: {fault}")
             advice = "That part was not applied. Call reduce with a corrected script."
-            if "def selftest" not in script and not query:
+            if not query:
                 advice = _contract(reduction)
             return Result(f"Error: {fault}\n{advice}", failed=True)
         self._faults = 0
@@ -142,11 +142,11 @@ class Reader:
     def _adopt(self, reduction: Reduction, script: str, second: str) -> list[Correction]:
         if script == reduction.plan.script:
             return []
-        if not reducer.takes_rows(script):
-            second = ""
-        elif second in ("", script.strip()):
+        if not reducer.takes_rows(script):  # A self-test would be the model marking its own work.
+            raise Fault("the script has no function update(state, row)")
+        if second in ("", script.strip()):
             raise Fault("nothing checks that script: give a `query` too")
-        if self._approve and not self._approve(f"{script}\n{second}".strip()):
+        if self._approve and not self._approve(f"{script}\n{second}"):
             raise InvalidInput("the user did not let this script run")
         plan = replace(reduction.plan, script=script, second=second, by_model=True, layout=None)
         return reduction.adopt(plan, final=self._ended)
