@@ -1,6 +1,6 @@
 """Does a real model answer better with recall, and what does each layout cost it in time?
 
-`accuracy` puts 40 questions, eight drawn at random from each LoCoMo chat, to the model with
+`accuracy` puts 60 questions, twelve drawn at random from each LoCoMo chat, to the model with
 fanfold's prompt and with BM25's best lines. An answer is right if it matches its pattern in
 `cases/answer_keys.tsv`, which a language model wrote from the evidence before any answer was seen.
 `speed` takes turns in one chat under each layout.
@@ -11,6 +11,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from itertools import pairwise
 
 import fanfold
@@ -50,7 +51,7 @@ def plain_prompt(
     ]
 
 
-def accuracy(store: fanfold.Store, chats: list[Chat], model: Model, budget: int) -> None:
+def accuracy(store: fanfold.Store, chats: list[Chat], model: Model, budget: int, only: str) -> None:
     keys = [
         line.split("\t") for line in (CASES / "answer_keys.tsv").read_text("utf-8").splitlines()
     ]
@@ -70,6 +71,8 @@ def accuracy(store: fanfold.Store, chats: list[Chat], model: Model, budget: int)
                 "BM25": plain_prompt(chat, best_first, question, model, room),
             }
             for name, prompt in prompts.items():
+                if only not in name:
+                    continue
                 said = answer(model, prompt)
                 right[name].append(bool(re.search(key, said, re.IGNORECASE)))
                 print(name, right[name][-1], question, said, sep="\t", flush=True)
@@ -100,14 +103,16 @@ def speed(store: fanfold.Store, chats: list[Chat], model: Model, budget: int) ->
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("measure", choices=["accuracy", "speed"])
-    parser.add_argument("--budget", type=int, default=768)
+    parser.add_argument("--budget", type=int, default=512)
+    parser.add_argument("--only", default="", help="the rows of `accuracy` whose names hold this")
+    parser.add_argument("--threads", type=int, help="for the embedded model")
     parser.add_argument("--model", help="[default: the embedded model]")
     given = parser.parse_args()
     with (
         fanfold.open(":memory:") as store,
-        models.load(given.model, temperature=0, reply_tokens=48) as model,
+        models.load(given.model, temperature=0, reply_tokens=48, threads=given.threads) as model,
     ):
-        measure = accuracy if given.measure == "accuracy" else speed
+        measure = partial(accuracy, only=given.only) if given.measure == "accuracy" else speed
         measure(store, read_chats(given.folder), model, given.budget)
 
 

@@ -1,5 +1,6 @@
 """A reducer of the model's is accepted only on evidence from outside it."""
 
+import ast
 import json
 import re
 from collections import Counter
@@ -14,7 +15,8 @@ from support.ledgers import GOOD, ZEROES, ledger
 
 TEXT, TOTALS = ledger(120)
 TASK = ("--task", "Keep each counter. SET sets it, ADD adds to it, DEL removes it.")
-RULE = '{"key_field": "name", "value_field": "number", "SET": "set", "ADD": "add", "DEL": "delete"}'
+CHOICES = {"choice_for_SET": "set", "choice_for_ADD": "add", "choice_for_DEL": "delete"}
+RULE = json.dumps({"key_field_name": "name", "value_field_name": "number", **CHOICES})
 SCRIPT = """Here it is:
 ```python
 def update(result, row):
@@ -54,18 +56,33 @@ def request_in(body):
     return body["messages"][-1]["content"]
 
 
-def model(rule="No.", script="No.", query="No.", worked=by_hand):
+def is_working(body):
+    return bool(re.search("unit test|what each line does", request_in(body)))
+
+
+def model(rule="No.", script="No.", query="No.", worked=by_hand, steps=lambda lines: "No."):
     def reply(body):
         request = request_in(body)
-        if "by hand" in request:
-            return json.dumps(worked(re.findall(r"(?m)^Line \d+: (.*)", request)))
+        if "unit test" in request:
+            return json.dumps(worked(ast.literal_eval(re.search("lines = (.*)", request)[1])))
+        if is_working(body):
+            return steps(re.findall(r"(?m)^Line \d+: (.*)", request))
         return query if "SQLite" in request else script if "Python" in request else rule
 
     return FakeOpenAI(default=reply)
 
 
+def calls(call):
+    return lambda lines: "\n".join(f"Line {n} does. Call: {call(s)}" for n, s in enumerate(lines))
+
+
+def counter_call(line):
+    op, name, *rest = line.split()
+    return f"delete({name})" if op == "DEL" else f'{op.lower()}("{name}", {rest[0]})'
+
+
 def test_three_calls_that_never_see_each_other_agree_and_code_does_the_rest(desk):
-    with model(RULE, SCRIPT) as server:
+    with model(RULE, SCRIPT, steps=calls(counter_call)) as server:
         result = desk.run(TEXT, *TASK, script=None, server=server)
         assert "r" in result["traces"][0]["effect"] and "120 used, 0 ignored" in desk.said
         assert desk.run(f"{TEXT}SET z 1\n", script=None, server=server)["state"]["z"] == 1
@@ -87,7 +104,7 @@ KEEPS_LAST = "def update(s, row):\n    s[row['shop']] = row['price']"
 WRONG = {
     "two that agree with each other": (KEEPS_LAST, SUM.replace("SUM", "LAST"), "worked out from"),
     "one with no second": (ADDING, "No.", "must name the rows' fields|no SELECT"),
-    "one that errs late": (f"{ADDING} * (row['item'] != 'i50')", SUM, "failed"),
+    "one that errs late": (f"{ADDING} * (row['item'] != 'i50')", SUM, "disagree"),
     "a filter that matches nothing": (ADDING, f"{SUM[:-1]} HAVING 0", "finds nothing"),
     "a script with its own self-test": (ZEROES, ZEROES, "no function update"),
 }
@@ -99,16 +116,73 @@ def test_a_wrong_or_unconfirmed_reducer_gives_no_result(desk, name):
     with model(script=script, query=query, worked=takings) as server:
         said = desk.fails(SALES, *SELLING, script=None, server=server)
     assert re.search(reason, said) and "no reducer could be confirmed" in said
-    assert sum("by hand" not in request_in(body) for body in server.requests) <= 5
+    assert sum(not is_working(body) for body in server.requests) <= 5
     with fanfold.open(desk.db) as store:
         assert store.conversation("s").state() is None
 
 
 def test_the_line_where_two_reducers_part_decides_between_them(desk):
-    rule = '{"key_field": "shop", "value_field": "price", "operation": "add"}'
+    rule = '{"key_field_name": "shop", "value_field_name": "price", "operation": "add"}'
     with model(rule, f"{ADDING} * (row['item'] != 'i50')", SUM, takings) as server:
         assert "state.get" in desk.run(SALES, *SELLING, script=None, server=server)["script"]
     assert any("item: i50" in request_in(body) for body in server.requests)
+
+
+@pytest.mark.parametrize(("operation", "is_accepted"), [("add", True), ("max", False)])
+def test_one_slip_is_forgiven_only_if_another_working_gives_the_result(desk, operation, is_accepted):
+    steps = calls(lambda line: f"{operation}('{line[6:8]}', {line.split()[-1]})")
+    with model(script=ADDING, query=SUM, worked=lambda _: {"s0": 99}, steps=steps) as server:
+        if is_accepted:
+            desk.run(SALES, *SELLING, script=None, server=server)
+            assert "1 of 2 workings differed" in desk.said
+        else:
+            assert "worked out from" in desk.fails(SALES, *SELLING, script=None, server=server)
+
+
+VISITS = "page,status\n" + "".join(f"/{'abc'[n % 3]},{404 if n % 4 else 200}\n" for n in range(40))
+COUNTING = "def update(s, row):\n    s[row['page']] = s.get(row['page'], 0) + 1"
+COUNT = "SELECT page, COUNT(*) FROM log GROUP BY page;"
+
+
+def visits(lines):
+    return Counter(re.search(r"page: (\S+),", line)[1] for line in lines)
+
+
+def test_reducers_that_overlook_a_value_of_the_task_are_refused_though_all_agree(desk):
+    with model(script=COUNTING, query=COUNT, worked=visits) as server:
+        said = desk.fails(VISITS, "--task", "Count 404 for each page.", script=None, server=server)
+    assert "takes no notice of whether status is 404" in said
+
+
+def test_a_line_that_is_skipped_for_no_reason_in_the_task_is_worked_out(desk):
+    script = COUNTING.replace("    s[", "    if row['status'] == 404: s[")
+    query = COUNT.replace("GROUP", "WHERE status = 404 GROUP")
+    with model(script=script, query=query, worked=visits) as server:
+        said = desk.fails(VISITS, "--task", "Count each page.", script=None, server=server)
+        assert "worked out from" in said
+        task = ("--task", "Count 404 for each page.")
+        assert desk.run(None, *task, script=None, server=server)["state"]["/a"] == 10
+
+
+def test_a_count_that_is_wrapped_in_an_object_is_not_a_count(desk):
+    script = "def update(s, row):\n    s.setdefault(row['page'], {'n': 0})['n'] += 1"
+    with model(script=script, query=COUNT, worked=visits) as server:
+        said = desk.fails(VISITS, "--task", "Count each page.", script=None, server=server)
+    assert 'one gives {"n": 14} and the other 14' in said
+
+
+def test_reducers_that_list_the_kinds_they_saw_do_not_skip_a_new_one(desk):
+    script = COUNTING.replace("    s[", "    if row['method'] in ('GET', 'PUT'): s[")
+    query = COUNT.replace("GROUP", "WHERE method IN ('GET', 'PUT') GROUP")
+    text = VISITS.replace("status", "method").replace("404", "GET").replace("200", "PUT")
+    with model(script=script, query=query, worked=visits) as server:
+        desk.run(text, "--task", "Count each page.", script=None, server=server)
+    assert "skips a new one, 'HEAD'" in desk.fails(f"{text}/a,HEAD\n", script=None)
+
+
+def test_a_script_may_ask_whether_a_number_is_a_float(desk):
+    script = "def update(s, row):\n    s[row['shop']] = isinstance(row['price'], (int, float))"
+    assert desk.run(SALES, script=script)["state"] == {"s0": True, "s1": True, "s2": True}
 
 
 def test_the_second_reducer_checks_later_lines_too(desk):

@@ -7,13 +7,14 @@ the word before it. A line that fits no template still gives its typed words.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 _LONGEST_MESSAGE, _MEMO_WORDS, _HEADER_WORDS = 40, 8, 10
 _MOST_ACTIONS, _MOST_ALIKE, _FEW = 25, 20, 12
+_REMEMBERED, _LONGEST_REMEMBERED = 16_384, 1000
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _STAMP = re.compile(
@@ -72,8 +73,16 @@ class Templates:
             found[len(template), template[0][0] * self.has_action].append(template)
         return found
 
-    def parse(self, line: str) -> dict[str, str]:
+    @cached_property
+    def _remembered(self) -> Callable[[str], Mapping[str, str]]:
+        """The sample is parsed again for each reducer that is tried on it."""
+        return lru_cache(_REMEMBERED)(self._parse)
+
+    def parse(self, line: str) -> Mapping[str, str]:
         """Only `message`, for a line that lacks the timestamp or header of the others."""
+        return (self._remembered if len(line) < _LONGEST_REMEMBERED else self._parse)(line)
+
+    def _parse(self, line: str) -> Mapping[str, str]:
         row, rest = _recognised(line)
         tokens = list(_TOKEN.finditer(rest))
         if (self.stamped and not row) or len(tokens) < len(self.header):
@@ -166,9 +175,15 @@ def _typed(token: str) -> tuple[str, str]:
     return "name", value
 
 
+_remembered_type = lru_cache(_REMEMBERED)(_typed)
+
+
 def _words(tokens: Sequence[str]) -> list[tuple[str, str]]:
     """Each word's type and text."""
-    words = [_typed(token) for token in tokens[:_LONGEST_MESSAGE]]
+    words = [
+        (_remembered_type if len(token) < _LONGEST_REMEMBERED else _typed)(token)
+        for token in tokens[:_LONGEST_MESSAGE]
+    ]
     end = len(words)
     while end > 2 and words[end - 1][0] == "word":
         end -= 1
