@@ -125,6 +125,14 @@ def test_text_that_a_command_may_have_changed_is_not_shown(work, command):
     assert OLD not in work.fold(2)
 
 
+def test_a_formatter_that_says_it_changed_nothing_is_believed(work):
+    work.step("read", SOURCE, path="shop/cart.py")
+    work.step("bash", "3 files left unchanged", command="ruff format .")
+    assert OLD in work.fold(2)
+    work.step("bash", "1 file reformatted, 2 files left unchanged", command="ruff format .")
+    assert OLD not in work.fold(2)
+
+
 PATCH = f"*** Begin Patch\n*** Update File: cart.py\n@@ def total\n-{OLD}\n+{NEW}\n*** End Patch"
 BLOCK = f"------- SEARCH\n{OLD}\n=======\n{NEW}\n+++++++ REPLACE"
 
@@ -319,6 +327,27 @@ def test_what_is_carried_stays_bounded(sqlite):
 
 def test_known_text_is_always_text_that_the_file_has_now():
     assert [seed for seed in range(300) if not replays_truly(seed)] == []
+
+
+def test_a_snippet_that_a_formatter_has_been_at_does_not_void_a_repetitive_file():
+    def case(n, call):
+        return [
+            f"def test_number_{n}():",
+            "    cache = make_a_cache()",
+            "    cache.fill_it()",
+            *call,
+        ]
+
+    whole = [line for n in range(9) for line in case(n, ["    check(cache, strictly)"])]
+    snippet = [*case(4, ["    check(", "        cache, strictly", "    )"]), "def test_number_5():"]
+    effects = [Effect("wrote", "a.py", "\n".join(whole)), Effect("saw", "a.py", "\n".join(snippet))]
+    known = [line.text for line in text_after(enumerate(effects)) if line]
+    assert known == [*whole[:16], *snippet, *whole[21:]]
+
+
+def test_the_first_page_of_a_file_is_not_taken_for_all_of_it():
+    page = "a = 1\n<ff:note>lines 1-1 of 900; read offset 2 for more</ff:note>"
+    assert text_after([(1, Effect("read", "a.py", page))])[-1] is None
 
 
 def replays_truly(seed):

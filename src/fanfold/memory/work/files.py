@@ -35,9 +35,12 @@ CHANGES = ("wrote", "edited", "changed")
 _SURELY_NUMBERED = r" *\d+→|\d{5}\| ?| {1,5}\d+(?:\t|$)"
 _NUMBER = re.compile(rf"{_SURELY_NUMBERED}|\d+(?:\t|: ?| \| ?)")
 _SURE_NUMBER = re.compile(_SURELY_NUMBERED)
+_PAGED = re.compile(
+    r"\n(?:<ff:note>lines \d|\.\.\. \(\d+ more lines|\[Showing lines|\[\d+ more lines)[^\n]*\s*\Z"
+)
 _WRAPPING = re.compile(
     r"(?s)\n*<system-reminder>.*|\n*<environment_details>.*|\n+<ff:note>[^\n]*\s*\Z"
-    r"|\n+(?:\.\.\. \(\d+ more lines|\[Showing lines|\[\d+ more lines)[^\n]*\s*\Z"
+    rf"|\n*{_PAGED.pattern}"
 )
 _CUT = re.compile(
     r"(?i)^\W*(?:\d+ )?(?:\w+ ){0,3}(?:truncated|omitted|clipped)\b.{0,120}$|^<ff:note>"
@@ -74,7 +77,7 @@ def text_after(effects: Iterable[tuple[int, Effect]]) -> Text:
             text = _edited(text, effect, step)
         elif effect.kind != "same":
             parts = list(_shown(effect))
-            if effect.kind == "read" and len(parts) == 1:
+            if effect.kind == "read" and len(parts) == 1 and not _PAGED.search(effect.text):
                 text = [*_lines(parts.pop(), step)]
             elif effect.kind == "read":
                 text = [None]
@@ -167,7 +170,7 @@ def _overlap(
         start = max(0, sure[0][0] - sure[0][1])
         stop = min(len(stretch), sure[-1][0] + len(part) - sure[-1][1])
         telling = sum(len(line.text.strip()) >= _SHORTEST_ANCHOR for line in stretch[start:stop])
-        if start < stop and len(sure) * 2 >= telling:
+        if start < stop and sum(start <= at < stop for at, _ in found) * 2 >= telling:
             return start, stop, False
     return None
 

@@ -60,6 +60,7 @@ _UNCHANGED = re.compile(
     r"(?i)unchanged|same as|not (?:been )?(?:changed|modified)"
     r"|already (?:been )?read|no changes? since"
 )
+_LEFT_ALONE = re.compile(r"(?m)^\d+ files? left unchanged\.?$")  # Black and Ruff.
 _LONGEST_STUB = 400
 _BLOCK = re.compile(
     r"(?ms)^(?:(\S+)\n(?:```\w*\n)?)?[<-]{3,} SEARCH\n(.*?)^={3,}\n(.*?)^[>+]{3,} REPLACE"
@@ -149,7 +150,8 @@ class Step:
             output = shell.bare(self.output) if parsed.shows else ""
             if parsed.shows and output.strip() and not re.search(r"\A\w+: .*: ", output[:200]):
                 return tuple(shell.shown_by(parsed.shows, output))
-            return parsed.changes
+            is_one_guess = [effect.kind for effect in parsed.changes] == ["touched"]
+            return () if is_one_guess and _LEFT_ALONE.search(self.output) else parsed.changes
         if self.kind == "read":
             return tuple(self._read()) if self.path and self.output and not self.refused else ()
         if self.kind in ("write", "edit") or patch:
