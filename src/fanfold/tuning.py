@@ -83,8 +83,8 @@ WORK_OUTPUT_SHARE = 0.65
 """A file that was just read is what the next edit needs, so it is cut only as a last resort."""
 COMMAND_OUTPUT_SHARE = 0.2
 """A command says how it went at its start and its end, and its output is soon outdated."""
-WORK_RECALL_SHARE = 0.05
-"""Held free only while a person's message is the newest. Steps get no recall."""
+WORK_RECALL_SHARE, LEAST_WORK_RECALL = 0.05, 240
+"""Held free only while a person's message is the newest. Fewer tokens would not hold a passage."""
 RETURNING_SHARE, LEAST_RETURNING = 0.1, 1200
 """For a folded file that is edited again. In a small window that only hastens the next fold."""
 

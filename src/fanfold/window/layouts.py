@@ -49,10 +49,11 @@ def shares(window: Window, *, at_work: bool = False) -> Shares:
 
 def _at_work(window: Window, fixed: int, room: int) -> Shares:
     fills, budget = window.settings.layout == "fill", window.settings.budget
-    held = int(room * tuning.WORK_RECALL_SHARE) if window.asked() is window.request() else 0
+    held = max(int(room * tuning.WORK_RECALL_SHARE), min(tuning.LEAST_WORK_RECALL, room // 8))
+    held *= window.asked() is window.request()
     return Shares(
         room=room,
-        fold_above=budget - held if window.summaries else budget,
+        fold_above=budget - held if window.summaries or window.has_batches else budget,
         fold_to=fixed + int(room * (tuning.FILL_WORK_FOLD_TO if fills else tuning.WORK_FOLD_TO)),
         spare_to=budget,
         summaries=min(int(room * tuning.STEADY_SUMMARY_SHARE), tuning.MOST_SUMMARY),
@@ -67,24 +68,21 @@ def settle_directives(window: Window) -> None:
         return
     room = window.settings.budget - sum(window.fixed_sizes().values())
     left = room * tuning.DIRECTIVE_SHARE - render.cost(render.directives([]), window.count)
-
-    def is_in_place(message: int) -> bool:
-        measure = window.measures.get(("message", message))
-        return measure is not None and measure.keep is None
-
+    measures = window.measures
+    in_place = {item for item in window.messages if measures["message", item].keep is None}
     # A directive that is still in its own turn would come after what was said of it later.
-    followed = {item for note in notes if not is_in_place(note.message) for item in note.sources}
+    in_place -= {item for note in notes if note.message not in in_place for item in note.sources}
+    for_doubtful = room * tuning.DOUBTFUL_DIRECTIVE_SHARE
     for note in sorted(notes, key=_claim, reverse=True):
-        if note.weight < 0:
-            left = min(left, room * tuning.DOUBTFUL_DIRECTIVE_SHARE)
+        if note.weight < 0 and left > for_doubtful:
+            left = for_doubtful
         key = ("note", note.id)
-        is_wanted = note.message in followed or not is_in_place(note.message)
-        if is_wanted and len(note.parts[0]) < left * tuning.LOOSE_TOKEN:
-            tokens = window.measures[key].tokens or window.measure(key)
+        if note.message not in in_place and len(note.parts[0]) < left * tuning.LOOSE_TOKEN:
+            tokens = measures[key].tokens or window.measure(key)
             if tokens <= left:
                 left -= tokens
                 continue
-        if window.measures[key].keep is None:
+        if measures[key].keep is None:
             window.measure(key, keep=0)
 
 

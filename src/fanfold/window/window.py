@@ -43,6 +43,16 @@ class Recorder(NamedTuple):
     """As `Summarise`, but also given the most tokens that what is vital may take."""
 
 
+class _Notes(NamedTuple):
+    """A window's notes by what they are for."""
+
+    ids: tuple[int, ...] = ()
+    directives: Sequence[Note] = ()
+    directive_keys: Sequence[Key] = ()
+    recall: Sequence[int] = ()
+    tail: Sequence[Note] = ()
+
+
 @dataclass
 class NewFacts:
     messages: list[Message] = field(default_factory=list)
@@ -84,6 +94,7 @@ class Window:
     """How many purges its process had noticed when it was read."""
     new: NewFacts = field(default_factory=NewFacts)
     _turns: tuple[object, list[ordering.Item]] = field(default_factory=lambda: (None, []))
+    _notes: _Notes = field(default_factory=_Notes)
 
     def copy(self) -> "Window":
         twin = replace(self, new=NewFacts(*map(copy.copy, vars(self.new).values())))
@@ -211,20 +222,33 @@ class Window:
         cut = (self.measures["message", item].keep is not None for item in self.messages)
         return bool(self.summaries) or self.has_batches or any(cut)
 
-    def directives(self) -> list[Note]:
+    def directives(self) -> Sequence[Note]:
         """In the order in which they were said, even if an upgrade found one later."""
-        found = (note for note in self.notes.values() if note.kind in DIRECTIVE_KINDS)
-        return sorted(found, key=lambda note: note.message)
+        return self._sorted_notes().directives
 
     def shown_directives(self) -> list[int]:
-        return [n.id for n in self.directives() if self.measures["note", n.id].keep is None]
+        measures = self.measures
+        return [key[1] for key in self._sorted_notes().directive_keys if measures[key].keep is None]
 
-    def kept_recall(self) -> list[int]:
-        return [note.id for note in self.notes.values() if note.kind == "recall"]
+    def kept_recall(self) -> Sequence[int]:
+        return self._sorted_notes().recall
 
-    def tail(self) -> list[Note]:
+    def tail(self) -> Sequence[Note]:
         """The state, and any portion of a batch."""
-        return [n for n in self.notes.values() if n.kind not in (*DIRECTIVE_KINDS, "recall")]
+        return self._sorted_notes().tail
+
+    def _sorted_notes(self) -> _Notes:
+        if self._notes.ids != (ids := tuple(self.notes)):  # Sizing asks dozens of times a turn.
+            notes = self.notes.values()
+            given = sorted((n for n in notes if n.kind in DIRECTIVE_KINDS), key=lambda n: n.message)
+            self._notes = _Notes(
+                ids,
+                given,
+                [("note", note.id) for note in given],
+                [note.id for note in notes if note.kind == "recall"],
+                [note for note in notes if note.kind not in (*DIRECTIVE_KINDS, "recall")],
+            )
+        return self._notes
 
     def on_show(self) -> list[Message]:
         """The messages in the window, and those that its summaries quote."""

@@ -11,8 +11,9 @@ def tokens(window: Window, need: Need) -> int:
     if window.settings.layout == "fill":
         return min(free, share.recall)
     if need is Need.PASSING:
-        passing = max(tuning.PASSING_RECALL, int(share.room * tuning.PASSING_RECALL_SHARE))
-        return min(free, share.recall, passing)
+        # Beside a work record, which already holds the past, it would only spoil the cache.
+        ample = 0 if window.record else int(share.room * tuning.PASSING_RECALL_SHARE)
+        return min(free, share.recall, max(tuning.PASSING_RECALL, ample))
     # Recall that stays in the window, or stands beside work, must not push the rest out.
     return min(free, share.recall if _holds_its_place(window) else window_tuning.MOST_STEADY_RECALL)
 
