@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from fanfold.memory import cues
 from fanfold.memory.recall import corrections
+from fanfold.memory.recall.gist import gist
 from fanfold.message import Message
 from harness import CASES
 
@@ -41,7 +42,7 @@ def main() -> None:
         later += (
             message(t, rng.randrange(2, 150), rng.choice(["user", "assistant"])) for t in rivals
         )
-        rows += (corrections.features(said, earlier) for said in later)
+        rows += (corrections.features(m, gist(m.text), earlier, gist(earlier.text)) for m in later)
         labels += [True] + [False] * len(rivals)
     fit = LogisticRegression(C=3, fit_intercept=False, max_iter=1000).fit(rows, labels)
     weights = dict(zip(corrections.FEATURES, fit.coef_[0].round(2).tolist(), strict=True))

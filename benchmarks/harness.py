@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -43,7 +45,9 @@ def read_lines(path: Path) -> list[Json]:
 
 
 def read_chats(folder: Path) -> list[Chat]:
-    """Each NAME.messages.jsonl with its NAME.questions.jsonl."""
+    """Each NAME.messages.jsonl with its NAME.questions.jsonl, or the chats in `cases/chats`."""
+    if folder.resolve() == (CASES / "chats").resolve():
+        return [_written_chat(path) for path in sorted(folder.glob("*.txt"))]
     names = sorted(path.name.split(".")[0] for path in folder.glob("*.messages.jsonl"))
     if not names:
         raise SystemExit(f"{folder} holds no NAME.messages.jsonl")
@@ -54,6 +58,26 @@ def read_chats(folder: Path) -> list[Chat]:
         )
         for name in names
     ]
+
+
+def _written_chat(path: Path) -> Chat:
+    """`# TIME` opens a session, `? N TEXT` is a question, and `{N}` marks a message it needs."""
+    chat, needed, at = Chat(path.stem, [], []), defaultdict(list), ""
+    for line in path.read_text("utf-8").splitlines():
+        if line.startswith("# "):
+            at = line[2:]
+        elif line.startswith("? "):
+            _, number, question = line.split(" ", 2)
+            chat.questions.append({"question": question, "evidence": needed[number]})
+        else:
+            name, text, numbers = re.fullmatch(r"(.+?): (.*?)(?: \{([\d, ]+)\})?", line).groups("")
+            for number in re.findall(r"\d+", numbers):
+                needed[number].append(len(chat.messages))
+            who = (
+                {"role": name} if name in ("user", "assistant") else {"role": "user", "name": name}
+            )
+            chat.messages.append({**who, "content": text.replace(r"\n", "\n"), "at": at})
+    return chat
 
 
 def arguments(purpose: str | None) -> argparse.ArgumentParser:

@@ -1,7 +1,7 @@
 """The numbers of recall and directives that no script fits, each with its reason.
 
-Fitted weights are in `cues/weights.tsv` and `recall/ties.json`. Shares of the window are in
-`fanfold.tuning`.
+Fitted weights are in `cues/weights.tsv`, `recall/ranker.json` and `recall/ties.json`. Shares of the
+window are in `fanfold.tuning`.
 """
 
 # Room for recall in `steady`, in tokens. The server reads recall afresh on every turn.
@@ -17,7 +17,7 @@ KEPT_SHARE = 1 / 12
 
 # How much is read, so that a turn's cost does not grow with the log
 
-MOST_POSTINGS = 2000
+MOST_POSTINGS, POSTINGS_A_LINE = 2000, 50
 MOST_RELATED_POSTINGS = 1000
 """For each kind of evidence other than the request's own words."""
 MOST_TERMS = 40
@@ -47,8 +47,6 @@ RARITY_POWER = 1.3
 """Chat is short and repetitive, so a rare word tells more than plain IDF allows."""
 SPEAKER_AS_A_WORD = 0.01
 """A name in a question points at what that person said, not at who mentioned them."""
-NEIGHBOURS = {0: 1.0, 1: 0.6, 2: 0.55, -1: 0.35, -2: 0.25}
-"""An answer often shares no word with the question, but follows a message that does."""
 TOPIC_REACH = 8
 """Messages either side. A subject seldom lasts longer."""
 SEEDS, RELATED_TERMS, LONGEST_SEED = 4, 20, 800
@@ -58,32 +56,11 @@ SIMILAR_WORDS, LEAST_SIMILARITY = 30, 0.15
 CLEAR_SIMILARITY = 0.45
 """That of words on one subject. If even the nearest is further off, all count for less."""
 
-# The ranker: the sum of the evidence, times the factors that apply
+# Ranking
 
-EVIDENCE = {
-    "any": 0.2,  # So that the factors order even what nothing matched.
-    "words": 1.0,  # The unit: the best match of the request's own words.
-    "topic": 0.3,
-    "related words": 0.4,
-    "similar words": 0.35,
-    "day": 0.2,
-    "closeness": 1.0,  # For each unit of cosine.
-    "semantic": 0.22,  # For each standard deviation.
-}
-FACTORS = {
-    "on the day": 2.0,
-    "by who is asked about": 1.8,
-    "the last reply": 1.5,
-    "filler": 0.5,
-    "twice the size": 0.87,  # Room is the cost, but a longer message also says more.
-    "twice a long size": 0.76,
-    "tells when": 1.25,
-    "answers when": 1.5,
-    "names something": 1.4,
-}
-SHORT, LONG = 160, 600
-"""Characters: a line of chat, and a paragraph."""
-EACH_FURTHER_LONG = 0.6
+LABEL, SHORT, LONG = 30, 160, 600
+"""Characters: the speaker and date of a line, a line of chat, and a paragraph."""
+EACH_FURTHER_LONG = 0.8
 """Or a few long messages would take all the room."""
 WEAKEST = 0.15
 """Evidence below this is worth the server's time only if a question is plainly about the past."""

@@ -3,7 +3,7 @@
 _CLASSES = {
     "reply": """answer answers reply replies respond response responses explanation explanations
         summaries suggest suggestion suggestions recommend recommendation recommendations output
-        window drafts examples snippets recipes feedback advice mention mentioning""",
+        draft drafts examples snippets recipes feedback advice mention mentioning""",
     "form": """bullet bullets emoji emojis markdown heading headings headers bold italics tables
         lists paragraphs sentences jargon acronyms abbreviations tone formal casual concise brief
         terse short verbose wordy blunt preamble fluff filler disclaimers caveats apologise

@@ -20,7 +20,7 @@ _BRIEF_SCOPE = re.compile(
       | (?:today|tonight)\ only
       | (?:for|in|during|on|with)\ (?:just\ )?(?:this|that|the\ next|your\ next|the\ current)
         \ (?:\w+\ ){0,2}(?:task|step|question|reply|answer|response|message|turn|run|fix|change
-           |edit|commit|pr|bug|test|migration|refactor|file|function|window|email|minutes?|hours?)\b
+           |edit|commit|pr|bug|test|migration|refactor|file|function|draft|email|minutes?|hours?)\b
       | until\ (?!i\ (?:say|tell)|further|told) | while\ (?:i|you|we)(?:'m|'re|\ am|\ are)?\ \w+
       | not\ yet | ^(?:don't|do\ not)\b.*\byet\b )|^(?:today|tonight)\b""",
     re.VERBOSE,
@@ -31,7 +31,7 @@ _ONE_OFF = re.compile(
           |refactor|build|update|upgrade|apply|commit(?!\ messages)
           |push|merge|revert|open|find|investigate|debug
           |move|copy|backfill|generate|convert|read|check|look|restart|finish|drop\ table)\b
-      | (?:write|make|window|do|send|set\ up)\ (?:me\ )?(?:a|an|the|this|that)\b
+      | (?:write|make|draft|do|send|set\ up)\ (?:me\ )?(?:a|an|the|this|that)\b
       | (?:keep\ (?:going|working|at\ it)|carry\ on|go\ (?:on|ahead)|continue|proceed)\b )""",
     re.VERBOSE,
 )

@@ -11,7 +11,7 @@ from importlib.resources import files
 from operator import mul
 
 from fanfold.memory import cues, tuning
-from fanfold.memory.recall.gist import gist
+from fanfold.memory.recall.gist import Gist, gist
 from fanfold.memory.recall.query import Weights
 from fanfold.memory.recall.shelf import Shelf
 from fanfold.message import Message
@@ -32,8 +32,7 @@ FEATURES = (
 )
 
 
-def features(later: Message, earlier: Message) -> tuple[float, ...]:
-    new, old = gist(later.text), gist(earlier.text)
+def features(later: Message, new: Gist, earlier: Message, old: Gist) -> tuple[float, ...]:
     return (
         1,
         # A short message that shares one word is mostly about that word.
@@ -41,7 +40,7 @@ def features(later: Message, earlier: Message) -> tuple[float, ...]:
         min(2, len(new.kinds & old.kinds)),
         bool(old.kinds - {"name"} and not new.kinds),
         not new.circumstances.isdisjoint(old.circumstances),
-        float(new.vector @ old.vector),
+        float(new.vector.dot(old.vector)),
         later.id - earlier.id <= tuning.SOON_AFTER,
         later.revises,
         new.wordiness,
@@ -53,11 +52,6 @@ def features(later: Message, earlier: Message) -> tuple[float, ...]:
 def _weights() -> list[float]:
     fitted = json.loads(files(__package__).joinpath("ties.json").read_text("utf-8"))
     return [fitted[name] for name in FEATURES]
-
-
-def tie(later: Message, earlier: Message) -> float:
-    """The log-odds that one message changes the other."""
-    return float(sum(map(mul, _weights(), features(later, earlier))))
 
 
 class Candidates:
@@ -77,13 +71,13 @@ class Candidates:
         self._anything |= shelf.messages(log, ids)
         # What is long and does not sound like a change could never reach the odds that are needed.
         self._possible = [
-            (m, gist(m.text).telling)
+            (m, gist(m.text))
             for m in self._anything.values()
             if len(m.text) <= tuning.LONGEST_STATEMENT * (1 + m.revises)
         ]
         self._likely = [
-            (m, telling)
-            for m, telling in self._possible
+            (m, said)
+            for m, said in self._possible
             if m.revises >= cues.CORRECTS
             or (m.revises > 1 and len(m.text) <= tuning.LONGEST_STATEMENT)
         ]
@@ -103,15 +97,17 @@ class Candidates:
         states_a_value = rank < lesser and len(message.text) <= tuning.LONGEST_STATEMENT
         # Only the two best hits are tied to what shares neither word nor moment.
         pool = [
-            later
+            (later, its_own)
             for later, its_own in (self._possible if states_a_value else self._likely)
             if later.id > message.id
-            and (rank < 2 or later.id <= soon or not said.telling.isdisjoint(its_own))
+            and (rank < 2 or later.id <= soon or not said.telling.isdisjoint(its_own.telling))
         ]
         needed = tuning.POSSIBLE_TIE + (tuning.PROBABLE_TIE - tuning.POSSIBLE_TIE) * rank / lesser
         needed += said.wordiness * tuning.TIE_FOR_WORDINESS
         most = tuning.MOST_CORRECTIONS // (rank + 1) if rank < lesser else 1
-        ties = sorted(((tie(later, message), later.id) for later in pool), reverse=True)
+        weights = _weights()  # Their sum is the log-odds that one message changes the other.
+        ties = [(sum(map(mul, weights, features(*p, message, said))), p[0].id) for p in pool]
+        ties.sort(reverse=True)
         return [self._anything[item] for odds, item in ties[:most] if odds >= needed]
 
     def of_the_window(self, window: Window) -> list[Message]:

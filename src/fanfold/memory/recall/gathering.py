@@ -11,7 +11,7 @@ from fanfold.memory.recall import ranking
 from fanfold.memory.recall.gist import CIRCUMSTANCES, gist, vector_of
 from fanfold.memory.recall.meaning import Vocabulary
 from fanfold.memory.recall.query import Need, Query, Weights
-from fanfold.memory.recall.ranking import Scores
+from fanfold.memory.recall.ranking import Features, Scores
 from fanfold.memory.recall.semantic import Meanings
 from fanfold.memory.recall.shelf import Shelf
 from fanfold.message import Message
@@ -20,7 +20,7 @@ from fanfold.window import Window
 
 
 class Search:
-    """Evidence by message id, which each method adds a kind to."""
+    """One request's evidence, which each method adds a kind to."""
 
     def __init__(self, window: Window, log: Log, shelf: Shelf, query: Query, lines: int) -> None:
         self._window, self._log, self._shelf, self._query = window, log, shelf, query
@@ -28,13 +28,17 @@ class Search:
         # A preview has not indexed its request, and so recalls just what the real turn will.
         self._before = window.newest
         self._names = frozenset(term for name in query.speakers for term in terms(name))
+        self.found: dict[str, list[tuple[Scores, float]]] = defaultdict(list)
+        """By kind, scores and their unit. They are kept for fitting, as `features` are."""
+        self.features: dict[int, Features] = {}
         self._evidence: Scores = defaultdict(float)
         self._match_words()
 
     def _add(self, kind: str, scores: Scores, unit: float | None = None) -> None:
         """The best of the scores counts as one, unless they have a unit of their own."""
         if unit := unit or max(scores.values(), default=0):
-            scale, evidence = tuning.EVIDENCE[kind] / unit, self._evidence
+            self.found[kind].append((scores, unit))
+            scale, evidence = ranking.fitted().evidence[kind] / unit, self._evidence
             for item, score in scores.items():
                 evidence[item] += score * scale
 
@@ -43,7 +47,8 @@ class Search:
         weights = asked | dict.fromkeys(asked.keys() & self._names, tuning.SPEAKER_AS_A_WORD)
         # One who has not spoken lately is known only to the index.
         absent = {speaker_term(term) for term in asked.keys() - self._names}
-        self._postings = self._log.postings({*weights, *absent}, before, tuning.MOST_POSTINGS)
+        most = min(self._lines * tuning.POSTINGS_A_LINE, tuning.MOST_POSTINGS)
+        self._postings = self._log.postings({*weights, *absent}, before, most)
         self.weights = ranking.by_rarity(weights, self._postings, before)
         self._matched = ranking.matches(self.weights, self._postings)
         by_absent = {i for t in absent & self._postings.keys() for i in self._postings[t].shapes}
@@ -51,9 +56,11 @@ class Search:
         def favouring(scores: Scores) -> Scores:
             return scores | {item: scores[item] * 2 for item in by_absent & scores.keys()}
 
-        best = ranking.best(favouring(self._matched), self._lines * tuning.OUTLINES_A_LINE)
+        favoured = favouring(self._matched)
+        best = ranking.best(favoured, self._lines * tuning.OUTLINES_A_LINE)
         hits = [hit for hit in best if hit in self._log.path]
-        self._add("words", favouring(ranking.with_neighbours(self.weights, self._postings, hits)))
+        for kind, scores in ranking.with_neighbours(self.weights, self._postings, hits).items():
+            self._add(kind, favouring(scores), favoured[hits[0]] if hits else 0)
         self._seeds = ranking.best({hit: self._evidence[hit] for hit in hits}, tuning.SEEDS * 2)
         held = {hit: self._weight_held(hit) for hit in hits[: tuning.LEADING_HITS * 4]}
         first, second, *_ = [*ranking.best(held, 2), 0, 0]
@@ -112,22 +119,25 @@ class Search:
         """Messages for about so many lines, best first."""
         query, outlines = self._query, self._outlines()
         named = self._named(query.speakers | {o.name for o in outlines.values() if o.name})
-        factors = {
-            item: ranking.factor(ranking.outline_features(o, query, named, self._window.last_reply))
-            for item, o in outlines.items()
-        }
+        self.features = {i: ranking.outline_features(o, query, named) for i, o in outlines.items()}
+        factors = {item: ranking.factor(features) for item, features in self.features.items()}
+        if (reply := outlines.get(self._window.last_reply)) and not (query.asker or named):
+            # The request is probably about it, and its passages are worth their room.
+            as_passages = ranking.outline_features(reply._replace(size=tuning.SHORT), query, named)
+            factors[reply.id] = ranking.factor(as_passages) * tuning.LEAD
 
         def scores() -> Scores:
-            return {i: (self._evidence[i] + tuning.EVIDENCE["any"]) * factors[i] for i in factors}
+            base = ranking.fitted().evidence["any"]
+            return {item: (self._evidence[item] + base) * factors[item] for item in factors}
 
         most = self._lines + min(self._lines, tuning.SPARE_LINES) * thorough
         found = self._shelf.messages(self._log, ranking.best(scores(), most))
         gists = {item: gist(message.full_text) for item, message in found.items()}
         speakers = frozenset(name[:3] for name in query.speakers)
-        factors = {
-            item: factors[item] * ranking.factor(ranking.text_features(said, query, speakers))
-            for item, said in gists.items()
-        }
+        factors = {item: factors[item] for item in found}
+        for item, said in gists.items():
+            self.features[item] |= (more := ranking.text_features(said, query, speakers))
+            factors[item] *= ranking.factor(more)
         if thorough:
             asked = vector_of(query.text, self._names)
             self._add(

@@ -21,6 +21,9 @@ _TIME = frozenset(
 )
 _ALSO_TIME = re.compile(r"\b(?:[Jj]ust|\d{4})\b")
 _NAME = re.compile(r' (?<=[a-z,] )([A-Z][a-z]{2})|"')
+_FIRST_PERSON = re.compile(r"(?i)\b(?:i|im|my|we|our)\b")
+_SECOND_PERSON = re.compile(r"(?i)\b(?:you|your|u|ur)\b")
+_PAST = re.compile(r"(?i)\b(?:[a-z]{3,}ed|went|got|had|made|took|bought|saw|was|did|met|won)\b")
 _EVERYDAY = frozenset(
     terms(
         """actually back better change day even feel get give go good got great help hey keep know
@@ -88,6 +91,14 @@ class Gist:
         return not self.terms.isdisjoint(_TIME) or bool(_ALSO_TIME.search(self.text))
 
     @cached_property
+    def is_about_you(self) -> bool:
+        return len(_SECOND_PERSON.findall(self.text)) > len(_FIRST_PERSON.findall(self.text))
+
+    @cached_property
+    def is_past(self) -> bool:
+        return bool(_PAST.search(self.text))
+
+    @cached_property
     def kinds(self) -> frozenset[str]:
         """Of the values in it."""
         kinds = {_KINDS_BY_WORD[term] for term in self.terms & _KINDS_BY_WORD.keys()}
@@ -110,8 +121,13 @@ class Gist:
 
 def vector_of(text: str, but: frozenset[str] = frozenset()) -> "Vector":
     """Of its English words, less those with certain stems."""
-    said = (word for word in words.words(text.lower()) if word not in words.STOP_WORDS)
-    return meaning.embed(w for w in said if meaning.is_word(w) and words.stem(w) not in but)
+    said = filter(_has_meaning, words.words(text.lower()))
+    return meaning.embed(word for word in said if not but or words.stem(word) not in but)
+
+
+@lru_cache(maxsize=8192)
+def _has_meaning(word: str) -> bool:
+    return word not in words.STOP_WORDS and meaning.is_word(word)
 
 
 _remembered = lru_cache(maxsize=4096)(Gist)

@@ -1,8 +1,16 @@
-"""Which messages bear on a request: matches of words, features, and the one formula over them."""
+"""Which messages bear on a request: matches of words, features, and the one model over them.
 
+A message's score is the weighted sum of its evidence, times a factor for each of its features.
+`benchmarks/fit_ranker.py` makes `ranker.json`, which holds those weights and factors.
+"""
+
+import json
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
 
 from fanfold.memory import tuning
 from fanfold.memory.recall.gist import Gist
@@ -12,6 +20,26 @@ from fanfold.store import SHAPES, Outline, Postings
 
 Scores = dict[int, float]
 Features = dict[str, float]
+
+
+# An answer often shares no word with the question, but stands near a message that does.
+_NEIGHBOURS = {
+    "words": 0,
+    "words 1 before": 1,
+    "words 2 before": 2,
+    "words 1 after": -1,
+    "words 2 after": -2,
+}
+
+
+class Ranker(NamedTuple):
+    evidence: dict[str, float]
+    factors: dict[str, float]
+
+
+@cache
+def fitted() -> Ranker:
+    return Ranker(**json.loads(files(__package__).joinpath("ranker.json").read_text("utf-8")))
 
 
 def _bm25(count: int, length: int) -> float:
@@ -52,19 +80,20 @@ def best(scores: Scores, most: int) -> list[int]:
 
 def with_neighbours(
     weights: Weights, postings: Mapping[str, Postings], hits: Iterable[int]
-) -> Scores:
+) -> dict[str, Scores]:
     """Score each message for the words that it or its neighbours use, each word once."""
-    scores: Scores = defaultdict(float)
+    found: dict[str, Scores] = {kind: defaultdict(float) for kind in _NEIGHBOURS}
     lenders = set(hits)
     for term, weight in weights.items():
-        shapes, nearest = postings[term].shapes, defaultdict[int, float](float)
-        for hit in lenders & shapes.keys():
-            for offset, share in tuning.NEIGHBOURS.items():
-                if (lent := share * _BY_SHAPE[shapes[hit]]) > nearest[hit + offset]:
-                    nearest[hit + offset] = lent
-        for message, strength in nearest.items():
-            scores[message] += weight * strength
-    return scores
+        shapes, reached = postings[term].shapes, set[int]()
+        lent = {hit: weight * _BY_SHAPE[shapes[hit]] for hit in lenders & shapes.keys()}
+        for kind, offset in _NEIGHBOURS.items():
+            scores = found[kind]
+            for hit, strength in lent.items():
+                if (message := hit + offset) not in reached:
+                    reached.add(message)
+                    scores[message] += strength
+    return found
 
 
 def topic(scores: Scores, hits: Iterable[int]) -> Scores:
@@ -78,20 +107,16 @@ def topic(scores: Scores, hits: Iterable[int]) -> Scores:
     return around
 
 
-def outline_features(
-    outline: Outline, query: Query, named: Container[str], last_reply: int
-) -> Features:
-    """Who said it, when, and what it would cost to show."""
+def outline_features(outline: Outline, query: Query, named: Container[str]) -> Features:
+    """Who said it, when, and how much."""
     is_wanted_reply = query.about_a_reply and outline.role == "assistant"
-    is_last_reply = outline.id == last_reply and query.asker is None and not named
     # Of a reply that is asked about, the passages that match are worth their room.
-    size = tuning.SHORT if is_wanted_reply or is_last_reply else outline.size
+    size = min(outline.size, tuning.SHORT) if is_wanted_reply else outline.size
     return {
         "on the day": query.days.get(outline.at.date(), 0),
         "by who is asked about": is_wanted_reply or (outline.name or outline.role) in named,
-        "the last reply": is_last_reply,
         "filler": outline.importance == 0,
-        "twice the size": math.log2(max(size / tuning.SHORT, 0.5)),
+        "twice the size": math.log2((size + tuning.LABEL) / tuning.SHORT),
         "twice a long size": math.log2(max(size / tuning.LONG, 1)),
     }
 
@@ -102,11 +127,14 @@ def text_features(said: Gist, query: Query, speakers: frozenset[str]) -> Feature
         "tells when": said.tells_when,
         "answers when": said.tells_when and query.asks_when,
         "names something": not said.names <= speakers,
+        "about the other": said.is_about_you,
+        "tells what happened": said.is_past,
     }
 
 
 def factor(features: Features) -> float:
-    return math.prod([tuning.FACTORS[name] ** value for name, value in features.items() if value])
+    factors = fitted().factors
+    return math.prod([factors[name] ** value for name, value in features.items() if value])
 
 
 def in_order(scores: Scores, messages: Mapping[int, Message]) -> list[Message]:
