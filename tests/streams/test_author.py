@@ -129,7 +129,9 @@ def test_the_line_where_two_reducers_part_decides_between_them(desk):
 
 
 @pytest.mark.parametrize(("operation", "is_accepted"), [("add", True), ("max", False)])
-def test_one_slip_is_forgiven_only_if_another_working_gives_the_result(desk, operation, is_accepted):
+def test_one_slip_is_forgiven_only_if_another_working_gives_the_result(
+    desk, operation, is_accepted
+):
     steps = calls(lambda line: f"{operation}('{line[6:8]}', {line.split()[-1]})")
     with model(script=ADDING, query=SUM, worked=lambda _: {"s0": 99}, steps=steps) as server:
         if is_accepted:

@@ -25,6 +25,24 @@ def test_one_table_however_it_is_written(text):
     assert rows(text) == [{"who": "ann", "cost": 1234.5}, {"who": "bob"}]
 
 
+def test_decimal_commas_on_every_line_are_not_delimiters():
+    assert rows("who;cost\nann;1,50\nbob;2,25\ncy;3,10\n")[0] == {"who": "ann", "cost": 1.5}
+
+
+def test_a_header_is_known_above_a_stray_cell_or_no_rows():
+    assert rows("who,cost\nann,1\nbob,2\ncy,Infinity\n")[0] == {"who": "ann", "cost": 1}
+    assert rows("who,cost\n") == []
+
+
+def test_a_name_is_one_key_however_its_accents_are_encoded():
+    first, second = rows("who,cost\nZo\u00e9,1\nZoe\u0301,2\n")
+    assert first["who"] == second["who"]
+
+
+def test_a_field_that_is_not_there_is_refused_with_those_that_are(desk):
+    assert "no field 'who' among cost, name" in desk.fails("name,cost\nann,1\n", script=SUMMING)
+
+
 LOGS = {
     "[Sun Dec 04 04:47:44 2005] [notice] Found child 67{n} in slot 1": {
         "level": "notice",

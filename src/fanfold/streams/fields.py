@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from fanfold.errors import InvalidInput
 from fanfold.message import Json
@@ -97,6 +98,7 @@ def has_digit(text: str) -> bool:
 
 def format_of(lines: Sequence[str]) -> str:
     """JSON, a delimiter, or else `words`."""
+    possible = []
     for format in ("json", *DELIMITERS):
         records = [text for _, text in joined(format, lines)[0] if text.strip()]
         rows = [row for text in records if (row := split(format, text))]
@@ -106,9 +108,12 @@ def format_of(lines: Sequence[str]) -> str:
         words = sum(len(cell.split()) for row in rows for cell in list(row.values())[:2])
         is_even = len({len(row) for row in rows}) == 1 and len(rows) > 2
         is_titled = is_even and all(map(_COLUMN_NAME.fullmatch, rows[0].values()))
-        if format in ("json", "\t") or words <= 4 * len(rows) or is_titled:
+        if format == "json":
             return format
-    return "words"
+        if format == "\t" or words <= 4 * len(rows) or is_titled:
+            possible.append((len(rows), format))
+    # Decimal commas are on every line but the header.
+    return max(possible, key=lambda pair: pair[0], default=(0, "words"))[1]
 
 
 def is_open(format: str, line: str, was_open: bool = False) -> bool:
@@ -150,10 +155,11 @@ def header_of(lines: Sequence[str], format: str) -> str | None:
         if not _COLUMN_NAME.fullmatch(name.strip()) or name in column or alike:
             return None
         numbers = [has_digit(cell) for cell in column if cell.lower() not in _NO_NUMBER]
-        heads_numbers = bool(name) and not has_digit(name) and sum(numbers) > 0.8 * len(numbers)
+        heads_numbers = bool(name) and not has_digit(name) and 2 * sum(numbers) > len(numbers)
         heads_kinds = names_an_operation(name) or 0 < 10 * len(set(column)) <= len(column)
         signs.append(heads_numbers or (format != "words" and heads_kinds))
-    return lines[0] if any(signs) else None
+    is_alone = not rows and format != "words" and not has_digit(lines[0])
+    return lines[0] if any(signs) or is_alone else None
 
 
 def names_an_operation(name: str) -> bool:
@@ -234,7 +240,7 @@ class Schema:
         else:
             cells = _numbered(_split(self.format, text))
         texts = ((n, v if isinstance(v, str) else json.dumps(v)) for n, v in cells if v is not None)
-        return {_identifier(name): value.strip() for name, value in texts if value.strip()}
+        return {_identifier(n): normalize("NFC", v.strip()) for n, v in texts if v.strip()}
 
 
 def layout_of(lines: Sequence[str], task: str = "", chosen: str | None = None) -> Schema:

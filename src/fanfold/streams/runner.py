@@ -70,7 +70,7 @@ class _Cells(dict[str, Any]):
         if name in self.names:
             self.lacked = name
         elif not self.lenient:
-            raise KeyError(name)
+            raise LookupError(f"no field {name!r} among {', '.join(sorted(self.names))}")
 
     def get(self, name: str, default: Any = None) -> Any:
         return default if self[name] is None else self[name]
