@@ -2,7 +2,8 @@
 
 The cases were written and labelled by a language model. Nothing is fitted to `held_out.json` or
 `languages.json`, but neither is blind: the misses of the first have been read, and the second is by
-the model that wrote the cues. The talk in between is taken from the chats given.
+the model that wrote the cues. `blind.json` was written apart from the code, and its misses have not
+been read. The talk in between is taken from the chats given.
 """
 
 import json
@@ -56,10 +57,12 @@ def other_languages() -> None:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--cases", default="held_out", choices=["held_out", "development"])
+    parser.add_argument("--cases", default="held_out", choices=["held_out", "blind", "development"])
     parser.add_argument("--quick", action="store_true", help="skip the peers that embed")
     given = parser.parse_args()
-    cases = json.loads((CASES / f"{given.cases}.json").read_text("utf-8"))
+    cases = {}
+    for name in ("held_out", given.cases):  # The blind set has no corrections.
+        cases |= json.loads((CASES / f"{name}.json").read_text("utf-8"))
     chats = read_chats(given.folder)
     # As a user and an assistant, so that nothing but their wording tells the cases from the rest.
     talk = cycle(message["content"] for chat in chats for message in chat.messages)
