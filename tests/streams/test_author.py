@@ -103,7 +103,7 @@ def test_money_is_summed_exactly(desk):
 KEEPS_LAST = "def update(s, row):\n    s[row['shop']] = row['price']"
 WRONG = {
     "two that agree with each other": (KEEPS_LAST, SUM.replace("SUM", "LAST"), "worked out from"),
-    "one with no second": (ADDING, "No.", "must name the rows' fields|no SELECT"),
+    "one with no second": (ADDING, "No.", "only the model's script ran"),
     "one that errs late": (f"{ADDING} * (row['item'] != 'i50')", SUM, "disagree"),
     "a filter that matches nothing": (ADDING, f"{SUM[:-1]} HAVING 0", "finds nothing"),
     "a script with its own self-test": (ZEROES, ZEROES, "no function update"),
@@ -182,6 +182,12 @@ def test_reducers_that_list_the_kinds_they_saw_do_not_skip_a_new_one(desk):
     assert "skips a new one, 'HEAD'" in desk.fails(f"{text}/a,HEAD\n", script=None)
 
 
+def test_a_cell_that_is_no_number_is_named_with_the_way_on(desk):
+    desk.run(SALES * 5, script=ADDING)
+    said = desk.fails(f"{SALES * 5}s1,late,abc\n", script=None)
+    assert "could not convert string to float: 'abc'" in said and "Give a --script" in said
+
+
 def test_a_script_may_ask_whether_a_number_is_a_float(desk):
     script = "def update(s, row):\n    s[row['shop']] = isinstance(row['price'], (int, float))"
     assert desk.run(SALES, script=script)["state"] == {"s0": True, "s1": True, "s2": True}
@@ -232,7 +238,7 @@ def test_a_users_script_is_replaced_only_on_request(desk):
 
 
 def test_a_person_may_choose_a_reducer_that_was_not_confirmed(desk, monkeypatch):
-    monkeypatch.setattr(stream_run._Terminal, "choose", lambda self, problem, plans: plans[0])
+    monkeypatch.setattr(stream_run._Terminal, "choose", lambda self, why, choices: choices[0].plan)
     with model(RULE) as server:
         result = desk.run(TEXT, *TASK, script=None, server=server)
     assert (result["state"], result["checks"]) == (TOTALS, ["your approval only"])

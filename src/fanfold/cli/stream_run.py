@@ -22,7 +22,9 @@ from fanfold.sandbox import confinement
 from fanfold.store import batches
 from fanfold.streams import (
     Asker,
+    Choice,
     Example,
+    Fault,
     Plan,
     Runs,
     Stream,
@@ -83,16 +85,16 @@ class _Terminal(Watcher):
             raise FanfoldError(f"the model's script was not run: {problem}. --yes runs it anyway")
         click.confirm(f"Run it? Beware that {problem}", abort=True, err=True)
 
-    def choose(self, problem: str, plans: Sequence[Plan]) -> Plan | None:
+    def choose(self, problem: str, choices: Sequence[Choice]) -> Plan | None:
         if not (sys.stdin.isatty() and err.is_terminal):
             return None
         self.waiting.stop()
         say(f"No reducer could be confirmed: {problem}\n")
-        for number, plan in enumerate(plans, 1):
-            say(f"Reducer {number}:\n{plan.script}")
-        choices = click.IntRange(0, len(plans))
-        number = click.prompt("Which is right? 0 for none", 0, type=choices, err=True)
-        return plans[number - 1] if number else None
+        for number, (plan, result) in enumerate(choices, 1):
+            say(f"Reducer {number}:\n{plan.script}On the first lines it gives {result}\n")
+        numbers = click.IntRange(0, len(choices))
+        number = click.prompt("Which is right? 0 for none", 0, type=numbers, err=True)
+        return choices[number - 1].plan if number else None
 
     def advanced(self) -> None:
         with self._chat.log() as log:
@@ -148,6 +150,12 @@ def run(options: Options, given: Given) -> None:
         )
         try:
             stream.run(source)
+        except Fault as fault:
+            if fault.line is None or stream.reduction.plan.by_model or not stream.reduction.reached:
+                raise
+            raise FanfoldError(
+                f"{fault}\nNothing is lost. Give a --script that handles it."
+            ) from None
         except KeyboardInterrupt:
             if not given.follow:
                 raise
@@ -263,6 +271,7 @@ def _account(result: Json) -> Iterator[str]:
         if len(changed) > _MOST_CHANGES:
             yield "  and more, which --json lists"
     if "account" in result:
+        yield from ["A sample of the first lines, with what each did:"] * bool(result["traces"])
         for trace in result["traces"]:
             yield f"line {trace['number']:,}: {trace['line'][:100]}\n  {trace['effect']}"
         parts = (f"{n:,} {name.replace('_', ' ')}" for name, n in result["account"].items())
@@ -270,5 +279,5 @@ def _account(result: Json) -> Iterator[str]:
         if result["checks"]:
             yield f"The reducer was checked against: {'; '.join(result['checks'])}."
     tokens = result["tokens"]
-    by_code = f"about {tokens['code']:,}" if tokens["code"] else "none"
+    by_code = f"about {counted(tokens['code'], 'token')}" if tokens["code"] else "none"
     yield f"The model read {counted(tokens['model'], 'token')}; code processed {by_code}."

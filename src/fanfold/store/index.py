@@ -167,7 +167,9 @@ def look_up(
         parameters = {"conversation_id": conversation, "of_term": term, "from_block": from_block}
         for _, block, entries, last in connection.execute(_NEWEST_ENTRIES, parameters).all():
             if (room := share - len(newest)) > 0:
-                newest.update(_decode(block, entries[-room * WIDTH :], min(last, before - 1)))
+                # One more is read, since the last may be the request's own.
+                read = _decode(block, entries[-(room + 1) * WIDTH :], min(last, before - 1))
+                newest.update(list(read)[-room:])
         found[term] = Postings(wanted[term], newest)
     return found
 

@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from itertools import islice
@@ -191,9 +191,17 @@ class Log:
         return int(min(r.seq for r in self.query(_ABANDONED) if r.kept < message <= r.through))
 
     def postings(
-        self, terms: Collection[str], before: int, most: int, *, common: bool = True
+        self,
+        terms: Collection[str],
+        before: int,
+        most: int,
+        *,
+        common: bool = True,
+        later: Container[str] = (),
     ) -> dict[str, index.Postings]:
-        wanted = self.frequencies(terms)
+        """`later` are the terms of the message at `before`, whose own use must not count."""
+        uses = ((term, n - (term in later)) for term, n in self.frequencies(terms).items())
+        wanted = {term: n for term, n in uses if n}
         return index.look_up(self.connection, self.conversation, wanted, before, most, common)
 
     def frequencies(self, terms: Collection[str]) -> dict[str, int]:

@@ -7,6 +7,7 @@ model, and can be used by themselves.
 """
 
 from fanfold.streams.asking import Asker
+from fanfold.streams.author import Choice
 from fanfold.streams.intake import Intake
 from fanfold.streams.reducer import Example, Fault, Plan, Runs
 from fanfold.streams.reduction import Correction, Reduction
@@ -16,6 +17,7 @@ from fanfold.streams.sampler import Sampler
 __all__ = [
     "REPAIRS",
     "Asker",
+    "Choice",
     "Correction",
     "Example",
     "Fault",

@@ -26,12 +26,20 @@ _USUAL_MISTAKE = "a special case for a new key. Use result.get(key, 0)"
 _LONGEST_REPLY = 900
 
 
-class Unconfirmed(Fault):
-    """No reducer passed. `plans` are those that ran, for a person to choose from."""
+class Choice(NamedTuple):
+    """A reducer that ran, for a person to judge."""
 
-    def __init__(self, problem: str, plans: Sequence[Plan]) -> None:
+    plan: Plan
+    result: str
+    """The start of what it made of the sample."""
+
+
+class Unconfirmed(Fault):
+    """No reducer passed."""
+
+    def __init__(self, problem: str, choices: Sequence[Choice]) -> None:
         super().__init__(problem)
-        self.plans = plans
+        self.choices = choices
 
 
 class Draft(NamedTuple):
@@ -64,13 +72,13 @@ class Author:
         needed = 1 if self.plan.examples else 2
         drafts: list[Draft] = []
         mistakes: dict[str, str] = {}
-        problem = "the model wrote only one reducer, and a second must confirm it"
+        problem = "--repairs allows no further try"
         for form, mistake in islice(self._tries(mistakes), needed + repairs):
             try:
                 draft = self._draft(form, mistake)
             except Fault as fault:
                 mistakes[form] = fault.problem
-                self.notify(problem := f"the {form} failed: {fault}")
+                self.notify(problem := f"the model's {form} failed: {fault}")
                 continue
             if self.plan.examples:
                 return draft.reducer.plan
@@ -80,6 +88,8 @@ class Author:
                 if not (found := difference(kept.outcome, second.outcome)):
                     return self._confirmed(kept, second, drafts)
                 self.notify(problem := f"the {kept.form} and the {second.form} disagree: {found}")
+        if len({draft.form for draft in drafts}) == 1:
+            problem = f"only the model's {drafts[0].form} ran, and nothing confirms it ({problem})"
         raise Unconfirmed(problem, _choices(drafts))
 
     def _tries(self, mistakes: dict[str, str]) -> Iterator[tuple[str, str]]:
@@ -162,5 +172,7 @@ def _having(records: Sequence[Record], name: str, value: object) -> list[Record]
     return [record for record in records if record.row.get(name) == value]
 
 
-def _choices(drafts: Sequence[Draft]) -> list[Plan]:
-    return [draft.reducer.plan for draft in drafts if draft.form != "query"]
+def _choices(drafts: Sequence[Draft]) -> list[Choice]:
+    """One for each result."""
+    found = {json.dumps(d.outcome): d.reducer.plan for d in reversed(drafts) if d.form != "query"}
+    return [Choice(plan, clipped(result)) for result, plan in reversed(found.items())]

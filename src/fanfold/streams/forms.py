@@ -130,7 +130,7 @@ class Drafter:
         steps = [synonyms.get(step, step) for step in steps]
         needed = {key} if {"count", "delete", "skip"}.issuperset(steps) else {key, value}
         if not (needed.issubset(names) and _CODE.keys() >= set(steps)):
-            raise Fault(f"{clipped(json.dumps(form))} must name the rows' fields, and the choices")
+            raise Fault(f"the reply does not name fields and operations: {clipped(reply, 120)!r}")
         code = [_CODE[step].format(key=f"row[{key!r}]", value=f"row[{value!r}]") for step in steps]
         tests = (
             f"if row[{kind!r}] == {v!r}:\n    {c}\n" for v, c in zip(named, code, strict=False)

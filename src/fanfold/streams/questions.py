@@ -67,7 +67,10 @@ def answer(chat: Conversation, question: str, asker: Asker | None, task: str = "
         if " " not in name and (name == question or not name.isalpha() or asker is None):
             return Answer(question, "not in the state", "state", {})
     if asker is None:
-        raise ModelError(f"{question!r} names no entry of the state, and there is no model to ask")
+        raise ModelError(
+            f"there is no model to answer {question!r}. Without one, ask for an entry by its name "
+            "alone, or for a top, total, count or average"
+        )
     reply = asker.ask(question, {"recall", "state"})
     return Answer(question, reply.text.strip(), "model", {})
 

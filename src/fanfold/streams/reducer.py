@@ -29,7 +29,7 @@ class Fault(FanfoldError):
     def __init__(self, problem: str, line: str | None = None, number: int | None = None) -> None:
         place = f"line {number:,}" if number else "the line"
         super().__init__(problem if line is None else f"{problem}\n  {place}: {clipped(line)}")
-        self.problem = problem
+        self.problem, self.line = problem, line
 
 
 class Example(NamedTuple):

@@ -13,8 +13,8 @@ from fanfold.store import batches as stored
 from fanfold.store import events
 from fanfold.streams import asking, kinds, reducer
 from fanfold.streams.asking import Asker
-from fanfold.streams.author import Author, Unconfirmed
-from fanfold.streams.fields import HEADER
+from fanfold.streams.author import Author, Choice, Unconfirmed
+from fanfold.streams.fields import ANY, HEADER
 from fanfold.streams.intake import Intake
 from fanfold.streams.reducer import Fault, Plan, Runs
 from fanfold.streams.reduction import Correction, Reduction
@@ -39,7 +39,7 @@ class Watcher:
     def written(self, script: str) -> None:
         """The model wrote this script, which is about to run. Raise to prevent that."""
 
-    def choose(self, problem: str, plans: Sequence[Plan]) -> Plan | None:
+    def choose(self, problem: str, choices: Sequence[Choice]) -> Plan | None:
         """The checks confirmed none of these. A person may still pick one."""
         return None
 
@@ -173,7 +173,7 @@ class Stream:
         try:
             self._plan = author.write(self._repairs)
         except Unconfirmed as error:
-            if not (chosen := error.plans and watcher.choose(str(error), error.plans)):
+            if not (chosen := error.choices and watcher.choose(str(error), error.choices)):
                 raise Fault(
                     "no reducer could be confirmed, so there is no result. Name the fields in "
                     f"--task, or give --example or --script. The last problem: {error}"
@@ -239,9 +239,9 @@ class Stream:
             if kind == HEADER and not count.first_idle:
                 yield "the first line was taken as a header"
             elif count.first_idle and (count.unread or (count.changes and count.idle)):
-                number, line = count.first_idle
+                (number, line), sort = count.first_idle, f"{kind} " * (kind != ANY)
                 yield (
-                    f"at least {count.idle + count.unread:,} of {count.lines:,} {kind} lines "
+                    f"at least {count.idle + count.unread:,} of {count.lines:,} {sort}lines "
                     f"changed nothing, such as line {number:,}: {line[:80]}"
                 )
 

@@ -31,6 +31,7 @@ def _plain(value: object) -> float:
 
 class _StandsForFloat(type):
     def __call__(cls, value: Any = 0) -> Decimal:
+        float(value)  # For its error.
         return Decimal(str(value))
 
     def __instancecheck__(cls, value: object) -> bool:
@@ -165,7 +166,8 @@ class Runner:
         exec(compile(tree, _FILE, "exec"), vars(module))
         for name in needed:
             if not callable(getattr(module, name, None)):
-                self.fail(f"has no function {name}()")
+                other = ", nor update(state, row)" * (name == "apply")
+                self.fail(f"has no function {name}(){other}")
         return module
 
     def selftest(self) -> dict[str, Any]:

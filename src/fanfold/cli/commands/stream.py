@@ -13,7 +13,7 @@ from fanfold.cli.options import ENCODING, Options, shared
 @click.argument("name", type=NAME)
 @click.argument("file", required=False)
 @click.option("--task", default="", help="What to keep track of, in words.")
-@click.option("--script", type=Path, metavar="FILE", help="A reducer of your own.")
+@click.option("--script", type=Path, metavar="FILE", help="Your own update(state, row), in Python.")
 @click.option(
     "--example",
     "examples",

@@ -48,7 +48,8 @@ class Search:
         # One who has not spoken lately is known only to the index.
         absent = {speaker_term(term) for term in asked.keys() - self._names}
         most = min(self._lines * tuning.POSTINGS_A_LINE, tuning.MOST_POSTINGS)
-        self._postings = self._log.postings({*weights, *absent}, before, most)
+        later = () if self._window.new.messages else terms(self._query.text)
+        self._postings = self._log.postings({*weights, *absent}, before, most, later=later)
         self.weights = ranking.by_rarity(weights, self._postings, before)
         self._matched = ranking.matches(self.weights, self._postings)
         by_absent = {i for t in absent & self._postings.keys() for i in self._postings[t].shapes}
