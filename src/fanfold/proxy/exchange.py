@@ -15,7 +15,6 @@ from fanfold.conversation import (
     Seat,
     View,
     lookup,
-    matching,
     new_name,
 )
 from fanfold.errors import ContextOverflow, FanfoldError, ModelError, Refused
@@ -107,8 +106,7 @@ class Exchange:
         self._delivery.start(self._relay.counted() or HttpAnswer(200, [JSON_TYPE], ours))
 
     def _match(self) -> Match:
-        with self._proxy.database.reading() as connection:
-            found = matching.match(connection, self._history)
+        found = self._proxy.match(self._history)
         self._history.inherit(found.system)
         return found
 

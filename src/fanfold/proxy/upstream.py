@@ -11,9 +11,9 @@ from cachetools import LRUCache
 from starlette.requests import HTTPConnection
 
 from fanfold import turns
-from fanfold.conversation import Conversation, checked_settings, open_conversation
+from fanfold.conversation import Conversation, Match, checked_settings, matching, open_conversation
 from fanfold.errors import ModelError
-from fanfold.formats import RecentHistories
+from fanfold.formats import History, RecentHistories
 from fanfold.library import Store
 from fanfold.models import Model
 from fanfold.models.anthropic import AnthropicModel
@@ -182,7 +182,7 @@ class Proxy:
 
     def __init__(
         self,
-        store: Store,
+        store: Store | Conversation,
         model: Model,
         *,
         budget: int | None = None,
@@ -213,6 +213,11 @@ class Proxy:
             with self._lock:
                 self._recent[name] = chat
         return chat
+
+    def match(self, history: History) -> Match:
+        """Where in the store a request's history is."""
+        with self.database.reading() as connection:
+            return matching.match(connection, history)
 
     def blank(self) -> Conversation:
         """For a history that is in no log, and is not to be."""

@@ -20,8 +20,8 @@ import httpx2
 from fanfold import models
 from fanfold.conversation import Conversation, Match
 from fanfold.errors import FanfoldError, InvalidInput, ModelError
-from fanfold.formats import ANTHROPIC, OPENAI, RESPONSES, Wire
-from fanfold.library import history
+from fanfold.formats import ANTHROPIC, OPENAI, RESPONSES, History, Wire
+from fanfold.library.history import OwnHistory, locate
 from fanfold.library.threads import Worker
 from fanfold.models import Model, prices
 from fanfold.models.http import Unreachable
@@ -123,13 +123,13 @@ class _Interceptor(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
     def _answer(self, wire: Wire, request: httpx2.Request, worker: Worker[Piece]) -> None:
         def work(delivery: Delivery) -> None:
-            asked = history.OwnHistory(self.chat, wire, body, request.content)
+            asked = OwnHistory(self.chat, wire, body, request.content)
             kind = "anthropic" if wire is ANTHROPIC else "openai"
             model = _model(f"{kind}:{body.get('model')}", self.url, self.key, self.price)
             upstream = _ClientsUpstream(model, self.http, request, worker.loop)
             headers = [(name.lower(), value) for name, value in request.headers.raw]
             caller = Caller({"type": "http", "headers": headers, "path": "/"})
-            _ChatsExchange(_ChatsProxy(self, upstream), asked, caller, delivery).complete()
+            Exchange(_ChatsProxy(self, upstream), asked, caller, delivery).complete()
 
         body = json.loads(request.content)
         _SdkDelivery(wire, bool(body.get("stream")), request.headers, work).deliver(worker)
@@ -161,21 +161,21 @@ class _ChatsProxy(Proxy):
     """Every request belongs to the one conversation, whose budget is its own."""
 
     def __init__(self, given: _Interceptor, upstream: Upstream) -> None:
-        self.chat, self.database, self.upstream = given.chat, given.chat.database, upstream
-        self.summariser, self.daily_cap = given.summariser, given.daily_cap
-        self.budget, self.layout = given.chat.settings().chosen_budget, None
+        chat, budget = given.chat, given.chat.settings().chosen_budget
+        super().__init__(
+            chat,
+            upstream.model,
+            budget=budget,
+            summariser=given.summariser,
+            daily_cap=given.daily_cap,
+        )
+        self._chat, self.upstream = chat, upstream
 
     def conversation(self, name: str, **settings: Any) -> Conversation:
-        return self.chat
+        return self._chat
 
-
-class _ChatsExchange(Exchange):
-    _proxy: _ChatsProxy
-
-    def _match(self) -> Match:
-        found = history.locate(self._proxy.chat, self._history)
-        self._history.inherit(found.system)
-        return found
+    def match(self, history: History) -> Match:
+        return locate(self._chat, history)
 
 
 class _ClientsUpstream(Upstream):
