@@ -202,7 +202,7 @@ def test_a_script_is_remembered_though_the_first_run_applied_nothing(desk):
 
 def test_a_question_that_fails_leaves_the_others_answered(desk):
     outcome = desk.invoke("SET rent 7\n", "--ask", "How much was it?", "--ask", "rent")
-    assert outcome.exit_code == 1 and "no model to ask" in outcome.stderr
+    assert outcome.exit_code == 1 and "no model to answer" in outcome.stderr
     assert [answer["text"] for answer in json.loads(outcome.stdout)["answers"]] == ["7"]
 
 

@@ -69,4 +69,10 @@ def test_a_reply_that_should_be_a_call_is_begun_as_one(model, monkeypatch):
         for expected in (False, True)
     )
     # Those words and no more: a closed turn would add its end and the start of another.
-    assert begun - plain == model.profile().tokenizer(_OPENED_CALL["content"])
+    assert begun - plain == model.profile().tokenizer(_OPENED_CALL)
+
+
+def test_a_prefill_is_part_of_the_reply(model):
+    *deltas, done = model.stream(Request([user("Count to five.")], prefill="Well, one,"))
+    assert done.message.text == "".join(delta.text for delta in deltas)
+    assert done.message.text.startswith("Well, one,") and done.message.text.count("Well") == 1
