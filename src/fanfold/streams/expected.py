@@ -49,12 +49,10 @@ _UNREADABLE = (ValueError, TypeError, LookupError, SyntaxError, RecursionError, 
 
 def workings(view: Sampler, records: Sequence[Record], ask: Ask) -> Iterator[Result]:
     """Each costs a call. A log's lines are shown as they were written before they are as fields."""
-
     calls = ", ".join(f"{name}({OPERATIONS[name].arguments})" for name in view.operations)
     # A small model copies the example's operation, and unless it is begun, the line itself.
     example = OPERATIONS[view.operations[0]].example
     opening = "Line 1" if view.has_cases else f"Line 1 {re.split(' 4| Ely', example)[0]}"
-
     key = f" The key is the {view.key}." * bool(view.key and not view.has_cases)
 
     def steps(show: Callable[[Record], str]) -> Working:

@@ -58,7 +58,8 @@ _IN_A_PHRASE = frozenset(
     misspoke""".split()  # noqa: SIM905
 )
 _WHOLE_FEATURE = 3.0  # A phrase or a concept says more than a word, so it is regularised less.
-_TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+)?|\d[\d.,:]*\d|\d|[,;:?!\"$€£%]")
+# A key or a hash is one value, and not dozens of unknown words.
+_TOKEN = re.compile(r"[^\W\d_]+(?:'[a-z]+|\d\w{6,})?|\d[\d.,:]*\d|\d|[,;:?!\"$€£%]")
 _SENTENCE = re.compile(r"\S(?:[^.!?\n。！？।]++|[.!?]++(?=\S))*+[.!?。！？।]*")
 _BEFORE_A_CLAUSE = frozenset(["^", ",", ";", ":", "so", "and", "but", "please", "pls", "just"])
 
@@ -94,7 +95,7 @@ def features(sentence: str) -> list[tuple[set[Feature], float]]:
 @lru_cache(maxsize=20_000)
 def _token(token: str) -> tuple[str, str]:
     """A word as the weights know it, and its class if it has one."""
-    token = "0" if token[0].isdigit() else token.replace("'", "")
+    token = "0" if any(map(str.isdigit, token)) else token.replace("'", "")
     if len(token) > 4 and token.endswith("ed"):
         return token, CLASS_OF.get(token, "<past>")
     word = token if len(token) < 5 else stem(token)
