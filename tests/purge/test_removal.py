@@ -24,6 +24,8 @@ def test_a_message_goes_with_its_quotes_its_recall_and_its_directive(store):
     chat.append(user("From now on, always call me Zyxwvut. My locker is 4417.", name="Qwertzu"))
     chat.append("Remember that my flight leaves on Tuesday at 9.")
     first = fanfold.ask(chat, None, MODEL)
+    for item in (1, 2):  # So that they are the first to fold.
+        chat.rate(item, 1)
     chat.extend(chatter(80))
     later = fanfold.ask(chat, "Which locker is mine, Zed?", ScriptedModel("Eh.", keeps_recall=True))
     assert "Zyxwvut" in segments(later.prompt, "directive")[0].text
