@@ -24,8 +24,7 @@ def test_a_message_goes_with_its_quotes_its_recall_and_its_directive(store):
     chat.append(user("From now on, always call me Zyxwvut. My locker is 4417.", name="Qwertzu"))
     chat.append("Remember that my flight leaves on Tuesday at 9.")
     first = fanfold.ask(chat, None, MODEL)
-    for item in (1, 2):  # So that they are the first to fold.
-        chat.rate(item, 1)
+    chat.rate(1, 1)  # So that it is the first to fold.
     chat.extend(chatter(80))
     later = fanfold.ask(chat, "Which locker is mine, Zed?", ScriptedModel("Eh.", keeps_recall=True))
     assert "Zyxwvut" in segments(later.prompt, "directive")[0].text
@@ -39,7 +38,9 @@ def test_a_message_goes_with_its_quotes_its_recall_and_its_directive(store):
         assert each.directives() == []
         assert_sound(each.prompt("Which locker is mine?"))
     assert chat.receipt(later.id).removed
-    assert "flight leaves" in segments(chat.receipt(later.id).prompt, "summary")[0].text
+    kept = chat.receipt(later.id).prompt
+    assert "flight leaves" in text_of(kept)
+    assert segments(kept, "summary")[0].text == segments(later.prompt, "summary")[0].text
     assert text_of(chat.receipt(first.id).prompt).startswith("[removed]\n\nRemember that my flight")
 
 
