@@ -192,7 +192,7 @@ SEEN = {
     ),
 }
 
-# These were written after the design was frozen.
+# Nothing was developed on these, though most use the same files.
 UNSEEN = {
     "dpkg-actions": Task(
         system("dpkg.log"), "Count the lines for each action.", counting(r"^\S+ \S+ (\S+)")
