@@ -42,6 +42,15 @@ def no_user_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
+@pytest.fixture(autouse=True)
+def no_hidden_failures(request, caplog):
+    """A fault in the record, recall or labels gives a plainer prompt. Here it fails the test."""
+    yield
+    logged = [r.exc_info for r in caplog.get_records("call") if r.name == "fanfold.window"]
+    if logged and not request.node.get_closest_marker("plain_window"):
+        raise logged[0][1]
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with postgres_server() as server:

@@ -64,6 +64,10 @@ BLIND_RETREAT = 0.6
 MOST_RETREATED_TURNS = 32
 OVERFLOW_ATTEMPTS = 7
 """Enough to retreat from 128,000 tokens to 6,000."""
+LARGE_PROMPT = 1000
+"""Tokens beside the fixed parts. With fewer, a refusal that names no reason is not about size."""
+MOST_HALVINGS = 6
+"""Of a prompt that is refused for no known reason. Enough to go from 128,000 tokens to 2,000."""
 COST_MARGIN = 1.25
 """A prompt's size may be an estimate, and the cost that is reserved for it must not be too low."""
 

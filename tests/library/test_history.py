@@ -130,6 +130,11 @@ def test_record_refuses_a_preview_and_does_not_undo_a_purge(store):
         (["a A b B c C", "x", "x", "x X", "x X y"], "a A b B c C x X y"),  # A restart.
         (["HI a A b B", "HI x", "HI x X y"], "HI a A b B HI x X y"),  # With the same greeting.
         (["a A b B c C", "a", "a Z y"], "a A b B c C a Z y"),
+        (["a A b B c C", "a A c C d"], "a A c C d"),  # Deleted.
+        (["a A b B c C", "a b B c C d"], "a b B c C d"),
+        (["a A b B c C", "a A B c C d"], "a A B c C d"),
+        (["a A b B c C d D", "b B d D e"], "b B d D e"),  # Deleted from a sliding window.
+        (["a A b B c C d D e E", "b B c C e E f"], "a A b B c C e E f"),
     ],
 )
 def test_sync_adds_only_what_is_new(store, histories, expected):

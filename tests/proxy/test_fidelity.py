@@ -133,7 +133,7 @@ def test_a_named_client_that_moves_its_files_stays_in_one_log(sqlite, connect, u
         opening = [user(f"Map, version {turn}"), assistant("Ok.")]
         sent = [*opening, *done, *files, user(f"Task {turn}\n\nReturn each file whole.")]
         reply = reply_to(client, sent, {"X-Fanfold-Conversation": "aider"})
-        assert set(re.findall(r"version (\d)", upstream.last)) == {str(turn)}
+        assert re.findall(r"version (\d)", upstream.last) == [str(turn)] * 2
         done += [user(f"Task {turn}"), reply, user("I updated the files."), assistant("Ok.")]
     assert len(sqlite.conversations()) == 1
 

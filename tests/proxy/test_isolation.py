@@ -24,20 +24,29 @@ def secrets(value):
 
 
 class Client:
-    """Trims, edits, retries, regenerates and injects at random. Each new text has its own pin."""
+    """Trims, edits, deletes, regenerates and injects at random. Each new text has its own pin."""
 
     def __init__(self, dice, pins, headers, fields):
         self.dice, self.pins, self.headers, self.fields = dice, pins, headers, fields
         self.history = FILLER[: dice.choice([0, 4, 30])]
         self.opening, self.mode, self.ever = [], None, set()
-        self.keeps = dice.choice([3, 5, 1000])
+        self.keeps, self.deleted = dice.choice([3, 5, 13, 1000]), set()
 
     def secret(self):
         return f"My code is pin{next(self.pins)}x."
 
+    def deletable(self):
+        """Exchanges that follow one which the client both sent last time and will send again."""
+        return range(max(2, len(self.history) - self.keeps + 3), len(self.history), 2)
+
     def request(self):
         dice, history = self.dice, self.history
-        match dice.choice(["say", "say", "share", "share", "again", "edit", "open", "mode"]):
+        acts = ["say", "say", "share", "share", "again", "edit", "delete", "open", "mode"]
+        match dice.choice(acts):
+            case "delete" if places := self.deletable():
+                place = dice.choice(places)
+                self.deleted |= secrets(history[place])
+                del history[place : place + 2]
             case "again" if len(history) > 1:
                 del history[-1]
             case "edit" if history:
@@ -61,7 +70,7 @@ class Client:
         return sent
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(6))
 def test_interleaved_clients_see_only_their_own_text(sqlite, connect, upstream, seed):
     proxy, dice, pins = (
         connect(sqlite, budget=[600, 3000][seed % 2]),
@@ -78,9 +87,32 @@ def test_interleaved_clients_see_only_their_own_text(sqlite, connect, upstream, 
         client.history.append(reply_to(proxy, sent, client.headers, **client.fields))
         shown = secrets(upstream.requests[-1])
         assert shown <= (client.ever if client.headers else secrets(sent))
+        assert not shown & client.deleted
         assert secrets([client.mode, client.history[-2]]) <= shown
         if client.headers and client.keeps < len(client.history) - 1:
             assert secrets(client.opening) <= shown
+
+
+@pytest.mark.parametrize("keeps", [1000, 21])
+@pytest.mark.parametrize(
+    "gone", [(-17, -16), (-16, -14), (-9, -8), (-6, -4), (-2, -1), (1, 2), (2, 4)]
+)
+@pytest.mark.parametrize("reply", ["OK.", None])
+def test_a_deleted_message_reaches_no_later_prompt(sqlite, connect, upstream, keeps, gone, reply):
+    client, history, (start, stop) = connect(sqlite, budget=500), [], gone
+    upstream.default = reply or upstream.default
+    for turn in range(14):
+        history.append(user(f"The code of door {turn} is pin{turn}x."))
+        history.append(reply_to(client, history[-keeps:], NAMED))
+    history = history[1 - keeps :]
+    deleted = {m["content"] for m in history[start:stop]} - {"OK."}
+    del history[start:stop]
+    for _ in range(2):
+        history.append(user("What is the code of each door, and what did you reply?"))
+        history.append(reply_to(client, history, NAMED))
+        said = re.findall(r"The code of door \d+ is pin\d+x\.|reply \d+", upstream.last)
+        assert said
+        assert not deleted & set(said)
 
 
 @pytest.mark.parametrize("budget", [500, 3000])

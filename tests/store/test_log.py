@@ -140,9 +140,6 @@ def test_no_query_of_a_turn_scans_the_log(tmp_path):
         "conversations",
         "calibrations",
     }
-    # Recall by meaning reads the vocabulary once in a process, and after that only new messages.
-    (once,) = (statement for statement in statements if "frequency DESC" in statement)
-    del statements[once]
     with closing(sqlite3.connect(path)) as connection:
         for statement, parameters in statements.items():
             for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters):

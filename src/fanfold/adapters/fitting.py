@@ -11,6 +11,7 @@ from fanfold.library.history import sync_all
 from fanfold.message import Json, Message
 from fanfold.models import Usage
 from fanfold.text import markup
+from fanfold.text.markers import MarkerGuard
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class Fitted(Generic[T]):
         """The history fits, and can be sent as it is."""
         if self.is_whole:
             self.prompt = replace(prompt, relayed=(*opening, *said))
+        self._theirs = (Message.parse(m).text for m in said if m["role"] != "assistant")
         self._callers = {
             _key(messages[0]): original
             for original, messages in history
@@ -56,6 +58,9 @@ class Fitted(Generic[T]):
         return value
 
     def record(self, reply: Json, model: str, usage: Usage) -> None:
+        """Raises ModelError, and logs nothing, if the reply would write a marker into a file."""
+        if not self.is_whole and "ff:" in str(reply):
+            MarkerGuard(self._theirs).check_reply(Message.parse(reply))
         record(self._chat, reply, self.prompt, model=model, usage=usage)
 
 

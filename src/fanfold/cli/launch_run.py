@@ -19,20 +19,20 @@ import click
 from fanfold.cli import opening, talking, terminal
 from fanfold.cli.options import Options
 from fanfold.errors import InvalidInput
-from fanfold.launch import Launcher, Tracker, client_for, larger_window, run, shortfall
+from fanfold.launch import ClientKey, Launcher, Tracker, client_for, larger_window, run, shortfall
 from fanfold.library import Store
 from fanfold.limits import RoomLimits
 from fanfold.models import Model, Progress
 from fanfold.models.base import Report
-from fanfold.proxy import Proxy, mount
+from fanfold.proxy import OWN_KEY, Proxy, mount
 from fanfold.room import Attention, Host, Voice
 from fanfold.web import Access, create_app, server
 
 _log = logging.getLogger("fanfold.launch")
 
 _LOOPBACK = "127.0.0.1"
-_KEY = "fanfold"
-"""Asks the proxy for the server's own key. It never changes, since it scopes conversations."""
+_MOST_REQUEST_BYTES = 2_000_000_000
+"""Its one client resends every screenshot of a session, and cannot be made to stop."""
 
 
 class NoSuchProgram(click.ClickException):
@@ -67,7 +67,8 @@ def launch(options: Options, words: list[str], conversation: str | None, *, forc
             budget = client.largest_budget
 
         store = stack.enter_context(Store(opening.location(options)))
-        access = Access.of(store.database, _LOOPBACK, (), None)
+        access = replace(Access.of(store.database, _LOOPBACK, (), None), is_local=False)
+        key = ClientKey(access.token, OWN_KEY)
         proxy = Proxy(
             store,
             model,
@@ -77,6 +78,7 @@ def launch(options: Options, words: list[str], conversation: str | None, *, forc
             summariser=opening.summariser(model, options, stack, report),
             daily_cap=opening.daily_cap(options),
             token=access.token,
+            most_request_bytes=_MOST_REQUEST_BYTES,
         )
         tracker = Tracker(conversation or (secrets.token_hex(8) if client.needs_id else None))
         stack.callback(lambda: _sum_up(tracker.names))
@@ -85,17 +87,18 @@ def launch(options: Options, words: list[str], conversation: str | None, *, forc
         pages = Host(store, Attention(None, Voice("bot"), RoomLimits()), lobby=False)
         app = create_app(stack.enter_context(pages), access, mounts=[mount(proxy), tracker.route])
         listener = stack.enter_context(server.listen(_LOOPBACK, 0))
-        stack.enter_context(server.in_background(tracker.around(app), listener))
+        stack.enter_context(server.in_background(key.around(tracker.around(app)), listener))
 
         url = server.url_of(listener)
         command = client.command(
             words,
             os.environ,
             url=url,
-            key=_KEY,
+            key=key.secret,
             model=model.name.partition(":")[2],
             profile=profile,
             folder=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fanfold-"))),
+            at_anthropic=proxy.upstream.is_anthropic,
         )
         terminal.say(f"Watch the context window at {url}{tracker.route.path}?token={access.token}")
         gc.freeze()  # Or each full collection walks every library, and every stream waits.

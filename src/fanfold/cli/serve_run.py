@@ -35,6 +35,7 @@ def serve(
     judge: str,
     judge_url: str | None,
     log_format: str,
+    max_request_mb: int,
 ) -> None:
     logging.basicConfig(format="%(message)s")
     if as_json := log_format == "json":
@@ -89,6 +90,7 @@ def serve(
                 summariser=voice.summariser,
                 daily_cap=voice.daily_cap,
                 token=access.token,
+                most_request_bytes=max_request_mb * 10**6,
             )
         app = create_app(rooms, access, mounts=[mount(proxy)])
 

@@ -7,7 +7,7 @@ from fanfold.conversation.conversation import (
     despite_outage,
     open_conversation,
 )
-from fanfold.conversation.edit import Edit
+from fanfold.conversation.edit import PURGED_REPLY, Edit
 from fanfold.conversation.incoming import Said, as_openai, plain
 from fanfold.conversation.inputs import (
     budget_setting,
@@ -23,6 +23,7 @@ from fanfold.conversation.sync import Seat, new_name
 from fanfold.conversation.view import Overtaken, View
 
 __all__ = [
+    "PURGED_REPLY",
     "Conversation",
     "Directive",
     "Edit",

@@ -31,9 +31,11 @@ from fanfold.store import (
     Layout,
     Log,
     Measure,
+    Notice,
     Settings,
     Summary,
     changes,
+    rooms,
     schema,
 )
 from fanfold.text import excerpts
@@ -86,6 +88,7 @@ class Conversation:
         self.purges = 0
         """Rises whenever a purge is noticed. Text that was read before then must not be kept."""
         self._caches = Assembler(), Recaller()
+        self._failures: set[str] = set()
         self._remembered: tuple[int, Window, dict[Key, Measure]] | None = None
 
     def __repr__(self) -> str:
@@ -336,6 +339,9 @@ class Conversation:
             window = reconfigured(window, self._covered_by, view.settings)
         for message in view.coming:
             admit(window, replace(message, at=message.at or datetime.now().astimezone()))
+        if view.budget:
+            window = reconfigured(window, self._covered_by, {"budget": view.budget})
+        folding.hide_images(window, view.without_images)
         folding.fit(window)
         return window
 
@@ -353,16 +359,30 @@ class Conversation:
 
         def recall(window: Window, role: str) -> Segment | None:
             # Between the steps of tool work the prompt only grows, and the record holds the past.
-            is_step = window.record and window.asked() is not window.request()
-            return (
-                None
-                if is_step and not window.answering
-                else recaller.recall(self.log, window, role)
+            if window.record and window.asked() is not window.request() and not window.answering:
+                return None
+            return window.attempt(
+                "recall", lambda: recaller.recall(self.log, window, role), lambda: None
             )
 
         if kinds is None or "recall" in kinds:
-            window = recaller.make_room(self.log, window)
+            whole = window
+            window = whole.attempt(
+                "recall", lambda: recaller.make_room(self.log, whole), whole.copy
+            )
         return assembler.build(window, recall, kinds)
+
+    def show_failures(self, reply: int) -> list[str]:
+        """What has failed since this was last asked. The pages show it beside that reply."""
+        failures = sorted(self._failures)
+        self._failures.difference_update(failures)
+        if failures:
+            with self.edit("notice") as edit:
+                notice = Notice(
+                    reply if reply in edit.commit.path else None, "plain", "; ".join(failures)
+                )
+                rooms.notify(edit.commit, notice)
+        return failures
 
     def _covered_by(self, summary: int) -> tuple[dict[int, Message], dict[int, Summary]]:
         with self.log() as log:
@@ -380,7 +400,7 @@ class Conversation:
             window = loading.window(log, rows, settings, Counter(settings, self.tokenizer), saved)
             remembered = self._remembered = (log.head, window, saved)
         window = remembered[1].copy()
-        window.purges = self.purges
+        window.seq, window.purges, window.failures = remembered[0], self.purges, self._failures
         window.count = Counter(window.settings, self.tokenizer)
         return window, remembered[2]
 

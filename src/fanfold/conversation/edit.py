@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fanfold.conversation import loading
+from fanfold.conversation import loading, receipts
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.memory import admit, work
-from fanfold.message import Message
+from fanfold.message import Json, Message
 from fanfold.store import Commit, Key, Log, Measure, Settings, batches, calibrations
+from fanfold.text.masks import REMOVED
 from fanfold.window import (
     FRAMING,
     SYSTEM,
@@ -17,6 +18,7 @@ from fanfold.window import (
     Block,
     Counter,
     NewFacts,
+    Prompt,
     Window,
     folding,
     shares,
@@ -25,6 +27,9 @@ from fanfold.window import (
 
 _FOLDED_FINELY, _COARSE_STEP = 1000, 200
 _LEAST_ROOM = 100
+
+PURGED_REPLY = Message("assistant", REMOVED)
+"""Logged for a reply to a prompt from before a purge. It could repeat the text in any form."""
 
 
 class Edit:
@@ -44,6 +49,18 @@ class Edit:
             folding.fit(self.window)
         return message
 
+    def add_reply(self, reply: Message, prompt: Prompt, model: str, usage: Json) -> Message:
+        """Log what a model said to a prompt, with that prompt as its receipt."""
+        shown = [segment.sources[0] for segment in prompt.segments if segment.kind == "message"]
+        if self.commit.purged_since(prompt.seq):
+            reply = PURGED_REPLY
+        elif self.window.settings.keeps_recall and shown:
+            for segment in prompt.tail:
+                self.window.keep_recall(shown[-1], segment)
+        logged = self.append(reply)
+        receipts.record(self.commit, logged.id, prompt, model, usage)
+        return logged
+
     def extend(self, messages: Sequence[Message], *, more_follow: bool = False) -> None:
         """Far from the end, fold in large steps. Small ones would only be merged again."""
         coarse = len(messages) if more_follow else max(0, len(messages) - _FOLDED_FINELY)
@@ -58,7 +75,7 @@ class Edit:
         window = self.window
         opens_the_log = not window.newest
         message = admit(window, message if message.at else replace(message, at=self.commit.now))
-        work.remind(window, message)
+        window.attempt("the work record", partial(work.remind, window, message), lambda: None)
         is_system_prompt = opens_the_log and message.role in ("system", "developer")
         if is_system_prompt and window.tokens_of([message]) * 2 <= shares(window).room:
             window.pin([message])

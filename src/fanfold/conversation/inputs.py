@@ -11,8 +11,9 @@ from fanfold.errors import InvalidInput
 from fanfold.message import Message, Time
 from fanfold.store import Layout
 
-_BATCH_MESSAGES = 10_000
-_BATCH_CHARACTERS = 2_000_000
+# Other writers wait for one batch, which takes a second or two.
+_BATCH_MESSAGES = 2_500
+_BATCH_CHARACTERS = 1_000_000
 _LARGEST_BUDGET = 10**9
 
 

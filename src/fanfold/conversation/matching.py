@@ -4,9 +4,12 @@ Without a conversation id, a match is an exact prefix of the history, or one but
 that are then replaced, so a prompt holds only text from its own request. Whether to rewind that log
 or branch from it is a guess, which changes no prompt. With an id, the history may also be a later
 stretch of the log, behind an opening of the client's own: a context message that it keeps, or its
-summary of what it has dropped. With the id of a response, it is what follows that response.
+summary of what it has dropped. Only the oldest turns can be dropped. One that is missing after a
+turn that is still sent was deleted, and is rewound away like an edit. With the id of a response,
+the history is what follows that response.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -24,6 +27,7 @@ _LONGEST_OPENING = 16
 _MOST_LOGGED_AGAIN = 48
 _EXCHANGE = 2
 _SLACK = 4 * _EXCHANGE  # Messages read beyond those wanted, as some may be system messages.
+_ACKNOWLEDGEMENT = re.compile(r"(?:ok|okay|understood)\W*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,14 @@ class Match:
 
 def match(connection: sa.Connection, history: History) -> Match:
     return _Matcher(connection, history).match()
+
+
+def shares_exchange(log: Log, history: History) -> bool:
+    """Whether the log has the history's latest reply, and a request from before that."""
+    matcher, reply = _Matcher(log.connection, history), history.last_reply
+    earlier = range(reply - 1, max(-1, reply - _SLACK), -1)
+    requests = (i for i in earlier if history.messages[i]["role"] in ("user", "tool"))
+    return any(matcher.is_logged(log, i) for i in requests) and matcher.is_logged(log, reply)
 
 
 class _Matcher:
@@ -139,34 +151,79 @@ class _Matcher:
 
     def _trimmed(self, exact: Match, reply: int) -> Match:
         """Look for the history in the middle of a log, starting from its most telling messages."""
-        for anchor in range(reply, max(exact.known, reply - _SLACK) - 1, -1):
+        latest = range(reply, max(exact.known, reply - _SLACK) - 1, -1)
+        # If a turn was deleted, only the messages before it are still in step with the log.
+        earliest = range(exact.known, min(latest.stop + 1, exact.known + _MOST_NEW_IN_OPENING + 1))
+        for anchor in (*latest, *earliest):
             for mark in self._like(anchor):
                 if found := self._aligned(mark, anchor, exact.known):
                     return found
         return exact
 
     def _aligned(self, mark: Mark, anchor: int, prefix: int) -> Match | None:
-        """The match, if `mark` is at position `anchor` and messages before it were dropped."""
+        """The match, if `mark` is at position `anchor` and the oldest messages were dropped."""
         log, sent = self._log(mark.conversation), self._history.fingerprints
         before = self._in_order(log, log.path.before(mark.message + 1), anchor + 1 + _SLACK)
-        if mark.message not in log.path or len(before) <= anchor + 1:
+        dropped = len(before) - (anchor + 1)
+        if mark.message not in log.path or dropped <= 0:
             return None
         after = self._in_order(log, log.path.after(mark.message), len(sent) + _SLACK)
-        logged = [*before[-anchor - 1 :], *after][: len(sent)]
-        same = [i for i in range(prefix, len(logged)) if logged[i].fingerprint == sent[i]]
-        first = known = same[0]
+        logged = [*before[dropped:], *after][: len(sent)]
+        same = [i for i, row in enumerate(logged) if row.fingerprint == sent[i]]
+        first = known = next(position for position in same if position >= prefix)
         while known < len(logged) and logged[known].fingerprint == sent[known]:
             known += 1
+        if first > prefix + _MOST_NEW_IN_OPENING:
+            return None
+        is_one_stretch = same[:known] == list(range(known))
+        if not is_one_stretch and (self._has_turns(log, first) or (dropped, first) == (1, prefix)):
+            return None
 
         def mark_at(position: int) -> Mark:
             row = logged[position]
             return mark._replace(message=row.message, chain=row.chain, tokens=row.tokens)
 
         latest = mark_at(max(anchor, known - 1))
-        at_end = self._ends_at(latest) or self._ends_soon_after(latest)
-        if first > prefix + _MOST_NEW_IN_OPENING or not (at_end or known - first > _EXCHANGE):
+        goes_on = (
+            self._ends_at(latest) or self._ends_soon_after(latest) or self._has_last_reply(log)
+        )
+        if not goes_on and known - first <= _EXCHANGE:
             return None
-        return Match(mark_at(known - 1), known, log.path.newest if at_end else None, True, first)
+        return Match(mark_at(known - 1), known, log.path.newest if goes_on else None, True, first)
+
+    def _has_turns(self, log: Log, length: int) -> bool:
+        """Whether the history's first messages hold turns of the chat, and so are no opening.
+
+        An opening may keep the log's first request, and acknowledge itself in the model's voice.
+        """
+        history = self._history
+        leading = {r.fingerprint: r.message for r in self._in_order(log, log.path.after(0), length)}
+        for position in range(length):
+            message, fingerprint = history.said(position), history.fingerprints[position]
+            if message.role == "assistant" and _ACKNOWLEDGEMENT.fullmatch(message.full_text):
+                is_turn = fingerprint in leading and bool(log.with_receipts([leading[fingerprint]]))
+            elif fingerprint in leading:
+                is_turn = message.role == "assistant"
+            else:
+                is_turn = message.role != "system" and self.is_logged(log, position)
+            if is_turn:
+                return True
+        return False
+
+    def is_logged(self, log: Log, position: int) -> bool:
+        """Whether the log has one of the history's messages among its turns."""
+        alike = (mark.message for mark in self._like(position) if mark.message in log.path)
+        fingerprint, opening = self._history.fingerprints[position], self._history.opening_chain
+        rows = marks.of_messages(log, alike)
+        return any(row.fingerprint == fingerprint and row.chain != opening for row in rows)
+
+    def _has_last_reply(self, log: Log) -> bool:
+        """Whether the log ends with the history's latest reply, and that is no common one."""
+        reply = self._history.last_reply
+        ending = [row.fingerprint for row in marks.of_messages(log, [log.path.newest])]
+        if ending != [self._history.fingerprints[reply]]:
+            return False
+        return _is_distinctive(self._history.said(reply).full_text)
 
     def _in_order(self, log: Log, messages: Iterator[int], count: int) -> list[Row]:
         """The marks of the first `count` of these that the client has seen, openings apart."""

@@ -45,11 +45,9 @@ class Receipt:
     """A purge took something out of the prompt, so it is no longer quite what was sent."""
 
 
-def record(
-    commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json, *, purged: bool = False
-) -> None:
+def record(commit: Commit, reply: int, prompt: Prompt, model: str, usage: Json) -> None:
     """If there was a purge since the prompt was built, any of its text may be what was purged."""
-    if purged:
+    if purged := commit.purged_since(prompt.seq):
         prompt = replace(prompt, segments=tuple(map(emptied, prompt.segments)), relayed=None)
     columns = stored(commit.texts, prompt) | {"usage": compact_json(usage), "removed": purged}
     commit.add(schema.receipts, message=reply, model=model, **columns)
@@ -190,7 +188,7 @@ def rebuild(log: Log, reply: int) -> Receipt:
     try:
         segments = _segments(log, row.segments)
         relayed = _relayed(log, row.relayed, segments) if row.relayed else None
-        prompt = Prompt(segments, row.budget, row.estimated, relayed=relayed)
+        prompt = Prompt(segments, row.budget, row.estimated, relayed=relayed, seq=log.head)
         intact = prompt.checksum == row.checksum
     except (ValueError, TypeError):
         intact = False

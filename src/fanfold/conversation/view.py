@@ -19,6 +19,10 @@ class View:
     """The only kinds of segment to show beside the newest message."""
     latest: int | None = None
     """The message that the log must still end with, or else `Overtaken` is raised."""
+    budget: int | None = None
+    """A lower budget to try, in place of the one that the settings give."""
+    without_images: Set[int] = frozenset()
+    """The messages whose images are to be left out."""
 
 
 class Overtaken(Exception):

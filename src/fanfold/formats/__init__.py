@@ -23,6 +23,7 @@ from fanfold.formats.history import (
 from fanfold.formats.request import Request, cache_points, mark_cache, number, well_formed
 from fanfold.formats.responses import RESPONSES, as_items, options_as_responses, reply_of_items
 from fanfold.formats.sse import DONE, EventSplitter, ServerEvent, event_of, read_events
+from fanfold.formats.template import conformed
 from fanfold.formats.wire import OPENAI, Wire
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "as_items",
     "cache_points",
     "chains",
+    "conformed",
     "event_of",
     "injected",
     "input_of",

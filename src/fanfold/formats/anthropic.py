@@ -100,6 +100,11 @@ class AnthropicMessages(Wire):
         briefing = [m for m in map(_without_tool_changes, _briefing(body)) if m["content"]]
         return [*messages[:1], *briefing, *messages[1:], *self.prefill(body)]
 
+    def with_one_system_turn(self, body: Json) -> Json:
+        blocks = [block for entry in self.system(body) for block in as_blocks(entry["content"])]
+        turns = [message for message in body["messages"] if message["role"] != "system"]
+        return body | {"messages": turns} | ({"system": blocks} if blocks else {})
+
     def tool(self, function: Json) -> Json:
         return _tool(function)
 

@@ -19,7 +19,8 @@ from cachetools import TTLCache
 from fanfold import limits
 from fanfold.errors import InvalidInput
 from fanfold.formats.request import number
-from fanfold.formats.wire import REMINDER, SYSTEM_ROLES, Wire
+from fanfold.formats.template import SYSTEM_ROLES, conformed
+from fanfold.formats.wire import REMINDER, Wire
 from fanfold.message import THINKING_FIELDS, Json, Message, is_text
 
 REPLY_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -213,6 +214,19 @@ class History:
         """The position of the latest assistant message, or -1."""
         latest_first = range(len(self) - 1, -1, -1)
         return next((i for i in latest_first if self.messages[i]["role"] == "assistant"), -1)
+
+    @property
+    def suits_templates(self) -> bool:
+        """Whether every chat template would take the request as it is."""
+        if len(self.wire.system(self.body)) > 1:
+            return False
+        # Reminders are logged with the results that they follow, but a server makes a turn of them.
+        is_reminded = any(m["role"] == "tool" and REMINDER in str(m) for m in self.messages)
+        if is_reminded and self.wire.name == "anthropic":
+            return False
+        return conformed(self.messages) == self.messages and not any(
+            message["role"] == "system" for message in self.messages
+        )
 
     @property
     def streams(self) -> bool:

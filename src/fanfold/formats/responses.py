@@ -12,9 +12,9 @@ from fanfold.errors import InvalidInput
 from fanfold.formats.blocks import tool_call
 from fanfold.formats.request import Request, well_formed
 from fanfold.formats.sse import event_of
+from fanfold.formats.template import SYSTEM_ROLES
 from fanfold.formats.wire import (
     OPENAI,
-    SYSTEM_ROLES,
     Wire,
     custom_as_function,
     custom_input,
@@ -112,6 +112,12 @@ class Responses(Wire):
         whole = super().rewritten(body, turns, cached=cached)
         whole.pop("previous_response_id", None)
         return whole
+
+    def with_one_system_turn(self, body: Json) -> Json:
+        texts = (Message.parse(m).text for item in self.system(body) for m in self.logged(item))
+        opening = {id(item) for item in self._opening(body)}
+        items = [item for item in self.items(body) if id(item) not in opening]
+        return body | {"instructions": "\n\n".join(texts) or None, "input": items}
 
     def tool(self, function: Json) -> Json:
         return {"type": "function", "parameters": None, "strict": False} | function

@@ -8,9 +8,9 @@ from itertools import takewhile
 from fanfold.formats.blocks import tool_call
 from fanfold.formats.request import Request, mark_cache
 from fanfold.formats.sse import event_of
+from fanfold.formats.template import SYSTEM_ROLES, conformed
 from fanfold.message import Json
 
-SYSTEM_ROLES = ("system", "developer")
 REMINDER = "<system-reminder>"
 
 _MOST_BREAKPOINTS = 4
@@ -84,6 +84,10 @@ class Wire(ABC):
         return body | changes | ({"tools": tools} if tools or body.get("tools") else {})
 
     @abstractmethod
+    def with_one_system_turn(self, body: Json) -> Json:
+        """For a body that `rewritten` gave, whose turns already hold no system message."""
+
+    @abstractmethod
     def tool(self, function: Json) -> Json:
         """A tool in this format, from a name, a description and parameters."""
 
@@ -148,6 +152,9 @@ class ChatCompletions(Wire):
                 if "tool_calls" in message:
                     message["tool_calls"] = self.calls(body, message["tool_calls"])
         return [*self.system(body), *messages, *self.prefill(body)]
+
+    def with_one_system_turn(self, body: Json) -> Json:
+        return body | {"messages": conformed(body["messages"])}
 
     def calls(self, body: Json, logged: Iterable[Json]) -> list[Json]:
         """Logged calls as this client knows them."""

@@ -1,11 +1,13 @@
 """Running a client against a proxy of its own.
 
+access    the secret that lets it, and no one else, use the proxy
 clients   how each known client is pointed at the proxy
 sizing    whether its fixed prompt fits the model
 process   the terminal, signals and exit status
 tracking  which conversation it is in
 """
 
+from fanfold.launch.access import ClientKey
 from fanfold.launch.clients import CLIENTS, Invocation, Launcher, client_for
 from fanfold.launch.process import run
 from fanfold.launch.sizing import larger_window, shortfall
@@ -13,6 +15,7 @@ from fanfold.launch.tracking import Tracker
 
 __all__ = [
     "CLIENTS",
+    "ClientKey",
     "Invocation",
     "Launcher",
     "Tracker",

@@ -2,6 +2,7 @@
 
 An entry may use $url (the proxy, without /v1), $key, $model, $reply (the longest reply, in tokens),
 $inputs (what the model takes, as the items of a JSON list) and $folder (where its files are).
+$key is a secret, so it is never an argument: every account can read those.
 """
 
 import json
@@ -39,6 +40,8 @@ class Launcher:
     """It holds one conversation at a time, and sends no id for it."""
     largest_budget: int | None = None
     """It would compact if it were told of a longer prompt than this, and has no switch for that."""
+    files_without_vendor: Mapping[str, str] = field(default_factory=dict)
+    """These replace `files` where the model is not at Anthropic, whose servers run some tools."""
 
     def command(
         self,
@@ -50,6 +53,7 @@ class Launcher:
         model: str,
         profile: Profile,
         folder: Path,
+        at_anthropic: bool = False,
     ) -> Invocation:
         """Write its files into `folder`. `words` are the program and the user's arguments."""
         values = {
@@ -65,7 +69,8 @@ class Launcher:
         def filled(text: str) -> str:
             return Template(text).substitute(values)
 
-        for name, text in self.files.items():
+        files = self.files if at_anthropic else {**self.files, **self.files_without_vendor}
+        for name, text in files.items():
             (folder / name).write_text(filled(text), "utf-8")
         variables = {**environment, **{name: filled(v) for name, v in self.variables.items()}}
         if any(name.lower() in _PROXY_VARIABLES for name in variables):
@@ -149,6 +154,9 @@ CLIENTS = {
         arguments=("--settings", "$folder/settings.json"),
         variables=_CLAUDE,
         files={"settings.json": json.dumps({"env": _CLAUDE})},
+        files_without_vendor={
+            "settings.json": json.dumps({"env": _CLAUDE, "permissions": {"deny": ["WebSearch"]}})
+        },
     ),
     "codex": Launcher(
         "Codex",
@@ -185,10 +193,10 @@ CLIENTS = {
         arguments=(
             *(f"--{role}=openai/$model" for role in ("model", "weak-model", "editor-model")),
             "--openai-api-base=$url/v1",
-            "--openai-api-key=$key",
             "--model-metadata-file=$folder/models.json",
             f"--max-chat-history-tokens={_ENDLESS}",
         ),
+        variables={"AIDER_OPENAI_API_KEY": "$key"},
         files={"models.json": json.dumps(_AIDER)},
         needs_id=True,
     ),

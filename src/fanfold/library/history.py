@@ -24,7 +24,6 @@ from fanfold.conversation import (
     matching,
     parse_all,
     plain,
-    receipts,
 )
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.formats import OPENAI, Entry, History, Wire, chains, link, number
@@ -138,19 +137,27 @@ def _place(log: Log, history: History) -> Match:
         return found
     if found.trimmed and found.mark:
         return replace(found, newest=newest)
-    # An earlier message was edited. A shared greeting is no evidence of that, but an exchange is.
-    roles = [message["role"] for message in history.messages]
-    asked = roles.index("user") if "user" in roles else len(roles)
-    links = chains(history.seed, history.fingerprints[: found.known])
-    for known in range(found.known, asked + 1, -1):
-        for mark in marks.with_chain(log.connection, links[known - 1]):
-            if mark.message in log.path and "assistant" in roles[asked:known]:
-                return Match(mark, known, newest)
-    # The program has started afresh, and the conversation goes on. This may be its second try.
+    # The program may have started afresh. Then this may be its second try, or its next turn.
     ending = [row.fingerprint for row in marks.of_messages(log, log.path.latest(len(history)))]
     tried = (n for n in range(len(ending), 0, -1) if ending[-n] == history.fingerprints[0])
-    known = next((n for n in tried if ending[-n:] == history.fingerprints[:n]), 0)
-    return Match(last, known, newest, trimmed=True)
+    resent = next((n for n in tried if ending[-n:] == history.fingerprints[:n]), 0)
+    # A message was edited or deleted. A shared greeting is no evidence of that, but an exchange is.
+    mark, known = _common_start(log, history, found.known)
+    roles = [message["role"] for message in history.messages[:known]]
+    starts_alike = "user" in roles and "assistant" in roles[roles.index("user") :]
+    if starts_alike or (resent <= history.last_reply and matching.shares_exchange(log, history)):
+        return Match(mark, known, newest)
+    return Match(last, resent, newest, trimmed=True)
+
+
+def _common_start(log: Log, history: History, most: int) -> tuple[Mark | None, int]:
+    """The last of the history's first messages that the log also starts with, and their number."""
+    links = [history.seed, *chains(history.seed, history.fingerprints[:most])]
+    for known in range(most, 0, -1):
+        for mark in marks.with_chain(log.connection, links[known]):
+            if mark.message in log.path:
+                return mark, known
+    return _own_mark(log, 0), 0
 
 
 def record(
@@ -184,13 +191,7 @@ def record(
                 "this prompt shows a message that is not in the conversation: append the request, "
                 "and then take chat.prompt()"
             )
-        rows = log.facts(schema.messages, "id", [shown])
-        purged = any(log.purged_since(row.seq) for row in rows)  # The prompt may be from before.
-        if edit.window.settings.keeps_recall and not purged:
-            for segment in prompt.tail:
-                edit.window.keep_recall(shown, segment)
-        logged = edit.append(message)
-        receipts.record(log, logged.id, prompt, name, asdict(reported), purged=purged)
+        logged = edit.add_reply(message, prompt, name, asdict(reported))
         if reported.cost:
             spent = spending.reserve(log.connection, chat.id, log.now, "reply", 0, math.inf)
             spending.settle(log.connection, spent, reported.cost)

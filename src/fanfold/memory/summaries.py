@@ -7,6 +7,7 @@ fold garbles nothing.
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from fanfold import tuning
@@ -26,9 +27,16 @@ _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|[。\uff01\uff1f]|$)", re.MULTILINE
 
 
 def extract(
-    window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int
+    window: Window,
+    messages: Sequence[Message],
+    older: Sequence[Summary],
+    allowance: int,
+    earlier: Sequence[Message] = (),
 ) -> Summary:
-    """A summary of these messages and older summaries, within the allowance if its label fits."""
+    """A summary of these messages and older summaries, within the allowance if its label fits.
+
+    `earlier` are messages that the older summaries cover but do not quote, and that it may.
+    """
     days = [markup.day_of(message) for message in messages]
     summary = Summary(
         id=window.next_id("summary"),
@@ -38,9 +46,23 @@ def extract(
         first_day=min(days + [s.first_day for s in older]),
         last_day=max(days + [s.last_day for s in older]),
     )
+    quoting = partial(_with_quotes, window, summary, messages, older, allowance, earlier)
+    return window.attempt("quoting", quoting, lambda: summary)
+
+
+def _with_quotes(
+    window: Window,
+    summary: Summary,
+    messages: Sequence[Message],
+    older: Sequence[Summary],
+    allowance: int,
+    earlier: Sequence[Message],
+) -> Summary:
     most = allowance // _SHORTEST_LINE_TOKENS + 1
     unread = {m.id for m in messages if window.measures["message", m.id].keep is not None}
-    worthy = [m for m in messages if (m.importance and not m.directs) or m.id in unread]
+    worthy = [
+        m for m in (*earlier, *messages) if (m.importance and not m.directs) or m.id in unread
+    ]
     worthy.sort(key=lambda m: (m.id in unread, m.importance, m.id), reverse=True)
     rules = {
         message.id: Quote(message, *span, _MAY_BE_A_RULE + int((odds - QUOTED_IN_CASE) * 10))

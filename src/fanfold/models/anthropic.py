@@ -41,6 +41,8 @@ class AnthropicModel(RemoteModel):
             local.window if local else window,
             local.window_setting if local else "--model, to one with a larger window",
             longest_reply=number(listed.get("max_tokens")),
+            images=local.images if local else True,
+            is_strict=bool(local),
             wants_thinking=True,
             keeps_recall=True,
             price=prices.look_up(self.model, self.transport.url, "anthropic"),

@@ -29,6 +29,7 @@ _BUSY = re.compile(
 _UNPARSED = re.compile(
     r"(?i:pars(?:e|ing) (?:tool.call|input))|model produced output that does not"
 )
+_REJECTING = (400, 413, 422, 500)
 _LONGEST = 600
 
 
@@ -47,6 +48,10 @@ class Failure(ModelError):
         self.status = status
         self.transient = transient
         self.retry_after = retry_after
+
+
+class Rejection(Failure):
+    """The server would not take the request, and its reason is not one that is known here."""
 
 
 class UnparsedCall(Failure):
@@ -76,7 +81,9 @@ def failure(
     # These two come with a status that otherwise means "try again".
     if "insufficient_quota" in whole or "Jinja Exception" in whole:
         transient = False
-    return Failure(message, status=status, transient=transient, retry_after=retry_after)
+    is_rejection = status in _REJECTING or (status is None and not transient)
+    kind = Rejection if is_rejection and "insufficient_quota" not in whole else Failure
+    return kind(message, status=status, transient=transient, retry_after=retry_after)
 
 
 def _words(error: object) -> str:

@@ -18,6 +18,7 @@ from fanfold.models.remote import RemoteModel, Server
 _MISTRAL = re.compile(r"(mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _FIXED_SAMPLING = re.compile(r"o\d|gpt-[5-9]")
 _REASONING_FIELD = {"llamacpp": "reasoning_content", "vllm": "reasoning"}
+_ANY_OBJECT = {"type": "json_object"}
 _LONGEST_ID = 40
 CANDIDATES = 10
 _DEAREST = 1e6  # Dollars. More than this for one call is garbage.
@@ -28,6 +29,7 @@ _DETAIL_TEXT = ("text", "summary")
 class OpenAIModel(RemoteModel):
     chat_path = "chat/completions"
     own_format = "openai"
+    result_images = False
 
     def _examine(self) -> Server:
         return servers.examine(self.kind, self.model, self.transport, self.settings)
@@ -66,6 +68,19 @@ class OpenAIModel(RemoteModel):
             # Otherwise a small endpoint silently drops the middle of a long prompt.
             options["plugins"] = [{"id": "context-compression", "enabled": False}]
         return options | request.options
+
+    def adjusted(self, body: Json) -> Json:
+        if not self.server.is_strict or "messages" not in body:
+            return body
+        match body.get("tool_choice"):
+            case {"function": {"name": name}}:  # Requiring the only tool on offer says the same.
+                tools = body.get("tools") or ()
+                named = [tool for tool in tools if tool.get("function", {}).get("name") == name]
+                body = body | {"tool_choice": "required", "tools": named} if named else body
+        if self.server.kind == "lmstudio" and body.get("response_format") == _ANY_OBJECT:
+            schema = {"name": "reply", "schema": {"type": "object"}}
+            body = body | {"response_format": {"type": "json_schema", "json_schema": schema}}
+        return body
 
     def _outgoing(self, given: Json) -> Json:
         message = {key: value for key, value in given.items() if key != "thinking_blocks"}

@@ -5,10 +5,10 @@ import re
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError
-from fanfold.formats import Request, number
+from fanfold.formats import Request, conformed, number
 from fanfold.message import Json
 from fanfold.models.base import (
     ROUTES,
@@ -51,8 +51,9 @@ _REMEDIES: dict[str, tuple[str, object]] = {
     "set reasoning_effort to 'none'": ("reasoning_effort", "none"),  # OpenAI, beside tools.
     '{"type": "between_tools"}': ("thinking", {"type": "between_tools"}),  # Anthropic.
 }
-# Ollama, natively or behind a gateway, names neither of its two switches.
-_CANNOT_THINK, _THINKING_SWITCHES = "does not support thinking", ("think", "reasoning_effort")
+# Ollama names neither of its two switches, and vLLM names only part of its one.
+_ABOUT_THINKING = re.compile(r"thinking|reasoning|template")
+_THINKING_SWITCHES = ("think", "reasoning_effort", "chat_template_kwargs")
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Server:
     """Its wire formats, where they are known without asking."""
     largest_window: int | None = None
     """Where each request chooses its window, the most that one may ask for."""
+    is_strict: bool = False
+    """It gives the model's own template each turn as it comes, and has only part of each format."""
 
 
 class RemoteModel(Model):
@@ -81,6 +84,8 @@ class RemoteModel(Model):
 
     chat_path: str
     own_format: str
+    result_images = True
+    """Whether this format has a place for an image in a tool's result."""
 
     def __init__(
         self,
@@ -96,6 +101,8 @@ class RemoteModel(Model):
         self.transport = transport
         self.settings = settings
         self.has_key = bool(transport.key)
+        self.proved_strict = False
+        """The server refused a client's order of turns, and then took them as templates need."""
         self._server: Server | None = None
         self._lock = threading.Lock()
         self._native = native or {}
@@ -131,6 +138,15 @@ class RemoteModel(Model):
                         self.settings.report(Progress(f"{self.name} {_NO_PRICE}"))
         return self._server
 
+    def conformed(self, request: Request) -> Request:
+        """As this server's template needs it. Doing this twice changes nothing more."""
+        needs = {"images": self.server.images, "result_images": self.result_images}
+        return replace(request, messages=conformed(request.messages, **needs))
+
+    def adjusted(self, body: Json) -> Json:
+        """A whole body, without options that this server is known to refuse or ignore."""
+        return body
+
     @property
     def key(self) -> str:
         return f"{super().key} {self.transport.url}"
@@ -161,39 +177,47 @@ class RemoteModel(Model):
         if native := self._native.get(self.server.kind):
             yield from self.speaking(native).stream(request)
             return
-        body = self._prompt(request) | self._options(request) | {"stream": True}
-        tried: list[tuple[str, object]] = []
+        request = self.conformed(request)
+        body = self.adjusted(self._prompt(request) | self._options(request) | {"stream": True})
+        tried: dict[tuple[str, str], object] = {}
         while True:
-            sent, started = self._accepted(body), False
+            sent, started = self._accepted(body, tried), False
             items = self.transport.stream(
                 self.chat_path, sent, lambda e: self.parse(e, request), request.cancelled
             )
             try:
                 for item in items:
+                    if not started:
+                        self._learn(tried)
                     started = True
                     yield item
                 return
             except Failure as error:
                 if error.status == 401:
                     raise ModelError(f"{error} (check the API key for {self.name})") from None
-                if started or (remedy := _remedy(error, sent, body)) is None or remedy in tried:
+                if started or (remedy := _remedy(error, sent, body)) is None:
                     raise
                 name, value = remedy
-                tried.append(remedy)
-                self._instead[_setting(name, body)] = value
-                outcome = "it is not sent" if value is None else f"{json.dumps(value)} is sent"
-                self.settings.report(Progress(f"{self.name} refuses {name}, so {outcome}"))
+                if (_setting(name, body), value) in tried.items():
+                    raise
+                tried[_setting(name, body)] = value
             finally:
                 items.close()
+
+    def _learn(self, remedies: dict[tuple[str, str], object]) -> None:
+        """Only a request that was then taken shows that its fields were the fault."""
+        self._instead.update(remedies)
+        for (name, _), value in remedies.items():
+            outcome = "it is not sent" if value is None else f"{json.dumps(value)} is sent"
+            self.settings.report(Progress(f"{self.name} refuses {name}, so {outcome}"))
 
     def count(self, request: Request) -> int | None:
         path = self.server.count_path
         if path is None or not self._can_count:
             return None
         try:
-            answer = self.transport.ask(
-                path, self._accepted(self._prompt(request)), cancelled=request.cancelled
-            )
+            body = self._accepted(self._prompt(self.conformed(request)), {})
+            answer = self.transport.ask(path, body, cancelled=request.cancelled)
         except ContextOverflow as overflow:
             return overflow.prompt_tokens
         except Cancelled:
@@ -238,6 +262,8 @@ class RemoteModel(Model):
         """A client of the same server in another wire format, as many serve both."""
         twin = dialect(self.kind, self.model, self.transport, self.settings)
         twin._server, twin._instead, twin.has_key = self.server, self._instead, self.has_key
+        if self.own_format == "anthropic" and not twin.chat_path.startswith("/"):
+            twin.chat_path = f"/v1/{twin.chat_path}"  # Anthropic's base URL has no /v1.
         return twin
 
     def parse(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
@@ -246,12 +272,12 @@ class RemoteModel(Model):
         except (AttributeError, InvalidInput, LookupError, TypeError) as error:
             raise ModelError(f"{self.transport.url} sent a malformed reply: {error!r}") from error
 
-    def _accepted(self, body: Json) -> Json:
+    def _accepted(self, body: Json, trying: dict[tuple[str, str], object]) -> Json:
         """The body without fields that are unset, and with what this server has asked for."""
-        sent = dict(body)
+        sent, instead = dict(body), self._instead | trying
         for name in (*_OPTIONAL, *_OTHER_CAP):
-            if (setting := _setting(name, body)) in self._instead:
-                sent[name] = self._instead[setting]
+            if (setting := _setting(name, body)) in instead:
+                sent[name] = instead[setting]
                 if name in _OTHER_CAP and name in body:
                     sent[_OTHER_CAP[name]] = body[name]
         return {key: value for key, value in sent.items() if value is not None}
@@ -291,5 +317,5 @@ def _remedy(error: Failure, sent: Json, body: Json) -> tuple[str, object] | None
     if re.search(r"unsupported|not supported|unknown|unrecognized|not permitted", said):
         names += _OTHER_CAP
     named = [name for name in names if re.search(rf"\b{name}\b", said)]
-    named += _THINKING_SWITCHES if _CANNOT_THINK in said else ()
+    named += _THINKING_SWITCHES if _ABOUT_THINKING.search(said) else ()
     return next(((name, None) for name in named if name in sent and name in body), None)

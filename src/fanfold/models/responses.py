@@ -22,6 +22,7 @@ _FINISHES = {"max_output_tokens": "length", "content_filter": "content_filter"}
 class ResponsesModel(OpenAIModel):
     chat_path = "responses"
     own_format = "responses"
+    result_images = True
 
     def _prompt(self, request: Request) -> Json:
         thinking = self._thinking(request)

@@ -37,7 +37,7 @@ def examine(kind: str, model: str, http: Transport, settings: ModelSettings) -> 
         # A gateway in front of Ollama may pass on only /v1.
         return _ollama(model, http, settings) or Server("compatible")
     if kind == "llamacpp":
-        return _llamacpp(model, http) or Server("llamacpp")
+        return _llamacpp(model, http) or Server("llamacpp", is_strict=True)
     return recognise(model, http, settings) or _listed(model, http)
 
 
@@ -65,6 +65,7 @@ def _llamacpp(model: str, http: Transport) -> Server | None:
         images=_at(props, "modalities", "vision") is not False,
         tokenizer=_tokenizer(http, "content", plain),
         count_path="chat/completions/input_tokens",
+        is_strict=True,
     )
 
 
@@ -98,8 +99,10 @@ def _ollama(model: str, http: Transport, settings: ModelSettings) -> Server | No
     if not (window := settings.context_size):
         if not loaded(running):
             settings.report(Progress(f"Loading {model} in Ollama"))
-        # Even if it is loaded, since another client may have chosen its present size.
-        http.ask("/api/generate", {"model": model, "stream": False}, timeout=http.patience)
+        # Even if it is loaded, since another client may have chosen its present size. Ollama
+        # would load it again for a chat whose `shift` differs from this one.
+        load = {"model": model, "stream": False, "shift": False}
+        http.ask("/api/generate", load, timeout=http.patience)
         window = number(loaded(http.probe("/api/ps")).get("context_length"))
     setting = _ANOTHER_MODEL if window == trained else server.window_setting
     return replace(server, window=window, window_setting=setting, largest_window=trained)
@@ -133,6 +136,7 @@ def _lmstudio(model: str, http: Transport, report: Report) -> Server | None:
         number(_at(instance, "config", "context_length")),
         "the model's context length in LM Studio",
         images=_at(entry, "capabilities", "vision") is not False,
+        is_strict=True,
     )
 
 

@@ -17,10 +17,10 @@ In the order that a request meets them:
 """
 
 from fanfold.proxy.routes import mount
-from fanfold.proxy.upstream import Proxy
+from fanfold.proxy.upstream import OWN_KEY, Proxy
 from fanfold.proxy.wrapping import wrap
 
-__all__ = ["Proxy", "mount", "wrap"]
+__all__ = ["OWN_KEY", "Proxy", "mount", "wrap"]
 
 
 SUBMODULES = ("activity",)

@@ -41,6 +41,7 @@ JSON_TYPE = (b"content-type", b"application/json")
 STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 
 _LONGEST_HOLD = 240.0  # Claude Code, Codex and Node's fetch all give up after 300 s.
+_RULE_STATUSES = {"daily_cap": 429, "operator": 401}
 _TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout")
 _GATEWAY_HEADERS = ("forwarded", "via", "x-forwarded-for")
 
@@ -67,7 +68,7 @@ def refusal(wire: Wire, status: int, code: str, message: str) -> HttpAnswer:
 def explained(wire: Wire, error: Exception) -> HttpAnswer:
     match error:
         case Refused():
-            status, code = 429 if error.rule == "daily_cap" else 400, error.rule
+            status, code = _RULE_STATUSES.get(error.rule, 400), error.rule
         case InvalidInput():
             status, code = 400, "invalid"
         case NotFound():

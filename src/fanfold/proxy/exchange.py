@@ -2,6 +2,7 @@
 
 import json
 import logging
+import secrets
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -21,14 +22,15 @@ from fanfold.errors import ContextOverflow, FanfoldError, ModelError, Refused
 from fanfold.formats import History
 from fanfold.message import Message
 from fanfold.models import Completion
+from fanfold.models.failures import Rejection
 from fanfold.proxy import activity
 from fanfold.proxy.delivery import JSON_TYPE, Delivery, HttpAnswer
-from fanfold.proxy.passthrough import Passthrough
+from fanfold.proxy.passthrough import Passthrough, StrictTemplate
 from fanfold.proxy.relay import Relay, WrongFormat
 from fanfold.proxy.side_calls import is_side_call
 from fanfold.proxy.translation import Translation
 from fanfold.proxy.upstream import Caller, Proxy
-from fanfold.store import marks
+from fanfold.store import events, marks
 from fanfold.text.excerpts import RECALL_TOOL
 from fanfold.turns import Allowance, Sending
 from fanfold.window import Prompt, Window, shares
@@ -50,10 +52,16 @@ class Exchange:
         self._caller = caller
         self._delivery = delivery
         self._model = proxy.upstream.model
+        proxy.upstream.check_payer(caller)
+        summariser = proxy.summariser
+        if summariser and not proxy.upstream.has_token(caller) and summariser.worst_case(1, 1):
+            summariser = None  # It would be paid for with the operator's key.
         self._options = turns.CallOptions(
-            proxy.daily_cap, reply_tokens=history.reply_cap, summariser=proxy.summariser
+            proxy.daily_cap, reply_tokens=history.reply_cap, summariser=summariser
         )
         self._relay = self._chosen_relay()
+        self._ticket = secrets.randbits(63)
+        """Names this request in its receipt's link. Where its reply will be logged is not known."""
 
     def _chosen_relay(self) -> Relay:
         parties = (self._proxy.upstream, self._history, self._caller, self._delivery)
@@ -66,7 +74,7 @@ class Exchange:
         return {
             "system": history.system,
             "tools": (*relay.schemas, *relay.own_tools),
-            "result_images": history.wire.result_images,
+            "result_images": history.wire.result_images and not relay.is_strict,
             "wants_thinking": history.thinking_size > 0 or bool(history.previous_id),
             "keeps_recall": "thinking" in history.body and isinstance(relay, Passthrough),
         }
@@ -86,8 +94,21 @@ class Exchange:
             if self._relay.overflow is None or getattr(error, "rule", None) == "daily_cap":
                 raise
             self._delivery.start(self._relay.overflow)
+        except Rejection:
+            if self._relay.rejection is None:
+                raise
+            self._delivery.start(self._relay.rejection)
 
     def _answer(self) -> None:
+        try:
+            self._take_turn_or_side_call()
+        except StrictTemplate:
+            self._relay.is_strict = True
+            self._take_turn_or_side_call()
+            if self._relay.rejection is None and self._delivery.answered:
+                self._proxy.upstream.remote.proved_strict = True
+
+    def _take_turn_or_side_call(self) -> None:
         while not self._is_side_call(found := self._match()):
             # Each lost race is one that another request has won, so this ends.
             with suppress(Overtaken):
@@ -199,6 +220,7 @@ class Exchange:
         splicer = self._relay.splicer
 
         def mark(edit: Edit, completion: Completion) -> None:
+            events.add_request(edit.commit, self._ticket, completion.message.id)
             if splicer.continues:
                 seat.mark_hidden(edit, completion.message)
             else:
@@ -211,30 +233,38 @@ class Exchange:
         for notice in reply.notices:
             if notice != turns.CUT_OFF:  # The allowance is the client's own.
                 _warn(seat.chat, notice)
+        if turns.PURGED in reply.notices and splicer.continues:
+            self._delivery.answered = False
+            raise ModelError(turns.PURGED)
         return reply.message
 
     def _send(
         self, seat: Seat, trimmed: bool, prompt: Prompt, window: Window, allowed: Allowance
     ) -> Sending:
-        unchanged = self._may_go_as_it_came(prompt, trimmed) and self._fits(prompt, window)
+        unchanged = self._may_go_as_it_came(prompt, window, trimmed) and self._fits(prompt, window)
         whole = seat.tokens + sum(
             s.tokens for s in prompt.segments if s.kind in ("system", "tools")
         )
-        site, name, reply = self._caller.base_url, seat.chat.name, window.next_id("message")
+        site, name = self._caller.base_url, seat.chat.name
         self._delivery.labels = {
             "x-fanfold-conversation": name,
             "x-fanfold-prompt-tokens": str(prompt.tokens),
             "x-fanfold-budget": str(prompt.budget),
             "x-fanfold-tokens-saved": str(0 if unchanged else max(0, whole - prompt.tokens)),
-            "x-fanfold-receipt": f"{site}api/conversations/{name}/replies/{reply}/prompt",
+            "x-fanfold-receipt": f"{site}api/requests/{self._ticket}/prompt",
             "x-fanfold-window": f"{site}conversations/{name}",
         }
         return self._relay.load(prompt, window, allowed, unchanged=unchanged)
 
-    def _may_go_as_it_came(self, prompt: Prompt, trimmed: bool) -> bool:
+    def _may_go_as_it_came(self, prompt: Prompt, window: Window, trimmed: bool) -> bool:
         relay = self._relay
-        is_changed = trimmed or prompt.abridged or relay.overflow or relay.splicer.hides
-        return isinstance(relay, Passthrough) and not is_changed
+        if not isinstance(relay, Passthrough):
+            return False
+        if trimmed or prompt.abridged or relay.overflow or relay.splicer.hides:
+            return False
+        if not window.settings.images and any(map(_has_image, window.messages.values())):
+            return False
+        return not relay.is_strict or self._history.suits_templates
 
     def _fits(self, prompt: Prompt, window: Window) -> bool:
         # Thinking that was signed after a rebuilt prompt is void after any other.
@@ -260,9 +290,13 @@ class Exchange:
     def _send_unlogged(
         self, trimmed: bool, prompt: Prompt, window: Window, allowed: Allowance
     ) -> Sending:
-        unchanged = self._may_go_as_it_came(prompt, trimmed)
+        unchanged = self._may_go_as_it_came(prompt, window, trimmed)
         self._delivery.labels = {"x-fanfold-prompt-tokens": str(prompt.tokens)}
         return self._relay.load(prompt, window, allowed, unchanged=unchanged)
+
+
+def _has_image(message: Message) -> bool:
+    return any("image" in part["type"] for part in message.attachments)
 
 
 def _window_of(chat: Conversation) -> Window:

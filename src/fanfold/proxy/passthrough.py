@@ -1,7 +1,7 @@
 """Sending a request upstream in its client's format. The answer reaches the client byte for byte.
 
 The engine reads the same bytes afterwards, so nothing that it makes of them can hold up or spoil
-the stream. The one answer that is kept back is "too long", which a smaller prompt can cure.
+the stream. The only answers that are kept back are refusals that another prompt might cure.
 """
 
 import asyncio
@@ -12,24 +12,28 @@ from dataclasses import replace
 import httpx2
 
 from fanfold.errors import ContextOverflow, ModelError
-from fanfold.formats import REPLY_CAPS, EventSplitter, History, ServerEvent, number
+from fanfold.formats import OPENAI, REPLY_CAPS, EventSplitter, History, ServerEvent, number
 from fanfold.message import Json
 from fanfold.models import Completion, Request
 from fanfold.models.anthropic import LEAST_THINKING
-from fanfold.models.failures import Failure, failure
+from fanfold.models.failures import Failure, Rejection, failure
 from fanfold.models.http import encode
 from fanfold.models.prices import Tokens
 from fanfold.models.remote import RemoteModel
 from fanfold.proxy.delivery import Delivery, HttpAnswer, HungUp, explained
 from fanfold.proxy.relay import Relay, WrongFormat, broken_off, is_last, lacks_route
-from fanfold.proxy.reply_filter import CopiedMarker
 from fanfold.proxy.upstream import Caller, Upstream, passed_on
+from fanfold.text.markers import CopiedMarker
 from fanfold.window import estimate
 
 _SECONDS_TO_CLOSE = 0.5
 # These come before the server has read the prompt, so an overflow may follow them.
 _PREAMBLE = ("response.created", "response.queued", "response.in_progress")
 _NO_TRIMMING = {"id": "context-compression", "enabled": False}
+
+
+class StrictTemplate(Exception):
+    """The server rejected a request whose order of turns some chat templates refuse."""
 
 
 class Passthrough(Relay):
@@ -43,6 +47,7 @@ class Passthrough(Relay):
         self._remote = remote
         self._content = history.raw
         self._received: list[bytes] = []
+        self.is_strict = remote.server.is_strict or upstream.remote.proved_strict
 
     @property
     def schemas(self) -> tuple[Json, ...]:
@@ -52,8 +57,14 @@ class Passthrough(Relay):
         history, body = self._history, self._history.body
         if turns:
             body = self.wire.rewritten(body, turns, cached=b'"cache_control"' in history.raw)
+            if self.is_strict:
+                body = self.wire.with_one_system_turn(body)
+        if self.wire is OPENAI:
+            body = self._remote.adjusted(body)
         changes = {"model": self._remote.model, **self._caps(cap), **self._no_trimming()}
-        as_received = not turns and all(body.get(name) == changes[name] for name in changes)
+        as_received = body is history.body and all(
+            body.get(name) == changes[name] for name in changes
+        )
         self._content = history.raw if as_received else encode(body | changes)
         return self.wire.everything(body), self._remote.worst_case(*self._worst_tokens())
 
@@ -84,6 +95,11 @@ class Passthrough(Relay):
         path = f"{self.wire.path}/count_tokens"
         answer = self._delivery.run(self._upstream.fetch(path, self._caller, self._content))
         return None if lacks_route(answer.status) else answer
+
+    def _may_be_strict(self) -> bool:
+        """Whether the server's template could be why it rejected the request."""
+        is_vendor = self._remote.server.kind == "openrouter" or self._remote.server.formats
+        return not (self.is_strict or is_vendor or self._history.suits_templates)
 
     def _complete(self) -> Completion:
         self._received = []
@@ -128,7 +144,7 @@ class Passthrough(Relay):
                     self._check_fit(answer)
                     self._received.append(self._send_whole(answer))
             await delivery.flush()
-        except Failure as error:
+        except (Failure, CopiedMarker) as error:
             if not (delivery.answered or isinstance(error, CopiedMarker)):
                 raise  # It never began, so it costs nothing.
             delivery.start(explained(self.wire, error))
@@ -163,7 +179,7 @@ class Passthrough(Relay):
         self._received += (event.raw for event in self._send_events(events, headers))
 
     def _check_fit(self, answer: HttpAnswer) -> None:
-        """Raise if the prompt was too long. Some servers say so under HTTP 200."""
+        """Raise if another prompt might be taken. Some servers refuse under HTTP 200."""
         transport = self._remote.transport
         try:
             if answer.status >= 300:
@@ -172,6 +188,11 @@ class Passthrough(Relay):
                 next(self._remote.parse(transport.events([answer.body]), Request(())), None)
         except ContextOverflow:
             self.overflow = answer
+            raise
+        except Rejection as rejection:
+            if not (rejection.transient or self.splicer.rounds) and self._may_be_strict():
+                raise StrictTemplate from None
+            self.rejection = self.rejection or answer
             raise
         except ModelError:
             pass

@@ -34,7 +34,11 @@ class Relay(ABC):
     ) -> None:
         self.overflow: HttpAnswer | None = None
         """The server's last "too long", for the client if nothing smaller will do."""
+        self.rejection: HttpAnswer | None = None
+        """The same for its first refusal that gave no known reason."""
         self.splicer = SPLICERS[history.wire.name]()
+        self.is_strict = False
+        """Whether the client's own request must be put as the strictest templates need it."""
         self.own_tools: tuple[Json, ...] = ()
         """Offered after the client's."""
         self._upstream = upstream
@@ -77,7 +81,7 @@ class Relay(ABC):
             prompt = replace(prompt, segments=segments)
             said = [message for message in prompt.messages if message["role"] != "system"]
             turns = Request(said, self.own_tools, stable=len(said) - varies)
-        self._filter, self._ending = ReplyFilter(prompt, history.raw, unchanged=unchanged), False
+        self._filter, self._ending = ReplyFilter(prompt, window, unchanged=unchanged), False
         cap = self._lowered_cap(prompt.tokens, allowed)
         self._tokens, self._longest = prompt.tokens, cap or history.reply_cap or allowed.reply
         messages, worst = self._prepare(turns, cap)

@@ -4,13 +4,12 @@ An answer in which the model copied nothing of ours goes on byte for byte.
 """
 
 import json
-from collections import defaultdict
 from typing import Any
 
 from fanfold.formats import ServerEvent, event_of
-from fanfold.models.failures import Failure
+from fanfold.text.markers import MarkerGuard
 from fanfold.text.markup import Unescaper, is_escaped
-from fanfold.window import Prompt, Segment
+from fanfold.window import Prompt, Segment, Window
 
 _SIGNED = ("thinking", "signature", "data", "reasoning_details", "encrypted_content", "logprobs")
 _JSON = ("arguments", "partial_json")
@@ -19,22 +18,20 @@ _DELTAS = {
     "response.function_call_arguments.delta": "arguments",
     "response.custom_tool_call_input.delta": "input",
 }
-_GAP = "<ff:note>"
-
-
-class CopiedMarker(Failure):
-    """Running such a call would put the marker in place of the text that it stands for."""
+_PROSE = ("content", "text", "delta")
+_THOUGHTS = ("reasoning", "summary_text")
 
 
 class ReplyFilter:
-    """For one answer to this prompt. `request` is what the client itself sent."""
+    """For one answer to this prompt. It raises CopiedMarker rather than pass a marker on."""
 
-    def __init__(self, prompt: Prompt, request: bytes, *, unchanged: bool) -> None:
+    def __init__(self, prompt: Prompt, window: Window, *, unchanged: bool) -> None:
         ours = "" if unchanged else "".join(f"{s.text}{_arguments(s)}" for s in prompt.segments)
         self._unescapes = ("\u200b" in ours or "\\u200" in ours) and is_escaped(ours)
-        self._has_gaps = _GAP in ours and b"ff:note>" not in request
+        self._has_gaps = "<ff:note>" in ours
         self._unescapers: dict[str, Unescaper] = {}
-        self._call_endings: dict[str, str] = defaultdict(str)
+        theirs = (m.text for m in window.messages.values() if m.role != "assistant")
+        self._guard = MarkerGuard(theirs if self._has_gaps else ())
 
     def event(self, event: ServerEvent) -> ServerEvent:
         data = self.body(event.data)
@@ -55,7 +52,10 @@ class ReplyFilter:
             return [self._walk(item, place, key) for item in value]
         if isinstance(value, dict):
             place += f"{value.get('index', value.get('output_index', ''))}/"
-            keys = {"delta": _DELTAS.get(str(value.get("type")), "delta")}
+            kind = str(value.get("type"))
+            keys = {"delta": _DELTAS.get(kind, "delta")}
+            if any(sign in kind for sign in _THOUGHTS):
+                keys = dict.fromkeys(_PROSE, "reasoning")
             return {
                 name: item
                 if name in _SIGNED
@@ -64,20 +64,12 @@ class ReplyFilter:
             }
         if not isinstance(value, str):
             return value
-        if self._has_gaps and (key in (*_JSON, "input") or "input" in place.split("/")):
-            self._check(place, value)
+        is_call = key in (*_JSON, "input") or "input" in place.split("/")
+        if self._has_gaps and (is_call or key in _PROSE):
+            self._guard.check(value, place, is_prose=not is_call)
         if not self._unescapes:
             return value
         return self._unescapers.setdefault(place, Unescaper(is_json=key in _JSON)).feed(value)
-
-    def _check(self, place: str, piece: str) -> None:
-        written = self._call_endings[place] + piece
-        if _GAP in written:
-            raise CopiedMarker(
-                "the model's tool call copies a marker for text that it was not shown, so it was "
-                "not passed on. Try again, or raise fanfold's --budget"
-            )
-        self._call_endings[place] = written[-len(_GAP) :]
 
 
 def _arguments(segment: Segment) -> str:

@@ -57,11 +57,15 @@ def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> En
             said = f"fanfold cannot read Content-Encoding {encoding}: use gzip, or no compression"
             return _response(refusal(wire, 415, "unsupported_encoding", said))
         try:
-            if (raw := await _body_of(request)) is not None and encoding != "identity":
-                raw = await run_in_threadpool(_inflated, raw, encoding)
+            most = proxy.most_request_bytes or limits.REQUEST
+            if (raw := await _body_of(request, most)) is not None and encoding != "identity":
+                raw = await run_in_threadpool(_inflated, raw, encoding, most)
             if raw is None:
-                most = f"a request's body may have {limits.REQUEST:,} bytes"
-                return _response(refusal(wire, 413, "request_too_large", most))
+                said = (
+                    f"a request's body may have {most:,} bytes: restart `fanfold serve` with a "
+                    "larger --max-request-mb, or remove old images from the client's history"
+                )
+                return _response(refusal(wire, 413, "request_too_large", said))
             history = await run_in_threadpool(
                 History, wire, raw, request.headers, key, proxy.histories
             )
@@ -78,25 +82,25 @@ def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> En
     return forward
 
 
-async def _body_of(request: Request) -> bytes | None:
+async def _body_of(request: Request, most: int) -> bytes | None:
     """None as soon as it is known to be too large."""
-    if int(request.headers.get("content-length", 0)) > limits.REQUEST:
+    if int(request.headers.get("content-length", 0)) > most:
         return None
     chunks, size = [], 0
     async for chunk in request.stream():
-        if (size := size + len(chunk)) > limits.REQUEST:
+        if (size := size + len(chunk)) > most:
             return None
         chunks.append(chunk)
     return b"".join(chunks)
 
 
-def _inflated(raw: bytes, encoding: str) -> bytes | None:
+def _inflated(raw: bytes, encoding: str, most: int) -> bytes | None:
     """None if it is too large."""
     try:  # 32 reads either a gzip or a zlib header.
-        inflated = zlib.decompressobj(zlib.MAX_WBITS + 32).decompress(raw, limits.REQUEST + 1)
+        inflated = zlib.decompressobj(zlib.MAX_WBITS + 32).decompress(raw, most + 1)
     except zlib.error as error:
         raise InvalidInput(f"the request's body is not valid {encoding}: {error}") from None
-    return inflated if len(inflated) <= limits.REQUEST else None
+    return inflated if len(inflated) <= most else None
 
 
 def _listing(proxy: Proxy) -> Endpoint:

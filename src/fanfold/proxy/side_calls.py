@@ -15,7 +15,7 @@ _TITLE = (
     r"|\b(conversation|chat)\b[^.\n]{0,40}\b(in|as|with) a\b[^.\n]{0,30}\btitle\b"
 )
 _IN_REQUEST = re.compile(
-    rf"{_TITLE}|\A### Task:|\A\[SUGGESTION MODE"
+    rf"{_TITLE}|\A\[SUGGESTION MODE"
     r"|\A(please )?(generate|create|write|suggest) a\b[^.\n]{0,30}\btitle(\.|\Z)"
     r"|\AYou are performing a CONTEXT CHECKPOINT COMPACTION"
     r"|create a detailed summary of the conversation so far"
@@ -28,6 +28,9 @@ _IN_SYSTEM_PROMPT = re.compile(
     r"|indicates a new conversation topic",
     re.IGNORECASE,
 )
+# Open WebUI opens both its own tasks and a person's question about a file with this heading.
+_TASK = "### Task:"
+_ABOUT_A_FILE = ("<context>", "<source ", "Respond to the user query")
 _CODEX_COMPACTION = re.compile(r'"request_kind":\s*"compaction"')
 _OPENING = 500
 
@@ -44,6 +47,11 @@ def is_side_call(history: History, headers: Mapping[str, str]) -> bool:
         return False
     asked = without_reminders(history.said(len(history) - 1).text).strip()
     stands_alone = history.last_reply < 0 and not history.body.get("tools")
+    if asked.startswith(_TASK):  # A task brings the chat in its text, and has no history.
+        is_about_a_file = any(
+            sign in asked.partition("<chat_history>")[0] for sign in _ABOUT_A_FILE
+        )
+        return history.last_reply < 0 and not is_about_a_file
     return bool(
         _IN_REQUEST.search(asked[:_OPENING])
         or (stands_alone and _IN_SYSTEM_PROMPT.search(history.system[:_OPENING]))

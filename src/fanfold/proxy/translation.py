@@ -1,10 +1,9 @@
 """Sending a request through the model's own client, for a server that lacks the caller's format."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import groupby
 
 from fanfold.errors import InvalidInput, ModelError
 from fanfold.formats import OPENAI, History, part_of
@@ -68,9 +67,6 @@ class Translation(Relay):
         history = self._history
         system = [{"role": "system", "content": history.system}] if history.system else []
         said = [self._portable(message) for message in turns.messages]
-        said = (
-            said if self._format in ("anthropic", "responses") else [*_images_after_results(said)]
-        )
         begun = (
             m for item in history.wire.prefill(history.body) for m in history.wire.logged(item)
         )
@@ -81,6 +77,8 @@ class Translation(Relay):
             max_tokens=self._longest,
             stable=len(system) + turns.stable,
         )
+        if isinstance(self._model, RemoteModel):  # So that the receipt shows what was sent.
+            self._request = self._model.conformed(self._request)
         return self._request.messages, self._model.worst_case(*self._worst_tokens())
 
     def _portable(self, message: Json) -> Json:
@@ -165,18 +163,3 @@ class Translation(Relay):
             cost = self._model.worst_case(counts.prompt_tokens or 0, counts.reply_tokens or 0)
             return replace(completion, usage=replace(usage, cost=cost))
         return completion
-
-
-def _images_after_results(messages: list[Json]) -> Iterator[Json]:
-    """In Chat Completions only a user's turn can hold an image."""
-    for is_result, run in groupby(messages, lambda message: message["role"] == "tool"):
-        images: list[Json] = []
-        for message in run:
-            if is_result and isinstance(parts := message["content"], list):
-                images += (part for part in parts if not is_text(part))
-                text = "\n".join(part["text"] for part in parts if is_text(part))
-                message = message | {"content": text.strip() or "(attached below)"}
-            yield message
-        if images:
-            label = {"type": "text", "text": "Attached to the tool results above:"}
-            yield {"role": "user", "content": [label, *images]}

@@ -1,5 +1,6 @@
 """The one server that requests go to. Nothing in a request can change its address or its model."""
 
+import hmac
 import threading
 from collections.abc import Callable
 from contextlib import aclosing
@@ -12,7 +13,7 @@ from starlette.requests import HTTPConnection
 
 from fanfold import turns
 from fanfold.conversation import Conversation, Match, checked_settings, matching, open_conversation
-from fanfold.errors import ModelError
+from fanfold.errors import ModelError, Refused
 from fanfold.formats import History, RecentHistories
 from fanfold.library import Store
 from fanfold.models import Model
@@ -100,13 +101,40 @@ class Upstream:
         """The model's name as its server knows it."""
         return self.remote.model if self.has_server else self.model.name
 
+    @property
+    def is_anthropic(self) -> bool:
+        """Whether it is Anthropic or a gateway to it, as against a server that has its format."""
+        return (
+            self.has_server
+            and self.remote.own_format == "anthropic"
+            and not self.remote.server.is_strict
+        )
+
+    def has_token(self, caller: Caller) -> bool:
+        given = (*keys_in(caller).values(), caller.headers.get("x-fanfold-token", ""))
+        given += tuple(caller.query_params.getlist("token"))
+        token = (self._token or "").encode()
+        return not token or any(hmac.compare_digest(key.encode(), token) for key in given)
+
+    def check_payer(self, caller: Caller) -> None:
+        """Any account can reach a local port, so only the token spends the operator's money."""
+        if not self.has_server or not self.remote.transport.key or self.has_token(caller):
+            return
+        has_own_key = any(map(self._is_for_upstream, keys_in(caller).values()))
+        if not has_own_key and self.model.worst_case(1, 1):
+            raise Refused(
+                "operator",
+                f"{self.model.name} costs money: give the operator's token as the API key, from "
+                "the link that `fanfold serve` printed, or give a key of your own",
+            )
+
     def route(self, wanted: str, *, recheck: bool = False) -> tuple[str | None, bool]:
         """The format to reach the model in, and whether a request can go through as it is."""
+        # A strict server only converts its other formats to this one, and loses things on the way.
+        if self.has_server and self.remote.server.is_strict and not self.remote.settings.formats:
+            chosen = self.model.wire_format("openai", recheck=recheck)
+            return chosen, chosen == wanted == "openai"
         chosen = self.model.wire_format(wanted, recheck=recheck)
-        # llama.cpp's own Responses route refuses reasoning items and Codex's kinds of tool.
-        is_partial = chosen == "responses" and self.remote.server.kind == "llamacpp"
-        if is_partial and not self.remote.settings.formats:
-            return "openai", False
         return chosen, chosen == wanted
 
     def client(self, wire_format: str | None, caller: Caller) -> Model:
@@ -166,9 +194,8 @@ class Upstream:
 
         url = remote.transport.locate(f"/v1/{path}" if isinstance(remote, AnthropicModel) else path)
         if query := caller.scope["query_string"]:
-            url = url.copy_with(
-                params=httpx2.QueryParams(query.decode("latin-1")).merge(url.params)
-            )
+            asked = httpx2.QueryParams(query.decode("latin-1")).remove("token")
+            url = url.copy_with(params=asked.merge(url.params))
         return httpx2.Request("POST" if content else "GET", url, headers=headers, content=content)
 
     def _is_for_upstream(self, key: str) -> bool:
@@ -191,6 +218,7 @@ class Proxy:
         summariser: Model | None = None,
         daily_cap: float = turns.DAILY_CAP,
         token: str | None = None,
+        most_request_bytes: int | None = None,
     ) -> None:
         self.database = store.database
         self.upstream = Upstream(model, token)
@@ -199,6 +227,7 @@ class Proxy:
         self.keep = keep
         self.summariser = summariser
         self.daily_cap = daily_cap
+        self.most_request_bytes = most_request_bytes
         self.histories = RecentHistories()
         self._recent: LRUCache[str, Conversation] = LRUCache(_MOST_RECENT)
         self._lock = threading.Lock()

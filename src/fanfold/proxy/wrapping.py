@@ -128,7 +128,7 @@ class _Interceptor(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             model = _model(f"{kind}:{body.get('model')}", self.url, self.key, self.price)
             upstream = _ClientsUpstream(model, self.http, request, worker.loop)
             headers = [(name.lower(), value) for name, value in request.headers.raw]
-            caller = Caller({"type": "http", "headers": headers, "path": "/"})
+            caller = Caller({"type": "http", "headers": headers, "path": "/", "query_string": b""})
             Exchange(_ChatsProxy(self, upstream), asked, caller, delivery).complete()
 
         body = json.loads(request.content)

@@ -16,6 +16,7 @@ from fanfold.store import changes, engines, migrate, schema, signals
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.sql import upsert
+from fanfold.store.turnstile import Turnstile
 
 RESTART_SECONDS = 10.0
 """How long a PostgreSQL that has gone away is waited for. After that, each use fails at once."""
@@ -43,6 +44,7 @@ class Database:
         self._driver: Any = self.engine.dialect.loaded_dbapi
         # SQLite's own wait is by sleeping, which is slow and unfair among threads.
         self._writer = threading.Lock()
+        self._turnstile = Turnstile(str(self.engine.url.database))
         try:
             self._prepare()
         except BaseException:
@@ -141,10 +143,13 @@ class Database:
         begin = "BEGIN IMMEDIATE" if self._sqlite else "BEGIN ISOLATION LEVEL READ COMMITTED"
         with self._explained(), ExitStack() as stack:
             if self._sqlite:
-                if not self._writer.acquire(timeout=engines.BUSY_SECONDS):
-                    raise self._driver.OperationalError("database is locked")
-                stack.callback(self._writer.release)
-            connection = stack.enter_context(self._connect(begin))
+                with self._turnstile.held():
+                    if not self._writer.acquire(timeout=engines.BUSY_SECONDS):
+                        raise self._driver.OperationalError("database is locked")
+                    stack.callback(self._writer.release)
+                    connection = stack.enter_context(self._connect(begin))
+            else:
+                connection = stack.enter_context(self._connect(begin))
             noted = stack.enter_context(signals.collected(connection))
             try:
                 yield connection

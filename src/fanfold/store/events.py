@@ -23,6 +23,12 @@ _OF_KIND = (
 )
 _AFTER = _OF_KIND.where(_events.c.seq > sa.bindparam("after")).order_by(_events.c.seq)
 _BEFORE = _OF_KIND.where(_events.c.seq < sa.bindparam("before")).order_by(_events.c.seq.desc())
+_REPLY_TO_REQUEST = (
+    sa.select(schema.conversations.c.name, _events.c.message)
+    .join_from(_events, schema.conversations, schema.conversations.c.id == _events.c.conversation)
+    .where(schema.IS_REQUEST, _events.c.number == sa.bindparam("of_number"))
+    .order_by(_events.c.conversation.desc(), _events.c.seq.desc())
+)
 
 
 class Event(NamedTuple):
@@ -54,6 +60,17 @@ def add(
         text=commit.texts.add(text) if text else None,
         author=commit.texts.add(author) if author else None,
     )
+
+
+def add_request(commit: Commit, number: int, reply: int) -> None:
+    """Tie a reply to the number under which its request is known."""
+    add(commit, "request", message=reply, number=number)
+
+
+def reply_to_request(connection: sa.Connection, number: int) -> tuple[str, int] | None:
+    """The conversation's name and the reply's id. Of several rounds, it is the last."""
+    row = connection.execute(_REPLY_TO_REQUEST, {"of_number": number}).first()
+    return (row.name, row.message) if row else None
 
 
 def after(log: Log, kind: str, seq: int = 0, most: int = schema.UNLIMITED) -> list[Event]:

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from fanfold.message import Message
 from fanfold.store import schema
 from fanfold.store.sql import CONVERSATION, KEYS, by_keys, insert_many, upsert
-from fanfold.store.words import terms
+from fanfold.store.words import is_word, terms
 
 BLOCK = 64 * 64
 WIDTH = 3
@@ -49,11 +49,13 @@ _FREQUENCIES = (
     .join_from(_lineage, _vocabulary, _vocabulary.c.conversation == _lineage.c.ancestor)
     .where(_lineage.c.conversation == CONVERSATION, _vocabulary.c.term.in_(KEYS))
 )
-_COMMONEST = (
+_OWNERS = sa.select(_lineage.c.ancestor).where(_lineage.c.conversation == CONVERSATION)
+_NEWEST_WORDS = (
     sa.select(_vocabulary.c.term)
-    .join_from(_lineage, _vocabulary, _vocabulary.c.conversation == _lineage.c.ancestor)
-    .where(_lineage.c.conversation == CONVERSATION)
-    .order_by(_vocabulary.c.frequency.desc(), _vocabulary.c.term)
+    .where(_vocabulary.c.conversation == sa.bindparam("owner"))
+    .where(_vocabulary.c.first_use > sa.bindparam("after"))
+    .order_by(_vocabulary.c.first_use.desc(), _vocabulary.c.term.desc())
+    .limit(sa.bindparam("most"))
 )
 _ENTRIES = (
     sa.select(_postings.c.term, _postings.c.block, _postings.c.entries, _lineage.c.last_message)
@@ -101,7 +103,7 @@ def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
     }
 
 
-def add(connection: sa.Connection, conversation: int, messages: Iterable[Message]) -> None:
+def add(connection: sa.Connection, conversation: int, messages: Collection[Message]) -> None:
     uses: dict[str, int] = defaultdict(int)
     rows = []
     for (term, block), entries in sorted(entries_for(messages).items()):
@@ -110,10 +112,16 @@ def add(connection: sa.Connection, conversation: int, messages: Iterable[Message
         )
         uses[term] += len(entries) // WIDTH
     if rows:
-        dialect = connection.dialect.name
+        dialect, last = connection.dialect.name, max(message.id for message in messages)
         insert_many(connection, _accumulate(dialect, _postings, "entries"), rows)
         totals = [
-            {"conversation": conversation, "term": t, "frequency": n} for t, n in uses.items()
+            {
+                "conversation": conversation,
+                "term": term,
+                "frequency": count,
+                "first_use": last if is_word(term) else None,
+            }
+            for term, count in uses.items()
         ]
         insert_many(connection, _accumulate(dialect, _vocabulary, "frequency"), totals)
 
@@ -128,9 +136,13 @@ def frequencies(
     return found
 
 
-def vocabulary(connection: sa.Connection, conversation: int) -> list[str]:
-    """Every term, commonest first. One that an ancestor uses too is listed again."""
-    return list(connection.scalars(_COMMONEST, {"conversation_id": conversation}))
+def new_words(connection: sa.Connection, conversation: int, after: int, most: int) -> list[str]:
+    """The newest words that were first used after a message. An ancestor may repeat some."""
+    found: list[str] = []
+    for owner in sorted(connection.scalars(_OWNERS, {"conversation_id": conversation}))[::-1]:
+        limits = {"owner": owner, "after": after, "most": most - len(found)}
+        found += connection.scalars(_NEWEST_WORDS, limits)
+    return found
 
 
 def look_up(

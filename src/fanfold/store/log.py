@@ -25,10 +25,8 @@ _SETTINGS = (
     .order_by(schema.settings.c.seq.desc())
     .limit(1)
 )
-_PURGED = sa.select(schema.commits.c.seq).where(
-    schema.commits.c.conversation == CONVERSATION,
-    schema.commits.c.seq > sa.bindparam("after"),
-    schema.commits.c.action == "purge",
+_PURGED = visible(schema.commits, schema.commits.c.seq).where(
+    schema.commits.c.seq > sa.bindparam("after"), schema.commits.c.action == "purge"
 )
 _REWINDS = visible(_rewinds, *_rewinds.c["kept", "through", "seq"])
 _retirements, _summaries = schema.retirements, schema.summaries
@@ -168,7 +166,7 @@ class Log:
         return LiveIds(self.last(_messages), abandoned)
 
     def purged_since(self, seq: int) -> bool:
-        return self.query(_PURGED, after=seq).first() is not None
+        return seq != self.head and self.query(_PURGED, after=seq).first() is not None
 
     def settings(self) -> Settings:
         values = self.query(_SETTINGS).one()._asdict()
@@ -207,8 +205,8 @@ class Log:
     def frequencies(self, terms: Collection[str]) -> dict[str, int]:
         return index.frequencies(self.connection, self.conversation, terms)
 
-    def vocabulary(self) -> list[str]:
-        return index.vocabulary(self.connection, self.conversation)
+    def new_words(self, after: int, most: int) -> list[str]:
+        return index.new_words(self.connection, self.conversation, after, most)
 
     def outlines(self, ids: Iterable[int]) -> dict[int, Outline]:
         return {

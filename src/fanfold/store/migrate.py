@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from fanfold.errors import StoreError
 from fanfold.store import schema
 
-FORMAT = 2
+FORMAT = 3
 VERSION_TABLE = "fanfold_format"
 MIGRATIONS = Path(__file__).with_name("migrations")
 

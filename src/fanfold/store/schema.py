@@ -304,6 +304,7 @@ notices = _per_conversation(
 )
 
 # What happened beside the messages: see events.py.
+IS_REQUEST = sa.text("kind = 'request'")
 events = _per_conversation(
     "events",
     _key("kind", sa.Text),
@@ -313,6 +314,7 @@ events = _per_conversation(
     _optional("number", sa.BigInteger),
     _optional("text", Digest),
     _optional("author", Digest),
+    sa.Index("requests_by_number", "number", sqlite_where=IS_REQUEST, postgresql_where=IS_REQUEST),
 )
 
 # Not facts but working state, changed in place: see tasks.py, limits.py and keys.py.
@@ -365,7 +367,20 @@ postings = _per_conversation(
     "postings", _key("term", sa.Text), _key("block"), _required("entries", sa.Text)
 )
 
-vocabulary = _per_conversation("vocabulary", _key("term", sa.Text), _required("frequency"))
+_IS_WORD = sa.text("first_use IS NOT NULL")
+vocabulary = _per_conversation(
+    "vocabulary",
+    _key("term", sa.Text),
+    _required("frequency"),
+    _optional("first_use"),  # For a word, the last message of the commit that first used it.
+    sa.Index(
+        "words_by_first_use",
+        "conversation",
+        "first_use",
+        sqlite_where=_IS_WORD,
+        postgresql_where=_IS_WORD,
+    ),
+)
 
 # Derived: see vectors.py.
 vectors = _per_conversation("vectors", _key("message"), _required("vector", sa.LargeBinary))

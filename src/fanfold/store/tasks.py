@@ -94,7 +94,10 @@ def take(connection: sa.Connection, task: Task, holder: str) -> bool:
 
 
 def beat(connection: sa.Connection, task: Task, holder: str, written: str | None) -> None:
-    _run(connection, _BEAT_IF_HELD, task, by=holder, **({"written": written} if written else {}))
+    _run(connection, _BEAT_IF_HELD, task, by=holder)
+    # The reply so far could repeat what a purge has taken.
+    if written and not Log(connection, task.conversation).purged_since(task.seq):
+        _run(connection, _BEAT_IF_HELD, task, by=holder, written=written)
 
 
 def release(connection: sa.Connection, task: Task, holder: str) -> None:

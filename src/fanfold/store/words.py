@@ -148,3 +148,8 @@ def stem(word: str) -> str:
 @lru_cache(maxsize=20_000)
 def _stem_in(language: str, word: str) -> str:
     return str(_stemmer(language).stemWord(word)) or word
+
+
+def is_word(term: str) -> bool:
+    """As against numbers, names in code, and scripts whose meaning the embedding cannot see."""
+    return len(term) > 2 and term.isascii() and term.isalpha()

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import date
 
-from fanfold.message import ROLES, Message
+from fanfold.message import ROLES, Json, Message
 from fanfold.text import dates
 
 # Servers turn these into real control tokens, which open or close a turn. Others, such as `<s>`,
@@ -24,7 +24,6 @@ _CONTROL_TEXT = re.compile(
 )
 _ESCAPE = re.compile(r"(?<=[<\[])(?:\u200b|\\u200[bB])")
 _HALF_AN_ESCAPE = re.compile(r"(?<=[<\[])\\(?:u(?:20{0,2})?)?\Z")
-MARKER = re.compile(r"<(?:\u200b|\\u200b)?ff:\w+[^<>\n]*>")
 _ZERO_WIDTH_SPACE = "\u200b"
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -73,6 +72,14 @@ def notice(text: str) -> str:
     return f"<ff:note>{text}</ff:note>"
 
 
+GAP = notice("omitted")
+"""Stands for text that is left out, where there is no room to say which."""
+
+
+def not_shown(part: Json) -> str:
+    return notice(f"{'an image' if 'image' in part['type'] else 'an attachment'} is not shown")
+
+
 def speaker(message: Message) -> str:
     name = _NOT_IN_NAMES.sub(" ", (message.name or "")[:_LONGEST_NAME]).strip()
     if not name or name == message.role:
@@ -104,12 +111,22 @@ def date_hints(message: Message, text: str) -> str:
 
 
 def passages(message: Message, spans: Iterable[tuple[int, int]]) -> str:
-    """Stretches of a message's text, with an ellipsis wherever some is left out."""
+    """Stretches of a message's text. Talk is quoted with ellipses, and all else with markers."""
     text, pieces, position = message.full_text, [], 0
+    is_talk = not (message.role in ("tool", "function") or message.tool_calls or _has_code(text))
+    gap = "…" if is_talk else GAP
     for start, end in spans:
-        pieces += ["…"] * bool(text[position:start].strip()) + [escape(text[start:end])]
+        if text[position:start].strip():
+            pieces.append(gap)
+        pieces.append(escape(text[start:end]))
         position = end
-    return " ".join(pieces + ["…"] * bool(text[position:].strip()))
+    if text[position:].strip():
+        pieces.append(gap)
+    return " ".join(pieces)
+
+
+def _has_code(text: str) -> bool:
+    return "```" in text or "\n    " in text or "\n\t" in text
 
 
 def day_heading(message: Message) -> str:

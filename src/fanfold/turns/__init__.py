@@ -4,6 +4,7 @@ from fanfold.turns.calibration import Allowance, adapt, allowance_for
 from fanfold.turns.calls import DAILY_CAP, CallOptions, Outcome, Outgoing, call, set_aside, wake
 from fanfold.turns.replies import (
     CUT_OFF,
+    PURGED,
     EmptyReply,
     Reply,
     Send,
@@ -18,6 +19,7 @@ from fanfold.turns.replies import (
 __all__ = [
     "CUT_OFF",
     "DAILY_CAP",
+    "PURGED",
     "Allowance",
     "CallOptions",
     "EmptyReply",

@@ -136,13 +136,23 @@ def retreat(
     if is_news:
         learned = learned._replace(window=window)
     if not (miscounted or (is_news and size + allowed.reply > (window or 0))):
-        # One overflow proves little. The more turns meet one, the longer the guess stands.
-        overflows = learned.overflows + first
-        turns = min(2**overflows, tuning.MOST_RETREATED_TURNS)
         limit = int(min(size, prompt.budget) * tuning.BLIND_RETREAT)
-        learned = Calibration(learned.window, limit, turns, overflows)
+        learned = _limited(learned, limit, learned.overflows + first)
     with chat.database.writing() as connection:
         calibrations.write(connection, model.key, learned)
+
+
+def keep_limit(chat: Conversation, model: Model, budget: int) -> None:
+    """The server took a prompt within this budget, after it had rejected a longer one."""
+    learned = _learned(chat, model)
+    with chat.database.writing() as connection:
+        calibrations.write(connection, model.key, _limited(learned, budget, learned.overflows + 1))
+
+
+def _limited(learned: Calibration, limit: int, overflows: int) -> Calibration:
+    """One overflow proves little. The more turns meet one, the longer the guess stands."""
+    turns = min(2**overflows, tuning.MOST_RETREATED_TURNS)
+    return Calibration(learned.window, limit, turns, overflows)
 
 
 def count_turn(chat: Conversation, model: Model) -> None:

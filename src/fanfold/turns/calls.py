@@ -16,6 +16,7 @@ from fanfold.conversation import Conversation
 from fanfold.errors import InvalidInput, ModelError
 from fanfold.message import Message
 from fanfold.models import Completion, Delta, Model, Request, Usage
+from fanfold.models.failures import Failure, Rejection
 from fanfold.store import Commit, Reservation, Task, spending, tasks
 from fanfold.text import markup
 from fanfold.window import Prompt
@@ -158,13 +159,13 @@ def call(
 
 
 def _receive(outgoing: Outgoing, options: CallOptions, outcome: Outcome) -> Completion:
-    unescaper, cancelled = markup.Unescaper(), threading.Event()
+    unescaper, cancelled, has_begun = markup.Unescaper(), threading.Event(), False
     # A paid call that is cut off costs its whole reservation, so it is left to finish.
     stop_when = None if outgoing.worst_case else options.stop_when
     try:
         with closing(_watched(partial(outgoing.stream, cancelled), options.check)) as events:
             for event in events:
-                outcome.cost = outgoing.worst_case  # It has begun, so it is billed.
+                has_begun, outcome.cost = True, outgoing.worst_case  # From now on it is billed.
                 if isinstance(event, Completion):
                     outcome.cost = outcome.cost if event.usage.cost is None else event.usage.cost
                     return replace(event, message=_unescaped(event.message))
@@ -176,8 +177,10 @@ def _receive(outgoing: Outgoing, options: CallOptions, outcome: Outcome) -> Comp
                     options.check()
                 if stop_when and stop_when(outcome.text):
                     return _cut_off(outcome.text, "stop")
-    except BaseException:
+    except BaseException as error:
         cancelled.set()
+        if has_begun and isinstance(error, Rejection):  # It is too late to try another prompt.
+            raise Failure(str(error), status=error.status, transient=error.transient) from None
         raise
     raise ModelError(f"{outgoing.model} stopped before finishing its reply")
 

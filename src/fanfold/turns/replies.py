@@ -4,16 +4,19 @@ import hashlib
 import re
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from fanfold import tuning
-from fanfold.conversation import Conversation, Edit, Overtaken, View, receipts
+from fanfold.conversation import PURGED_REPLY, Conversation, Edit, Overtaken, View, receipts
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError, Refused
 from fanfold.message import Message
 from fanfold.models import Completion, Model, Request, Usage
+from fanfold.models.failures import Rejection
 from fanfold.turns import calibration
+from fanfold.turns.backoff import Backoff, backoffs
 from fanfold.turns.calibration import Allowance
 from fanfold.turns.calls import CallOptions, Outcome, Outgoing, call, heeding, wake
 from fanfold.turns.summariser import summarise_new_folds
@@ -22,7 +25,7 @@ from fanfold.window import Prompt, Window, folding, render
 T = TypeVar("T")
 
 CUT_OFF = "the reply was cut off at its allowance; --reply-tokens raises that"
-_PURGED = "a purge ran during this reply. If the reply repeats what was purged, purge again"
+PURGED = "a purge ran during this reply, which could repeat the text, so it was not kept: ask again"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,12 @@ class Reply:
 
 class EmptyReply(ModelError):
     """The model finished without a word or a call."""
+
+
+class Prepared(NamedTuple):
+    prompt: Prompt
+    window: Window
+    allowed: Allowance
 
 
 class Sending(NamedTuple):
@@ -90,19 +99,21 @@ def turn(
     send = send or partial(_through_model, chat, model, options)
     wake(model, options.check)
 
-    def prepare() -> tuple[Prompt, Window, Allowance]:
+    def prepare(backoff: Backoff) -> Prepared:
         allowed = calibration.adapt(chat, model, notices.append, settings, options.reply_tokens)
         if (window := chat.preview(view)).new.folds and view.answering:
             chat.commit("fold", partial(_make_room, window.answering))
             window = chat.preview(view)
         if options.summariser and summarise_new_folds(chat, options, notices.append):
             window = chat.preview(view)
-        return chat.build(window, view.kinds), window, allowed
+        if any(backoff):
+            window = chat.preview(backoff.view(view))
+        return Prepared(chat.build(window, view.kinds), window, allowed)
 
-    def answer(prompt: Prompt, window: Window, allowed: Allowance) -> Reply:
+    def answer(prepared: Prepared, backoff: Backoff) -> Reply:
         if options.on_prompt:
-            options.on_prompt(prompt)
-        sending = send(prompt, window, allowed)
+            options.on_prompt(prepared.prompt)
+        sending = send(*prepared)
         with call(chat, sending.outgoing, "reply", options) as outcome:
             completion = outcome.completion
             if not completion.message.full_text.strip():
@@ -110,20 +121,23 @@ def turn(
                 cause = ": its allowance ran out before any words, so raise --reply-tokens" * spent
                 raise EmptyReply(f"{model.name} gave an empty reply{cause}")
             chat.rehearse(View((completion.message,)))
-            return _record(chat, view, sending, outcome, window.purges, on_commit)
+            reply = _record(chat, view, sending, outcome, backoff, on_commit)
+        if backoff.budget:
+            calibration.keep_limit(chat, model, backoff.budget)
+        notices.extend(backoff.notices(model.name))
+        return reply
 
     reply = _until_it_fits(chat, model, prepare, answer)
     calibration.count_turn(chat, model)
+    notices += chat.show_failures(reply.id)
     return replace(reply, notices=(*notices, *reply.notices, *_review(chat, model, reply)))
 
 
-def dry_run(
-    chat: Conversation, model: Model, view: View, options: CallOptions
-) -> tuple[Prompt, Window, Allowance]:
+def dry_run(chat: Conversation, model: Model, view: View, options: CallOptions) -> Prepared:
     """What a turn would send. Nothing is written."""
     allowed, settings = calibration.fitted(chat, model, view.settings, options.reply_tokens)
     window = chat.preview(replace(view, settings=settings))
-    return chat.build(window, view.kinds), window, allowed
+    return Prepared(chat.build(window, view.kinds), window, allowed)
 
 
 def side_call(
@@ -131,11 +145,14 @@ def side_call(
 ) -> Completion:
     """A turn that is fitted and paid for like any other, but of which nothing is logged."""
 
-    def answer(prompt: Prompt, window: Window, allowed: Allowance) -> Completion:
-        with call(chat, send(prompt, window, allowed).outgoing, "side call", options) as outcome:
+    def prepare(backoff: Backoff) -> Prepared:
+        return dry_run(chat, model, backoff.view(view), options)
+
+    def answer(prepared: Prepared, backoff: Backoff) -> Completion:
+        with call(chat, send(*prepared).outgoing, "side call", options) as outcome:
             return outcome.completion
 
-    return _until_it_fits(chat, model, partial(dry_run, chat, model, view, options), answer)
+    return _until_it_fits(chat, model, prepare, answer)
 
 
 def alternative(
@@ -151,29 +168,41 @@ def alternative(
     outgoing = Outgoing.of(model, _request(chat, prompt, options), prompt.tokens)
     if options.on_prompt:
         options.on_prompt(prompt)
+    notices: tuple[str, ...] = ()
     with call(chat, outgoing, "alternative", options) as outcome, chat.edit("alternative") as edit:
         completion = outcome.completion
+        if edit.commit.purged_since(prompt.seq):
+            completion, notices = replace(completion, message=PURGED_REPLY), (PURGED,)
         other = receipts.Alternative(without, completion.message, model.name)
         receipts.record_alternative(edit.commit, reply_id, other)
         if on_commit:
             on_commit(edit, completion)
         outcome.settle(edit.commit)
-    return Reply(completion.message, prompt, completion.finish, completion.usage)
+    return Reply(completion.message, prompt, completion.finish, completion.usage, notices)
 
 
 def _until_it_fits(
     chat: Conversation,
     model: Model,
-    prepare: Callable[[], tuple[Prompt, Window, Allowance]],
-    answer: Callable[[Prompt, Window, Allowance], T],
+    prepare: Callable[[Backoff], Prepared],
+    answer: Callable[[Prepared, Backoff], T],
 ) -> T:
     """Answer, with a smaller prompt each time that the server says it is too long."""
     budget, overflows = chat.settings().budget, 0
     try:
         while True:
-            prompt, window, allowed = prepare()
+            prompt, window, allowed = prepared = prepare(Backoff())
             try:
-                return answer(prompt, window, allowed)
+                return answer(prepared, Backoff())
+            except Rejection as rejection:
+                for backoff in backoffs(rejection, prompt, window):
+                    try:
+                        plainer = prepare(backoff)
+                    except Refused:  # What must be in the prompt does not fit.
+                        continue
+                    with suppress(Rejection, ContextOverflow):
+                        return answer(plainer, backoff)
+                raise
             except ContextOverflow as overflow:
                 if (overflows := overflows + 1) == tuning.OVERFLOW_ATTEMPTS:
                     raise
@@ -231,7 +260,7 @@ def _record(
     view: View,
     sending: Sending,
     outcome: Outcome,
-    purges: int,
+    backoff: Backoff,
     on_commit: OnCommit | None,
 ) -> Reply:
     """The reply, its receipt and its cost go in together: on a branch, if it was overtaken."""
@@ -243,19 +272,15 @@ def _record(
     def commit(edit: Edit) -> Reply:
         if view.latest not in (None, edit.window.newest):
             raise Overtaken
-        shown = [s.sources[0] for s in prompt.segments if s.kind == "message"]
-        purged = chat.purges != purges
-        if edit.window.settings.keeps_recall and shown and not purged:
-            for segment in prompt.tail:
-                edit.window.keep_recall(shown[-1], segment)
-        logged = edit.append(message)
+        if any(backoff):
+            backoff.keep(edit)
         usage = asdict(completion.usage) | {"finish": completion.finish}
-        model = sending.outgoing.model
-        receipts.record(edit.commit, logged.id, prompt, model, usage, purged=purged)
+        logged = edit.add_reply(message, prompt, sending.outgoing.model, usage)
         if on_commit:
             on_commit(edit, replace(completion, message=logged))
         outcome.settle(edit.commit)
-        return Reply(logged, prompt, completion.finish, completion.usage, (_PURGED,) * purged)
+        notices = (PURGED,) if edit.commit.purged_since(prompt.seq) else ()
+        return Reply(logged, prompt, completion.finish, completion.usage, notices)
 
     while True:
         try:

@@ -76,8 +76,8 @@ def _rewrite(chat: Conversation, model: Model, item: int, options: CallOptions) 
         return fault
     render.cost(render.summary(replace(extract, id=0, text=text)), window.count)  # For the commit.
     with chat.edit("summarise") as edit:
-        window = edit.window
-        if item not in window.summaries:  # Another writer folded it meanwhile.
+        was_purged, window = edit.commit.purged_since(window.seq), edit.window
+        if was_purged or item not in window.summaries:  # Another writer may have folded it.
             return None
         retold = replace(extract, id=window.next_id("summary"), text=text, author=model.name)
         size = render.cost(render.summary(retold), window.count)

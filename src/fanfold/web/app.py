@@ -67,6 +67,7 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
             *routes.room_routes("/api/rooms/{name}", host, visits),
             *routes.reading_routes("/api/rooms/{name}", room, feeds),
             *routes.reading_routes("/api/conversations/{name:path}", conversation, feeds),
+            routes.request_route(store),
             *console.routes(Catalog(store, host.rooms), conversation),
             *agents.routes("/api/agents/{name:path}", store),
             Route("/api/rooms", rooms),

@@ -129,7 +129,7 @@ class Guard:
             return failure(
                 401,
                 "operator",
-                "this needs the operator's token, from the link that `serve` printed",
+                "this needs the operator's token, from the link that fanfold printed",
             )
         return None
 

@@ -13,9 +13,12 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from fanfold.conversation import despite_outage
+from fanfold.conversation import Conversation, despite_outage
+from fanfold.errors import NotFound
+from fanfold.library import Store
 from fanfold.message import Json
 from fanfold.room import Host, Room, Visitor
+from fanfold.store.events import reply_to_request
 from fanfold.store.schema import UNLIMITED
 from fanfold.web import views
 from fanfold.web.feed import Feeds, Followed
@@ -54,12 +57,7 @@ def reading_routes(prefix: str, find: Callable[[str], Followed], feeds: Feeds) -
             return JsonResponse(views.summary(log, source.bot, item))
 
     def receipt(request: Request, source: Followed) -> Response:
-        reply, kind = message_of(request), prefix.split("/")[2]
-        page = f"/{kind}/{quote(source.chat.name, safe='')}?reply={reply}"
-        if "text/html" in request.headers.get("accept", ""):  # A person followed the link.
-            return RedirectResponse(page, 303)
-        with source.chat.log() as log:
-            return JsonResponse(views.receipt(log, reply) | {"page": page})
+        return _receipt(request, source.chat, message_of(request), prefix.split("/")[2])
 
     def commits(request: Request, source: Followed) -> Response:
         most = views.PAGE
@@ -89,6 +87,30 @@ def reading_routes(prefix: str, find: Callable[[str], Followed], feeds: Feeds) -
         route("/commits", commits),
         route("/events", events),
     ]
+
+
+def request_route(store: Store) -> Route:
+    """Where the proxy's X-Fanfold-Receipt header leads."""
+
+    def receipt(request: Request) -> Response:
+        given, found = request.path_params["number"], None
+        if given < 2**63:
+            with store.database.reading() as connection:
+                found = reply_to_request(connection, given)
+        if found is None:
+            raise NotFound("this request has no receipt: its reply has not ended, or is not logged")
+        name, reply = found
+        return _receipt(request, store.conversation(name), reply, "conversations")
+
+    return Route("/api/requests/{number:int}/prompt", receipt)
+
+
+def _receipt(request: Request, chat: Conversation, reply: int, kind: str) -> Response:
+    page = f"/{kind}/{quote(chat.name, safe='')}?reply={reply}"
+    if "text/html" in request.headers.get("accept", ""):  # A person followed the link.
+        return RedirectResponse(page, 303)
+    with chat.log() as log:
+        return JsonResponse(views.receipt(log, reply) | {"page": page})
 
 
 def message_of(request: Request) -> int:

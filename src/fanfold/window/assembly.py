@@ -62,9 +62,8 @@ class Assembler:
         if segments:
             opening = window.count("", render.REPLY_OPENING_TOKENS)
             segments[0] = replace(segments[0], tokens=segments[0].tokens + opening)
-        return Prompt(
-            tuple(segments), window.settings.budget, window.count.estimates, window.abridged
-        )
+        budget, is_estimate = window.settings.budget, window.count.estimates
+        return Prompt(tuple(segments), budget, is_estimate, window.abridged, seq=window.seq)
 
 
 def _role_after(segment: Segment) -> str:

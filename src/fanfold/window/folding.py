@@ -6,6 +6,7 @@ prompt is cut; the log keeps every message whole.
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from fanfold import tuning
 from fanfold.errors import Refused
@@ -16,6 +17,8 @@ from fanfold.window import render, state
 from fanfold.window.layouts import Shares, settle_directives, shares
 from fanfold.window.ordering import Block
 from fanfold.window.window import Window
+
+T = TypeVar("T")
 
 _SMALLEST_EXCERPT = notice("characters 1-1000000 of #1000000 unread; call fanfold_recall for them")
 
@@ -29,12 +32,12 @@ def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
     if window.record and (newest := window.messages.get(window.newest)) and newest.call:
         block = [m for m in window.messages.values() if newest.call in (m.id, m.call)]
         cap = int(shares(window).room * tuning.COMMAND_OUTPUT_SHARE)
-        if window.tokens_of([newest]) > cap and window.recorder.is_command(block):
+        if window.tokens_of([newest]) > cap and _asks(window, window.recorder.is_command, block):
             shorten_together(window, [newest], cap)
     settle_directives(window)
     if window.size() <= shares(window).fold_above:
         return
-    if window.record or window.recorder.is_work(window):
+    if window.record or _asks(window, window.recorder.is_work, window):
         _fit_work(window)
         return
     shorten_oversized(window)
@@ -64,6 +67,10 @@ def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
         _fold(window, taken)
     if window.size() > budget:
         _squeeze(window)
+
+
+def _asks(window: Window, question: Callable[[T], bool], about: T) -> bool:
+    return window.attempt("the work record", lambda: question(about), lambda: False)
 
 
 def _fit_work(window: Window) -> None:
@@ -339,3 +346,10 @@ def show_whole(window: Window) -> None:
     for key, measure in list(window.measures.items()):
         if measure.keep is not None:
             window.measure(key)
+
+
+def hide_images(window: Window, messages: Iterable[int]) -> None:
+    """A message that is cut shows no image, so each is cut to the whole length of its text."""
+    for item in messages:
+        if item in window.messages and window.measures["message", item].keep is None:
+            window.measure(("message", item), len(window.messages[item].text))

@@ -57,6 +57,8 @@ class Prompt:
     """Whether anything was folded or cut short to make it. A receipt does not keep this."""
     relayed: tuple[Json, ...] | None = field(default=None, hash=False)
     """The messages as the proxy sent them, in its client's format."""
+    seq: int = field(default=0, compare=False)
+    """The latest commit when its text was read. A purge after that may have taken some of it."""
 
     @property
     def tokens(self) -> int:

@@ -13,7 +13,7 @@ from fanfold.message import Json, Message, ToolCall, is_text
 from fanfold.store import BATCH, WORK_RECORD, Note, Quote, Settings, Summary
 from fanfold.text import dates, markup
 from fanfold.text.excerpts import READ_TOOL, RECALL_TOOL, excerpt
-from fanfold.text.markup import escape, notice, valid
+from fanfold.text.markup import escape, not_shown, notice, valid
 from fanfold.window import entries
 from fanfold.window.prompt import Part, Segment
 from fanfold.window.tokens import Counter
@@ -110,7 +110,7 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
     else:
         keep //= 1 + len(calls)
         text = excerpt(message.text, keep, message.id, tool=read_tool(settings))
-        parts = _lines([text, *map(_not_shown, message.attachments[:1])])
+        parts = _lines([text, *map(not_shown, message.attachments[:1])])
 
     fields: Json = {}
     if calls:
@@ -150,14 +150,10 @@ def _whole(message: Message, *, show_images: bool) -> list[Part]:
         elif show_images:
             shown = json.loads(valid(json.dumps(part, ensure_ascii=False)))
         else:
-            shown = _not_shown(part)
+            shown = not_shown(part)
         follows_text = parts and isinstance(parts[-1], str) and isinstance(shown, str)
         parts += ["\n", shown] if follows_text else [shown]
     return parts
-
-
-def _not_shown(part: Json) -> str:
-    return notice(f"{'an image' if 'image' in part['type'] else 'an attachment'} is not shown")
 
 
 def _lines(texts: Iterable[str]) -> list[Part]:

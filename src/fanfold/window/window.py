@@ -5,10 +5,12 @@ which saves them, and a preview, which throws them away.
 """
 
 import copy
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from fanfold.errors import FanfoldError
 from fanfold.message import Message
 from fanfold.store import (
     DIRECTIVE_KINDS,
@@ -23,6 +25,10 @@ from fanfold.store import (
 from fanfold.window import ordering, render
 from fanfold.window.prompt import Segment
 from fanfold.window.tokens import ESTIMATE, Counter
+
+T = TypeVar("T")
+
+_log = logging.getLogger("fanfold.window")
 
 SYSTEM: Key = ("system", 0)
 TOOLS: Key = ("tools", 0)
@@ -90,8 +96,12 @@ class Window:
     """The request that the prompt is for, if others have spoken since. It is not saved."""
     set_aside: bool = False
     """Some messages are left out of this one prompt, to make room for recall."""
+    seq: int = 0
+    """The latest commit when it was read."""
     purges: int = 0
     """How many purges its process had noticed when it was read."""
+    failures: set[str] = field(default_factory=set)
+    """What `attempt` has had to do without. Its conversation shares this, and shows them."""
     new: NewFacts = field(default_factory=NewFacts)
     _turns: tuple[object, list[ordering.Item]] = field(default_factory=lambda: (None, []))
     _notes: _Notes = field(default_factory=_Notes)
@@ -117,6 +127,19 @@ class Window:
             *(("summary", item) for item in self.summaries),
             *(("note", item) for item in self.notes),
         ]
+
+    def attempt(self, part: str, clever: Callable[[], T], plain: Callable[[], T]) -> T:
+        """No text may end a conversation, so a fault in reading it leaves a plainer window."""
+        try:
+            return clever()
+        except FanfoldError:
+            raise
+        except Exception as error:
+            failure = f"{part} failed with {type(error).__name__}, so the prompt does without it"
+            if failure not in self.failures:
+                _log.exception(failure)
+            self.failures.add(failure)
+            return plain()
 
     def next_id(self, kind: str) -> int:
         return self.last_ids.get(kind, 0) + 1

@@ -98,7 +98,10 @@ class Session:
 
     async def send(self, command: str, *parameters: str) -> None:
         line = TaggedMessage(command=command, params=parameters).construct()
-        await self._connection.send(line.encode())
+        # Not pydle's own `send`, whose `wait_for` can swallow a cancellation on Python 3.11.
+        self._connection.writer.write(line.encode())
+        async with asyncio.timeout(self._connection.SEND_TIMEOUT):
+            await self._connection.writer.drain()
 
     async def listen(self) -> AsyncIterator[Heard]:
         """What is said to us: in private, or in the channel after our nickname."""

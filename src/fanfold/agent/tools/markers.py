@@ -1,17 +1,19 @@
 """Keeping what only a prompt holds out of the user's files."""
 
 from fanfold.errors import InvalidInput
-from fanfold.text.markup import MARKER, unescape
+from fanfold.text.markers import CopiedMarker, MarkerGuard
 from fanfold.text.masks import MASK, REMOVED
 
 
 def refuse_copies(text: str, before: str = "") -> None:
     """A marker stands for text that the model has not seen, which writing it would destroy."""
-    if len(found := MARKER.findall(text)) > len(MARKER.findall(before)):
+    try:
+        MarkerGuard([before]).check(text)
+    except CopiedMarker as copied:
         raise InvalidInput(
-            f"nothing was done: {unescape(found[0])} is a marker from your prompt, not real text. "
+            f"nothing was done: {copied.marker} is a marker from your prompt, not real text. "
             "Read the part that it hides, or use edit to change only some lines"
-        )
+        ) from None
     # The bare word is left alone, since ordinary text holds it too.
     if masked := [m for m in MASK.findall(text) if m != REMOVED and m not in before]:
         raise InvalidInput(

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fanfold.cli.options import Options, shared
-from fanfold.limits import RoomLimits
+from fanfold.limits import REQUEST, RoomLimits
 
 Command = Callable[..., None]
 
@@ -52,6 +52,13 @@ def _limits(command: Command) -> Command:
     "json logs every request, commit and call, without any message text.",
     default="text",
     type=click.Choice(["text", "json"]),
+)
+@_option(
+    "--max-request-mb",
+    "The largest request to the proxy, in megabytes.",
+    default=REQUEST // 10**6,
+    type=click.IntRange(min=1),
+    metavar="N",
 )
 @_limits
 @shared("window", "model")

@@ -127,7 +127,7 @@ def vector_of(text: str, but: frozenset[str] = frozenset()) -> "Vector":
 
 @lru_cache(maxsize=8192)
 def _has_meaning(word: str) -> bool:
-    return word not in words.STOP_WORDS and meaning.is_word(word)
+    return word not in words.STOP_WORDS and words.is_word(word)
 
 
 _remembered = lru_cache(maxsize=4096)(Gist)

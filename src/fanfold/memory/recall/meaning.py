@@ -13,7 +13,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from fanfold.memory import tuning
-from fanfold.store import Log, schema, terms
+from fanfold.store import Log, schema
 from fanfold.text.markup import valid
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     Vector = NDArray[Any]
 
 _DIMENSIONS = 256
-_MOST_NEW_MESSAGES = 200  # Beyond these, the vocabulary table is quicker to read.
 
 
 @cache
@@ -54,11 +53,6 @@ def embed(words: Iterable[str]) -> "Vector":
     return total / (float(total @ total) ** 0.5 or 1)
 
 
-def is_word(term: str) -> bool:
-    """The embedding knows nothing of numbers, and sees only the spelling of other scripts."""
-    return len(term) > 2 and term.isascii() and term.isalpha()
-
-
 class Vocabulary:
     """The vectors of one conversation's words, remembered between turns."""
 
@@ -85,13 +79,8 @@ class Vocabulary:
     def _catch_up(self, log: Log) -> None:
         import numpy as np
 
-        new = range(self._read_to + 1, log.last(schema.messages) + 1)
-        if not self._read_to or len(new) > _MOST_NEW_MESSAGES:
-            used = log.vocabulary()
-        else:
-            used = [term for m in log.messages(new).values() for term in terms(m.full_text)]
-        fresh = (term for term in dict.fromkeys(used) if term not in self._known and is_word(term))
-        for word in islice(fresh, tuning.MOST_VOCABULARY - len(self._words)):
+        used = log.new_words(self._read_to, tuning.MOST_VOCABULARY - len(self._words))
+        for word in (word for word in used if word not in self._known):
             row = len(self._words)
             if self._vectors is None or row == len(self._vectors):
                 room = np.zeros((row // 2 + 256, _DIMENSIONS), "float32")
@@ -99,4 +88,4 @@ class Vocabulary:
             self._vectors[row] = embed([word])
             self._words.append(word)
             self._known.add(word)
-        self._read_to = max(self._read_to, new.stop - 1)
+        self._read_to = max(self._read_to, log.last(schema.messages))

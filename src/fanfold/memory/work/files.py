@@ -32,8 +32,8 @@ class Effect(NamedTuple):
 
 CHANGES = ("wrote", "edited", "changed")
 
-_SURELY_NUMBERED = r" *\d+→|\d{5}\| ?| {1,5}\d+(?:\t|$)"
-_NUMBER = re.compile(rf"{_SURELY_NUMBERED}|\d+(?:\t|: ?| \| ?)")
+_SURELY_NUMBERED = r" {0,9}\d{1,9}→|\d{5}\| ?| {1,5}\d{1,9}(?:\t|$)"
+_NUMBER = re.compile(rf"{_SURELY_NUMBERED}|\d{{1,9}}(?:\t|: ?| \| ?)")
 _SURE_NUMBER = re.compile(_SURELY_NUMBERED)
 _PAGED = re.compile(
     r"\n(?:<ff:note>lines \d|\.\.\. \(\d+ more lines|\[Showing lines|\[\d+ more lines)[^\n]*\s*\Z"

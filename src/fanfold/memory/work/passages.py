@@ -11,10 +11,9 @@ from fanfold.memory.work.files import FileLine, Text
 from fanfold.memory.work.record import KnownFile
 from fanfold.message import Message
 from fanfold.text.excerpts import one_line
-from fanfold.text.markup import escape
+from fanfold.text.markup import GAP, escape
 from fanfold.window import Window
 
-GAP = "[…]"
 _PASSAGE_LINES = 8
 _MISSES_ALLOWED = 8
 _NAME = re.compile(r"[A-Za-z_]\w{4,}")
@@ -41,11 +40,15 @@ def best_text(
     texts = {file.path: file.text() for file in files}
     passages = (p for f in files for p in _passages(window, f, texts[f.path], may_show, about))
     chosen: dict[str, list[_Passage]] = {}
-    misses = 0
+    places: set[tuple[str, int]] = set()
+    misses, gap = 0, window.count(f"{GAP}\n")
     for passage in sorted(passages, key=lambda passage: -passage.worth):
-        tokens = window.count("".join(f"{line.text}\n" for line in passage.lines)) + 1
+        edges = {(passage.path, passage.start), (passage.path, passage.start + len(passage.lines))}
+        tokens = window.count("".join(f"{line.text}\n" for line in passage.lines))
+        tokens += gap * (1 - len(edges & places))  # Each neighbour that it joins saves a marker.
         tokens += 0 if passage.path in chosen else window.count(_block(passage.path, GAP))
         if tokens <= room:
+            places |= edges
             chosen.setdefault(passage.path, []).append(passage)
             room -= tokens
         elif (misses := misses + 1) > _MISSES_ALLOWED:
@@ -89,11 +92,15 @@ def _passages(
 
 
 def _joined(passages: list[_Passage], length: int) -> str:
-    lines, position = [], 0
+    pieces, position = [], 0
     for passage in sorted(passages, key=lambda passage: passage.start):
-        lines += [GAP] * (passage.start > position) + [line.text for line in passage.lines]
+        if passage.start > position:
+            pieces.append(GAP)
+        pieces.append(escape("\n".join(line.text for line in passage.lines)))
         position = passage.start + len(passage.lines)
-    return escape("\n".join(lines + [GAP] * (position < length)))
+    if position < length:
+        pieces.append(GAP)
+    return "\n".join(pieces)
 
 
 def _block(path: str, text: str) -> str:

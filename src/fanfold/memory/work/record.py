@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from fanfold import tuning
@@ -263,8 +263,11 @@ def outdated_in(window: Window) -> Callable[[Iterable[Message]], bool]:
             if effect.kind in ("read", "saw", "wrote")
         )
 
+    def is_or_may_be(messages: Iterable[Message]) -> bool:
+        return window.attempt("the work record", partial(is_outdated, messages), lambda: True)
+
     is_long = window.record is not None
-    return is_outdated
+    return is_or_may_be
 
 
 def is_work(window: Window) -> bool:

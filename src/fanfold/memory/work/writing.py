@@ -4,26 +4,53 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fanfold import tuning
 from fanfold.memory.summaries import extract
-from fanfold.memory.work.passages import GAP, best_text, path_label, recent_text
+from fanfold.memory.work.passages import best_text, path_label, recent_text
 from fanfold.memory.work.record import Command, WorkRecord, replayed
 from fanfold.message import Message
-from fanfold.store import WORK_RECORD, Summary
+from fanfold.store import WORK_RECORD, Quote, Summary
 from fanfold.text import markup
 from fanfold.text.excerpts import excerpt, one_line
-from fanfold.text.markup import escape
+from fanfold.text.markup import GAP, escape
 from fanfold.window import Window, render, shares
 
 _REQUEST_WIDTH, _COMMAND_WIDTH, _OUTPUT_WIDTH = 200, 140, 100
 _MOST_FILES_SHOWN = 20
+_UNKNOWN = "\ue000"  # Holds the place of a marker in text that is still to be escaped.
 
 
 def write_record(
     window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int, most: int
 ) -> Summary:
     """Within the allowance, or for rules, the plan and the changed files within `most`."""
+    return window.attempt(
+        "the work record",
+        partial(_record, window, messages, older, allowance, most),
+        partial(_without_steps, window, messages, older, min(allowance, shares(window).summaries)),
+    )
+
+
+def _without_steps(
+    window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int
+) -> Summary:
+    """Quotes of what was said. No step is carried: a record that missed one would be false."""
+    carried = (quote for summary in older for quote in summary.quotes if not quote.end)
+    requests = [quote.message for quote in carried if quote.message.role == "user"]
+    summary = extract(window, messages, _spoken(older), allowance, earlier=requests)
+    requests += (message for message in messages if message.role == "user")
+    return replace(summary, quotes=(*summary.quotes, *(Quote(m, 0, 0, 0) for m in requests[-20:])))
+
+
+def _spoken(summaries: Sequence[Summary]) -> list[Summary]:
+    return [replace(s, quotes=tuple(q for q in s.quotes if q.end)) for s in summaries]
+
+
+def _record(
+    window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int, most: int
+) -> Summary:
     record = replayed(window, messages, older)
     bare = [replace(summary, quotes=()) for summary in older]
     summary = replace(
@@ -46,13 +73,17 @@ def carrying_steps(
     window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int
 ) -> Summary:
     """An extract that also carries the steps in it, so that a later record misses no edit."""
-    spoken = [replace(s, quotes=tuple(q for q in s.quotes if q.end)) for s in older]
+    spoken = _spoken(older)
     summary = extract(window, messages, spoken, allowance)
     if spoken == list(older) and not any(message.call for message in messages):
         return summary
-    record = replayed(window, (m for m in messages if m.call or m.tool_calls), older)
-    steps = (quote for quote in record.carried() if quote.message.call or quote.message.tool_calls)
-    return replace(summary, quotes=(*summary.quotes, *steps))
+
+    def with_steps() -> Summary:
+        record = replayed(window, (m for m in messages if m.call or m.tool_calls), older)
+        steps = (q for q in record.carried() if q.message.call or q.message.tool_calls)
+        return replace(summary, quotes=(*summary.quotes, *steps))
+
+    return window.attempt("the work record", with_steps, lambda: summary)
 
 
 class _Writer:
@@ -106,12 +137,14 @@ class _Writer:
         """One text, whole if there is room and otherwise without its middle."""
         keep, room = len(text), min(self._room * share, self._left + self._spare * vital)
         while keep > _REQUEST_WIDTH // 2:
-            line = markup.said(label, excerpt(text, keep, item, tool=None)) + "\n"
+            shown = excerpt(text, keep, item, tool=None).replace(f"\n{_UNKNOWN}", f"\n{GAP}")
+            line = markup.said(label, shown) + "\n"
             if (tokens := self._window.count(line)) <= room:
                 break
             keep = int(keep * min(0.9, room / tokens))
         else:
-            line = markup.said(label, escape(one_line(text, _REQUEST_WIDTH // 2))) + "\n"
+            short = _one_line(text.replace(_UNKNOWN, ""), _REQUEST_WIDTH // 2)
+            line = markup.said(label, short) + "\n"
         return self._take([line], share, vital=vital)
 
     def _is_folded(self, item: int) -> bool:
@@ -123,7 +156,7 @@ class _Writer:
         for file in filter(record.is_standing, record.files.values()):
             held = [line for line in file.text() if line is None or self._is_folded(line.step)]
             if known := [line for line in held if line]:
-                lines = "\n".join(GAP if line is None else line.text for line in held)
+                lines = "\n".join(_UNKNOWN if line is None else line.text for line in held)
                 texts.append((max(line.step for line in known), f"{file.path}:\n{lines}"))
         for item, text in sorted(texts):
             if self._is_folded(item):
@@ -253,4 +286,11 @@ def command_line(command: Command, *, in_full: bool, is_old: bool = False) -> st
         how = "ran"
     what = step.command or f"{step.tool}({step.path or step.written})"
     told = "".join(f"  > {line if in_full else one_line(line, _OUTPUT_WIDTH)}\n" for line in lines)
-    return escape(f"#{step.id} `{one_line(what, _COMMAND_WIDTH)}` {how}\n{told}")
+    return f"#{step.id} `{_one_line(what, _COMMAND_WIDTH)}` {how}\n{escape(told)}"
+
+
+def _one_line(text: str, width: int) -> str:
+    """Escaped, and with the marker if it is cut, since the model may copy it."""
+    line = one_line(text, width)
+    is_cut = line.endswith(" …")
+    return f"{escape(line.removesuffix('…'))}{GAP}" if is_cut else escape(line)

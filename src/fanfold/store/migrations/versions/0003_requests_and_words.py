@@ -1,0 +1,31 @@
+"""The proxy's requests by number, and each conversation's words by their first use."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "3"
+down_revision = "2"
+
+
+def upgrade() -> None:
+    is_request, is_word = sa.text("kind = 'request'"), sa.text("first_use IS NOT NULL")
+    op.create_index(
+        "requests_by_number",
+        "events",
+        ["number"],
+        sqlite_where=is_request,
+        postgresql_where=is_request,
+    )
+    op.add_column("vocabulary", sa.Column("first_use", sa.Integer))
+    if op.get_bind().dialect.name == "sqlite":
+        only_letters = "term NOT GLOB '*[^a-z]*'"
+    else:
+        only_letters = "term COLLATE \"C\" !~ '[^a-z]'"
+    op.execute(f"UPDATE vocabulary SET first_use = 1 WHERE length(term) > 2 AND {only_letters}")
+    op.create_index(
+        "words_by_first_use",
+        "vocabulary",
+        ["conversation", "first_use"],
+        sqlite_where=is_word,
+        postgresql_where=is_word,
+    )
