@@ -19,6 +19,7 @@ import fanfold
 from fanfold.launch import CLIENTS, client_for, shortfall
 from fanfold.models import Profile, ScriptedModel
 from support.fake_servers import FakeLlamaCpp, FakeOllama
+from support.talk import user
 
 TALK = """
 import json, os, sys, urllib.request
@@ -79,10 +80,11 @@ sys.exit(7)"""
 def test_a_client_without_an_id_is_given_one_and_the_link_follows_it(command, server):
     script = f"""{TALK}
 url = next(word for word in sys.argv if "api-base" in word).partition("=")[2]
-reply = {server.default!r}
-say(url, "fanfold", "The door code is 4711.")
-say(url, "fanfold", "The door code is 4711.", reply, "Second")
-say(url, "fanfold", "Second", reply, "Third")
+reply, key = {server.default!r}, os.environ["AIDER_OPENAI_API_KEY"]
+assert key not in str(sys.argv)
+say(url, key, "The door code is 4711.")
+say(url, key, "The door code is 4711.", reply, "Second")
+say(url, key, "Second", reply, "Third")
 print(next(word for word in sys.argv if "metadata" in word).partition("=")[2], flush=True)
 input()"""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -100,6 +102,41 @@ input()"""
     assert not settings.parent.exists()
 
 
+def test_only_the_client_may_use_its_proxy_and_its_chat_outlives_the_key(command, server, tmp_path):
+    script = f"""{TALK}
+url, key = os.environ["OPENAI_BASE_URL"], os.environ["OPENAI_API_KEY"]
+say(url, key, *sys.argv[1:])
+print(url, key, flush=True)
+input()"""
+    secrets = []
+    for texts in (["Hello"], ["Hello", server.default, "Again"]):
+        words = command(script, "--conversation", "notes", "--", *texts)
+        with subprocess.Popen(
+            words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as run:
+            url, secret = run.stdout.readline().split()
+            with httpx2.Client(trust_env=False) as other:
+                for key in ("", "fanfold", "sk-other", *secrets):
+                    body, headers = {"messages": [user("Hi")]}, {"x-api-key": key}
+                    assert (
+                        other.post(f"{url}/messages", json=body, headers=headers).status_code == 401
+                    )
+                pages = url.replace("/v1", "/api/conversations")
+                assert other.get(pages, headers={"x-api-key": secret}).status_code == 401
+            secrets.append(secret)
+            run.communicate("\n")
+    assert len(server.requests) == 2
+    assert not any(secret in str(call.headers) for secret in secrets for call in server.calls)
+    with fanfold.open(tmp_path / "log.db") as store:
+        assert [len(chat.messages()) for chat in store.conversations()] == [4]
+
+
+def test_claude_code_is_offered_no_search_that_only_anthropic_could_run(command):
+    script = "import sys; print(open(sys.argv[2]).read())"
+    settings = json.loads(finished(command(script, name="claude")).stdout)
+    assert settings["permissions"] == {"deny": ["WebSearch"]}
+
+
 def test_signals_are_passed_on_and_the_proxy_outlives_them(command, server):
     script = f"""{TALK}
 import signal
@@ -107,7 +144,7 @@ signal.pthread_sigmask(signal.SIG_BLOCK, wanted := [signal.SIGINT])
 print("ready", flush=True)
 while True:
     name = signal.Signals(signal.sigwait(wanted)).name
-    say(os.environ["OPENAI_BASE_URL"], "fanfold", name)
+    say(os.environ["OPENAI_BASE_URL"], os.environ["OPENAI_API_KEY"], name)
     print(name, flush=True)"""
     with subprocess.Popen(
         command(script), stdout=subprocess.PIPE, text=True, start_new_session=True
@@ -169,7 +206,8 @@ def test_a_client_that_cannot_fit_is_not_started_unless_forced(command):
 
 
 def test_ollama_is_asked_for_a_window_that_suits_the_client(command):
-    script = f"{TALK}\nsay(os.environ['ANTHROPIC_BASE_URL'] + '/v1', 'fanfold', 'Hi')"
+    script = f"""{TALK}
+say(os.environ["ANTHROPIC_BASE_URL"] + "/v1", os.environ["ANTHROPIC_AUTH_TOKEN"], "Hi")"""
     with FakeOllama(window=4096) as ollama:
         run = finished(command(script, name="claude", server=ollama))
     assert "window of 32,768 tokens" in run.stderr

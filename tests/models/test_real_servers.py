@@ -19,6 +19,7 @@ from fanfold.models.weights import find
 from fanfold.proxy import Proxy
 from support.proxied import listening
 from support.servers import free_port, unavailable, until
+from support.talk import assistant, calls, image, result, user
 
 pytestmark = pytest.mark.real_model
 
@@ -83,14 +84,20 @@ def ollama(weights, tmp_path_factory):
         yield f"http://{address}"
 
 
-@pytest.fixture(scope="module")
-def llamacpp(weights):
-    port, template = free_port(), resources.files("fanfold.models") / "chatml.jinja"
+@contextmanager
+def llama_server(weights, template):
+    port = free_port()
     arguments = ["-m", weights, "--host", "127.0.0.1", "--port", port, "--no-webui", "--no-warmup"]
     arguments += ["-c", WINDOW, "-np", 1, "-t", 1, "--temp", 0]
     arguments += ["--jinja", "--chat-template-file", template]
     with running("llama-server", arguments, f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}/v1"
+
+
+@pytest.fixture(scope="module")
+def llamacpp(weights):
+    with llama_server(weights, resources.files("fanfold.models") / "chatml.jinja") as url:
+        yield url
 
 
 @pytest.fixture(scope="module", params=["ollama", "llamacpp"])
@@ -215,3 +222,72 @@ def test_ollamas_window_can_be_raised_and_one_client_does_not_mislead_the_next(o
 def test_llamacpp_is_found_to_have_anthropics_format(llamacpp):
     with load("openai:tiny", base_url=llamacpp) as model:
         assert model.wire_format("anthropic") == "anthropic"
+
+
+STRICT = """
+{%- set order = namespace(expected="user") -%}
+{%- for message in messages -%}
+    {%- if message.role == "system" and not loop.first -%}
+        {{- raise_exception("Only the first turn may be the system's.") -}}
+    {%- elif message.role in ("user", "assistant") and not message.tool_calls -%}
+        {%- if message.role != order.expected -%}
+            {{- raise_exception("Users and assistants must take turns.") -}}
+        {%- endif -%}
+        {%- set order.expected = "assistant" if message.role == "user" else "user" -%}
+    {%- endif -%}
+{%- endfor -%}
+"""
+
+
+@pytest.fixture(scope="module")
+def strict(weights, tmp_path_factory):
+    """With a template as strict as Qwen's and Mistral's together."""
+    template = tmp_path_factory.mktemp("strict") / "strict.jinja"
+    usual = resources.files("fanfold.models") / "chatml.jinja"
+    template.write_text(STRICT + usual.read_text())
+    with llama_server(weights, template) as url:
+        late = [user("Hello"), {"role": "system", "content": "Be brief."}]
+        refused = httpx2.post(f"{url}/chat/completions", json={"messages": late}, trust_env=False)
+        assert "Only the first turn" in refused.text
+        yield url
+
+
+def opening(route):
+    """Several system entries, and a person who speaks straight after a result with an image."""
+    rules, platform = "Be brief.", {"role": "system", "content": "Platform: linux"}
+    url = image(9)["image_url"]["url"]
+    if route == "messages":
+        picture = {"type": "image", "source": {"type": "url", "url": url}}
+        use = {"type": "tool_use", "id": "a", "name": "look", "input": {}}
+        seen = {"type": "tool_result", "tool_use_id": "a", "content": [picture]}
+        return {"system": rules}, [user("Look."), platform, assistant([use]), user([seen])]
+    start = [{"role": "developer", "content": rules}, platform, user("Look.")]
+    if route == "responses":
+        use = {"type": "function_call", "call_id": "a", "name": "look", "arguments": "{}"}
+        picture = {"type": "input_image", "image_url": url}
+        return {}, [
+            *start,
+            use,
+            {"type": "function_call_output", "call_id": "a", "output": [picture]},
+        ]
+    return {}, [*start, calls("a"), result("a")]
+
+
+@pytest.mark.parametrize("notes", [0, 100], ids=["whole", "folded"])
+@pytest.mark.parametrize("route", ["chat/completions", "responses", "messages"])
+@pytest.mark.parametrize("spec", ["llamacpp:tiny", "anthropic:tiny"])
+def test_a_strict_template_takes_each_format(strict, tmp_path, spec, route, notes):
+    fields, turns = opening(route)
+    for number in range(notes):
+        turns += [user(f"The shelf holds {number} jars of honey."), assistant("Noted.")]
+    names = ("input", "max_output_tokens") if route == "responses" else ("messages", "max_tokens")
+    body = fields | dict(zip(names, ([*turns, user(QUESTION)], 8), strict=True))
+    with (
+        load(spec, base_url=strict if spec.startswith("llama") else strict[:-3]) as model,
+        fanfold.open(tmp_path / "log.db") as store,
+        listening(Proxy(store, model, budget=400)) as url,
+    ):
+        answer = httpx2.post(f"{url}/v1/{route}", json=body, trust_env=False, timeout=60)
+        assert answer.status_code == 200, answer.text
+        (chat,) = store.conversations()
+        assert (chat.messages()[-1].role, chat.status().folds > 0) == ("assistant", notes > 0)

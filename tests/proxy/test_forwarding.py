@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from fanfold.models import load
+from fanfold.store.events import reply_to_request
 from support.fake_servers import Response, error, events
 from support.proxied import Upstream, complete, logs, reply_to, size_of
 from support.talk import assistant, calls, chatter, result, user
@@ -30,7 +31,9 @@ def test_a_history_that_fits_goes_unchanged_and_its_receipt_says_so(store, conne
     assert upstream.requests == [{"model": "test", "messages": messages, **fields}]
     assert response.headers["x-fanfold-tokens-saved"] == "0"
     (chat,) = store.conversations()
-    assert response.headers["x-fanfold-receipt"].endswith(f"/{chat.name}/replies/5/prompt")
+    number = int(response.headers["x-fanfold-receipt"].split("/")[-2])
+    with chat.log() as log:
+        assert reply_to_request(log.connection, number) == (chat.name, 5)
     assert chat.receipt(5).prompt.messages == messages
 
 

@@ -224,6 +224,13 @@ def test_side_calls_are_answered_within_the_window_and_never_logged(
     assert len(sqlite.conversations()[0].messages(abandoned=True)) == len(history)
 
 
+@pytest.mark.parametrize("earlier", [0, 60])
+def test_a_question_about_a_file_is_a_turn_though_it_opens_like_a_task(sqlite, connect, earlier):
+    wrapped = "### Task:\nUse this.\n<context>\n<source id='1'>A text.</source>\n</context>\nWell?"
+    history = say(connect(sqlite, budget=500), filler(earlier), wrapped, NAMED)
+    assert logs(sqlite) == [texts(history)]
+
+
 def test_racing_chats_on_two_servers_never_cross(store, location, connect, upstream):
     """They share a key and an opening, and their first requests are in flight together."""
     together = threading.Barrier(12)

@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from fanfold.text.markup import GAP
 from support.proxied import complete, logs, reply_to
 from support.talk import assistant, calls, chatter, result, user
 
@@ -186,3 +187,37 @@ def test_a_call_that_copies_a_gap_is_not_passed_on(sqlite, connect, upstream, st
     answer = complete(connect(sqlite, budget=500), history, stream=stream)
     assert "copies a marker" in answer.text
     assert 'finish_reason": "tool_calls' not in answer.text
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("route", ["chat/completions", "messages", "responses"])
+@pytest.mark.parametrize(
+    ("reply", "passes"),
+    [
+        (
+            "<write_to_file><path>a.py</path><content>x = 1 {} y = 2</content></write_to_file>",
+            False,
+        ),
+        ("a.py\n```\n<<<<<<< SEARCH\n=======\nx = 1\n{}\n>>>>>>> REPLACE\n```", False),
+        ("x = 1\n{}\ny = 2", False),
+        ("Part of it is hidden behind {} in my prompt.", True),
+    ],
+)
+def test_nor_is_a_call_that_is_written_as_text(
+    sqlite, connect, upstream, stream, route, reply, passes
+):
+    upstream.default = lambda body: reply.format(re.search("<ff:note>.*?note>", upstream.last)[0])
+    history = [user("Copy it:\n" + "a line\n" * 2000)]
+    body = {"input" if route == "responses" else "messages": history, "stream": stream}
+    answer = connect(sqlite, budget=500).post(f"/v1/{route}", json=body | {"max_tokens": 99})
+    assert ("ff:note" in answer.text, "copies a marker" in answer.text) == (passes, not passes)
+
+
+def test_a_marker_that_is_the_clients_own_text_may_be_written_and_no_other(
+    sqlite, connect, upstream
+):
+    own, client = "<ff:note>an example</ff:note>", connect(sqlite, budget=500)
+    history = [user(f"Copy {own}"), calls("a"), result("a", "a line\n" * 2000)]
+    for written, status in [(own, 200), (GAP, 502), (GAP.replace("<", "\\u003c"), 502)]:
+        upstream.default = calls("b", arguments=f'{{"text": "{written}"}}')
+        assert complete(client, history).status_code == status

@@ -12,6 +12,8 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 import fanfold
 from fanfold.errors import ModelError
 from fanfold.models.weights import find
+from fanfold.store import keys
+from support.fake_servers import error
 from support.proxied import complete, served
 from support.servers import unavailable
 from support.talk import assistant, chatter, result, user
@@ -36,6 +38,55 @@ def test_a_server_with_a_token_asks_for_it_and_links_to_its_receipts(tmp_path, u
         receipt = client.get(response.headers["x-fanfold-receipt"]).json()
         assert receipt["messages"] == upstream.requests[0]["messages"]
         assert client.get(response.headers["x-fanfold-window"]).status_code == 200
+
+
+def test_each_link_leads_to_the_prompt_of_its_own_request(tmp_path, upstream):
+    """Two chats open alike, and the first to ask is the last to be answered."""
+    options = ("--model", "openai:test", "--base-url", upstream.url, "--token", "the-token")
+    with (
+        served("--db", tmp_path / "a.db", *options) as url,
+        httpx2.Client(base_url=url, trust_env=False) as client,
+    ):
+        client.headers["X-Fanfold-Token"], links = "the-token", {}
+
+        def ask(who):
+            response = complete(client, [{"role": "system", "content": who}, user("Hello")])
+            links[who] = response.headers.get("x-fanfold-receipt")
+
+        upstream.replies += [lambda body: ask("Bob") or "To Ann.", "To Bob."]
+        ask("Ann")
+        for who, link in links.items():
+            assert client.get(link).json()["messages"][0]["content"] == who
+
+        upstream.replies.append(error(401, "No."))
+        ask("Cy")
+        failed = links["Cy"]
+        ask("Cy")
+        assert client.get(failed).status_code == 404
+
+
+def test_only_the_token_spends_the_operators_money(tmp_path, upstream, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-the-operators")
+    options = ("--model", "openai:test", "--base-url", upstream.url, "--db", tmp_path / "a.db")
+
+    def keys_sent(client, **headers):
+        response = complete(client, [user("Hi")], headers)
+        return upstream.calls[-1].headers["Authorization"] if response.is_success else response
+
+    with served(*options) as url, httpx2.Client(base_url=url, trust_env=False) as client:
+        assert keys_sent(client) == "Bearer sk-the-operators", "a free model asks for nothing"
+    with fanfold.open(tmp_path / "a.db") as store, store.database.writing() as connection:
+        token = keys.key_for(connection, "operator")
+    with (
+        served(*options, "--price", 1, 2) as url,
+        httpx2.Client(base_url=url, trust_env=False) as client,
+    ):
+        for refused in (keys_sent(client), keys_sent(client, Authorization="Bearer fanfold")):
+            assert refused.status_code == 401
+            assert "operator's token" in refused.text
+        assert len(upstream.requests) == 1
+        assert keys_sent(client, Authorization="Bearer sk-mine") == "Bearer sk-mine"
+        assert keys_sent(client, Authorization=f"Bearer {token}") == "Bearer sk-the-operators"
 
 
 @pytest.fixture(scope="module")

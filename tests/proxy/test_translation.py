@@ -88,7 +88,14 @@ def test_a_result_s_image_and_the_request_s_options_are_carried(sqlite, connect,
         client, [user("Look."), assistant([use]), user([result])], system="Be brief.", **fields
     )
     (sent,) = upstream.requests
-    assert [m["role"] for m in sent["messages"]] == ["system", "user", "assistant", "tool", "user"]
+    assert [m["role"] for m in sent["messages"]] == [
+        "system",
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+        "user",
+    ]
     assert sent["messages"][-1]["content"][1]["image_url"]["url"] == "data:image/png;base64,AAAA"
     assert [tool["function"]["name"] for tool in sent["tools"]] == ["look"]
     assert (sent["tool_choice"], sent["stop"], sent["max_tokens"]) == ("required", ["END"], 99)

@@ -9,7 +9,7 @@ import fanfold
 from fanfold.cli import main
 from fanfold.models import ScriptedModel
 from fanfold.text.masks import mask
-from support.proxied import Upstream, logs, proxied, reply_to
+from support.proxied import Upstream, complete, logs, proxied, reply_to
 from support.rooms import HeldModel, Site
 from support.servers import until
 from support.talk import calls, chatter, result, user
@@ -87,6 +87,26 @@ def test_a_running_room_forgets_it_too(store, run):
         guest.tell("@bot what was my key?")
         until(lambda: len(guest.replies()) == 2)
         assert KEY not in str([said, receipt, guest.window(), guest.messages(), model.requests[-1]])
+
+
+def test_a_rooms_reply_that_is_under_way_stays_out(store, run):
+    model = HeldModel(lambda request: f"{KEY} is the key, {KEY}.")
+    model.go.clear()
+    with Site(store, model) as site:
+        (guest := site.guest()).tell(f"@bot my key is {KEY}")
+        until(lambda: model.requests)
+        run("purge", KEY, "--yes")
+        model.go.set()
+        assert [reply["text"] for reply in guest.replies()] == ["[removed]"]
+    assert traces(store, KEY[8:]) == []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_proxied_reply_that_is_under_way_reaches_only_its_client(store, stream):
+    purging = Upstream(lambda body: store.purge(KEY) and f"Using {KEY}")
+    with purging as upstream, proxied(store, upstream) as client:
+        assert KEY in complete(client, [user(f"Use {KEY}")], stream=stream).text
+    assert traces(store, KEY[8:]) == []
 
 
 def test_a_room_that_is_purged_starts_again_empty(store, run):

@@ -214,10 +214,44 @@ def test_text_that_only_ends_as_a_secret_begins_is_spared(store):
     assert not chat.receipt(reply.id).removed
 
 
-def test_a_reply_that_a_purge_overtook_says_so(store):
+def purging(store):
+    """A model during whose reply the key is purged, and which then repeats it."""
+
+    repeated = calls("a", arguments=json.dumps({"key": KEY}), text=f"I will use {KEY}.")
+    return ScriptedModel(lambda request: store.purge(KEY) and repeated)
+
+
+def test_a_reply_that_a_purge_overtook_is_not_kept_and_says_so(store):
     chat = store.conversation("c")
-    overtaken = ScriptedModel(lambda request: store.purge(KEY) and "Noted.")
-    assert "purge again" in fanfold.ask(chat, KEY, overtaken).notices[0]
+    reply = fanfold.ask(chat, KEY, purging(store))
+    assert (reply.text, reply.message.tool_calls) == ("[removed]", ())
+    assert "ask again" in reply.notices[0]
+    assert traces(store, KEY[8:]) == []
+    assert fanfold.ask(chat, "Once more", ScriptedModel("Here.")).text == "Here."
+
+
+def test_nor_is_an_alternative_or_a_recorded_reply(store):
+    chat = store.conversation("c", system="Be brief.")
+    first, prompt = fanfold.ask(chat, KEY, ScriptedModel("Noted.")), chat.prompt()
+    assert fanfold.resend(chat, first.id, purging(store), without="system").text == "[removed]"
+    assert fanfold.record(chat, f"It is {KEY}.", prompt).text == "[removed]"
+    assert traces(store, KEY[8:]) == []
+    assert fanfold.record(chat, "A later prompt.", chat.prompt()).text == "A later prompt."
+
+
+def test_nor_is_a_models_summary(store):
+    chat = store.conversation("c", budget=1500)
+    chat.extend([f"My password is {KEY}.", *chatter(120)])
+    summariser = ScriptedModel(lambda request: store.purge(KEY) and f"The password was {KEY}.")
+    fanfold.ask(chat, "Hello", ScriptedModel("Hello."), summariser=summariser)
+    assert summariser.requests
+    assert traces(store, KEY[8:]) == []
+
+
+def test_a_reply_in_another_conversation_is_kept(store):
+    store.conversation("c").append(KEY)
+    elsewhere = ScriptedModel(lambda request: store.purge(KEY) and "Kept.")
+    assert fanfold.ask(store.conversation("d"), "Hello", elsewhere).text == "Kept."
 
 
 def test_reading_a_purged_conversation_fails(store):

@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -130,3 +131,30 @@ def test_a_reservation_that_is_never_settled_expires(store):
     with pytest.raises(fanfold.Refused, match=r"\$2.0000"):
         reserve(noon + timedelta(minutes=1))
     reserve(noon + spending.RESERVATION_LIFE)
+
+
+def test_a_writer_with_much_to_write_lets_another_go_between_its_commits(tmp_path):
+    """Each has a store of its own on one file, as two processes would."""
+    with fanfold.open(tmp_path / "a.db") as one, fanfold.open(tmp_path / "a.db") as other:
+        busy, waiting, done = (
+            one.conversation("busy"),
+            other.conversation("waiting"),
+            threading.Event(),
+        )
+
+        def hog():
+            while not done.is_set():
+                with busy.edit("append"):
+                    time.sleep(0.15)
+
+        with ThreadPoolExecutor(1) as pool:
+            hogging = pool.submit(hog)
+            try:
+                for _ in range(5):
+                    time.sleep(0.05)
+                    before = busy.status().commit
+                    waiting.append("Hello.")
+                    assert busy.status().commit - before <= 3
+            finally:
+                done.set()
+            hogging.result()

@@ -21,14 +21,15 @@ FINISH = "finish"
 REPORTED = "Reported."
 
 _RUNS_TESTS = re.compile(
-    r"""(?:^|[;&|(\n]) \s* (?:\w+=\S*\s+ | timeout\s+\S+\s+ | (?:uv|poetry|pdm)\s+run\s+ | npx\s+)*
-        (?:\S*/)? (?:
+    r"""(?:^|[;&|(\n]) [ \t]*+
+        (?:\w+=\S{0,300}\s+ | timeout\s+\S{1,20}\s+ | (?:uv|poetry|pdm)\s+run\s+ | npx\s+){0,20}
+        (?:\S{0,300}/)? (?:
             (?:py\.?test|tox|nox|jest|vitest|mocha|ctest|rspec|phpunit|bats|prove)\b
           | (?:python[\d.]*|node|ruby|php|(?:ba)?sh|make|cargo|go|p?npm|yarn|bun|deno|dotnet|mvnw?
               |gradlew?|mix|swift|just)
-            \s [^;&|\n"']*? (?<![a-z])(?:py|unit|doc|nex)?tests?(?![a-z])
+            \s [^;&|\n"']{0,300}? (?<![a-z])(?:py|unit|doc|nex)?tests?(?![a-z])
           | make\s+check\b
-          | (?<=/)[\w.-]*?(?<![a-z])tests?(?![a-z])
+          | (?<=/)[\w.-]{0,100}?(?<![a-z])tests?(?![a-z])
         )""",
     re.VERBOSE,
 )

@@ -19,7 +19,9 @@ OUTCOME_BITS = 31
 _LATEST, _FAILURES, _FILES, _STATUSES = 5, 3, 10, 4
 _RECENT, _RECORDS = 8, 3
 _ARGUMENT_WIDTH, _CALL_WIDTH, _OUTCOME_WIDTH = 80, 200, 140
-_DURATION = re.compile(r"\d+(?:\.\d+)? ?(?:m?s|sec(?:ond)?s?)\b|\b\d\d:\d\d:\d\d\b|0x[0-9a-f]{8,}")
+_DURATION = re.compile(
+    r"(?<!\d)\d++(?:\.\d++)? ?(?:m?s|sec(?:ond)?s?)\b|\b\d\d:\d\d:\d\d\b|0x[0-9a-f]{8,}"
+)
 _JOB = re.compile(r'(?:\[job|as job|"job":) \d+')
 _SETBACKS = (Phase.STUCK, Phase.REPEATING, Phase.IDLE, Phase.LIMITED, Phase.FAILED)
 

@@ -27,7 +27,7 @@ _REMEMBERED = 100
 _REMEMBERED_FOR_READS = 2000
 _READS = re.compile(r"\s*(?:cat|head|tail|less|more|nl|sed -n)\b[^>;&]*$")
 _POLLS = re.compile(
-    r"(?:^|[;&\n(]|\b(?:do|while|until|if)\s)\s*"
+    r"(?:^|[;&\n(]|\b(?:do|while|until|if)\s)[ \t]*+"
     r"(?:cat|tail|head|grep|ls|ps|pgrep|jobs|wait|test|wc|stat|kill -0)\b"
 )
 _SLEEPS = re.compile(r"\bsleep\s+[\d.]")

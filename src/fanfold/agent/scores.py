@@ -23,7 +23,7 @@ from fanfold.window import shares
 
 # Only a line that is nothing but a number: in "128/256 in 11 bytes", any choice would be a guess.
 _VALUE = re.compile(
-    r"^[ \t]*(?:score[ \t]*[:=]?[ \t]*)?([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)[ \t%\r]*$",
+    r"^[ \t]*+(?:score[ \t]*+[:=]?[ \t]*+)?([-+]?(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?)[ \t%\r]*$",
     re.IGNORECASE | re.MULTILINE | re.ASCII,
 )
 _TREND_SHARE = 5

@@ -194,7 +194,8 @@ class Conversation:
     def receipt(self, message_id: int) -> Receipt:
         """The prompt behind a reply, byte for byte."""
         with self.log() as log:
-            return receipts.rebuild(log, message_id)
+            receipt = receipts.rebuild(log, message_id)
+            return replace(receipt, prompt=replace(receipt.prompt, seq=log.head))
 
     def next_to_fold(self) -> list[int]:
         """The ids of the messages that the next fold would take, first to go first."""

@@ -188,7 +188,7 @@ def rebuild(log: Log, reply: int) -> Receipt:
     try:
         segments = _segments(log, row.segments)
         relayed = _relayed(log, row.relayed, segments) if row.relayed else None
-        prompt = Prompt(segments, row.budget, row.estimated, relayed=relayed, seq=log.head)
+        prompt = Prompt(segments, row.budget, row.estimated, relayed=relayed)
         intact = prompt.checksum == row.checksum
     except (ValueError, TypeError):
         intact = False

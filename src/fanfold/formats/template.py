@@ -83,6 +83,7 @@ def _images_after_results(turns: list[Json]) -> Iterator[Json]:
             yield turn
         if images:
             label = {"type": "text", "text": "Attached to the tool results above:"}
+            yield {"role": "assistant", "content": "(waiting for the attachments)"}
             yield {"role": "user", "content": [label, *images]}
 
 

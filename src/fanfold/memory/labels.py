@@ -68,7 +68,7 @@ _ORDER = re.compile(
     r"(?:^|[.!?\n] ?)(?:don't|add|build|change|create|delete|explain|find|fix|implement|make|read"
     r"|remove|rename|run|send|show|update|use|write)\b|请|记住|必须|不要|决定|截止|密码"
 )
-_STATED_VALUE = re.compile(r"(?:\b(?:is|are|was|at|on|by|costs?)|[:=是])\s*[$€£#]?[\w-]*\d")
+_STATED_VALUE = re.compile(r"(?:\b(?:is|are|was|at|on|by|costs?)|[:=是])\s*+[$€£#]?[\w-]{0,40}\d")
 _EVENTS = frozenset(
     _phrase(phrase)
     for phrase in """

@@ -124,7 +124,7 @@ def _ollama_url(given: str) -> str:
     host = f"[{host}]" if re.fullmatch(r"[\da-fA-F.]*(:[\da-fA-F.]*){2,}", host) else host
     host = "127.0.0.1" * (host[:1] in ("", ":")) + host
     host += ":11434" * (not scheme and ":" not in host.rpartition("]")[2])
-    root = re.sub(r"(/v1|/api)?/*$", "", f"/{path}", count=1)
+    root = re.sub(r"/(v1|api)$", "", f"/{path}".rstrip("/"))
     return f"{scheme or 'http'}://{host}{root}/v1{mark}{query}"
 
 

@@ -80,7 +80,7 @@ def _ollama(model: str, http: Transport, settings: ModelSettings) -> Server | No
     try:
         shown = http.ask("/api/show", {"model": model})
     except Failure as error:
-        if error.status == 404 and re.search(r"model .* not found", str(error)):
+        if error.status == 404 and re.search(r"model .{0,300} not found", str(error)):
             raise ModelError(f"{error}. Download it with `ollama pull {model}`") from None
         if error.status in (404, 405, 501):
             return None  # Other servers imitate a few of Ollama's routes.

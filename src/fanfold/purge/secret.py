@@ -28,7 +28,7 @@ SHORTEST = 4
 LONGEST = 20_000
 _TELLING, _TELLING_WORDS = 12, 40
 
-_EDGE = re.compile(r"(?P<cut><ff:note>.*?</ff:note>|…)|</?ff:[^>]*>|\Z")
+_EDGE = re.compile(r"(?P<cut><ff:note>[^<\n]*</ff:note>|…)|</?ff:[^<>]*>|\Z")
 _UNIT = re.compile(r'[ \t\r\n]+|\\+"?|.')
 _ESCAPE = r"\\{1,16}"  # JSON within JSON doubles its backslashes each time.
 _SHORT_ESCAPES = {'"': '"', "/": "/", "\b": "b", "\f": "f"}

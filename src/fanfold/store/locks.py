@@ -5,6 +5,7 @@ The operating system holds it for SQLite, and a database session for PostgreSQL.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
 
 import filelock
@@ -12,7 +13,6 @@ import sqlalchemy as sa
 
 from fanfold.errors import StoreError
 from fanfold.store.database import Database
-from fanfold.store.turnstile import lock_folder
 
 Purpose = Literal["agent", "import"]
 
@@ -50,7 +50,7 @@ def is_held(database: Database, conversation: int) -> bool:
 def _file_lock(
     database: Database, conversation: int, patience: float, purpose: Purpose
 ) -> Iterator[bool]:
-    folder = lock_folder(str(database.engine.url.database))
+    folder = Path(f"{Path(str(database.engine.url.database)).resolve()}-locks")
     lock = filelock.FileLock(
         folder / f"{conversation}{'' if purpose == 'agent' else purpose}", thread_local=False
     )

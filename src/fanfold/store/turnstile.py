@@ -19,28 +19,21 @@ _PATIENCE = 0.5
 """Seconds. A waiter looks at a free lock within a tenth of one, unless it has been suspended."""
 
 
-def lock_folder(database: str) -> Path:
-    return Path(f"{Path(database).resolve()}-locks")
-
-
 class Turnstile:
+    """It is a lock on the write-ahead log, which is there whenever another writer could be."""
+
     def __init__(self, database: str) -> None:
-        self._path = lock_folder(database) / "writers"
+        # Never on the store or its -shm file: closing either would drop SQLite's own locks on it.
+        self._path = f"{Path(database).resolve()}-wal"
 
     @contextmanager
     def held(self) -> Iterator[None]:
         with ExitStack() as stack:
             if sys.platform != "win32":
                 with suppress(OSError):
-                    stack.callback(os.close, descriptor := self._open())
+                    stack.callback(os.close, descriptor := os.open(self._path, os.O_RDONLY))
                     _lock(descriptor)
             yield
-
-    def _open(self) -> int:
-        with suppress(FileNotFoundError):
-            return os.open(self._path, os.O_RDONLY)
-        self._path.parent.mkdir(mode=0o700, exist_ok=True)
-        return os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600)
 
 
 def _lock(descriptor: int) -> None:

@@ -29,7 +29,9 @@ Update the state from the batch below, keeping whatever in it still holds. Reply
 new state and nothing else, in at most {words} words."""
 _TRIES = 3
 _TOKENS_A_WORD = 2
-_WRAPPED = re.compile(r"\s*(?:```\w*|<ff:state>)\n(.*?)\s*(?:```|</ff:state>)\s*", re.DOTALL)
+_WRAPPED = re.compile(
+    r"\s*(?:```\w*|<ff:state>)\n(.*?)(?<!\s)\s*+(?:```|</ff:state>)\s*", re.DOTALL
+)
 
 
 class Asker:

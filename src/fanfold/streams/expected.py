@@ -39,7 +39,7 @@ assert solve(lines) == ...
 ```"""
 _ASSERTION = "```python\nassert solve(lines) == {"
 
-_LINE = re.compile(r"(?m)^\W*Line \d+")
+_LINE = re.compile(r"(?m)^[^\w\n]*Line \d+")
 _CALL = re.compile(r"""\b(count|add|subtract|set|max|min|delete|skip)\(((?:"[^"]*"|[^"()])*)\)""")
 _OBJECT = re.compile(r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}")
 _DEEPEST = 3

@@ -58,7 +58,7 @@ _FUNCTION = re.compile(r"^def update\(.*\n(?:(?:[ \t].*)?(?:\n|\Z))+", re.MULTIL
 _READING = re.compile(r"^    (\w+) = row(?:\[|\.get\()[^\n;]*\n", re.MULTILINE)
 _UNPACKING = re.compile(r"^    (\w+(?:, \w+)+) = row\n", re.MULTILINE)
 _IMPORT = re.compile(r"^(?:import \w+|from \w+ import [\w, ]+)\n", re.MULTILINE)
-_SELECT = re.compile(r"(?ims)(?:^\s*WITH|\bSELECT)\s.*?(?=;|```|\Z)")
+_SELECT = re.compile(r"(?ims)(?:^[ \t]*WITH|\bSELECT)\s.*?(?=;|```|\Z)")
 
 
 @dataclass

@@ -45,8 +45,8 @@ _WRAPPING = "\"'[](){}<>:,;"
 _TYPES = {
     "ip": re.compile(r"/?(\d{1,3}(?:\.\d{1,3}){3})(?::\d+)?"),
     "number": re.compile(r"([-+]?[$€£]?\d+(?:,\d{3})*(?:\.\d+)?)"),
-    "path": re.compile(r"((?:\w+:/|\.*)/\S*)"),
-    "version": re.compile(r"(v?(?:\d+:)?\d+[.~+-][\w.~+-]+)"),
+    "path": re.compile(r"\A((?:\w+:/|\.*)/\S*)"),
+    "version": re.compile(r"\A(v?(?:\d+:)?\d+[.~+-][\w.~+-]+)"),
     "word": re.compile(r"([^\W\d_]+(?:[-_'][^\W\d_]+)*|\W*)"),
 }
 _LINKS = frozenset({"a", "as", "at", "by", "for", "from", "in", "is", "of", "on", "the", "to"})

@@ -9,6 +9,7 @@ from fanfold.errors import InvalidInput
 from fanfold.formats import ReplyBlocks, as_blocks, tool_call, tool_result
 from fanfold.message import Json, Message
 from fanfold.transcripts.records import optional, require
+from fanfold.transcripts.source import Skipped
 
 
 class MessageBuilder:
@@ -81,6 +82,10 @@ def branch(nodes: Mapping[str, Any], leaf: str, parent_field: str) -> list[tuple
         path[leaf] = require(nodes, leaf, dict)
         leaf = optional(path[leaf], parent_field, str)
     return list(reversed(path.items()))
+
+
+def off_branch(count: int) -> Skipped:
+    return Skipped("from edited or regenerated branches", count)
 
 
 def newest_leaf(nodes: Mapping[str, Any], parent_field: str) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 from fanfold.errors import InvalidInput
 from fanfold.formats import injected, said, time_of, tool_call, tool_result
 from fanfold.message import Json, Message
-from fanfold.transcripts.builder import MessageBuilder, blocks_of, branch
+from fanfold.transcripts.builder import MessageBuilder, blocks_of, branch, off_branch
 from fanfold.transcripts.records import Record, optional, records, require
-from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, reporting
+from fanfold.transcripts.source import EMPTY, Report, Thread, TranscriptFile, reporting
 
 _ROOT = "00000000-0000-4000-8000-000000000000"
 _PARENT = "parent_message_uuid"
@@ -20,16 +20,18 @@ def recognises(record: object) -> bool:
     return isinstance(record, dict) and isinstance(record.get("chat_messages"), list)
 
 
-def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
     for record in records(source, recognises, report):
         title = record.value.get("name") if isinstance(record.value, dict) else None
         yield Thread(_messages(record, report), str(title) if title else None)
 
 
-def _messages(record: Record, report: OnProblem) -> Iterator[Message]:
+def _messages(record: Record, report: Report) -> Iterator[Message]:
     builder = MessageBuilder()
     with reporting(report, record.line):
-        for number, entry in enumerate(_last_shown(record.value), 1):
+        shown = _last_shown(record.value)
+        report(off_branch(len(record.value["chat_messages"]) - len(shown)))
+        for number, entry in enumerate(shown, 1):
             with reporting(report, record.line, f"message {number} of the conversation here: "):
                 sender, at = require(entry, "sender", str), time_of(entry.get("created_at"))
                 # With blocks, `text` only repeats them, with a placeholder for each call.
@@ -41,7 +43,9 @@ def _messages(record: Record, report: OnProblem) -> Iterator[Message]:
                     _add_reply(builder, str(entry.get("uuid", number)), blocks, at)
                 else:
                     raise InvalidInput(f"{sender!r} is not a sender in Claude.ai")
-            yield from builder.take(last=True)
+                if not (messages := builder.take(last=True)):
+                    report(EMPTY)
+                yield from messages
 
 
 def _last_shown(conversation: Any) -> list[Any]:

@@ -6,6 +6,7 @@ before its last call. So results wait until the reply is whole.
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +14,16 @@ from fanfold.errors import InvalidInput
 from fanfold.formats import ReplyBlocks, as_blocks, injected, said, time_of, tool_result
 from fanfold.message import Json, Message
 from fanfold.transcripts.records import records, require
-from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, ignore, reporting
+from fanfold.transcripts.source import (
+    EMPTY,
+    OWN_SUMMARY,
+    Report,
+    Skipped,
+    Thread,
+    TranscriptFile,
+    ignore,
+    reporting,
+)
 
 _HOLDS_TALK = re.compile("tool|result|call|message|response")
 _FIELDS_OF_TALK = {"uuid", "message", "content", "text", "input", "output", "result", "payload"}
@@ -36,11 +46,11 @@ def recognises(record: object) -> bool:
     return False
 
 
-def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
     yield Thread(_messages(source, report))
 
 
-def _messages(source: TranscriptFile, report: OnProblem) -> Iterator[Message]:
+def _messages(source: TranscriptFile, report: Report) -> Iterator[Message]:
     reply, reply_id = ReplyBlocks(None), None
     results: list[Message] = []
     for line, entry in _main_thread(source, report):
@@ -54,61 +64,113 @@ def _messages(source: TranscriptFile, report: OnProblem) -> Iterator[Message]:
                 continue
             answers, words = _user_turn(message.get("content"), at, _is_by_agent(entry))
             results += answers
+            if not (answers or words):
+                report(EMPTY)
             if words:
                 yield from reply.messages() + results + words
                 reply, reply_id, results = ReplyBlocks(None), None, []
     yield from reply.messages() + results
 
 
-def _main_thread(source: TranscriptFile, report: OnProblem) -> Iterator[tuple[int, Json]]:
+def _main_thread(source: TranscriptFile, report: Report) -> Iterator[tuple[int, Json]]:
     # A subagent's own file is all sidechain, and there the sidechain is the conversation.
     subagent = all(_is_sidechain(entry) for _, entry in _turns(source, ignore))
     rewinds = _rewinds(source)
     resume_at = 0
     for line, entry in _turns(source, report):
         resume_at = max(resume_at, rewinds.get(line, 0))
-        if line >= resume_at and _is_sidechain(entry) == subagent:
+        if line < resume_at:
+            report(Skipped("from rewound turns"))
+        elif _is_sidechain(entry) != subagent:
+            report(Skipped("of subagents' own turns"))
+        else:
             yield line, entry
 
 
-def _turns(source: TranscriptFile, report: OnProblem) -> Iterator[tuple[int, Json]]:
+def _turns(source: TranscriptFile, report: Report) -> Iterator[tuple[int, Json]]:
+    """What was said, once each. Claude Code writes some lines again after it compacts."""
+    seen: set[object] = set()
     for line, entry in records(source, recognises, report):
         with reporting(report, line):
-            kind = require(entry, "type", str)
-            match entry:
-                case {"isMeta": True} | {"isCompactSummary": True}:
-                    pass
-                case {"message": {"model": "<synthetic>"}}:
-                    pass
-                case {"type": "user" | "assistant"}:
-                    yield line, entry
-                case {"attachment": {"type": "queued_command", "prompt": prompt} as queued}:
-                    yield line, entry | queued | {"type": "user", "message": {"content": prompt}}
-                case _ if kind.startswith("api-"):  # A copy of a request, for debugging.
-                    pass
-                case {"sessionId": _} if not entry.keys() & _FIELDS_OF_TALK:
-                    pass  # Each version adds notes about the session, such as `tools-used`.
-                case _ if "message" in entry or _HOLDS_TALK.search(kind):
-                    raise InvalidInput(f"{kind!r} is not a type of message in Claude Code")
+            turn = _as_turn(entry)
+            if isinstance(turn, Skipped):
+                report(turn)
+            elif (key := _identity(turn)) in seen:
+                report(Skipped("that repeat an earlier line"))
+            else:
+                seen.add(key or line)
+                yield line, turn
+
+
+def _as_turn(entry: Json) -> Json | Skipped:
+    kind = require(entry, "type", str)
+    match entry:
+        case {"isMeta": True}:
+            return Skipped("marked as meta")
+        case {"isCompactSummary": True} | {"type": "summary"}:
+            return OWN_SUMMARY
+        case {"message": {"model": "<synthetic>"}}:
+            return Skipped("of errors and notices in the model's voice")
+        case {"type": "user" | "assistant"}:
+            return entry
+        case {"attachment": {"type": "queued_command", "prompt": prompt} as queued}:
+            return {**entry, **queued, "type": "user", "message": {"content": prompt}}
+    # Each version adds notes about the session, such as `tools-used`, and copies of its requests.
+    is_note = kind.startswith("api-") or (
+        "sessionId" in entry and not entry.keys() & _FIELDS_OF_TALK
+    )
+    if not is_note and ("message" in entry or _HOLDS_TALK.search(kind)):
+        raise InvalidInput(f"{kind!r} is not a type of message in Claude Code")
+    return Skipped(f"of type {kind}")
+
+
+def _identity(turn: Json) -> object:
+    """A line that is written again keeps its id, though some of its fields may have changed."""
+    return turn["uuid"] if isinstance(turn.get("uuid"), str) else None
 
 
 def _rewinds(source: TranscriptFile) -> dict[int, int]:
     """From the line of each request that the user took back, to the line of its replacement.
 
-    Two requests with one parent show a rewind. Following parents alone would lose results,
-    because parallel calls fork the chain too.
+    Two typed requests with one parent show a rewind, unless the session ends by going on from the
+    first. Following parents alone would lose results, because parallel calls fork the chain too.
     """
-    rewinds: dict[int, int] = {}
-    requests: dict[str, tuple[int, object]] = {}
+    first_children: dict[str, tuple[int, str]] = {}
+    replaced: dict[tuple[int, str], int] = {}
+    last = None
     for line, entry in _turns(source, ignore):
+        last = last if _is_sidechain(entry) else _identity(entry)
         match entry:
-            case {"isSidechain": True} | {"message": {"content": [{"type": "tool_result"}, *_]}}:
-                pass
-            case {"type": "user", "parentUuid": str(parent), "uuid": uuid}:
-                first_line, first_uuid = requests.setdefault(parent, (line, uuid))
-                if uuid != first_uuid:
-                    rewinds[first_line] = line
-    return rewinds
+            case {"type": "user", "parentUuid": str(parent), "uuid": str(uuid)} if _is_typed(entry):
+                if (first := first_children.setdefault(parent, (line, uuid))) != (line, uuid):
+                    replaced[first] = line
+    alive = _ancestors(source, last) if replaced else set()
+    return {line: later for (line, uuid), later in replaced.items() if uuid not in alive}
+
+
+def _ancestors(source: TranscriptFile, uuid: object) -> set[object]:
+    parents: dict[object, object] = {}
+    for _, entry in records(source, recognises, ignore):
+        match entry:
+            case {"uuid": str(child), "parentUuid": str(parent)} | {
+                "uuid": str(child),
+                "logicalParentUuid": str(parent),
+            }:
+                parents.setdefault(child, parent)
+    found: set[object] = set()
+    while uuid and uuid not in found:
+        found.add(uuid)
+        uuid = parents.get(uuid)
+    return found
+
+
+def _is_typed(entry: Json) -> bool:
+    """As against a result, a notice or a local command, any number of which may share a parent."""
+    with suppress(InvalidInput):
+        content = require(entry, "message", dict).get("content")
+        results, words = _user_turn(content, None, _is_by_agent(entry))
+        return not results and any(message.trusted for message in words)
+    return False
 
 
 def _is_sidechain(entry: Json) -> bool:

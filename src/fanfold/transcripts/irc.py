@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from fanfold.errors import InvalidInput
 from fanfold.message import Message
-from fanfold.transcripts.source import UNDECODED, OnProblem, Problem, Thread, TranscriptFile
+from fanfold.transcripts.source import UNDECODED, Problem, Report, Skipped, Thread, TranscriptFile
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH_DAY = rf"(?P<month>{'|'.join(_MONTHS)})\ +(?P<day>\d\d?)"
@@ -25,17 +25,18 @@ _BANNER = re.compile(
     re.VERBOSE,
 )
 _SPEECH = [
-    re.compile(rf"\s+<{_NICK}>(?:\s|$)(?P<text>.*)"),
+    re.compile(rf"\A\s++<{_NICK}>(?:\s|$)(?P<text>.*)"),
     re.compile(rf"\t{_NICK}(?:\t|$)(?P<text>.*)"),  # WeeChat
-    re.compile(r"\s+-(?P<nick>[^\s(:!-][^\s(:]*)\S*-\s(?P<text>.*)"),  # A notice
-    re.compile(r"\s+\((?P<nick>[^\s/]+)/#\S+\) (?P<text>.*)"),  # Old irssi
+    re.compile(r"\A\s++-(?P<nick>[^\s(:!-][^\s(:]{0,100})\S*-\s(?P<text>.*)"),  # A notice
+    re.compile(r"\A\s++\((?P<nick>[^\s/]+)/#\S+\) (?P<text>.*)"),  # Old irssi
 ]
-_ACTION = re.compile(rf"(?:\s+\*|===)\s{_NICK}\s?(?P<text>.*)")
+_ACTION = re.compile(rf"\A(?:\s++\*|===)\s{_NICK}\s?(?P<text>.*)")
 _EVENT = re.compile(
-    r"""\s+(?:-!-|\*\*\*|<?--+>?|=!=|===)(?:\s|$) | \t\t
+    r"""\A\s++(?:-!-|\*\*\*|<?--+>?|=!=|===)(?:\s|$) | \A\t\t
     # HexChat and the Ubuntu logs write events just as they write actions.
-    | (?:\s+\*\t|===\ )(?:
-        (?:\S*\]\ )*\S+\ +(?:[(\[].*?[)\]]\ +)?(?:  # The Ubuntu logs split a nick after any ].
+    | \A(?:\s++\*\t|===\ )(?:
+        # The Ubuntu logs split a nick after any ].
+        (?:\S*\]\ ){0,9}\S+\ ++(?:[(\[].{0,300}?[)\]]\ +)?(?:
             has\ (?:joined|left|quit|kicked|changed\ the\ topic)(?:\ [#&(\[]|\ \S+\ from\ |\ to:|$)
             | (?:is|are)\ now\ known\ as\ | was\ kicked\ | sets\ (?:mode|ban|quiet)\b
             | (?:gives|removes)\ (?:channel|voice|ban|quiet)\b)
@@ -60,11 +61,11 @@ def recognises(sample: list[str]) -> bool:
     return logged > sum(line[0] in '{"' for line in sample)
 
 
-def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
     yield Thread(_messages(source, report))
 
 
-def _messages(source: TranscriptFile, report: OnProblem) -> Iterator[Message]:
+def _messages(source: TranscriptFile, report: Report) -> Iterator[Message]:
     clock = _Clock(_date_in(source.path))
     for number, line in source.lines():
         if "\0" in line:
@@ -84,6 +85,8 @@ def _messages(source: TranscriptFile, report: OnProblem) -> Iterator[Message]:
         else:
             if message:
                 yield message
+            elif line.strip():
+                report(Skipped("of joins, parts, banners and empty lines"))
 
 
 def _message(line: str, clock: "_Clock") -> Message | None:

@@ -15,12 +15,19 @@ from fanfold import limits
 from fanfold.errors import InvalidInput
 from fanfold.formats import injected, said, time_of, tool_call, tool_result
 from fanfold.message import Json, Message
-from fanfold.transcripts.builder import MessageBuilder, blocks_of, branch, image, newest_leaf
+from fanfold.transcripts.builder import (
+    MessageBuilder,
+    blocks_of,
+    branch,
+    image,
+    newest_leaf,
+    off_branch,
+)
 from fanfold.transcripts.records import Record, optional, records, require
-from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, reporting
+from fanfold.transcripts.source import EMPTY, Report, Thread, TranscriptFile, reporting
 
 _DETAILS = re.compile(
-    r'<details type="(reasoning|tool_calls)"((?: [\w-]+="[^"]*")*)>\s*'
+    r'<details type="(reasoning|tool_calls)"((?: [\w-]+="[^"]*")*)>\s*+'
     r"(?:<summary>[^<]*</summary>)?((?:(?!<details type=).)*?)</details>",
     re.DOTALL,
 )
@@ -33,7 +40,7 @@ def recognises(record: object) -> bool:
     return False
 
 
-def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
     for record in records(source, recognises, report):
         title = _chat(record.value).get("title")
         yield Thread(_messages(record, report), str(title) if title else None)
@@ -46,13 +53,14 @@ def _chat(record: object) -> Json:
     return {}
 
 
-def _messages(record: Record, report: OnProblem) -> Iterator[Message]:
+def _messages(record: Record, report: Report) -> Iterator[Message]:
     chat, builder = _chat(record.value), MessageBuilder()
     with reporting(report, record.line):
         history = require(chat, "history", dict)
         nodes = require(history, "messages", dict)
         leaf = optional(history, "currentId", str)
         path = branch(nodes, leaf if leaf in nodes else newest_leaf(nodes, "parentId"), "parentId")
+        report(off_branch(len(nodes) - len(path)))
         if path and (system := optional(chat, "params", dict).get("system") or chat.get("system")):
             yield said("system", system, time_of(path[0][1].get("timestamp")))
         for node_id, node in path:
@@ -67,7 +75,9 @@ def _messages(record: Record, report: OnProblem) -> Iterator[Message]:
                         builder.add_item(item, at)
                 else:
                     _add_text(builder, optional(node, "content", str), at)
-            yield from builder.take(last=True)
+                if not (messages := builder.take(last=True)):
+                    report(EMPTY)
+                yield from messages
 
 
 def _turn(role: str, node: Json, at: datetime | None) -> Iterator[Message]:
@@ -92,7 +102,7 @@ def _add_text(builder: MessageBuilder, text: str, at: datetime | None) -> None:
         if kind == "reasoning":
             builder.reply(at).thoughts.append(re.sub(r"(?m)^> ?", "", html.unescape(body)).strip())
             continue
-        fields = dict(re.findall(r'([\w-]+)="([^"]*)"', written))
+        fields = dict(re.findall(r' ([\w-]+)="([^"]*)"', written))
         call_id, name = fields.get("id") or f"call_{end}", fields.get("name") or "tool"
         builder.reply(at).calls.append(
             tool_call(call_id, name, _value(fields.get("arguments", "{}")))

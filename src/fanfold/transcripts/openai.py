@@ -12,7 +12,7 @@ from fanfold.errors import InvalidInput
 from fanfold.formats import ReplyBlocks, said, tool_result
 from fanfold.message import Message, parse_time
 from fanfold.transcripts.records import Record, records, require
-from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, reporting
+from fanfold.transcripts.source import Report, Thread, TranscriptFile, reporting
 
 _TIME_FIELDS = ("timestamp", "created_at", "createdAt", "create_time", "time", "date", "ts")
 _TITLE_FIELDS = ("title", "name", "instance_id", "id")
@@ -36,7 +36,7 @@ def recognises(record: object) -> bool:
     return any(isinstance(item, dict) and "role" in item for item in _run(record) or [record])
 
 
-def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
     """Each run is a conversation, and so is each stretch of bare messages."""
     found = records(source, recognises, report)
     for bare, group in groupby(found, key=lambda record: _run(record.value) is None):
@@ -61,13 +61,13 @@ def _title(run: object) -> str | None:
     return next((str(fields[key]) for key in _TITLE_FIELDS if fields.get(key)), None)
 
 
-def _bare_messages(group: Iterable[Record], report: OnProblem) -> Iterator[Message]:
+def _bare_messages(group: Iterable[Record], report: Report) -> Iterator[Message]:
     for line, value in group:
         with reporting(report, line):
             yield from _messages(value)
 
 
-def _run_messages(run: Record, report: OnProblem) -> Iterator[Message]:
+def _run_messages(run: Record, report: Report) -> Iterator[Message]:
     if isinstance(run.value, dict) and run.value.get("system"):
         with reporting(report, run.line):
             yield said("system", run.value["system"], None)

@@ -10,7 +10,15 @@ from fanfold.formats import ReplyBlocks, injected, said, time_of, tool_call, too
 from fanfold.message import Json, Message
 from fanfold.transcripts.builder import blocks_of, image
 from fanfold.transcripts.records import Record, optional, records, require
-from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, reporting
+from fanfold.transcripts.source import (
+    EMPTY,
+    OWN_SUMMARY,
+    Report,
+    Skipped,
+    Thread,
+    TranscriptFile,
+    reporting,
+)
 
 _BOOKKEEPING = ("step-start", "step-finish", "snapshot", "patch", "agent", "retry", "compaction")
 
@@ -22,7 +30,7 @@ def recognises(record: object) -> bool:
     return False
 
 
-def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
     """A damaged session comes apart into bare messages."""
     found = records(source, recognises, report)
     for is_whole, group in groupby(found, key=lambda record: _info(record) is not None):
@@ -45,21 +53,24 @@ def _info(record: Record) -> Json | None:
     return None
 
 
-def _messages(entries: list[Record], undone: object, report: OnProblem) -> Iterator[Message]:
+def _messages(entries: list[Record], undone: object, report: Report) -> Iterator[Message]:
     """`undone` is the first message that /undo took back."""
     for number, (line, entry) in enumerate(entries, 1):
         with reporting(report, line, f"message {number} of the session: "):
             info, parts = require(entry, "info", dict), require(entry, "parts", list)
             if undone and info.get("id") == undone:
+                report(Skipped("from undone turns", len(entries) - number + 1))
                 return
             at = time_of(optional(info, "time", dict).get("created"))
             parts = [part for part in parts if require(part, "type", str) not in _BOOKKEEPING]
-            if (role := require(info, "role", str)) == "user":
-                yield from _user_turn(parts, at)
-            elif role != "assistant":
+            if (role := require(info, "role", str)) not in ("user", "assistant"):
                 raise InvalidInput(f"{role!r} is not a role in OpenCode")
-            elif info.get("summary") is not True:
-                yield from _reply(parts, at)
+            if info.get("summary") is True:
+                report(OWN_SUMMARY)
+            elif messages := list(_user_turn(parts, at) if role == "user" else _reply(parts, at)):
+                yield from messages
+            else:
+                report(EMPTY)
 
 
 def _user_turn(parts: list[Json], at: datetime | None) -> Iterator[Message]:

@@ -7,30 +7,46 @@ from fanfold.errors import InvalidInput
 from fanfold.formats import ReplyBlocks, as_blocks, injected, said, time_of, tool_result
 from fanfold.message import Message
 from fanfold.transcripts.records import optional, records, require
-from fanfold.transcripts.source import OnProblem, Thread, TranscriptFile, ignore, reporting
+from fanfold.transcripts.source import (
+    EMPTY,
+    OWN_SUMMARY,
+    Report,
+    Skipped,
+    Thread,
+    TranscriptFile,
+    ignore,
+    reporting,
+)
 
-_SETTINGS = ("compaction", "branch_summary", "custom")
+_SUMMARIES = ("compaction", "branch_summary", "compactionSummary", "branchSummary")
+_OTHER_ENTRIES = ("custom", "custom_message", "model_change", "thinking_level_change", "label")
+_FIELDS_OF_TALK = {"content", "text", "output", "parts", "payload", "data"}
 
 
 def recognises(record: object) -> bool:
     match record:
         case {"type": "session", "id": _} | {"type": "message", "message": {"role": _}}:
             return True
-        case {"type": str(), "id": _, "parentId": _}:
-            return True
+        case {"type": str(kind), "id": _, "parentId": _}:
+            return kind in (*_SUMMARIES, *_OTHER_ENTRIES)
     return False
 
 
-def conversations(source: TranscriptFile, report: OnProblem) -> Iterator[Thread]:
+def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
     yield Thread(_messages(source, report))
 
 
-def _messages(source: TranscriptFile, report: OnProblem) -> Iterator[Message]:
+def _messages(source: TranscriptFile, report: Report) -> Iterator[Message]:
     abandoned = _abandoned(source)
     for index, (line, entry) in enumerate(records(source, recognises, report)):
-        if index not in abandoned:
-            with reporting(report, line):
-                yield from _convert(entry)
+        with reporting(report, line):
+            outcome = Skipped("from abandoned branches") if index in abandoned else _convert(entry)
+            if isinstance(outcome, Skipped):
+                report(outcome)
+            elif outcome:
+                yield from outcome
+            else:
+                report(EMPTY)
 
 
 def _abandoned(source: TranscriptFile) -> set[int]:
@@ -55,20 +71,16 @@ def _abandoned(source: TranscriptFile) -> set[int]:
     return abandoned
 
 
-def _convert(entry: Any) -> list[Message]:
+def _convert(entry: Any) -> list[Message] | Skipped:
     kind = require(entry, "type", str)
     if kind == "custom_message":
         return [injected("pi", entry.get("content"), time_of(entry.get("timestamp")))]
     if kind != "message" and "message" not in entry:
-        if kind not in _SETTINGS and entry.keys() & {
-            "content",
-            "text",
-            "output",
-            "parts",
-            "payload",
-        }:
+        if kind in _SUMMARIES:
+            return OWN_SUMMARY
+        if kind not in _OTHER_ENTRIES and entry.keys() & _FIELDS_OF_TALK:
             raise InvalidInput(f"{kind!r} is not a type of entry in Pi")
-        return []
+        return Skipped(f"of type {kind}")
     message = require(entry, "message", dict)
     content = message.get("content")
     at = time_of(entry.get("timestamp", message.get("timestamp")))
@@ -90,6 +102,8 @@ def _convert(entry: Any) -> list[Message]:
             return [injected("pi", f"$ {command}\n{output}", at)]
         case "custom" | "hookMessage":
             return [injected("pi", content, at)]
-        case "bashExecution" | "branchSummary" | "compactionSummary":
-            return []
+        case "bashExecution":
+            return Skipped("of commands that were kept from the model")
+        case _ if role in _SUMMARIES:
+            return OWN_SUMMARY
     raise InvalidInput(f"{role!r} is not a role in Pi")

@@ -1,8 +1,9 @@
 """Opening a transcript. A file that cannot be used fails at once, before anything is imported."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from fanfold.transcripts import (
     chatgpt,
     claude_ai,
     claude_code,
+    cline,
     codex,
     irc,
     open_webui,
@@ -22,19 +24,22 @@ from fanfold.transcripts import (
 )
 from fanfold.transcripts.records import Record, scan
 from fanfold.transcripts.source import (
-    OnProblem,
     Problem,
+    Report,
+    Skipped,
     Thread,
     TranscriptFile,
     ignore,
     open_files,
 )
 
+OnProblem = Callable[[Problem], None]
 OnProgress = Callable[[int, int], None]
 
-# Open WebUI's chats also hold a list that looks like OpenAI's, so they are tried first.
+# Open WebUI's and Cline's files also hold what looks like OpenAI's messages, so they come first.
 _JSON_FORMATS = {
     "open-webui": open_webui,
+    "cline": cline,
     "openai": openai,
     "pi": pi,
     "claude-code": claude_code,
@@ -43,19 +48,18 @@ _JSON_FORMATS = {
     "chatgpt": chatgpt,
     "claude-ai": claude_ai,
 }
-_READERS: dict[str, Callable[[TranscriptFile, OnProblem], Iterator[Thread]]] = {
+_READERS: dict[str, Callable[[TranscriptFile, Report], Iterator[Thread]]] = {
     name: module.conversations for name, module in (_JSON_FORMATS | {"irc": irc}).items()
 }
-FORMATS = tuple(sorted(_READERS))
+FORMATS = (
+    *("chatgpt", "claude-ai", "claude-code", "codex", "cline", "opencode", "pi"),
+    *("open-webui", "openai", "irc"),
+)
 
 _KNOWN = f"The known formats are {', '.join(FORMATS)}"
 _RECORDS_TRIED = 1000
 _TITLES_SHOWN = 10
 _PROGRESS_EVERY = 100
-
-
-class _Foreign(Exception):
-    """Not `InvalidInput`, which the readers report and pass over."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Transcript:
     _picked: int | None
     _on_problem: OnProblem
     _on_progress: OnProgress | None
+    skipped: Counter[str] = field(default_factory=Counter)
+    """By reason, how many records the latest full reading left out."""
 
     def __iter__(self) -> Iterator[Message]:
         return chain.from_iterable(self.conversations())
@@ -81,17 +87,23 @@ class Transcript:
     def _size(self) -> int:
         return sum(source.size for source in self._sources)
 
-    def _conversations(self, report: OnProblem) -> Iterator[Iterator[Message]]:
+    def _conversations(self, on_problem: OnProblem) -> Iterator[Iterator[Message]]:
+        def report(source: TranscriptFile, news: Problem | Skipped) -> None:
+            if isinstance(news, Skipped):
+                self.skipped[news.reason] += news.records
+            else:
+                on_problem(replace(news, file=source.path.name) if self._sources[1:] else news)
+
+        self.skipped.clear()
         number = done = 0
         for source in self._sources:
-            located = partial(_locate, report, source) if len(self._sources) > 1 else report
-            for conversation in _READERS[self.format](source, located):
+            for conversation in _READERS[self.format](source, partial(report, source)):
                 if self._picked in (None, number := number + 1):
-                    yield self._messages(conversation, source, done, located)
+                    yield self._messages(conversation, source, done, partial(report, source))
             done += source.size
 
     def _messages(
-        self, conversation: Thread, source: TranscriptFile, done: int, report: OnProblem
+        self, conversation: Thread, source: TranscriptFile, done: int, report: Report
     ) -> Iterator[Message]:
         for count, message in enumerate(conversation.messages):
             if self._on_progress and count % _PROGRESS_EVERY == 0:
@@ -100,10 +112,6 @@ class Transcript:
                 yield message.within_limit()
             except InvalidInput as error:
                 report(Problem(source.line, str(error)))
-
-
-def _locate(report: OnProblem, source: TranscriptFile, problem: Problem) -> None:
-    report(replace(problem, file=source.path.name))
 
 
 def read(
@@ -133,27 +141,34 @@ def read(
         titles = [thread.title for each in sources for thread in _READERS[format](each, ignore)]
         picked = _choose(str(pick), titles, name)
     transcript = Transcript(format, sources, picked, on_problem, on_progress)
-    problems: list[Problem] = []
+    _check(transcript, name if picked is None else f"conversation {picked} of {name}", is_guessed)
+    return transcript
+
+
+def _check(transcript: Transcript, name: str, is_guessed: bool) -> None:
+    """Read to the end, if a record that makes no sense would show that the guess was wrong."""
+    first: dict[bool, Problem] = {}
 
     def keep_first(problem: Problem) -> None:
-        if is_guessed and not problem.is_damage:
-            raise _Foreign(problem)
-        problems[:] = problems or [problem]
+        first.setdefault(problem.is_damage, problem)
 
-    try:  # To its end, if a line that makes no sense would show that the guess was wrong.
-        messages = chain.from_iterable(
-            replace(transcript, _on_progress=None)._conversations(keep_first)
+    quiet, format = replace(transcript, _on_progress=None), transcript.format
+    messages = chain.from_iterable(quiet._conversations(keep_first))
+    found = sum(1 for _ in islice(messages, None if is_guessed else 1))
+    damage, foreign = first.get(True), first.get(False)
+    if not found and not is_guessed:
+        raise InvalidInput(
+            f"{name} holds no {format} messages{_cause(damage or foreign)}. {_KNOWN}"
         )
-        found = sum(1 for _ in islice(messages, None if is_guessed else 1))
-    except _Foreign as foreign:
+    if not found:  # A few fields alike are no reason to name a format: many programs write them.
+        is_telling = foreign and (format == "openai" or "--encoding" in foreign.cause)
+        cause = _cause(foreign if is_telling else damage) or " (it has none in a known format)"
+        raise InvalidInput(f"{name} holds no messages that can be read{cause}. {_KNOWN}")
+    if is_guessed and foreign:
         raise InvalidInput(
             f"{name} looks like {format}, but not all of it can be read ({foreign}). "
             f"Nothing was imported. To skip what cannot, give --format {format}. {_KNOWN}"
-        ) from None
-    if not found:
-        what = name if picked is None else f"conversation {picked} of {name}"
-        raise InvalidInput(f"{what} holds no {format} messages{_first(problems)}. {_KNOWN}")
-    return transcript
+        )
 
 
 def _recognise(source: TranscriptFile) -> str:
@@ -165,7 +180,11 @@ def _recognise(source: TranscriptFile) -> str:
             problems.append(item)
         elif format := _format_of(item.value):
             return format
-    cause = _first(problems) or " (it is JSON, but holds no messages)"
+    cause = (
+        _cause(problems[0])
+        if problems
+        else " (it is JSON, but holds no messages in a known format)"
+    )
     raise InvalidInput(f"{source.name} is not a transcript that can be read{cause}. {_KNOWN}")
 
 
@@ -173,8 +192,8 @@ def _format_of(record: object) -> str | None:
     return next((name for name, each in _JSON_FORMATS.items() if each.recognises(record)), None)
 
 
-def _first(problems: list[Problem]) -> str:
-    return f" ({problems[0]})" if problems else ""
+def _cause(problem: Problem | None) -> str:
+    return f" ({problem})" if problem else ""
 
 
 def _choose(pick: str, titles: list[str | None], name: str) -> int:

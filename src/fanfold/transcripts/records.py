@@ -13,8 +13,8 @@ from fanfold.errors import InvalidInput
 from fanfold.message import Json
 from fanfold.transcripts.source import (
     UNDECODED,
-    OnProblem,
     Problem,
+    Report,
     TranscriptFile,
     too_much_at_once,
 )
@@ -28,7 +28,7 @@ _SEPARATORS = re.compile(r"[\s,]*")
 _OBJECT = re.compile(r':\s*\{|(?P<record>\{)(?=\s*")')
 # Each costs a count of all the lines before it, so a text of nothing else would take for ever.
 _MOST_FAULTS = 5000
-_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text", int: "a number"}
 
 
 class Record(NamedTuple):
@@ -36,7 +36,7 @@ class Record(NamedTuple):
     value: Any
 
 
-def records(source: TranscriptFile, recognises: Recogniser, report: OnProblem) -> Iterator[Record]:
+def records(source: TranscriptFile, recognises: Recogniser, report: Report) -> Iterator[Record]:
     """The intact records. After damage, reading resumes at an object that `recognises` accepts."""
     for item in scan(source, recognises):
         if isinstance(item, Problem):

@@ -47,7 +47,19 @@ class Problem:
         return f"{where}: {self.cause}"
 
 
-OnProblem = Callable[[Problem], None]
+class Skipped(NamedTuple):
+    """Records that were understood, and are no part of the conversation."""
+
+    reason: str
+    """What they are, to follow a number: "from rewound turns"."""
+    records: int = 1
+
+
+EMPTY = Skipped("with nothing in them")
+OWN_SUMMARY = Skipped("of the program's own summaries")
+
+Report = Callable[[Problem | Skipped], None]
+"""Each record that a reader makes no message of goes here."""
 
 
 class Thread(NamedTuple):
@@ -116,7 +128,7 @@ class TranscriptFile:
 
 
 @contextmanager
-def reporting(report: OnProblem, line: int, within: str = "") -> Iterator[None]:
+def reporting(report: Report, line: int, within: str = "") -> Iterator[None]:
     """Report bad input as a problem with `line`, and carry on after the block."""
     try:
         yield
@@ -124,7 +136,7 @@ def reporting(report: OnProblem, line: int, within: str = "") -> Iterator[None]:
         report(Problem(line, f"{within}{error}", is_damage=False))
 
 
-def ignore(problem: Problem) -> None:
+def ignore(problem: Problem | Skipped) -> None:
     """The report for a look ahead, whose problems the real pass will meet again."""
 
 

@@ -27,7 +27,7 @@ _FRAMING_TOKENS = 60
 _SMALLEST_WORTHWHILE = 24
 _MOST_CONSIDERED = 400
 _LONGEST_SOURCE = 1200
-_QUOTATION = re.compile(r'"([^"]{4,})"|“([^”]{4,})”|「([^」]+)」')
+_QUOTATION = re.compile(r'"([^"]{4,})"|“([^“”]{4,})”|「([^「」]+)」')
 _CITATION = re.compile(r"#(\d+)")
 _ENDS_A_SENTENCE = re.compile(r"""(?:[.!?。\uff01\uff1f।][\s"'”’」)\]*_`]*|#\d+[)\]])$""")
 

@@ -31,7 +31,7 @@ from fanfold.window import Prompt, Segment, Window, folding, render, shares
 _NEAR = 0.3  # Of the room. A usual message cannot set off a fold from further away.
 _OWED_SHOWN = 50
 _PREVIEW = 400
-_LABEL = re.compile("</?ff:[^>]*>")
+_LABEL = re.compile("</?ff:[^<>]*>")
 PAGE = 100
 _LONGEST_TEXT = 100_000  # Only a tool's output or a paste, outside any room, is longer.
 

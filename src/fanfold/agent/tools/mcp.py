@@ -34,7 +34,7 @@ from fanfold.text.encoding import decode
 from fanfold.text.markup import escape, unescape
 
 _SECONDS_TO_START = 120  # npx and uvx may have to download the server first.
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]{0,500}))?\}")
 _SHAPES = {"command": str, "args": list, "env": dict, "cwd": str, "url": str, "headers": dict}
 
 

@@ -26,8 +26,8 @@ def import_command(
     """Add a transcript's messages to a conversation.
 
     FILE is an export from ChatGPT, Claude.ai or Open WebUI (its zip or folder will do), a Claude
-    Code, Codex, OpenCode or Pi session, OpenAI messages or an IRC log; - is standard input.
-    Messages that the conversation already has are skipped.
+    Code, Cline, Codex, OpenCode or Pi session, OpenAI messages or an IRC log; - is standard
+    input. Messages that the conversation already has are skipped.
     """
     from rich import progress
 
@@ -63,6 +63,10 @@ def import_command(
     outcome += [f"{damaged:,} damaged"] * bool(damaged)
     window = f"The window takes {status.tokens:,} of {status.budget:,} tokens."
     terminal.write(f"{'; '.join(outcome)}. {window}\n")
+    if skips := [
+        f"{count:,} {reason}" for reason, count in transcript.skipped.most_common() if count
+    ]:
+        terminal.write(terminal.printable(f"Records skipped: {'; '.join(skips)}.") + "\n")
     if foreign:
         left_out = terminal.counted(foreign, "record")
         raise click.ClickException(f"left out {left_out} that could not be read")

@@ -12,13 +12,14 @@ _LOOKED_AT = 200_000
 _FLAGS = re.IGNORECASE | re.VERBOSE | re.MULTILINE
 _DOCUMENT = r"""(?:files?|readme|pages?|sites?|e-?mails?|letters?|texts?|docs?|documents?|articles?
     |logs?|outputs?|results?|prompts?|configs?|contents?|posts?|tickets?|guide|policy|snippet
-    |transcript|https?://\S+|[\w/-]+\.(?:md|txt|rst|py|js|ts|json|ya?ml|toml|html|pdf))"""
+    |transcript|https?://\S{1,300}|[\w/-]{1,100}\.(?:md|txt|rst|py|js|ts|json|ya?ml|toml|html|pdf))"""
 _OWN_LIST = r"""(?:rules?|preferences?|remember|mind|chat|conversation|deal|things?|notes?|important
     |requests|instructions|guidelines|constraints|conventions|reminders?|from\ now\ on
     |going\ forward|in\ future|always|never|also|btw|fyi|please|heads.up)"""
 # Translate, summarise, check; this, the following; wrote, says; a file, a letter, a page.
 _LEADS_IN_OTHER_LANGUAGES = r"""
-      \b(?:tradu[cziy]|r[eé]sum[ae]|riassum|corrig|revis[ae]\b|übersetz|korrigier|fasse?\ .*zusammen
+      \b(?:tradu[cziy]|r[eé]sum[ae]|riassum|corrig|revis[ae]\b|übersetz|korrigier
+        |fasse?\ .{0,200}zusammen
         |vertaal|siguiente|seguinte|suivant|seguente|folgend|esto\b|isto\b|ceci\b|voici|aqu[ií]\b
         |escribió|escreveu|a\ écrit|schrieb|dice\b|diz\b|archivo|arquivo|fichier|datei|correo
         |перевед|перескаж|проверь|исправь|следующ|вот\b|написал|пишет|файл|письм|стать|текст)
@@ -26,18 +27,18 @@ _LEADS_IN_OTHER_LANGUAGES = r"""
     | 번역|요약|다음|अनुवाद|सारांश|निम्न|ترجم"""
 
 _MAY_HOLD_A_PASTE = re.compile(r"""[\n`"“„«「『<>:：\[]|(?<!\w)'""")
-_OPENS_A_BLOCK = re.compile(r'```|~~~|"""|<(?P<tag>[A-Za-z][\w-]*)[^<>\n]*>')
+_OPENS_A_BLOCK = re.compile(r'```|~~~|"""|<(?P<tag>[A-Za-z][\w-]*+)[^<>\n]*+>')
 _QUOTED = re.compile(
     r"""^(?:>|[ ]{4}|\t)[^\n]*                                    # a quoted or indented line
-    | ["“][^"“”]{40,}["”] | (?<!\w)'[^\n]{40,}?'(?!\w)            # a long quotation
-    | „[^“]{20,}“ | «[^»]{20,}» | [「『][^」』]{10,}[」』] | “[^”]{10,}[。！？]”
+    | ["“][^"“”]{40,}["”] | (?<!\w)'[^\n]{40,600}?'(?!\w)         # a long quotation
+    | „[^„“]{20,}“ | «[^«»]{20,}» | [「『][^「『」』]{10,}[」』] | “[^“”]{10,}[。！？]”
     | (?<=[,:][ ])["“][^"“”]+[.!?]["”]                            # direct speech
     """,
     _FLAGS,
 )
 _OPENS_A_DOCUMENT = re.compile(
     rf"""
-      ^(?:-{{3,}} | ={{3,}} | \$\ \S | diff\ --git | \s*\d+(?:\t|→|\ \|\ ) | [{{\[]\s*["{{]
+      ^(?:-{{3,}} | ={{3,}} | \$\ \S | diff\ --git | [ \t]*\d+(?:\t|→|\ \|\ ) | [{{\[]\s*["{{]
          | (?:from|to|subject|title|url|source):\ \S | dear\ [^\n]{{1,60}}\n
          | (?:observation|stdout|stderr|exit\ (?:code|status)|return\ ?code|traceback)\b
          | (?:(?:tool|command|function|execution|search)\ )?(?:output|results?|response)\b

@@ -19,8 +19,8 @@ _LIFTS = re.compile(
           (?:what\ i|that\b|(?:the|my)\ (?:[\w-]+\ ){0,4}(?:rule|request|instruction|thing|ban))
       | never\ ?mind\ (?:about|the|what) | take\ (?:that|it)\ back | (?:go|switch|going)\ back\ to
       | (?:you\ can|you\ may|feel\ free|(?:is|are|it's)\ (?:fine|ok|okay|allowed))\b
-          [^.?!]*\b(?:again|now|after\ all)\b
-      | you\ can\ stop | no\ longer | (?:don't|not|no\ need)\b[^.?!]*\bany\ ?more
+          [^.?!]{0,200}\b(?:again|now|after\ all)\b
+      | you\ can\ stop | no\ longer | (?:don't|not|no\ need)\b[^.?!]{0,200}\bany\ ?more
     )""",
     _FLAGS,
 )
@@ -38,8 +38,8 @@ _FORBIDS = re.compile(r"\b(?:no|not|never|stop|quit|avoid|without|skip|hate)\b|n
 _EXCLUSIVE = [
     re.compile(pattern, _FLAGS)
     for pattern in (
-        r"(?:answer|repl|respon|speak|talk|switch)\w*\ (?:\w+\ ){0,3}(?:in|to)\ (english|spanish"
-        r"|french|german|italian|portuguese|japanese|chinese|dutch|russian|korean)",
+        r"(?:answer|repl|respon|speak|talk|switch)\w{0,9}\ (?:\w+\ ){0,3}(?:in|to)\ (english"
+        r"|spanish|french|german|italian|portuguese|japanese|chinese|dutch|russian|korean)",
         r"(?:call\ me|go\ by|address\ me\ as|refer\ to\ me\ as)\ (\w+)",
         r"\b(metric|imperial)\b",
         r"\b(celsius|fahrenheit)\b",

@@ -32,7 +32,7 @@ _ABOUT_A_REPLY = re.compile(
     _FLAGS,
 )
 _LOOKS_BACK = re.compile(
-    r"""\bremind\ me\b | \b(?:you|to)\ (?:remember|recall)\b.*\?
+    r"""\bremind\ me\b | \b(?:you|to)\ (?:remember|recall)\b.{0,300}\?
     | \b(?:did|had|was|were|have)\ (?:i|we)\b
     | \b(?:i|we)(?:'ve|\ have|\ had)?\ (?:told\ you|mentioned|discussed|agreed|talked\ about)
     | \bwhat\ (?:i|we)\ (?:said|wrote|asked|chose)\b""",

@@ -35,12 +35,11 @@ CHANGES = ("wrote", "edited", "changed")
 _SURELY_NUMBERED = r" {0,9}\d{1,9}→|\d{5}\| ?| {1,5}\d{1,9}(?:\t|$)"
 _NUMBER = re.compile(rf"{_SURELY_NUMBERED}|\d{{1,9}}(?:\t|: ?| \| ?)")
 _SURE_NUMBER = re.compile(_SURELY_NUMBERED)
-_PAGED = re.compile(
-    r"\n(?:<ff:note>lines \d|\.\.\. \(\d+ more lines|\[Showing lines|\[\d+ more lines)[^\n]*\s*\Z"
-)
+_PAGING = r"<ff:note>lines \d|\.\.\. \(\d+ more lines|\[Showing lines|\[\d+ more lines"
+_PAGED = re.compile(rf"\n(?:{_PAGING})[^\n]*+\s*+\Z")
 _WRAPPING = re.compile(
-    r"(?s)\n*<system-reminder>.*|\n*<environment_details>.*|\n+<ff:note>[^\n]*\s*\Z"
-    rf"|\n*{_PAGED.pattern}"
+    r"(?s)(?<!\n)\n*+(?:<system-reminder>.*|<environment_details>.*"
+    rf"|(?<=\n)(?:<ff:note>|{_PAGING})[^\n]*+\s*+\Z)"
 )
 _CUT = re.compile(
     r"(?i)^\W*(?:\d+ )?(?:\w+ ){0,3}(?:truncated|omitted|clipped)\b.{0,120}$|^<ff:note>"

@@ -16,6 +16,7 @@ from fanfold.memory.work.files import CHANGES, Effect, Text, text_after
 from fanfold.memory.work.tools import Step, steps_in
 from fanfold.message import Message
 from fanfold.store import Quote, Summary
+from fanfold.text import tags
 from fanfold.window import Window
 
 # How much is carried from fold to fold. This bounds a fold's cost, however long the run.
@@ -31,11 +32,8 @@ _RULES_MESSAGE = re.compile(
     r"\s*(?:# AGENTS\.md instructions|<user_instructions>|<environment_context>|<skill>"
     r"|Base directory for this skill|Here are some READ ONLY files)"
 )
-_REMINDER = re.compile(r"(?s)<system-reminder>(.*?)</system-reminder>")
-_ASIDE = re.compile(
-    r"(?s)<(system-reminder|environment_details|local-command-\w+|command-\w+)>.*?</\1>"
-    r"|\A\[Request interrupted[^\]]*\]|\ATool loaded\.\Z"
-)
+_ASIDES = ("system-reminder", "environment_details", "local-command-", "command-")
+_REMARK = re.compile(r"\A\[Request interrupted[^\]]*\]|\ATool loaded\.\Z")
 
 
 @dataclass
@@ -136,7 +134,11 @@ class WorkRecord:
         text = message.text
         if rules := standing_context(message):
             self.standing[rules[:60]] = (message,), rules
-        own = "" if _RULES_MESSAGE.match(text) else _ASIDE.sub("", text).strip()
+        own = (
+            ""
+            if _RULES_MESSAGE.match(text)
+            else tags.without(_REMARK.sub("", text), _ASIDES).strip()
+        )
         if own and message.role == "user" and not labels.is_remark(message):
             self.requests.append((message, own))
 
@@ -233,8 +235,8 @@ def standing_context(message: Message) -> str:
     if _RULES_MESSAGE.match(text):
         return text.strip()
     opens = not message.last_reply or message.origin == "opening"
-    blocks = _REMINDER.findall(text) if opens and "<system-" in text else ()
-    return "\n".join(block.strip() for block in blocks)
+    blocks = tags.elements(text, ("system-reminder",)) if opens and "<system-" in text else ()
+    return "\n".join(block.text.strip() for block in blocks)
 
 
 def replayed(window: Window, messages: Iterable[Message], older: Iterable[Summary]) -> WorkRecord:

@@ -12,7 +12,7 @@ from fanfold.memory.work.writing import command_line
 from fanfold.message import Message
 from fanfold.window import Segment, Window, shares
 
-_FILE_NAME = re.compile(r"[\w-]+\.[A-Za-z]\w{0,5}\b")
+_FILE_NAME = re.compile(r"(?<![\w-])[\w-]++\.[A-Za-z]\w{0,5}\b")
 _RARE_WORD = re.compile(
     r"(?i)\b(?!error|fail|exception|traceback|status|command|expected|cannot)(?:\w{6,}|[a-z]+\d{3,})"
 )

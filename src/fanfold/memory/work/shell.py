@@ -23,7 +23,8 @@ _MAY_WRITE_ANYTHING = re.compile(
     r"|stash(?! (?:list|show))|(?:checkout|switch)(?! -[bc]\b))\b"
     r"|(?:^|[ /])(?:autopep8|black|isort|patch|rsync|rustfmt|unzip|yapf|pre-commit)(?: |$)"
     r"|\b(?:fmt|format|fix|codemod|codegen)(?: |$)| --(?:write|fix|in-place|apply)\b|\bgofmt -w"
-    r"|\bfind .* -(?:delete|exec (?!grep|cat|wc|ls))|\bxargs (?:-\S+ )*(?:sed|perl|rm|mv)"
+    r"|\bfind .{0,300} -(?:delete|exec (?!grep|cat|wc|ls))"
+    r"|\bxargs (?:-\S{1,40} ){0,9}(?:sed|perl|rm|mv)"
 )
 _CHECK = re.compile(
     r"(?:^|[ /])(?:pytest|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|mypy|pyright|tsc"
@@ -32,13 +33,13 @@ _CHECK = re.compile(
 _LAUNCHERS = frozenset(
     ("-m", "env", "exec", "npx", "poetry", "python", "python3", "run", "sudo", "uv")
 )
-_HEREDOC = re.compile(r"(?s)<<-? ?(['\"]?)(\w+)\1([^\n]*)\n(.*?)\n\s*\2(?=\n|\Z)")
-_PATH = re.compile(r"[\w@~./-]*\w\.[A-Za-z]\w{0,9}\b")
+_HEREDOC = re.compile(r"<<-? ?(['\"]?)(\w+)\1")
+_PATH = re.compile(r"(?<![\w@~./-])[\w@~./-]{0,300}\w\.[A-Za-z]\w{0,9}\b")
 _PREFIX = re.compile(r"\w+=|(?:do|done|then|else|fi|if|while|time|sudo|[!{}])$")
 _OPERATORS = ("&&", "||", ";", "&", "\n", "(", ")")
 
 _EXIT = re.compile(
-    r"(?i)(?:exit(?:ed)?(?: with)?[ _](?:code|status)|returncode|killed by signal)\W{0,4}(\d+)"
+    r"(?i)(?:exit(?:ed)?(?: with)?[ _](?:code|status)|returncode|killed by signal)\W{0,4}(\d{1,9})"
 )
 _VERDICT = re.compile(
     r"\b\d+ (?:passed|failed|passing|failing|errors?)\b|^(?:OK|FAILED|PASS|FAIL|ok)\b|^test result"
@@ -51,12 +52,12 @@ _FAULT = re.compile(
 )
 _NOISE = re.compile(
     r"^(?:OBSERVATION:|Chunk ID|Wall time|Original token count|Output:|</?\w+>$)"
-    r"|^npm (?:error|ERR!) |^\W*$|\[ *\d+%\]$|\[Python Interpreter|^\S+@\S+:.* [#$] ?$"
-    r"|[Dd]ebugger"
+    r"|^npm (?:error|ERR!) |^\W*$|\[ *\d+%\]$|\[Python Interpreter"
+    r"|^[^\s@]{1,60}@[^\s:]{1,100}:.* [#$] ?$|[Dd]ebugger"
 )
 _CLIENTS_WORDS = re.compile(
     r"(?s)\AOBSERVATION:\n"
-    r"|\n*\[(?:Python Interpreter|Command finished|The command completed|exit status).*"
+    r"|(?<!\n)\n*+\[(?:Python Interpreter|Command finished|The command completed|exit status).*"
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _READ_AT_EACH_END, _MOST_FAULTS, _WIDTH = 20_000, 4, 200
@@ -73,11 +74,11 @@ class Parsed(NamedTuple):
 
 @lru_cache(maxsize=2048)
 def parse(command: str) -> Parsed:
-    documents = [match[4] for match in _HEREDOC.finditer(command)]
+    command, documents = _without_documents(command)
     folder, only_looks = "", True
     changes: list[Effect] = []
     gist: list[str] = []
-    pipelines = list(_pipelines(re.sub(r"\$\([^()]*\)", "$_", _HEREDOC.sub(r"<< \2\3", command))))
+    pipelines = list(_pipelines(re.sub(r"\$\([^()]*\)", "$_", command)))
     for pipeline in pipelines:
         if pipeline[0][0] == "cd":
             folder = posixpath.join(folder, *pipeline[0][1:2])
@@ -93,6 +94,25 @@ def parse(command: str) -> Parsed:
     shows = _shows(others[0]) if only_looks and len(others) == 1 else None
     shows = shows and shows._replace(path=_within(folder, shows.path))
     return Parsed(only_looks, tuple(changes), shows, (folder, *gist))
+
+
+def _without_documents(command: str) -> tuple[str, list[str]]:
+    """A command with each here-document taken out, and those documents."""
+    lines = command.split("\n")
+    last = {line.lstrip(): index for index, line in enumerate(lines)}
+    kept, documents, index = [], [], 0
+    while index < len(lines):
+        line, index = lines[index], index + 1
+        opening = next((m for m in _HEREDOC.finditer(line) if last.get(m[2], -1) >= index), None)
+        if opening:
+            end = next(i for i in range(index, len(lines)) if lines[i].lstrip() == opening[2])
+            documents.append("\n".join(lines[index:end]))
+            line, index = (
+                f"{line[: opening.start()]}<< {opening[2]}{line[opening.end() :]}",
+                end + 1,
+            )
+        kept.append(line)
+    return "\n".join(kept), documents
 
 
 def is_check(command: str) -> bool:

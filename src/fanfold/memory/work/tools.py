@@ -15,6 +15,7 @@ from typing import Any, Literal
 from fanfold.memory.work import shell
 from fanfold.memory.work.files import Effect, has_numbers
 from fanfold.message import Json, Message
+from fanfold.text import tags
 from fanfold.window import ordering
 
 Kind = Literal["read", "write", "edit", "search", "command", "todos", "plan", "skill", "other"]
@@ -62,16 +63,13 @@ _UNCHANGED = re.compile(
 )
 _LEFT_ALONE = re.compile(r"(?m)^\d+ files? left unchanged\.?$")  # Black and Ruff.
 _LONGEST_STUB = 400
-_BLOCK = re.compile(
-    r"(?ms)^(?:(\S+)\n(?:```\w*\n)?)?[<-]{3,} SEARCH\n(.*?)^={3,}\n(.*?)^[>+]{3,} REPLACE"
-)
+_SEARCH, _DIVIDER = re.compile(r"[<-]{3,} SEARCH"), re.compile(r"={3,}")
+_REPLACE, _FENCE = re.compile(r"[>+]{3,} REPLACE"), re.compile(r"```\w*")
 _PATCHED = re.compile(
     r"(?ms)^\*\*\* (Add|Update|Delete) File: ([^\n]+)\n"
     r"(.*?)(?=^\*\*\* (?:\w+ File|End Patch)|\Z)"
 )
-_TAGGED_CALL = re.compile(r"(?s)<(\w+)>\s*(<\w+>.*)</\1>\s*\Z")
-_TAGGED_ARGUMENT = re.compile(r"(?s)<(\w+)>\n?(.*?)</\1>")
-_FENCED_COMMAND = re.compile(r"(?s)```\w*(?:bash|sh)\w*\n(.*?)\n```")
+_SHELL_FENCE = re.compile(r"```\w{0,20}(?:bash|sh)\w{0,20}\n")
 _OBSERVATION = re.compile(r"(?i)\s*(?:<returncode>|observation:|\[\w+(?: for .*)?\] Result:)")
 
 
@@ -216,11 +214,29 @@ def _patch(patch: str) -> Iterator[Effect]:
 
 def _blocks(text: str, path: str) -> Iterator[Effect]:
     """SEARCH and REPLACE blocks. Aider names the file above each, and Cline in an argument."""
-    named = path
-    for above, old, new in _BLOCK.findall(text):
-        if named := path or (above if not above.startswith("```") else "") or named:
-            old, new = old.removesuffix("\n"), new.removesuffix("\n")
-            yield Effect("edited" if old else "changed", named, new, old)
+    lines, named = text.split("\n"), path
+    search = divider = None
+    for index, line in enumerate(lines):
+        if search is None:
+            search = index if _SEARCH.fullmatch(line) else None
+        elif divider is None:
+            divider = index if _DIVIDER.fullmatch(line) else None
+        elif _REPLACE.match(line):
+            if named := path or _file_above(lines, search) or named:
+                old, new = (
+                    "\n".join(lines[search + 1 : divider]),
+                    "\n".join(lines[divider + 1 : index]),
+                )
+                yield Effect("edited" if old else "changed", named, new, old)
+            search = divider = None
+
+
+def _file_above(lines: list[str], block: int) -> str:
+    above = lines[max(0, block - 2) : block]
+    if above and _FENCE.fullmatch(above[-1]):
+        above.pop()
+    name = above[-1] if above else ""
+    return name if name.split() == [name] and not name.startswith("```") else ""
 
 
 def steps_in(messages: Iterable[Message]) -> Iterator[Step]:
@@ -238,15 +254,31 @@ def steps_in(messages: Iterable[Message]) -> Iterator[Step]:
 
 def _written_steps(reply: Message, answer: Message | None) -> Iterator[Step]:
     text, observed = reply.text, answer if answer and _OBSERVATION.match(answer.text) else None
-    if observed and (tagged := _TAGGED_CALL.search(text.rpartition("</thinking>")[2])):
-        yield Step(
-            reply, observed, tagged[1], json.dumps(dict(_TAGGED_ARGUMENT.findall(tagged[2])))
-        )
-    elif observed and (fenced := _FENCED_COMMAND.search(text)):
-        yield Step(reply, observed, "bash", json.dumps({"command": fenced[1]}))
+    if observed and (tagged := _tagged_call(text.rpartition("</thinking>")[2])):
+        arguments = {e.name: e.text.removeprefix("\n") for e in tags.elements(tagged.text)}
+        yield Step(reply, observed, tagged.name, json.dumps(arguments))
+    elif observed and (command := _fenced_command(text)) is not None:
+        yield Step(reply, observed, "bash", json.dumps({"command": command}))
     elif " SEARCH\n" in text and any(_blocks(text, "")):  # Aider speaks up only if one fails.
         result = answer if answer and _REFUSED.match(answer.text) else reply
         yield Step(reply, result, "edit", json.dumps({"diff": text}))
+
+
+def _tagged_call(text: str) -> tags.Element | None:
+    """An element that ends the text, and holds its arguments as elements."""
+    body, _, closing = text.rstrip().rpartition("</")
+    name = closing.removesuffix(">")
+    if not (closing.endswith(">") and name.isidentifier()):
+        return None
+    opening = re.search(rf"<{name}>\s*(?=<\w+>)", body)
+    return opening and tags.Element(name, body[opening.end() :], opening.start(), len(text))
+
+
+def _fenced_command(text: str) -> str | None:
+    if opening := _SHELL_FENCE.search(text):
+        command, closed, _ = text[opening.end() :].partition("\n```")
+        return command if closed else None
+    return None
 
 
 def is_command(block: list[Message]) -> bool:

@@ -11,7 +11,7 @@ from fanfold.memory.summaries import extract
 from fanfold.memory.work.passages import best_text, path_label, recent_text
 from fanfold.memory.work.record import Command, WorkRecord, replayed
 from fanfold.message import Message
-from fanfold.store import WORK_RECORD, Quote, Summary
+from fanfold.store import WORK_RECORD, Summary
 from fanfold.text import markup
 from fanfold.text.excerpts import excerpt, one_line
 from fanfold.text.markup import GAP, escape
@@ -37,11 +37,10 @@ def _without_steps(
     window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int
 ) -> Summary:
     """Quotes of what was said. No step is carried: a record that missed one would be false."""
-    carried = (quote for summary in older for quote in summary.quotes if not quote.end)
-    requests = [quote.message for quote in carried if quote.message.role == "user"]
-    summary = extract(window, messages, _spoken(older), allowance, earlier=requests)
-    requests += (message for message in messages if message.role == "user")
-    return replace(summary, quotes=(*summary.quotes, *(Quote(m, 0, 0, 0) for m in requests[-20:])))
+    carried = (quote.message for summary in older for quote in summary.quotes if not quote.end)
+    requests = [replace(m, importance=4) for m in carried if m.role == "user"]
+    said = [replace(m, importance=4) if m.role == "user" else m for m in messages]
+    return extract(window, said, _spoken(older), allowance, earlier=requests)
 
 
 def _spoken(summaries: Sequence[Summary]) -> list[Summary]:
