@@ -12,8 +12,12 @@ from typing import Any, Literal, Self
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
+from fanfold.parts import NATIVE_FIELDS, Part, content_parts, reply_parts, result_part
+from fanfold.parts import Json as Json
+from fanfold.parts import ToolCall as ToolCall
+from fanfold.parts import is_text as is_text
 
-Json = dict[str, Any]
+Author = Literal["person", "model", "tool", "client"]
 Time = datetime | str | float
 Origin = Literal["import", "import end", "opening"]
 """Imported, and if so whether last in its transcript; or what a client puts before its history."""
@@ -23,16 +27,6 @@ THINKING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "think
 
 # As seconds this is the year 5138, so anything larger must be milliseconds.
 _MILLISECONDS_FROM = 1e11
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    id: str
-    name: str
-    arguments: str
-    """As the model wrote them, which may not be valid JSON."""
-    given_id: str | None
-    """The id that its result will name, which may be missing or shared with another call."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +90,38 @@ class Message:
             role, _content(content), name, None if when is None else parse_time(when), fields
         )
 
+    @classmethod
+    def of(cls, message: Json) -> Self:
+        """One that fanfold wrote itself, so that it is neither checked nor copied."""
+        fields = dict(message)
+        role, content = fields.pop("role"), fields.pop("content", None)
+        if isinstance(content, list):
+            content = tuple(content)
+        return cls(role, content, fields.pop("name", None), None, fields)
+
+    def parts(self, wire_format: str | None = None) -> list[Part]:
+        """In order. Given a wire format, this leaves out what only another one has."""
+        content = content_parts(self.content)
+        if self.role == "tool":
+            return [result_part(content, self.fields, wire_format)]
+        if self.role == "assistant":
+            return reply_parts(content, self.tool_calls, self.fields, wire_format)
+        return list(content)
+
+    @property
+    def author(self) -> Author:
+        if self.role == "assistant":
+            return "model"
+        if self.role in ("tool", "function"):
+            return "tool"
+        is_an_item = any(part["type"] == "opaque" for part in self.attachments)
+        return "person" if self.role == "user" and not is_an_item else "client"
+
+    @property
+    def is_error(self) -> bool:
+        """Whether the client flagged this result as a failure."""
+        return self.fields.get("is_error") is True
+
     def within_limit(self) -> Self:
         """For what is about to be logged. A prompt's turn, which joins several, may be larger."""
         size = len(self.content) if isinstance(self.content, str) else 0
@@ -119,7 +145,8 @@ class Message:
     def text(self) -> str:
         """The content's text, without images or tool calls."""
         if isinstance(self.content, tuple):
-            return "\n".join(part["text"] for part in self.content if is_text(part))
+            legible = (part for part in self.content if is_text(part) or part["type"] == "opaque")
+            return "\n".join(str(part.get("text", "")) for part in legible)
         return self.content or ""
 
     @cached_property
@@ -163,16 +190,13 @@ class Message:
     @property
     def digest(self) -> bytes:
         """Of what was said and by whom, but not when."""
-        said = json.dumps([self.role, self.name, self.content, self.fields], sort_keys=True)
+        fields = {name: value for name, value in self.fields.items() if name not in NATIVE_FIELDS}
+        said = json.dumps([self.role, self.name, self.content, fields], sort_keys=True)
         return hashlib.blake2b(said.encode(), digest_size=8).digest()
 
     @property
     def speaker(self) -> str:
         return self.name or self.role
-
-
-def is_text(part: Json) -> bool:
-    return part.get("type") in ("text", "input_text", "output_text")
 
 
 def parse_time(value: Time) -> datetime:

@@ -3,19 +3,22 @@
 import random
 import time
 from collections.abc import Callable
+from typing import Any
 
 import tenacity
 
 
-def retrying(
+def policy(
     worth_it: Callable[[BaseException, int], bool],
     *,
     first_pause: float,
     longest_pause: float,
     on_retry: Callable[[BaseException, float], object] = lambda error, pause: None,
-    sleep: Callable[[float], None] = time.sleep,
-) -> tenacity.Retrying:
-    """`worth_it` is given each error, and how many tries have failed. The last error is raised."""
+) -> dict[str, Any]:
+    """The arguments for tenacity's `Retrying` or `AsyncRetrying`. The last error is raised.
+
+    `worth_it` is given each error, and how many tries have failed.
+    """
     doubling = tenacity.wait_exponential(multiplier=first_pause, max=longest_pause)
 
     def error(state: tenacity.RetryCallState) -> BaseException | None:
@@ -29,9 +32,16 @@ def retrying(
         if failure := error(state):
             on_retry(failure, state.upcoming_sleep)
 
-    return tenacity.Retrying(
-        retry=lambda state: (e := error(state)) is not None and worth_it(e, state.attempt_number),
-        wait=pause,
-        before_sleep=announce,
-        sleep=sleep,
-    )
+    def again(state: tenacity.RetryCallState) -> bool:
+        return (failure := error(state)) is not None and worth_it(failure, state.attempt_number)
+
+    return {"retry": again, "wait": pause, "before_sleep": announce}
+
+
+def retrying(
+    worth_it: Callable[[BaseException, int], bool],
+    *,
+    sleep: Callable[[float], None] = time.sleep,
+    **pauses: Any,
+) -> tenacity.Retrying:
+    return tenacity.Retrying(sleep=sleep, **policy(worth_it, **pauses))

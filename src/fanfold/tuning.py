@@ -59,9 +59,9 @@ LOWEST_SCALE, HIGHEST_SCALE = 0.75, 8.0
 """The estimate's error differs from one kind of text to the next, so it is not trusted far down."""
 SCALE_SAMPLES = 500
 """Prompts before a raised scale may fall. Text that once proved dense tends to come back."""
-BLIND_RETREAT = 0.6
+BLIND_BACKOFF = 0.6
 """Of a prompt that was refused with no size given. Four such steps span a factor of eight."""
-MOST_RETREATED_TURNS = 32
+MOST_LIMITED_TURNS = 32
 OVERFLOW_ATTEMPTS = 7
 """Enough to retreat from 128,000 tokens to 6,000."""
 LARGE_PROMPT = 1000

@@ -46,9 +46,10 @@ def test_a_key_that_a_command_printed_is_purged_while_the_agent_works(tmp_path):
     def purge(request):
         command = [sys.executable, "-m", "fanfold", "purge", "--yes", "--db", tmp_path / "agent.db"]
         said.append(subprocess.run(command, input=KEY, capture_output=True, text=True).stdout)
-        return call("write", path=".env", content=f"TOKEN={mask(len(KEY))}\nDEBUG=1\n")
+        return bash(f"echo {KEY} > leaked.txt")
 
-    script = [bash("tee STATE.txt < .env"), *noise(5), purge, bash("ls"), finish()]
+    masked = call("write", path=".env", content=f"TOKEN={mask(len(KEY))}\nDEBUG=1\n")
+    script = [bash("tee STATE.txt < .env"), *noise(5), purge, masked, bash("ls"), finish()]
     with FakeOpenAI(*script) as model:
         options = ["--yes", "--budget", 3000, "--model", "openai:test", "--base-url", model.url]
         run(tmp_path, "agent", "a", "--goal", f"Deploy with {KEY}.", "--dir", work, *options)

@@ -9,7 +9,7 @@ import time_machine
 import fanfold
 from fanfold.models import load
 from fanfold.proxy import Proxy
-from fanfold.turns import CallOptions, Outcome
+from fanfold.turns import Call, CallOptions, Outgoing
 from support.fake_servers import FakeOpenRouter, Response, chunk, events
 from support.proxied import complete, listening
 from support.rooms import PATIENCE, Guest, HeldJudge, HeldModel, outcomes
@@ -110,8 +110,8 @@ def test_on_postgresql_a_server_with_a_wrong_clock_gains_nothing(serve, postgres
 def test_a_dead_caller_holds_its_share_of_the_cap_for_an_hour_and_no_more(sqlite):
     chat = sqlite.conversation("c")
     with time_machine.travel(NOON) as clock:
-        Outcome(chat, "reply", 1.0, CallOptions(daily_cap=1.0))
+        Call(chat, Outgoing("m", None, 1.0), "reply", CallOptions(daily_cap=1.0)).reserve()
         with pytest.raises(fanfold.Refused, match="raise the cap"):
-            Outcome(chat, "reply", 1.0, CallOptions(daily_cap=1.0))
+            Call(chat, Outgoing("m", None, 1.0), "reply", CallOptions(daily_cap=1.0)).reserve()
         clock.shift(timedelta(minutes=61))
         assert sqlite.spent_today() == 0

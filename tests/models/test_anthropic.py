@@ -1,7 +1,7 @@
 import pytest
 
 from fanfold.errors import ContextOverflow, ModelError
-from fanfold.formats.anthropic import translate
+from fanfold.formats import ANTHROPIC
 from fanfold.models import Request, load
 from support.fake_servers import FakeAnthropic, Response, error, events
 
@@ -50,7 +50,9 @@ def test_ids_become_valid_and_unique_and_empty_text_is_left_out():
         {"role": "assistant", "content": " ", "tool_calls": [call("look:0")]},
         {"role": "tool", "tool_call_id": "look:0", "content": ""},
     ]
-    turns = translate(Request([{"role": "user", "content": "Go."}, *step, *step]))["messages"]
+    turns = ANTHROPIC.encode(Request([{"role": "user", "content": "Go."}, *step, *step]))[
+        "messages"
+    ]
     ids = [block.get("id") or block["tool_use_id"] for t in turns[1:] for block in t["content"]]
     assert ids == ["look_0", "look_0", "look_0_1", "look_0_1"]
     assert str(turns).count("'text':") == 1
@@ -59,7 +61,7 @@ def test_ids_become_valid_and_unique_and_empty_text_is_left_out():
 def test_images_are_translated():
     urls = ["data:image/png;base64,AAAA", "https://example.com/a.png"]
     parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-    (turn,) = translate(Request([{"role": "user", "content": parts}]))["messages"]
+    (turn,) = ANTHROPIC.encode(Request([{"role": "user", "content": parts}]))["messages"]
     assert [block["source"] for block in turn["content"]] == [
         {"type": "base64", "media_type": "image/png", "data": "AAAA"},
         {"type": "url", "url": urls[1]},
@@ -68,7 +70,9 @@ def test_images_are_translated():
 
 def test_breakpoints_follow_the_system_prompt_and_the_stable_prefix():
     said = [("system", "Rules"), ("user", "A"), ("assistant", "B"), ("user", "C")]
-    body = translate(Request([{"role": role, "content": words} for role, words in said], stable=3))
+    body = ANTHROPIC.encode(
+        Request([{"role": role, "content": words} for role, words in said], stable=3)
+    )
     assert body["system"] == [text("Rules") | CACHE]
     assert [t["content"] for t in body["messages"]] == [
         [text("A")],

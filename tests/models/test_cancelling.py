@@ -9,6 +9,8 @@ import pytest
 from fanfold.models import Request
 from fanfold.models.base import ModelSettings
 from fanfold.models.http import Cancelled, Transport
+from fanfold.models.openai import OpenAIModel
+from fanfold.models.remote import Server
 from support.fake_servers import FakeOpenAI, error
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -24,7 +26,9 @@ def test_a_server_that_says_nothing_is_hung_up_on(first, repeated, closes):
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
         transport = Transport(url, {}, None, ModelSettings(patience=60))
-        call = pool.submit(list, transport.stream("chat", {}, iter, cancelled))
+        model = OpenAIModel("openai", "test", transport, ModelSettings())
+        model._server = Server("compatible")
+        call = pool.submit(list, model.stream(Request(HI, cancelled=cancelled)))
         with listener.accept()[0] as connection:
             connection.recv(4096)
             connection.sendall(first)

@@ -45,7 +45,8 @@ def test_history_is_put_in_ollamas_terms(connect, ask):
         {"role": "assistant", "content": None, "reasoning_content": "Hm.", "tool_calls": calls},
         {"role": "tool", "tool_call_id": "a", "content": [{"type": "text", "text": "Blue"}]},
     ]
-    ask(connect(server := FakeOllama(), "ollama:test"), history, thinking=False)
+    server = FakeOllama(capabilities=("completion", "tools", "vision"))
+    ask(connect(server, "ollama:test"), history, thinking=False)
     system, user, assistant, result = server.requests[0]["messages"]
     assert (system["role"], server.requests[0]["think"]) == ("system", False)
     assert user == {"role": "user", "content": "Look.", "images": ["AAAA"]}
@@ -56,8 +57,9 @@ def test_history_is_put_in_ollamas_terms(connect, ask):
 
 
 def test_an_image_by_address_is_refused_and_not_dropped(connect, ask):
+    server = FakeOllama(capabilities=("completion", "vision"))
     with pytest.raises(InvalidInput, match="base64 images"):
-        ask(connect(FakeOllama(), "ollama:test"), [picture("https://example.org/a.png")])
+        ask(connect(server, "ollama:test"), [picture("https://example.org/a.png")])
 
 
 def test_thinking_and_parallel_calls_come_back_apart(connect, ask):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fanfold.formats.thinking import ThinkSplitter
 from fanfold.models import Usage
-from fanfold.models.openai import ThinkSplitter
 from support.fake_servers import (
     FakeLlamaCpp,
     FakeOpenAI,

@@ -10,8 +10,8 @@ import pytest
 import sqlalchemy as sa
 
 from fanfold import limits
-from fanfold.formats import Request, reply_of, translate
-from fanfold.proxy import delivery
+from fanfold.formats import ANTHROPIC, Request
+from fanfold.proxy import keep_alive
 from fanfold.store import schema
 from support.fake_servers import error
 from support.proxied import Upstream, complete, logs, reply_to
@@ -93,7 +93,10 @@ def test_signed_blocks_keep_their_order():
 
     blocks = [thought("a"), {"type": "text", "text": "One."}, use("a")]
     blocks += [thought("b"), {"type": "text", "text": "Two."}, use("b")]
-    assert translate(Request([reply_of(blocks)]))["messages"][0]["content"] == blocks
+    assert (
+        ANTHROPIC.encode(Request([*ANTHROPIC.decode(assistant(blocks))]))["messages"][0]["content"]
+        == blocks
+    )
 
 
 def test_a_compressed_body_is_read_or_its_encoding_named(sqlite, connect, monkeypatch):
@@ -111,8 +114,8 @@ def test_a_compressed_body_is_read_or_its_encoding_named(sqlite, connect, monkey
 
 @pytest.mark.parametrize("served", ["openai", "anthropic"])
 def test_a_slow_refusal_keeps_its_status(sqlite, connect, monkeypatch, served):
-    monkeypatch.setattr(delivery, "STREAM_SILENCE", 0.01)
-    monkeypatch.setattr(delivery, "BODY_SILENCE", 0.01)
+    monkeypatch.setattr(keep_alive, "STREAM_SILENCE", 0.01)
+    monkeypatch.setattr(keep_alive, "BODY_SILENCE", 0.01)
     refusal = error(429, "Slow down", {"Retry-After": "7"})
     with Upstream(lambda body: time.sleep(0.1) or refusal, formats=[served]) as upstream:
         patient = {"X-Stainless-Timeout": "600"}

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fanfold.proxy import delivery
+from fanfold.proxy import keep_alive
 from support.fake_servers import Response, chunk, error, events
 from support.proxied import complete, logs
 from support.talk import user
@@ -17,8 +17,8 @@ ASK = {"model": "test", "messages": [user("Hi")], "stream": True}
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(delivery, "STREAM_SILENCE", 0.05)
-    monkeypatch.setattr(delivery, "BODY_SILENCE", 0.05)
+    monkeypatch.setattr(keep_alive, "STREAM_SILENCE", 0.05)
+    monkeypatch.setattr(keep_alive, "BODY_SILENCE", 0.05)
 
 
 def test_each_event_arrives_before_the_next_is_written(sqlite, connect, upstream):

@@ -20,6 +20,7 @@ if FUZZING := __name__ == "__main__":
 
 # Instrumenting all of fanfold would take longer than a run.
 PARSERS = ["fanfold.transcripts", "fanfold.models", "fanfold.proxy", "fanfold.message"]
+PARSERS += ["fanfold.formats", "fanfold.parts"]
 with (
     atheris.instrument_imports(include=PARSERS, enable_loader_override=False)
     if FUZZING
@@ -27,13 +28,13 @@ with (
 ):
     from fanfold import FanfoldError, InvalidInput, ModelError, transcripts
     from fanfold.conversation import Conversation, View
-    from fanfold.formats import ANTHROPIC, OPENAI, RESPONSES
+    from fanfold.formats import CODECS, encode, read_events
     from fanfold.formats.history import History
     from fanfold.message import Message
     from fanfold.models import Request
     from fanfold.models.anthropic import AnthropicModel
     from fanfold.models.base import ModelSettings
-    from fanfold.models.http import Transport, encode
+    from fanfold.models.http import Transport
     from fanfold.models.openai import OpenAIModel
     from fanfold.models.prices import Price, Rates
     from fanfold.models.remote import Server
@@ -74,7 +75,10 @@ def event_stream(data):
         model._server = Server("compatible", price=Price((Rates(1e-6, 2e-6),)))
         for chunks in ([data], [data[start : start + 7] for start in range(0, len(data), 7)]):
             try:
-                *deltas, done = model.parse(transport.events(chunks), Request(()))
+                deltas = []
+                answer = model.answer(deltas.append)
+                answer.add(read_events(chunks))
+                done = answer.completion()
             except ModelError as error:
                 outcomes.append(str(error))
                 continue
@@ -89,9 +93,9 @@ def event_stream(data):
 
 def proxy_body(data):
     """A history that is accepted can be folded and sent on in its own format."""
-    for wire in (OPENAI, ANTHROPIC, RESPONSES):
+    for codec in CODECS.values():
         with suppress(FanfoldError):
-            history = History(wire, data, {}, "")
+            history = History(codec, data, {}, "")
             assert is_side_call(history, {}) in (True, False)
             assert history.thinking_size >= 0
             said = [entry.message for entry in history.since(0)]
@@ -99,12 +103,12 @@ def proxy_body(data):
                 Conversation(_database(), 0, "", estimator()),
                 {"tools": history.schemas},
             )
-            settings |= {"system": history.system, "result_images": wire.result_images}
+            settings |= {"system": history.system, "result_images": codec.result_images}
             settings |= {"budget": 8000, "wants_thinking": True}
             prompt = chat.build(chat.preview(View(tuple(said), settings)))
             turns = [message for message in prompt.messages if message["role"] != "system"]
-            rebuilt = wire.rewritten(history.body, Request(turns, stable=len(turns)), cached=True)
-            encode({"messages": wire.everything(rebuilt)})
+            rebuilt = codec.rewritten(history.body, Request(turns, stable=len(turns)), cached=True)
+            encode({"messages": codec.everything(rebuilt)})
 
 
 def _lines(*records, prefix=""):

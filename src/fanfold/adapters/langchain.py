@@ -16,9 +16,9 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from fanfold.adapters.fitting import Fitted
 from fanfold.conversation import Conversation
-from fanfold.formats import tool_call
 from fanfold.library.history import priced
 from fanfold.message import Json
+from fanfold.parts import tool_call
 
 Request: TypeAlias = ModelRequest[Any]
 Response: TypeAlias = ModelResponse[Any]

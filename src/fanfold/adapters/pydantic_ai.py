@@ -18,9 +18,10 @@ from pydantic_ai.models import ModelRequestContext
 from fanfold.adapters.fitting import Fitted
 from fanfold.conversation import Conversation
 from fanfold.errors import InvalidInput
-from fanfold.formats import OPENAI, tool_call
+from fanfold.formats import OPENAI
 from fanfold.library.history import priced
 from fanfold.message import Json, Message
+from fanfold.parts import tool_call
 
 
 @dataclass

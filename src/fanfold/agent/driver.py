@@ -165,7 +165,7 @@ def _taken(chat: Conversation) -> Refused:
     return Refused("one_driver", f"another process is already running the agent {chat.name!r}")
 
 
-def outlasting(driver: Driver, call: Callable[[], T]) -> T:
+def retrying_outages(driver: Driver, call: Callable[[], T]) -> T:
     """Make a call, again and again while the server is down, busy or breaking off."""
     waited = False
 

@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fanfold import turns
+from fanfold import concurrency, turns
 from fanfold.agent import checks, goals, journal, record, replies
 from fanfold.agent.calls import CallRunner
-from fanfold.agent.driver import POLL_SECONDS, Driver, Halt, outlasting
+from fanfold.agent.driver import POLL_SECONDS, Driver, Halt, retrying_outages
 from fanfold.agent.journal import Phase, announce
 from fanfold.agent.kit import Kit
 from fanfold.agent.overview import AgentStatus, status_of
@@ -80,7 +80,7 @@ class Agent:
         driver.listen(now=True)
         driver.heed()
         if self._caller is None:
-            self._caller = outlasting(driver, self._prepare)
+            self._caller = retrying_outages(driver, self._prepare)
             self._caller.recover()
             return
         while driver.has_mail():
@@ -94,7 +94,7 @@ class Agent:
             hook(self._number)
 
         self._calls, self._answered = (), False
-        cut_off = outlasting(driver, self._ask)
+        cut_off = retrying_outages(driver, self._ask)
         self._steps += 1
         if self._calls:
             if self._caller.run(self._calls, cut_off=cut_off):
@@ -109,7 +109,7 @@ class Agent:
             hook(self._number)
 
     def _prepare(self) -> CallRunner:
-        turns.wake(self._model, self._driver.heed)
+        concurrency.cancellable(self._model.profile, self._driver.heed)
         turns.adapt(self._chat, self._model, self._tell)
         self._kit = kit = self._equip(self._chat.settings().budget)
         schemas = tuple(tool.schema for tool in kit.tools)

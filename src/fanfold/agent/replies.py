@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from fanfold.formats import split_thinking
 from fanfold.message import Json, ToolCall
 from fanfold.models import Completion
 
@@ -21,7 +22,6 @@ NUDGE = (
 )
 
 _TAGGED = re.compile(r"<\u200b?/?(?:tool_call|function[=_ >]|invoke\b)|\[\u200b?TOOL_CALLS\]")
-_THOUGHT = re.compile(r"<think>.*?(?:</think>|$)", re.DOTALL)
 _OPENS_A_CALL = re.compile(r'\{\s*"(?:name|tool|function|type|arguments|parameters)"\s*:')
 _SHELL_BLOCK = re.compile(r"```(?:bash|sh|shell|console)\b")
 _DONE = re.compile(
@@ -57,7 +57,7 @@ def command_of(call: ToolCall) -> str:
 
 def written_call(completion: Completion, tools: Collection[str], *, answering: bool) -> Json | None:
     """The one whole call that a reply spelled out as JSON: its name and arguments."""
-    text = _THOUGHT.sub("", completion.message.text)
+    text = split_thinking(completion.message.text).text
     if completion.finish == "length" or (answering and not _TAGGED.search(text)):
         return None  # An answer may be quoting what it ran.
     found = [(name, values) for name, values in _written_calls(text) if name in tools]

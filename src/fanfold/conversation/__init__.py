@@ -16,24 +16,25 @@ from fanfold.conversation.inputs import (
     parse,
     parse_all,
 )
-from fanfold.conversation.matching import Match
+from fanfold.conversation.matching import LastRequest, Match
 from fanfold.conversation.rebuilding import repair, upgrade
 from fanfold.conversation.receipts import Receipt
-from fanfold.conversation.sync import Seat, new_name
-from fanfold.conversation.view import Overtaken, View
+from fanfold.conversation.sync import Cursor, new_name
+from fanfold.conversation.view import View, WriteConflict
 
 __all__ = [
     "PURGED_REPLY",
     "Conversation",
+    "Cursor",
     "Directive",
     "Edit",
+    "LastRequest",
     "Match",
-    "Overtaken",
     "Receipt",
     "Said",
-    "Seat",
     "Status",
     "View",
+    "WriteConflict",
     "as_openai",
     "budget_setting",
     "checked_settings",

@@ -15,12 +15,14 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from fanfold.conversation import branching, loading, manual_folds, receipts
-from fanfold.conversation.edit import Edit, reconfigured
+from fanfold.conversation.edit import Edit, append, reconfigured
 from fanfold.conversation.incoming import Said
 from fanfold.conversation.inputs import budget_setting, in_batches, parse, parse_all
+from fanfold.conversation.matching import LastRequest
 from fanfold.conversation.receipts import Receipt
-from fanfold.conversation.view import Overtaken, View
+from fanfold.conversation.view import View, WriteConflict
 from fanfold.errors import Disconnected, FanfoldError, InvalidInput, NotFound, Refused
+from fanfold.formats import Settled
 from fanfold.memory import Hit, Meanings, Recaller, admit, search
 from fanfold.memory.directives import standing
 from fanfold.message import Message, Time
@@ -44,6 +46,8 @@ from fanfold.text.markup import valid
 from fanfold.window import Assembler, Counter, Prompt, Segment, Tokenizer, Window, folding, state
 
 T = TypeVar("T")
+
+_FITTED_ONE_BY_ONE = 50
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,7 @@ class Conversation:
         """If the caller supplied the tokenizer, a model's own does not replace it."""
         self.purges = 0
         """Rises whenever a purge is noticed. Text that was read before then must not be kept."""
+        self.last_request = LastRequest()
         self._caches = Assembler(), Recaller()
         self._failures: set[str] = set()
         self._remembered: tuple[int, Window, dict[Key, Measure]] | None = None
@@ -278,23 +283,34 @@ class Conversation:
         return self.database.log(self.id)
 
     @contextmanager
-    def edit(self, action: str) -> Iterator[Edit]:
+    def edit(self, action: str, fitted: Window | None = None) -> Iterator[Edit]:
+        """It starts from the stored window, or from a preview of the latest commit."""
         with self.database.commit(self.id, action) as commit:
             window, saved = self._stored(commit)
             edit = Edit(commit, window, saved)
-            window.recount()
+            if fitted and fitted.seq != commit.head:
+                raise WriteConflict
+            if fitted:
+                edit.window = fitted.copy()
+                edit.window.answering, edit.window.count = (
+                    None,
+                    Counter(fitted.settings, self.tokenizer),
+                )
+            edit.window.recount()
             yield edit
             saved = edit.save()
         self._remembered = (commit.seq, edit.window, saved)
+        for act in edit.afterwards:
+            act()
         if edit.window.settings.semantic:
             with suppress(FanfoldError):  # The commit stands, and the next one will try again.
                 Meanings.catch_up(self.database, self.id)
 
-    def commit(self, action: str, change: Callable[[Edit], T]) -> T:
+    def commit(self, action: str, change: Callable[[Edit], T], fitted: Window | None = None) -> T:
         """An edit that is made again if a restart of the database undoes it."""
 
         def attempt() -> T:
-            with self.edit(action) as edit:
+            with self.edit(action, fitted) as edit:
                 return change(edit)
 
         return despite_outage(attempt)
@@ -323,30 +339,55 @@ class Conversation:
                 edit.configure(**changes)
 
     def preview(self, view: View | None = None) -> Window:
-        """The window as it would be for a view. This writes nothing.
-
-        It alone asks the model's server for counts, between transactions. Commits reuse those.
-        """
+        """The window as it would be for a view. This writes nothing."""
         view = view or View()
         with self.log() as log:
-            window, _ = self._stored(log)
-            if view.answering not in (None, window.newest):
-                window.answering = log.message(view.answering or 0)
-        if view.latest not in (None, window.newest):
-            raise Overtaken
+            window = self.read_for(log, view)
+        return self.fitted(window, view)
+
+    def read_for(self, log: Log, view: View) -> Window:
+        """The stored window, for `fitted`."""
+        window, _ = self._stored(log)
+        if view.latest not in (None, window.newest) or view.seq not in (None, window.seq):
+            raise WriteConflict
+        if view.answering not in (None, window.newest):
+            window.answering = log.message(view.answering or 0)
+        return window
+
+    def fitted(self, window: Window, view: View) -> Window:
+        """Only this asks the model's server for counts, outside any transaction."""
         window.count = Counter(window.settings, self.tokenizer, waits=True)
         window.recount()
-        if view.settings:
+        if any(getattr(window.settings, name) != value for name, value in view.settings.items()):
             window = reconfigured(window, self._covered_by, view.settings)
+        now = datetime.now().astimezone()
         for message in view.coming:
-            admit(window, replace(message, at=message.at or datetime.now().astimezone()))
+            if len(view.coming) <= _FITTED_ONE_BY_ONE:
+                append(window, message, now)
+            else:
+                admit(window, replace(message, at=message.at or now))
         if view.budget:
             window = reconfigured(window, self._covered_by, {"budget": view.budget})
         folding.hide_images(window, view.without_images)
         folding.fit(window)
         return window
 
-    def rehearse(self, view: View) -> None:
+    def is_unsaved(self, window: Window) -> bool:
+        """Whether a preview differs from the window that it was made from."""
+        if not self._remembered or self._remembered[0] != window.seq:
+            return True
+        stored = self._remembered[1]
+        return window.settings != stored.settings or window.measures != stored.measures
+
+    def last_seen(self) -> Window | None:
+        """The window at the last commit that this process saw. It must not be changed."""
+        return self._remembered[1] if self._remembered else None
+
+    def settled_as(self, key: bytes) -> Settled | None:
+        last = self.last_request
+        return last.settled if last.key == key else None
+
+    def count_ahead(self, view: View) -> None:
         """Have the server count what a commit will need, so that it need not estimate."""
         if self.tokenizer and self.tokenizer.is_remote:
             with suppress(Refused):
@@ -396,6 +437,7 @@ class Conversation:
         if remembered is None or remembered[0] != log.head:
             if remembered and log.purged_since(remembered[0]):
                 self.purges, self._caches = self.purges + 1, (Assembler(), Recaller())
+                self.last_request = LastRequest()
             settings, rows = log.settings(), log.window_rows()
             saved = loading.measures(rows)
             window = loading.window(log, rows, settings, Counter(settings, self.tokenizer), saved)

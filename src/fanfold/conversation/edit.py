@@ -1,7 +1,8 @@
 """One commit's worth of changes to a window: made on a window, fitted, then saved as facts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from fanfold.window import (
     Prompt,
     Window,
     folding,
+    render,
     shares,
     state,
 )
@@ -42,15 +44,18 @@ class Edit:
         self._saved_settings: Settings | None = window.settings if saved else None
         self.delivered: tuple[int, int] | None = None
         """The number and the end of the last batch that this commit has logged."""
+        self.afterwards: list[Callable[[], object]] = []
+        """What to do once the commit stands."""
 
     def append(self, message: Message) -> Message:
-        message = self._take(message)
-        if self.window.content_size() > shares(self.window).fold_above:
-            folding.fit(self.window)
-        return message
+        return append(self.window, message, self.commit.now)
 
-    def add_reply(self, reply: Message, prompt: Prompt, model: str, usage: Json) -> Message:
+    def add_reply(
+        self, reply: Message, prompt: Prompt, model: str, usage: Json, signed_after: Prompt | None
+    ) -> Message:
         """Log what a model said to a prompt, with that prompt as its receipt."""
+        if signed_after and render.is_signed(reply):
+            reply = replace(reply, bound_to=signed_after.checksum)
         shown = [segment.sources[0] for segment in prompt.segments if segment.kind == "message"]
         if self.commit.purged_since(prompt.seq):
             reply = PURGED_REPLY
@@ -66,20 +71,10 @@ class Edit:
         coarse = len(messages) if more_follow else max(0, len(messages) - _FOLDED_FINELY)
         for start in range(0, coarse, _COARSE_STEP):
             for message in messages[start : min(start + _COARSE_STEP, coarse)]:
-                self._take(message)
+                _take(self.window, message, self.commit.now)
             folding.fit(self.window, deepest_step=0)
         for message in messages[coarse:]:
             self.append(message)
-
-    def _take(self, message: Message) -> Message:
-        window = self.window
-        opens_the_log = not window.newest
-        message = admit(window, message if message.at else replace(message, at=self.commit.now))
-        window.attempt("the work record", partial(work.remind, window, message), lambda: None)
-        is_system_prompt = opens_the_log and message.role in ("system", "developer")
-        if is_system_prompt and window.tokens_of([message]) * 2 <= shares(window).room:
-            window.pin([message])
-        return message
 
     def pin(self, message_id: int) -> None:
         self.window.pin(_block(self.commit, message_id))
@@ -170,6 +165,24 @@ class Edit:
         return measures
 
 
+def append(window: Window, message: Message, now: datetime) -> Message:
+    """For a commit and a preview alike."""
+    message = _take(window, message, now)
+    if window.content_size() > shares(window).fold_above:
+        folding.fit(window)
+    return message
+
+
+def _take(window: Window, message: Message, now: datetime) -> Message:
+    opens_the_log = not window.newest
+    message = admit(window, message if message.at else replace(message, at=now))
+    window.attempt("the work record", partial(work.remind, window, message), lambda: None)
+    is_system_prompt = opens_the_log and message.role in ("system", "developer")
+    if is_system_prompt and window.tokens_of([message]) * 2 <= shares(window).room:
+        window.pin([message])
+    return message
+
+
 def reconfigured(window: Window, uncover: folding.Uncover, changes: Mapping[str, Any]) -> Window:
     """The window under new settings, with whatever a larger budget brings back."""
     before = window.settings
@@ -180,7 +193,14 @@ def reconfigured(window: Window, uncover: folding.Uncover, changes: Mapping[str,
     for key in (SYSTEM, TOOLS):
         if key[0] in changed:
             window.measures.pop(key, None)
-    all_stale = changed & {"tools", "images", "result_images", "wants_thinking", "scale"}
+    all_stale = changed & {
+        "tools",
+        "images",
+        "result_images",
+        "wants_thinking",
+        "wire_format",
+        "scale",
+    }
     window.remeasure([key for key in window.contents() if all_stale or key not in window.measures])
     if changed - {"scale", "chosen_budget"}:
         window.drop_kept_recall()

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
-from fanfold.formats import ANTHROPIC, RESPONSES, reply_of_items
+from fanfold.formats import ANTHROPIC, RESPONSES
 from fanfold.message import Json, Message
 
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image")
@@ -93,17 +93,17 @@ def _from_items(items: list[Json]) -> Iterator[Json]:
     padding = [{"role": "user", "content": ""}, {"role": "user", "content": ""}]
     body = {"input": [padding[0], *items, padding[1]]}
     for _, turn in list(RESPONSES.turns(body))[1:-1]:
-        yield from RESPONSES.logged(turn)
+        yield from RESPONSES.decode(turn)
 
 
 def _from_message(message: Json) -> list[Json]:
     content = message.get("content")
     parts = [part for part in content if isinstance(part, dict)] if type(content) is list else []
     kinds = {str(part.get("type")) for part in parts}
-    if message.get("object") == "response":
-        return [reply_of_items(message["output"])]
+    if RESPONSES.is_answer(message):
+        return list(RESPONSES.decode({"output": message["output"]}))
     if kinds.isdisjoint((*_ANTHROPIC_BLOCKS, "input_image", "input_file")):
         return [message]
-    wire = RESPONSES if kinds.isdisjoint(_ANTHROPIC_BLOCKS) else ANTHROPIC
+    codec = RESPONSES if kinds.isdisjoint(_ANTHROPIC_BLOCKS) else ANTHROPIC
     others = {key: value for key, value in message.items() if key not in ("role", "content")}
-    return [others | logged for logged in wire.logged(message)]
+    return [others | logged for logged in codec.decode(message)]

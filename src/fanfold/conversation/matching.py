@@ -11,14 +11,14 @@ the history is what follows that response.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
 
 import sqlalchemy as sa
 
 from fanfold.errors import NotFound
-from fanfold.formats import History, chains, without_reminders
+from fanfold.formats import History, Settled, chains, without_reminders
 from fanfold.store import Log, Mark, Row, marks
 
 _MOST_NEW_IN_OPENING = 8
@@ -46,6 +46,30 @@ class Match:
     """If the client has rewritten its opening, the first logged message after that."""
     system: str = ""
     """The system prompt that it inherits from the response that it goes on from."""
+    seq: int | None = None
+    """If the store was not asked, the commit that must still be the latest."""
+
+
+@dataclass(frozen=True)
+class LastRequest:
+    """What a conversation remembers of its client's history, to spare the next request a search."""
+
+    key: bytes = b""
+    settled: Settled = field(default_factory=Settled)
+    reply: Mark | None = None
+    """With the reply to it, the history ends here."""
+    length: int = 0
+    seq: int = 0
+    """The commit that logged the reply."""
+
+    def followed_by(self, history: History) -> Match | None:
+        """What `match` would give while `seq` is the latest, if the history goes on from here."""
+        reply, hashes = self.reply, history.prefix_hashes
+        if reply is None or history.previous_id or history.last_reply != self.length - 1:
+            return None
+        if hashes[self.length - 1] != reply.chain:
+            return None
+        return Match(reply, self.length, reply.message, seq=self.seq)
 
 
 def match(connection: sa.Connection, history: History) -> Match:
@@ -95,7 +119,10 @@ class _Matcher:
 
     def _exact(self, start: bytes) -> Match:
         """Follow the history from its start, for as long as some log goes the same way."""
-        links = chains(start, self._history.fingerprints)
+        history = self._history
+        links = (
+            history.prefix_hashes if start == history.seed else chains(start, history.fingerprints)
+        )
         if not (count := marks.known(self._connection, links)):
             return Match()
         alike = marks.with_chain(self._connection, links[count - 1])
@@ -280,7 +307,7 @@ class _Matcher:
         is_worth_it = was_edited or known - first > _MOST_LOGGED_AGAIN
         if not (first and is_speech and is_worth_it and len(rows) - known - shift <= 4 * _SLACK):
             return None
-        chain = chains(history.seed, sent[:known])[-1]
+        chain = history.prefix_hashes[known - 1]
         mark = last._replace(message=kept.message, chain=chain, tokens=kept.tokens)
         return Match(mark, known, log.path.newest, opening=first, common=common)
 

@@ -9,6 +9,7 @@ from collections import Counter
 from copy import copy
 from dataclasses import replace
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,18 +17,19 @@ from fanfold import limits
 from fanfold.conversation import lookup
 from fanfold.conversation.conversation import Conversation
 from fanfold.conversation.edit import Edit
-from fanfold.conversation.matching import Match
-from fanfold.conversation.view import Overtaken, View
+from fanfold.conversation.matching import LastRequest, Match
+from fanfold.conversation.view import View, WriteConflict
 from fanfold.formats import Entry, History, link
 from fanfold.memory import admit
 from fanfold.message import Message, ToolCall
-from fanfold.store import Log, marks
+from fanfold.store import Log, Mark, marks
 from fanfold.text.excerpts import RECALL_TOOL
-from fanfold.window import render, shares
+from fanfold.window import Window, render, shares
 
 _COMPARED, _ALIKE = 400, 0.5
 # A long history goes in by steps, so that other writers get their turn.
 _AT_ONCE = 200
+_MOST_DEFERRED = 50
 _OPENING_SHARE = 3
 # What one round of the recall tool may fetch: a share of the room, in characters, and a ceiling.
 _LOOKUP_CHARACTERS_A_TOKEN, _LONGEST_LOOKUP = 0.6, 16_000
@@ -94,7 +96,7 @@ def new_name() -> str:
     return f"proxy-{secrets.token_hex(5)}"
 
 
-class Seat:
+class Cursor:
     def __init__(self, chat: Conversation, history: History, found: Match) -> None:
         """`chat` is the matched conversation if the history takes it over, and else a new one."""
         self.chat = chat
@@ -108,9 +110,42 @@ class Seat:
         self._chain = found.mark.chain if found.mark else history.seed
         self._history = history
         self._found = found
+        self.pending: list[Entry] = []
+        """New messages that the turn is to log, in the commit that saves its window."""
+
+    def defer(self, window: Window) -> bool:
+        """Say whether what is new only adds to the log's end, and if so leave it to the turn."""
+        found, history = self._found, self._history
+        is_an_addition = (
+            self.message and found.newest == self.message and not (found.trimmed or found.common)
+        )
+        added = history.messages[found.known :]
+        # Recall reads the store, which must hold all but the request by then.
+        needs_no_store = len(added) == 1 or (
+            0 < len(added) <= _MOST_DEFERRED and added[-1]["role"] == "tool"
+        )
+        if is_an_addition and needs_no_store and not _waiting_lookups(window):
+            self.pending = history.since(found.known)
+        return bool(self.pending)
+
+    def size(self, window: Window) -> int:
+        """That of the log, with what is pending."""
+        return self.tokens + sum(_size(window, entry.message) for entry in self.pending)
+
+    def mark_pending(self, edit: Edit) -> None:
+        """In the commit that logs them."""
+        ahead = copy(self)  # The commit may be undone and tried again.
+        for message, entry in zip(edit.window.new.messages, self.pending, strict=True):
+            ahead._mark(edit, message, entry.fingerprint)
+        edit.afterwards.append(partial(self._move_to, ahead))
+
+    def _move_to(self, ahead: "Cursor") -> None:
+        self.message, self._chain, self.tokens = ahead.message, ahead._chain, ahead.tokens
+        self.newest, self.pending = self.message, []
 
     def catch_up(self) -> None:
         """Rewind whatever the client has abandoned, and log what it has added."""
+        self.pending = []
         found, history, chat = self._found, self._history, self.chat
         new = history.since(found.known)
         newest = self.message if found.newest is None else found.newest
@@ -123,11 +158,11 @@ class Seat:
         if not new and found.newest == self.message:
             return  # A retry.
         if len(new) <= _AT_ONCE:
-            chat.rehearse(View(tuple(entry.message for entry in new)))
+            chat.count_ahead(View(tuple(entry.message for entry in new)))
         for start in range(0, len(new) or 1, _AT_ONCE):
             with chat.edit("append") as edit:
                 if edit.window.newest != newest:
-                    raise Overtaken
+                    raise WriteConflict
                 if not newest:  # So that a named conversation can be found by its name alone.
                     marks.add(edit.commit, 0, history.seed, history.seed, 0)
                 if newest != self.message:
@@ -145,14 +180,18 @@ class Seat:
 
     def mark_reply(
         self, edit: Edit, reply: Message, seen: Message | None = None, reply_id: str | None = None
-    ) -> None:
+    ) -> LastRequest:
         """`seen` is what the client got, if that differs, and `reply_id` the id that it has."""
-        history = self._history
-        # On a copy, as this commit may be undone and tried again.
-        copy(self)._mark(edit, reply, history.fingerprint((seen or reply).as_openai()))
+        history, commit = self._history, edit.commit
+        after = copy(self)  # This commit may be undone and tried again.
+        after._mark(edit, reply, history.fingerprint((seen or reply).as_openai()))
         if reply_id and history.is_stored:
             key = history.response_key(reply_id)
             marks.add_response(edit.commit, reply.id, key, history.lasting_system)
+        if commit.conversation != self.chat.id:
+            return LastRequest(history.key, history.settled)
+        mark = Mark(self.chat.id, self.chat.name, reply.id, after._chain, after.tokens)
+        return LastRequest(history.key, history.settled, mark, len(history) + 1, commit.seq)
 
     def mark_hidden(self, edit: Edit, message: Message) -> None:
         """For a call to the recall tool or its result. They stay in prompts, but match nothing."""
@@ -166,18 +205,15 @@ class Seat:
         with chat.log() as log:
             window = chat.window(log)
         if (chat.id, window.newest) != (self._logged_in, self.newest):
-            raise Overtaken
-        reply = window.messages.get(window.last_reply)
-        answered = {m.tool_call_id for m in window.messages.values() if m.call == window.last_reply}
-        calls = [c for c in (reply.tool_calls if reply else ()) if c.name == RECALL_TOOL]
-        if not (waiting := [call for call in calls if call.given_id not in answered]):
+            raise WriteConflict
+        if not (waiting := _waiting_lookups(window)):
             return
         room = min(_LONGEST_LOOKUP, int(shares(window).room * _LOOKUP_CHARACTERS_A_TOKEN))
-        results = tuple(_result(chat, call, room // len(calls)) for call in waiting)
-        chat.rehearse(View(results))
+        results = tuple(_result(chat, call, room // len(waiting)) for call in waiting)
+        chat.count_ahead(View(results))
         with chat.edit("append") as edit:
             if edit.window.newest != self.newest:
-                raise Overtaken
+                raise WriteConflict
             for result in results:
                 self.mark_hidden(edit, edit.append(result))
 
@@ -210,8 +246,20 @@ class Seat:
 
     def _mark(self, edit: Edit, message: Message, fingerprint: bytes) -> None:
         self.message, self._chain = message.id, link(self._chain, fingerprint)
-        self.tokens += edit.window.count(message.full_text, render.TURN_TOKENS)
+        self.tokens += _size(edit.window, message)
         marks.add(edit.commit, message.id, fingerprint, self._chain, self.tokens)
+
+
+def _size(window: Window, message: Message) -> int:
+    return window.count(message.full_text, render.TURN_TOKENS)
+
+
+def _waiting_lookups(window: Window) -> list[ToolCall]:
+    reply = window.messages.get(window.last_reply)
+    if not (calls := [c for c in (reply.tool_calls if reply else ()) if c.name == RECALL_TOOL]):
+        return []
+    answered = {m.tool_call_id for m in window.messages.values() if m.call == window.last_reply}
+    return [call for call in calls if call.given_id not in answered]
 
 
 def _result(chat: Conversation, call: ToolCall, characters: int) -> Message:

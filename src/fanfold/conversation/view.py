@@ -18,12 +18,14 @@ class View:
     kinds: Set[str] | None = None
     """The only kinds of segment to show beside the newest message."""
     latest: int | None = None
-    """The message that the log must still end with, or else `Overtaken` is raised."""
+    """The message that the log must still end with, or else `WriteConflict` is raised."""
+    seq: int | None = None
+    """The same for the commit that must still be the latest."""
     budget: int | None = None
     """A lower budget to try, in place of the one that the settings give."""
     without_images: Set[int] = frozenset()
     """The messages whose images are to be left out."""
 
 
-class Overtaken(Exception):
+class WriteConflict(Exception):
     """Another writer has changed the conversation since this one looked."""

@@ -1,67 +1,79 @@
-"""The wire formats of chat requests, and a client's request read as a history."""
+"""One codec for each wire format, and a client's request read as a history."""
 
-from fanfold.formats.anthropic import ANTHROPIC, input_of, options_as_anthropic, reply_of, translate
-from fanfold.formats.blocks import (
-    ReplyBlocks,
-    as_blocks,
-    injected,
-    part_of,
-    said,
-    time_of,
-    tool_call,
-    tool_result,
-)
+from fanfold.formats.anthropic import ANTHROPIC, as_blocks, decode_block, input_of, portable
+from fanfold.formats.body import REPLY_CAPS, encode
+from fanfold.formats.chat import OPENAI, ChatReader
+from fanfold.formats.codec import Codec
 from fanfold.formats.history import (
-    REPLY_CAPS,
+    Earlier,
     Entry,
     History,
-    RecentHistories,
+    Settled,
     chains,
     link,
     without_reminders,
 )
+from fanfold.formats.reply import (
+    Completion,
+    Counts,
+    Delta,
+    Event,
+    Kind,
+    Mention,
+    Reader,
+    Slot,
+    Usage,
+    Writer,
+)
 from fanfold.formats.request import Request, cache_points, mark_cache, number, well_formed
-from fanfold.formats.responses import RESPONSES, as_items, options_as_responses, reply_of_items
+from fanfold.formats.responses import RESPONSES, as_items
 from fanfold.formats.sse import DONE, EventSplitter, ServerEvent, event_of, read_events
 from fanfold.formats.template import conformed
-from fanfold.formats.wire import OPENAI, Wire
+from fanfold.formats.thinking import split_thinking
+
+CODECS = {codec.name: codec for codec in (OPENAI, RESPONSES, ANTHROPIC)}
 
 __all__ = [
     "ANTHROPIC",
+    "CODECS",
     "DONE",
     "OPENAI",
     "REPLY_CAPS",
     "RESPONSES",
+    "ChatReader",
+    "Codec",
+    "Completion",
+    "Counts",
+    "Delta",
+    "Earlier",
     "Entry",
+    "Event",
     "EventSplitter",
     "History",
-    "RecentHistories",
-    "ReplyBlocks",
+    "Kind",
+    "Mention",
+    "Reader",
     "Request",
     "ServerEvent",
-    "Wire",
+    "Settled",
+    "Slot",
+    "Usage",
+    "Writer",
     "as_blocks",
     "as_items",
     "cache_points",
     "chains",
     "conformed",
+    "decode_block",
+    "encode",
     "event_of",
-    "injected",
     "input_of",
     "link",
     "mark_cache",
     "number",
-    "options_as_anthropic",
-    "options_as_responses",
-    "part_of",
+    "portable",
     "read_events",
-    "reply_of",
-    "reply_of_items",
-    "said",
-    "time_of",
-    "tool_call",
-    "tool_result",
-    "translate",
+    "split_thinking",
     "well_formed",
     "without_reminders",
 ]

@@ -1,4 +1,4 @@
-"""Anthropic's Messages format, to and from OpenAI-shaped messages.
+"""The codec for Anthropic's Messages.
 
 A message's blocks depend only on it and on those before it, so a stable prefix stays stable.
 Thinking blocks are passed on untouched and in their places, since they are signed.
@@ -6,16 +6,16 @@ Thinking blocks are passed on untouched and in their places, since they are sign
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import takewhile
+from typing import Any
 
 from fanfold import limits
-from fanfold.formats.blocks import as_blocks, part_of
-from fanfold.formats.request import Request, cache_points, well_formed
-from fanfold.formats.sse import event_of
-from fanfold.formats.wire import (
+from fanfold.errors import InvalidInput
+from fanfold.formats.codec import (
     REMINDER,
-    Wire,
+    Codec,
     blocks_in,
     given,
     has_breakpoint_left,
@@ -23,14 +23,50 @@ from fanfold.formats.wire import (
     undeferred,
     unmarked,
 )
-from fanfold.message import Json, Message, is_text
+from fanfold.formats.reply import (
+    Completion,
+    Counts,
+    Delta,
+    Event,
+    Mention,
+    Reader,
+    Writer,
+    delta,
+    token_counts,
+)
+from fanfold.formats.request import Request, cache_points, number, well_formed
+from fanfold.formats.sse import ServerEvent, event_of
+from fanfold.formats.template import SYSTEM_ROLES
+from fanfold.message import Json, Message
+from fanfold.parts import (
+    Content,
+    File,
+    Image,
+    Opaque,
+    Part,
+    Reasoning,
+    Result,
+    Text,
+    ToolCall,
+    stored_content,
+    stored_reply,
+    stored_result,
+)
 
+_NAME = "anthropic"
 _DATA_URL = re.compile(r"data:([^;,]+)(?:;[^,]*)?;base64,(.*)", re.DOTALL)
-THINKING_BLOCKS = ("thinking", "redacted_thinking")
+_THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
-# What the log holds of a call or a result. The rest is taken from the client's own request.
-_LOGGED = ("type", "id", "name", "input", "tool_use_id", "content", "partial_json", "cache_control")
+_OF_A_CALL = ("type", "id", "name", "input", "partial_json")
+_OF_A_RESULT = ("type", "tool_use_id", "content", "is_error")
+_NOT_IN_IDS = re.compile(r"[^a-zA-Z0-9_-]")
+_STOP_REASONS = {"tool_calls": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
+_FINISHES = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
 _ERRORS = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -43,36 +79,126 @@ _ERRORS = {
 }
 
 
-class AnthropicMessages(Wire):
-    name = "anthropic"
+class AnthropicReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: dict[int, Json] = {}
+
+    def add(self, event: Json) -> Iterator[Delta]:
+        pieces: list[Json] = []
+        match event.get("type"):
+            case "message":  # The server did not stream.
+                pieces = event["content"]
+                self._blocks = dict(enumerate(pieces))
+                self._stop(event.get("stop_reason") or "end_turn")
+            case "content_block_start":
+                pieces = [event["content_block"]]
+                self._blocks[event["index"]] = event["content_block"]
+            case "content_block_delta":
+                pieces, block = [event["delta"]], self._blocks[event["index"]]
+                for name in ("text", "thinking", "signature", "partial_json", "content"):
+                    if piece := event["delta"].get(name):
+                        block[name] = (block.get(name) or "") + piece
+            case "message_delta" if event["delta"].get("stop_reason"):
+                self._stop(event["delta"]["stop_reason"])
+        reported = event.get("message", event).get("usage") or {}
+        self.usage |= {name: count for name, count in reported.items() if count}
+        for piece in pieces:
+            if piece.get("text") or piece.get("thinking"):
+                yield delta(piece.get("text") or "", piece.get("thinking") or "")
+
+    def _stop(self, reason: str) -> None:
+        self.finish = _FINISHES.get(reason, "stop")
+        if reason == "schema_enforcement_failed":  # Anthropic says not to run its calls.
+            self.abandoned = "it does not match its schema"
+
+    def message(self) -> Message:
+        return Message.parse(_reply(list(self._blocks.values())))
+
+
+class AnthropicWriter(Writer):
+    def _message(self, **fields: object) -> Json:
+        return {
+            "id": f"msg_{self._id}",
+            "type": "message",
+            "role": "assistant",
+            "model": self._model,
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        } | fields
+
+    def _block_event(self, step: str, **fields: object) -> Json:
+        return {"type": f"content_block_{step}", "index": len(self._parts), **fields}
+
+    def _block(self, text: str) -> Json:
+        if self._kind == "text":
+            return {"type": "text", "text": text}
+        return {"type": "thinking", "thinking": text, "signature": ""}
+
+    def _opening(self) -> Iterator[Json]:
+        yield {"type": "message_start", "message": self._message()}
+
+    def _begin_part(self) -> Iterator[Json]:
+        yield self._block_event("start", content_block=self._block(""))
+
+    def _piece(self, text: str) -> Json:
+        return self._block_event("delta", delta={"type": f"{self._kind}_delta", self._kind: text})
+
+    def _end_part(self, text: str) -> Iterator[Json]:
+        yield self._block_event("stop")
+        self._parts.append(self._block(text))
+
+    def _ending(self, completion: Completion) -> Iterator[Json]:
+        for call in completion.message.tool_calls:
+            block: Json = {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}
+            arguments = input_of(call.arguments)
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
+            yield self._block_event("start", content_block=block)
+            yield self._block_event("delta", delta=delta)
+            yield self._block_event("stop")
+            self._parts.append(block | {"input": arguments})
+        prompt, written, cached = token_counts(completion.usage)
+        usage = {
+            "input_tokens": max(0, prompt - cached),
+            "cache_read_input_tokens": cached,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": written,
+        }
+        stop = {"stop_reason": _STOP_REASONS.get(completion.finish, "end_turn")}
+        yield {"type": "message_delta", "delta": stop | {"stop_sequence": None}, "usage": usage}
+        yield {"type": "message_stop"}
+        self.whole = self._message(content=self._parts, usage=usage, **stop)
+
+
+class AnthropicMessages(Codec):
+    name = _NAME
     path = "messages"
     keep_alive = event_of({"type": "ping"}).raw
+    separator = ""
+    reader = AnthropicReader
+    writer = AnthropicWriter
 
     def system(self, body: Json) -> list[Json]:
         return _system_field(body) + _briefing(body)
 
-    def logged(self, message: Json) -> Iterator[Json]:
-        role, content = message.get("role"), message.get("content")
+    def is_lasting(self, item: Json) -> bool:
+        blocks = list(blocks_in([item]))
+        changes_tools = any(block.get("type") in _TOOL_CHANGES for block in blocks)
+        return changes_tools or any(_references(blocks))
+
+    def decode(self, turn: Json) -> Iterator[Json]:
+        role, content = turn.get("role"), turn.get("content")
         if isinstance(content, str):
-            yield message
+            yield turn
         elif role == "assistant":
-            yield reply_of(as_blocks(content))
+            yield _reply(as_blocks(content))
         elif role == "system":
-            if parts := [_part(block) for block in _without_tool_changes(message)["content"]]:
-                yield {"role": role, "content": parts}
+            if blocks := _without_tool_changes(turn)["content"]:
+                yield {"role": role, "content": stored_content(map(_content, blocks))}
         else:
-            blocks = as_blocks(content)
-            results = [_result(block) for block in blocks if block["type"] == "tool_result"]
-            parts = [_part(block) for block in blocks if block["type"] != "tool_result"]
-            # A harness's remark is no new request. Claude Code says "Tool loaded." after a search.
-            remarks = (REMINDER, "Tool loaded") if parts and any(_references(blocks)) else REMINDER
-            if results and all(
-                is_text(p) and p["text"].lstrip().startswith(remarks) for p in parts
-            ):
-                results[-1]["content"] += parts
-                yield from results
-            else:
-                yield from [*results, {"role": role, "content": parts}]
+            yield from _user_turn(role, as_blocks(content))
 
     def tools(self, body: Json) -> list[Json]:
         tools = super().tools(body)
@@ -91,12 +217,9 @@ class AnthropicMessages(Wire):
 
     def rebuilt(self, body: Json, turns: Request, *, cached: bool) -> list[Json]:
         cached = cached and has_breakpoint_left(body, self.system(body))
-        messages = translate(Request(turns.messages, stable=turns.stable * cached))["messages"]
+        stable = turns.stable if cached else 0
+        messages = self.encode(Request(turns.messages, stable=stable))["messages"]
         keep_lifetime(body, messages)
-        theirs = {_call_key(block): block for block in blocks_in(body["messages"])}
-        for block in blocks_in(messages):
-            if block["type"] in ("tool_use", "tool_result"):
-                block |= _unlogged(theirs.get(_call_key(block), {}))
         briefing = [m for m in map(_without_tool_changes, _briefing(body)) if m["content"]]
         return [*messages[:1], *briefing, *messages[1:], *self.prefill(body)]
 
@@ -106,7 +229,9 @@ class AnthropicMessages(Wire):
         return body | {"messages": turns} | ({"system": blocks} if blocks else {})
 
     def tool(self, function: Json) -> Json:
-        return _tool(function)
+        schema = {"type": "object"} | (function.get("parameters") or {})
+        described = {"description": function["description"]} if function.get("description") else {}
+        return {"name": function["name"], **described, "input_schema": schema}
 
     def everything(self, body: Json) -> list[Json]:
         return [*_system_field(body), *body["messages"]]
@@ -125,7 +250,7 @@ class AnthropicMessages(Wire):
             and (all_wanted or not tool.get("defer_loading"))
         ]
 
-    def options(self, body: Json) -> Json:
+    def decode_options(self, body: Json) -> Request:
         options = given(body, "temperature", "top_p", "top_k")
         if body.get("stop_sequences"):
             options["stop"] = body["stop_sequences"]
@@ -139,12 +264,87 @@ class AnthropicMessages(Wire):
         if shape := (body.get("output_config") or {}).get("format") or body.get("output_format"):
             schema = {"name": "reply", "schema": shape["schema"]}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return options
-
-    def thinking(self, body: Json) -> bool | None:
-        return {"enabled": True, "disabled": False}.get(
-            (body.get("thinking") or {}).get("type", "")
+        mode = (body.get("thinking") or {}).get("type", "")
+        thinking = {"enabled": True, "disabled": False}.get(mode)
+        effort = (
+            None if mode in ("", "disabled") else (body.get("output_config") or {}).get("effort")
         )
+        return Request((), thinking=thinking, effort=effort, options=options)
+
+    def encode(self, request: Request) -> Json:
+        system: list[Json] = []
+        turns: list[Json] = []
+        ids, points = _CallIds(), cache_points(request)
+        markable: Json | None = None
+        for index, message in enumerate(map(Message.of, request.messages)):
+            blocks = _blocks(message.parts(_NAME), ids)
+            role = "assistant" if message.role == "assistant" else "user"
+            if message.role in SYSTEM_ROLES and not turns:
+                system += blocks
+            elif turns and turns[-1]["role"] == role:
+                turns[-1]["content"] += blocks
+            elif blocks:
+                turns.append({"role": role, "content": blocks})
+            if blocks and blocks[-1]["type"] not in _THINKING_BLOCKS:
+                markable = blocks[-1]
+            if index in points and markable is not None:
+                markable["cache_control"] = {"type": "ephemeral"}
+        tools = [self.tool(tool.get("function", tool)) for tool in request.tools]
+        return {"system": system or None, "messages": turns, "tools": tools or None}
+
+    def encode_options(self, options: Json) -> Json:
+        fields = given(options, "top_k") | (
+            given(options, "temperature") or given(options, "top_p")
+        )
+        if stop := options.get("stop"):
+            fields["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+        match options.get("tool_choice"):
+            case {"function": {"name": name}}:
+                fields["tool_choice"] = {"type": "tool", "name": name}
+            case "required" | "none" as choice:
+                fields["tool_choice"] = {"type": "any" if choice == "required" else "none"}
+        if options.get("parallel_tool_calls") is False and options.get("tool_choice") != "none":
+            fields.setdefault("tool_choice", {"type": "auto"})["disable_parallel_tool_use"] = True
+        match options.get("response_format"):
+            case {"json_schema": {"schema": schema}}:
+                fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        return fields
+
+    def is_answer(self, value: Json) -> bool:
+        return value.get("type") == "message" and "model" in value
+
+    def counts(self, usage: Json) -> Counts:
+        if not usage:
+            return Counts()
+        fresh, read, written, reply = (
+            number(usage.get(f"{name}_tokens")) or 0
+            for name in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
+        lasting = number((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
+        return Counts(fresh + read + written, reply, read, written, lasting or 0)
+
+    def event(self, payload: Json) -> Event:
+        event = Event(payload, payload.get("message") or payload)
+        match payload.get("type"):
+            case "message_start":
+                event.stage = "opening"
+            case "message_delta" | "message_stop":
+                event.stage = "closing"
+            case "message":
+                event.is_whole, event.parts = True, payload["content"]
+                for index, block in enumerate(payload["content"]):
+                    event.add_slots(block, index, text="text", input="input")
+                    event.mentions.append(Mention(block, None, _if_call(block), event.parts))
+            case _ if "index" in payload:
+                piece = payload.get("content_block") or payload.get("delta") or {}
+                event.add_slots(
+                    piece, payload["index"], text="text", input="input", partial_json="json"
+                )
+                event.mentions.append(Mention(payload, "index", _if_call(piece)))
+        return event
+
+    def is_last(self, event: ServerEvent) -> bool:
+        return event.name == "message_stop"
 
     def model(self, name: str) -> Json:
         return {
@@ -192,64 +392,103 @@ def _references(value: object) -> Iterator[str]:
             yield from (name for item in value for name in _references(item))
 
 
-def _call_key(block: Json) -> str:
-    return f"{block.get('type')} {block.get('id') or block.get('tool_use_id')}"
+def _if_call(block: Json) -> Json | None:
+    return block if block.get("type") == "tool_use" else None
 
 
-def _unlogged(block: Json) -> Json:
-    return {key: value for key, value in block.items() if key not in _LOGGED}
+# From blocks
 
 
-def _part(block: Json) -> Json:
-    if block["type"] == "tool_reference":
-        return {"type": "text", "text": f"Loaded the tool {block['tool_name']}."}
-    portable = block["type"] == "image" and block["source"].keys() & {"data", "url"}
-    return part_of(block) if portable else unmarked(block)
+def as_blocks(content: object) -> list[Any]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    if not isinstance(content, list):
+        raise InvalidInput("content must be text or a list of blocks")
+    return content
 
 
-def _result(block: Json) -> Json:
-    content = [_part(inner) for inner in as_blocks(block.get("content") or [])]
-    return {"role": "tool", "tool_call_id": block["tool_use_id"], "content": content}
+def decode_block(block: Any) -> Part:
+    match block:
+        case {"type": "thinking", "thinking": str(thought)}:
+            return Reasoning(thought, unmarked(block))
+        case {"type": "redacted_thinking"}:
+            return Reasoning("", unmarked(block))
+        case {"type": "tool_use", "id": str(call_id), "name": str(name)}:
+            written = block.get("partial_json") or block.get("input", {})
+            arguments = (
+                written if isinstance(written, str) else json.dumps(written, ensure_ascii=False)
+            )
+            return ToolCall(call_id, name, arguments, call_id, _extras(block, _OF_A_CALL))
+        case {"type": "tool_result"}:
+            content = tuple(map(_content, as_blocks(block.get("content") or [])))
+            is_error = block.get("is_error") is True
+            return Result(block["tool_use_id"], content, is_error, _extras(block, _OF_A_RESULT))
+    return _content(block)
 
 
-def options_as_anthropic(options: Json) -> Json:
-    """The reverse of `AnthropicMessages.options`."""
-    fields = given(options, "top_k") | (given(options, "temperature") or given(options, "top_p"))
-    if stop := options.get("stop"):
-        fields["stop_sequences"] = [stop] if isinstance(stop, str) else stop
-    match options.get("tool_choice"):
-        case {"function": {"name": name}}:
-            fields["tool_choice"] = {"type": "tool", "name": name}
-        case "required" | "none" as choice:
-            fields["tool_choice"] = {"type": "any" if choice == "required" else "none"}
-    if options.get("parallel_tool_calls") is False and options.get("tool_choice") != "none":
-        fields.setdefault("tool_choice", {"type": "auto"})["disable_parallel_tool_use"] = True
-    match options.get("response_format"):
-        case {"json_schema": {"schema": schema}}:
-            fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-    return fields
+def _content(block: Any) -> Content:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return Text(text)
+        case {"type": "tool_reference", "tool_name": name}:
+            return Text(f"Loaded the tool {name}.")
+        case {"type": "image", "source": {"media_type": str(media), "data": str(data)}}:
+            return Image(f"data:{media};base64,{data}")
+        case {"type": "image", "source": {"url": str(url)}}:
+            return Image(url)
+        case {"type": "image", "source": {"file_id": str()}}:
+            return Opaque(unmarked(block))
+        case {"type": "text" | "image" | "thinking" | "tool_use" as kind}:
+            raise InvalidInput(f"a block of type {kind} is incomplete or out of place")
+        case {"type": str(), "partial_json": str(written)}:  # A call of the server's own tool.
+            return Opaque(_extras(block, ("partial_json",)) | {"input": input_of(written)})
+        case {"type": str()}:
+            return Opaque(unmarked(block))
+    raise InvalidInput("each content block must be an object with a type")
 
 
-def translate(request: Request) -> Json:
-    system: list[Json] = []
-    turns: list[Json] = []
-    ids, points = _CallIds(), cache_points(request)
-    markable: Json | None = None
-    for index, message in enumerate(map(Message.parse, request.messages)):
-        blocks = _blocks(message, ids)
-        role = "assistant" if message.role == "assistant" else "user"
-        if message.role in ("system", "developer") and not turns:
-            system += blocks
-        elif turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += blocks
-        elif blocks:
-            turns.append({"role": role, "content": blocks})
-        if blocks and blocks[-1]["type"] not in THINKING_BLOCKS:
-            markable = blocks[-1]
-        if index in points and markable is not None:
-            markable["cache_control"] = {"type": "ephemeral"}
-    tools = [_tool(tool.get("function", tool)) for tool in request.tools]
-    return {"system": system or None, "messages": turns, "tools": tools or None}
+def portable(part: Content) -> Content:
+    """A block that only Anthropic has, as a file or as text."""
+    if not isinstance(part, Opaque):
+        return part
+    match part.value:
+        case {"text": str(text)}:
+            return Text(text)
+        case {"type": kind, "source": {"type": "base64", "media_type": media, "data": data}}:
+            return File(kind, f"data:{media};base64,{data}")
+    return Text(json.dumps(part.value, ensure_ascii=False))
+
+
+def _extras(block: Json, known: tuple[str, ...]) -> Json:
+    return {k: v for k, v in unmarked(block).items() if k not in known and v is not None}
+
+
+def _reply(blocks: list[Json]) -> Json:
+    parts = [decode_block(block) for block in blocks]
+    kept = [
+        Opaque(block) if isinstance(p, Image) else p for p, block in zip(parts, blocks, strict=True)
+    ]
+    message = stored_reply(kept, _NAME)
+    return message | {"content": message["content"] and well_formed(message["content"])}
+
+
+def _user_turn(role: object, blocks: list[Json]) -> list[Json]:
+    """Each result is a message of its own."""
+    parts = [decode_block(block) for block in blocks]
+    results = [part for part in parts if isinstance(part, Result)]
+    said = [part for part in parts if isinstance(part, Content)]
+    if len(results) + len(said) < len(parts):
+        raise InvalidInput("only an assistant's message may hold thinking or a tool_use block")
+    # A harness's remark is no new request. Claude Code says "Tool loaded." after a search.
+    remarks = (REMINDER, "Tool loaded") if said and any(_references(blocks)) else REMINDER
+    if results and all(isinstance(p, Text) and p.text.lstrip().startswith(remarks) for p in said):
+        results[-1] = replace(results[-1], content=(*results[-1].content, *said))
+        return [stored_result(result, _NAME) for result in results]
+    request = {"role": role, "content": stored_content(said)}
+    return [*(stored_result(result, _NAME) for result in results), request]
+
+
+# To blocks
 
 
 class _CallIds:
@@ -260,7 +499,7 @@ class _CallIds:
         self._used: set[str] = set()
 
     def for_call(self, call_id: str) -> str:
-        name = re.sub(r"[^a-zA-Z0-9_-]", "_", call_id)
+        name = _NOT_IN_IDS.sub("_", call_id)
         while name in self._used:
             name = f"{name}_{len(self._used)}"
         self._used.add(name)
@@ -271,58 +510,44 @@ class _CallIds:
         return self._latest.get(call_id, call_id)
 
 
-def _blocks(message: Message, ids: _CallIds) -> list[Json]:
-    said = message.content or ()
-    parts = [{"type": "text", "text": said}] if isinstance(said, str) else said
-    content = [_block(part) for part in parts if not is_text(part) or part["text"].strip()]
-    if message.role == "tool":
-        result = {"type": "tool_result", "tool_use_id": ids.for_result(message.tool_call_id or "")}
-        return [result | {"content": content} if content else result]
-    calls = [
-        {
-            "type": "tool_use",
-            "id": ids.for_call(call.id),
-            "name": call.name,
-            "input": input_of(call.arguments),
-        }
-        for call in message.tool_calls
-    ]
-    return list(_in_order(message.fields.get("thinking_blocks") or [], content, calls))
+def _blocks(parts: Iterable[Part], ids: _CallIds) -> list[Json]:
+    return [block for part in parts if (block := _block(part, ids))]
 
 
-def _in_order(outline: list[Json], content: list[Json], calls: list[Json]) -> Iterator[Json]:
-    """See `reply_of` for the outline."""
-    if any(block["type"] == "text" for block in outline):
-        text, content = "".join(b.get("text", "") for b in content), []
-        unplaced = sum(block["type"] == "text" for block in outline)
-    for block in outline:
-        if block["type"] == "text":
-            unplaced -= 1  # Escapes may have made the text longer.
-            end = block["length"] if unplaced else len(text)
-            piece, text = text[:end], text[end:]
-            yield from [{"type": "text", "text": piece}] if piece.strip() else []
-        elif block["type"] != "tool_use":
-            yield block
-        elif calls:
-            yield calls.pop(0) | _unlogged(block)
-    yield from (*content, *calls)
+def _block(part: Part, ids: _CallIds) -> Json | None:
+    """None for what Anthropic would refuse: blank text, and reasoning that it did not sign."""
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text} if part.text.strip() else None
+        case Reasoning():
+            return part.block
+        case ToolCall():
+            call = {
+                "id": ids.for_call(part.id),
+                "name": part.name,
+                "input": input_of(part.arguments),
+            }
+            return {"type": "tool_use", **call, **part.extras}
+        case Result():
+            result: Json = {"type": "tool_result", "tool_use_id": ids.for_result(part.call_id)}
+            if content := _blocks(part.content, ids):
+                result["content"] = content
+            if part.is_error:
+                result["is_error"] = True
+            return result | part.extras
+        case Image():
+            return {"type": "image", "source": _source(part.url)}
+        case File(data=str(data)) if data.startswith("data:"):
+            return {"type": "document", "source": _source(data)}
+        case Opaque(format=""):
+            return dict(part.value)
+    return stored_content([part])[0]
 
 
-def _block(part: Json) -> Json:
-    if is_text(part):
-        return {"type": "text", "text": part["text"]}
-    if part["type"] == "file" and (file := _DATA_URL.fullmatch(part["file"].get("file_data", ""))):
-        source = {"type": "base64", "media_type": file[1], "data": file[2]}
-        return {"type": "document", "source": source}
-    if part["type"] != "image_url":
-        return part
-    image = part["image_url"]
-    url = image["url"] if isinstance(image, dict) else image
+def _source(url: str) -> Json:
     if data := _DATA_URL.fullmatch(url):
-        source = {"type": "base64", "media_type": data[1], "data": data[2]}
-    else:
-        source = {"type": "url", "url": url}
-    return {"type": "image", "source": source}
+        return {"type": "base64", "media_type": data[1], "data": data[2]}
+    return {"type": "url", "url": url}
 
 
 def input_of(text: str) -> Json:
@@ -332,42 +557,3 @@ def input_of(text: str) -> Json:
     except ValueError:
         value = text
     return value if isinstance(value, dict) else {"arguments": value}
-
-
-def _tool(function: Json) -> Json:
-    schema = {"type": "object"} | (function.get("parameters") or {})
-    described = {"description": function["description"]} if function.get("description") else {}
-    return {"name": function["name"], **described, "input_schema": schema}
-
-
-def reply_of(blocks: list[Json]) -> Json:
-    """An assistant's blocks as an OpenAI-shaped message.
-
-    Thinking, text, then calls is the usual order. In any other, `thinking_blocks` is an outline of
-    the whole reply: it also has a stub in the place of each text and call.
-    """
-    text = well_formed("".join(block["text"] for block in blocks if block["type"] == "text"))
-    thinking = [block for block in blocks if block["type"] in THINKING_BLOCKS]
-    calls = [_call(block) for block in blocks if block["type"] == "tool_use"]
-    rest = [block["type"] for block in blocks[len(thinking) :]]
-    if thinking and rest not in (["tool_use"] * len(calls), ["text"] + ["tool_use"] * len(calls)):
-        thinking = [_stub(block) for block in blocks]
-    message: Json = {"role": "assistant", "content": text or (None if calls else "")}
-    extras = {"tool_calls": calls, "thinking_blocks": thinking}
-    return message | {name: value for name, value in extras.items() if value}
-
-
-def _stub(block: Json) -> Json:
-    if block["type"] == "text":
-        return {"type": "text", "length": len(block["text"])}
-    if block["type"] == "tool_use":
-        return {"type": "tool_use"} | _unlogged(block)
-    if "partial_json" in block:  # A streamed call of the server's own tool.
-        block = block | {"input": input_of(block["partial_json"] or "{}")}
-    return {key: value for key, value in unmarked(block).items() if key != "partial_json"}
-
-
-def _call(block: Json) -> Json:
-    arguments = block.get("partial_json") or json.dumps(block.get("input", {}), ensure_ascii=False)
-    function = {"name": block["name"], "arguments": arguments}
-    return {"id": block["id"], "type": "function", "function": function}

@@ -2,28 +2,30 @@
 
 A fingerprint covers all that a prompt could show of a message, and nothing of how it is spelled in
 JSON. Reasoning is the exception, since most clients drop it: `has_thinking` checks that instead.
+
+A history has three stretches. Its opening, up to the first reply, is short and always read. So are
+its latest two exchanges, where clients move their cache markers. What lies between is settled: if
+those bytes came with the last request too, they are not parsed again.
 """
 
 import hashlib
 import json
-import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, chain, repeat
+from itertools import accumulate
 from typing import NamedTuple
 
-from cachetools import TTLCache
+from msgspec import Raw
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
+from fanfold.formats.body import REPLY_CAPS, parse, split
+from fanfold.formats.codec import REMINDER, Codec, blocks_in
 from fanfold.formats.request import number
 from fanfold.formats.template import SYSTEM_ROLES, conformed
-from fanfold.formats.wire import REMINDER, Wire
+from fanfold.formats.thinking import split_thinking
 from fanfold.message import THINKING_FIELDS, Json, Message, is_text
-
-REPLY_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 _CONVERSATION_HEADERS = (
     "x-fanfold-conversation",
@@ -38,7 +40,6 @@ _CONVERSATION_HEADERS = (
 )
 _SUBAGENT_HEADER = "x-claude-code-agent-id"
 _DIGEST_BYTES = 16
-_RECENT_BYTES, _RECENT_SECONDS = 32_000_000, 600
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -47,99 +48,161 @@ class Entry(NamedTuple):
     fingerprint: bytes
 
 
-class _Reading(NamedTuple):
-    item: Json
-    logged: list[tuple[Json, bytes]]
-    """The messages that it holds, with their fingerprints."""
+class Settled(NamedTuple):
+    """A history's items from its first reply up to a later one, and all that was read from them."""
+
+    items: Sequence[Raw] = ()
+    lasting: Sequence[Json] = ()
+    """The first item, and those that bear on every later request."""
+    messages: Sequence[Json] = ()
+    fingerprints: Sequence[bytes] = ()
+    prefix_hashes: Sequence[bytes] = ()
+    """Unlike the rest, these begin with the opening."""
+    thoughts: frozenset[str] = frozenset()
+    thinking_size: int = 0
 
 
-class RecentHistories:
-    """Most of a history was in the last request, and comparing is far quicker than reading."""
-
-    def __init__(self) -> None:
-        self._held: TTLCache[bytes, tuple[list[_Reading], int]]
-        self._held = TTLCache(_RECENT_BYTES, _RECENT_SECONDS, getsizeof=lambda held: held[1])
-        self._lock = threading.Lock()
-
-    def take(self, key: bytes) -> list[_Reading]:
-        with self._lock:
-            return self._held.get(key, ([], 0))[0]
-
-    def keep(self, key: bytes, readings: list[_Reading], size: int) -> None:
-        with self._lock, suppress(ValueError):  # It is larger than the whole cache.
-            self._held[key] = readings, size
+Earlier = Callable[[bytes], Settled | None]
+"""Gives the `settled` of the last history with this `key`."""
 
 
 class History:
     def __init__(
         self,
-        wire: Wire,
+        codec: Codec,
         raw: bytes,
         headers: Mapping[str, str],
-        key: str,
-        recent: RecentHistories | None = None,
+        api_key: str,
+        earlier: Earlier = lambda key: None,
+        *,
+        is_own: bool = False,
     ) -> None:
-        self.wire = wire
+        """One that `is_own` is the caller's own conversation, whichever user it names."""
+        self.codec = codec
         self.raw = raw
-        self.body = body = _checked(wire, raw)
-        named = next(filter(None, map(headers.get, _CONVERSATION_HEADERS)), "")
-        self.client_id = named
-        self.is_named = bool(named)
+        self.is_own = is_own
+        fields, self.items = split(raw, codec.field)
+        self.client_id = next(filter(None, map(headers.get, _CONVERSATION_HEADERS)), "")
+        self.is_named = bool(self.client_id)
         """The client says which of its conversations this is."""
-        scope = [key, named, headers.get(_SUBAGENT_HEADER), *_users(body, headers)]
+        users = () if is_own else _users(fields, headers)
+        scope = [api_key, self.client_id, headers.get(_SUBAGENT_HEADER), *users]
         self.seed = _digest(_canonical(scope).encode())
         """Starts every digest, so that nothing matches across keys, users or conversation ids."""
         self.opening_chain = link(self.seed, b"opening")
         """Marks the messages that stand outside a log's order: see `matching`."""
         self.hidden_chain = link(self.seed, b"hidden")
         """Marks the model's calls to fanfold's own tool and their results, which no client sees."""
-        self.previous_id: str | None = wire.previous_id(body)
+        self.previous_id: str | None = codec.previous_id(fields)
         """The response that it goes on from, in which case it holds only what is new."""
+        self.body = fields
+        """Its history has only what a rebuilt request needs. `items` has all of it."""
         self.messages: list[Json] = []
-        """OpenAI-shaped, without the system prompt or a prefill."""
+        """In the log's shape, without the system prompt or a prefill."""
         self.fingerprints: list[bytes] = []
+        self.prefix_hashes: list[bytes] = []
+        """For each message, the digest of it and all before it."""
+        self.key = b""
+        """Tells apart most histories. Two that share it only cost more time."""
+        self.settled = Settled()
+        self._unsettled_from = 0
 
-        place = "the request"
+        self._place = "the request"
         try:
-            self.system = _text_of(wire.system(body))
-            self.prefill = _text_of(m for begun in wire.prefill(body) for m in wire.logged(begun))
+            self._read(earlier)
+            self._place = "the request"
+            self.system = _text_of(codec.system(self.body))
+            begun = (m for item in codec.prefill(self.body) for m in codec.decode(item))
+            self.prefill = _text_of(begun)
             """The start of the reply, where the client has written that."""
-            self.tools, self.functions = wire.tools(body), wire.functions(body)
-            turns = list(wire.turns(body))
-            opening = self._key_of(turns) if recent else b""
-            earlier = chain(recent.take(opening) if recent else (), repeat(None))
-            readings: list[_Reading] = []
-            for (position, item), reading in zip(turns, earlier, strict=False):
-                if reading is None or reading.item != item:
-                    place = f"{wire.field}[{position}]"
-                    reading = _Reading(item, self._read(item))
-                readings.append(reading)
+            self.tools, self.functions = codec.tools(self.body), codec.functions(self.body)
         except InvalidInput as error:
-            raise InvalidInput(f"{place}: {error}") from None
+            raise InvalidInput(f"{self._place}: {error}") from None
         except RecursionError:
             raise limits.too_deep("a message") from None
-        except (AttributeError, LookupError, TypeError) as error:
+        except (AttributeError, LookupError, TypeError, UnicodeDecodeError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise InvalidInput(f"{place} is malformed: {fault}") from None
-        for reading in readings:
-            for message, fingerprint in reading.logged:
-                self._add(message, fingerprint)
-        if recent:
-            recent.keep(opening, readings, len(raw))
+            raise InvalidInput(f"{self._place} is malformed: {fault}") from None
 
     def __len__(self) -> int:
         return len(self.messages)
 
-    def _key_of(self, turns: list[tuple[int, Json]]) -> bytes:
-        """Tells apart most of one caller's histories. Two that share it only cost more time."""
-        first = [item for _, item in turns[:1]]
-        return _digest(self.seed + _canonical([self.wire.name, first]).encode())
+    def _read(self, earlier: Earlier) -> None:
+        codec, head = self.codec, list[Json]()
+        for item in self.items:
+            head.append(self._parsed(item))
+            if codec.is_reply(head[-1]):
+                break
+        if len(head) == len(self.items):  # No exchange is complete.
+            self._add_turns(head, range(len(head)))
+            self.body[codec.field], self.prefix_hashes = head, chains(self.seed, self.fingerprints)
+            return
 
-    def _read(self, item: Json) -> list[tuple[Json, bytes]]:
-        if _is_plain(item):
-            return [(item, self._sealed(item["role"], [item["content"].strip()]))]
-        limits.check_nesting(item, "it")
-        return [self._fingerprinted(message) for message in self.wire.logged(item)]
+        first = len(head) - 1
+        self._add_turns(head, range(first))
+        opening = len(self.messages)
+        self.key = _digest(
+            b"".join([self.seed, codec.name.encode(), *self.fingerprints, self.items[first]])
+        )
+        known = earlier(self.key)
+        if known is None or not self._goes_on_from(known, first):
+            known = Settled()
+        self.messages += known.messages
+        self.fingerprints += known.fingerprints
+        recent = [self._parsed(item) for item in self.items[first + len(known.items) :]]
+        unsettled = [*head[:first], *recent]
+        replies = self._add_turns(unsettled, range(first, len(unsettled)), len(known.items))
+        self.body[codec.field] = [*head[:first], *known.lasting, *recent]
+        hashed = known.prefix_hashes
+        start = hashed[-1] if hashed else self.seed
+        self.prefix_hashes = [*hashed, *chains(start, self.fingerprints[len(hashed) :])]
+
+        self.settled = known
+        if len(replies) > 2:
+            position, end = replies[-2]
+            added = self.messages[opening + len(known.messages) : end]
+            lasting = (item for item in recent[: position - first] if codec.is_lasting(item))
+            self.settled = Settled(
+                self.items[first : position + len(known.items)],
+                [*(known.lasting or recent[:1]), *lasting],
+                self.messages[opening:end],
+                self.fingerprints[opening:end],
+                self.prefix_hashes[:end],
+                known.thoughts | _thoughts_in(added),
+                known.thinking_size + _thinking_size(added),
+            )
+        self._unsettled_from = opening + len(self.settled.messages)
+
+    def _goes_on_from(self, known: Settled, first: int) -> bool:
+        end = first + len(known.items)
+        if end >= len(self.items) or self.items[first:end] != known.items:
+            return False
+        return self.codec.is_reply(self._parsed(self.items[end]))
+
+    def _parsed(self, item: Raw) -> Json:
+        parsed = parse(item)
+        if not isinstance(parsed, dict):
+            raise InvalidInput(f"{self.codec.field} must be a list of objects")
+        return parsed
+
+    def _add_turns(
+        self, items: list[Json], among: range, skipped: int = 0
+    ) -> list[tuple[int, int]]:
+        """Gives the position of each reply among the items, and among the messages."""
+        codec, replies = self.codec, []
+        for position, turn in codec.turns(self.body | {codec.field: items}):
+            if position not in among:
+                continue
+            self._place = f"{codec.field}[{position + skipped}]"
+            if codec.is_reply(items[position]):
+                replies.append((position, len(self.messages)))
+            if _is_plain(turn):
+                self._add(turn, self._sealed(turn["role"], [turn["content"].strip()]))
+                continue
+            limits.check_nesting(turn, "it")
+            for message in codec.decode(turn):
+                self._add(*self._fingerprinted(message))
+        return replies
 
     def _fingerprinted(self, message: Json) -> tuple[Json, bytes]:
         try:
@@ -156,9 +219,9 @@ class History:
 
     def _add(self, message: Json, fingerprint: bytes) -> None:
         position = len(self.messages)
-        if message["role"] == "system" and position:
-            # It goes before the request that it follows, which must stay the newest message.
-            position -= self.messages[-1]["role"] in ("user", "tool")
+        follows_request = position and self.messages[-1]["role"] in ("user", "tool")
+        if message["role"] == "system" and follows_request:
+            position -= 1  # The request must stay the newest message.
         self.messages.insert(position, message)
         self.fingerprints.insert(position, fingerprint)
 
@@ -175,16 +238,16 @@ class History:
     @property
     def lasting_system(self) -> str:
         """What a request that goes on from this one inherits: all but `instructions`."""
-        return _text_of(self.wire.system(self.body | {"instructions": None}))
+        return _text_of(self.codec.system(self.body | {"instructions": None}))
 
     def inherit(self, system: str) -> None:
         """Take on an earlier request's `lasting_system`."""
         if system and system not in self.lasting_system:
-            items, own = self.wire.items(self.body), self.wire.system(self.body)
+            items, own = self.body[self.codec.field], self.codec.system(self.body)
             repeated = {id(message) for message in own if _text_of([message]) in system}
             kept = (item for item in items if id(item) not in repeated)
-            self.body[self.wire.field] = [{"role": "system", "content": system}, *kept]
-            self.system = _text_of(self.wire.system(self.body))
+            self.body[self.codec.field] = [{"role": "system", "content": system}, *kept]
+            self.system = _text_of(self.codec.system(self.body))
 
     def said(self, index: int) -> Message:
         try:
@@ -196,18 +259,19 @@ class History:
         """Only messages that are to be logged are worth the time to check in full."""
         message = self.said(index)
         # What came before the latest reply may have been said at any time.
-        return Entry(replace(message, dated=index >= self.last_reply), self.fingerprints[index])
+        dated = index >= self.last_reply or (self.is_own and message.at is not None)
+        return Entry(message if dated else replace(message, dated=False), self.fingerprints[index])
 
     def since(self, start: int) -> list[Entry]:
         return [self.entry(index) for index in range(start, len(self))]
 
     def has_thinking(self, thinking: Json) -> bool:
         """Whether all of this reasoning is in the request."""
-        return self._thoughts.issuperset(_strings(thinking))
+        return self._recent_thoughts.issuperset({*_strings(thinking)} - self.settled.thoughts)
 
     @cached_property
-    def _thoughts(self) -> set[str]:
-        return {*_strings([m.get(name) for m in self.messages for name in THINKING_FIELDS])}
+    def _recent_thoughts(self) -> set[str]:
+        return _thoughts_in(self.messages[self._unsettled_from :])
 
     @cached_property
     def last_reply(self) -> int:
@@ -218,14 +282,27 @@ class History:
     @property
     def suits_templates(self) -> bool:
         """Whether every chat template would take the request as it is."""
-        if len(self.wire.system(self.body)) > 1:
+        if len(self.codec.system(self.body)) > 1:
             return False
         # Reminders are logged with the results that they follow, but a server makes a turn of them.
         is_reminded = any(m["role"] == "tool" and REMINDER in str(m) for m in self.messages)
-        if is_reminded and self.wire.name == "anthropic":
+        if is_reminded and self.codec.name == "anthropic":
             return False
         return conformed(self.messages) == self.messages and not any(
             message["role"] == "system" for message in self.messages
+        )
+
+    def everything(self) -> list[Json]:
+        """All of the request's messages as it wrote them, system prompt first."""
+        return self.codec.everything(self.body | {self.codec.field: [*map(parse, self.items)]})
+
+    @property
+    def marks_cache(self) -> bool:
+        """Whether the client sets cache breakpoints."""
+        messages = (*self.codec.system(self.body), *self.body[self.codec.field])
+        return any(
+            "cache_control" in held
+            for held in (self.body, *self.tools, *messages, *blocks_in(messages))
         )
 
     @property
@@ -235,7 +312,7 @@ class History:
     @property
     def is_stored(self) -> bool:
         """Whether a later request may go on from the reply by its id."""
-        return self.wire.name == "responses" and self.body.get("store") is not False
+        return self.codec.is_stored(self.body)
 
     @property
     def reply_cap(self) -> int | None:
@@ -259,8 +336,7 @@ class History:
     @cached_property
     def thinking_size(self) -> int:
         """The characters of reasoning that the client has sent back."""
-        replies = (message for message in self.messages if message["role"] == "assistant")
-        return sum(len(str(m[name])) for m in replies for name in THINKING_FIELDS if m.get(name))
+        return self.settled.thinking_size + _thinking_size(self.messages[self._unsettled_from :])
 
 
 def link(earlier: bytes, fingerprint: bytes) -> bytes:
@@ -281,6 +357,15 @@ def _text_of(messages: Iterable[Json]) -> str:
     return "\n\n".join(Message.parse(message).text for message in messages)
 
 
+def _thoughts_in(messages: list[Json]) -> set[str]:
+    return {*_strings([m[name] for m in messages for name in THINKING_FIELDS if name in m])}
+
+
+def _thinking_size(messages: list[Json]) -> int:
+    replies = (message for message in messages if message["role"] == "assistant")
+    return sum(len(str(m[name])) for m in replies for name in THINKING_FIELDS if m.get(name))
+
+
 def _is_plain(message: Json) -> bool:
     content = message.get("content")
     is_speech = len(message) == 2 and message.get("role") in ("user", "assistant")
@@ -297,11 +382,10 @@ def _users(body: Json, headers: Mapping[str, str]) -> list[object]:
 
 def _with_thinking_apart(message: Json) -> Json:
     content = message.get("content")
-    if message["role"] == "assistant" and isinstance(content, str):
-        thinking, closed, text = content.lstrip().partition("</think>")
-        if closed and thinking.startswith("<think>"):
-            thinking = thinking.removeprefix("<think>")
-            return message | {"content": text.lstrip(), "reasoning_content": thinking}
+    if message["role"] == "assistant" and isinstance(content, str) and "</think>" in content:
+        apart = split_thinking(content)
+        if apart.text != content:
+            return message | {"content": apart.text, "reasoning_content": apart.thinking}
     return message
 
 
@@ -334,27 +418,3 @@ def _arguments(written: object) -> str:
 
 def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
-
-
-def _checked(wire: Wire, raw: bytes) -> Json:
-    try:
-        body = json.loads(raw)
-    except RecursionError:
-        raise limits.too_deep("the request's body") from None
-    except ValueError as error:
-        raise InvalidInput(f"the request's body is not valid JSON: {error}") from None
-    if not isinstance(body, dict):
-        raise InvalidInput("the request's body must be a JSON object")
-    limits.check_nesting(body | {wire.field: None}, "the request's body")
-    if not body.get(wire.field):
-        raise InvalidInput(f"{wire.field} must be a list of at least one message")
-    for name in (wire.field, "tools", "functions"):
-        listed = wire.items(body) if name == wire.field else body.get(name) or []
-        if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
-            raise InvalidInput(f"{name} must be a list of objects")
-    if not all(isinstance(tool.get("function", {}), dict) for tool in body.get("tools") or ()):
-        raise InvalidInput("a tool's function must be an object")
-    for name in REPLY_CAPS:
-        if body.get(name) is not None and type(body[name]) is not int:
-            raise InvalidInput(f"{name} must be a whole number")
-    return body

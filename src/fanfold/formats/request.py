@@ -29,6 +29,8 @@ class Request:
     """Once this is set, the model should hang up, even on a server that is silent."""
     options: Json = field(default_factory=dict)
     """Chat Completions fields that a client set, such as `temperature` and `tool_choice`."""
+    effort: str | None = None
+    """How hard to think, such as `low` or `high`, for a model that takes levels."""
 
 
 def cache_points(request: Request) -> list[int]:
@@ -56,4 +58,6 @@ def mark_cache(messages: list[Json], index: int) -> None:
 
 def well_formed(text: str) -> str:
     """Join surrogate pairs and replace lone halves, which UTF-8 cannot carry."""
+    if text.isascii():
+        return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

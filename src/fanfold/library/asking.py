@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from inspect import isawaitable
 
-from fanfold import turns
+import anyio
+
+from fanfold import concurrency, turns
 from fanfold.conversation import Conversation, Said, View, parse_all
 from fanfold.errors import InvalidInput
-from fanfold.library.threads import Worker
 from fanfold.models import Delta, Model
 from fanfold.turns import DAILY_CAP, CallOptions, Reply
 
@@ -26,7 +28,8 @@ def ask(
     With None for the message, the model answers the log as it stands, as after a tool's result.
     """
     options = CallOptions(daily_cap=daily_cap, on_delta=on_delta, summariser=summariser)
-    return _turn(chat, message, model, options)
+    _say(chat, message, model)
+    return turns.turn(chat, model, View(), options)
 
 
 async def ask_async(
@@ -57,18 +60,16 @@ async def stream(
 ) -> AsyncGenerator[Delta | Reply, None]:
     """One turn as its deltas and then its Reply. Cancelling or closing it hangs up on the model."""
 
-    def work(worker: Worker[Delta | Reply]) -> None:
-        options = CallOptions(
-            daily_cap=daily_cap, on_delta=worker.put, check=worker.check, summariser=summariser
-        )
-        worker.put(_turn(chat, message, model, options))
+    async def produce(put: Callable[[Delta | Reply], None]) -> None:
+        check = anyio.from_thread.check_cancelled  # For a summariser, which a thread waits for.
+        options = CallOptions(daily_cap, on_delta=put, check=check, summariser=summariser)
+        await concurrency.without_fail(partial(_say, chat, message, model))
+        await concurrency.in_thread(model.profile, abandon=True)  # It may have to load.
+        put(await turns.Turn(chat, model, View(), options).take_async())
 
-    worker = Worker(work, on_loop=True)
-    try:
-        while (item := await worker.get_async()) is not None:
+    async with aclosing(concurrency.streamed(produce)) as items:
+        async for item in items:
             yield item
-    finally:
-        await worker.stop_async()
 
 
 def resend(
@@ -89,11 +90,10 @@ def resend(
     return turns.alternative(chat, model, reply_id, without, options)
 
 
-def _turn(chat: Conversation, message: Said | None, model: Model, options: CallOptions) -> Reply:
+def _say(chat: Conversation, message: Said | None, model: Model) -> None:
     _check(model)
     for said in () if message is None else parse_all([message]):
         turns.say(chat, said)
-    return turns.turn(chat, model, View(), options)
 
 
 def _check(model: Model) -> None:

@@ -15,40 +15,29 @@ from typing import Any
 from fanfold import tuning
 from fanfold.conversation import (
     Conversation,
+    Cursor,
     Edit,
+    LastRequest,
     Match,
-    Overtaken,
     Said,
-    Seat,
+    WriteConflict,
     as_openai,
     matching,
     parse_all,
     plain,
 )
 from fanfold.errors import InvalidInput, NotFound
-from fanfold.formats import OPENAI, Entry, History, Wire, chains, link, number
+from fanfold.formats import CODECS, OPENAI, Codec, History, link
 from fanfold.message import Json, Message
 from fanfold.models import Usage, prices
 from fanfold.store import Log, Mark, marks, schema, spending
-from fanfold.window import Prompt, render
-
-_USER_FIELDS = ("user", "safety_identifier", "metadata")
+from fanfold.window import Prompt
 
 
-class OwnHistory(History):
-    """A request that can match only this conversation, whichever user it names."""
-
-    def __init__(self, chat: Conversation, wire: Wire, body: Json, raw: bytes = b"") -> None:
-        users = {key: body[key] for key in _USER_FIELDS if key in body}
-        anonymous = {key: value for key, value in body.items() if key not in users}
-        written = json.dumps(anonymous).encode() if users or not raw else raw
-        super().__init__(wire, written, {"x-fanfold-conversation": f"library {chat.id}"}, "")
-        self.body |= users
-        self.raw = raw or written
-
-    def entry(self, index: int) -> Entry:
-        message, fingerprint = super().entry(index)
-        return Entry(replace(message, dated=True) if message.at else message, fingerprint)
+def own_history(chat: Conversation, codec: Codec, raw: bytes) -> History:
+    """A request that can match only this conversation."""
+    headers = {"x-fanfold-conversation": f"library {chat.id}"}
+    return History(codec, raw, headers, "", chat.settled_as, is_own=True)
 
 
 def sync(chat: Conversation, history: Iterable[Said]) -> int:
@@ -67,13 +56,14 @@ def sync_all(chat: Conversation, said: Iterable[Said], **settings: Any) -> tuple
         return 0, Match()
     if OPENAI.prefill({"messages": messages}):
         messages.append({"role": "assistant", "content": ""})  # Or the last would pass for one.
-    history = OwnHistory(chat, OPENAI, {"messages": messages})
+    history = own_history(chat, OPENAI, json.dumps({"messages": messages}).encode())
     chat.configure(**settings | ({"system": history.system} if history.system else {}))
     if not history:
         return 0, Match()
     while True:  # Each lost race is one that another writer has won, so this ends.
-        with suppress(Overtaken):
-            Seat(chat, history, found := locate(chat, history)).catch_up()
+        with suppress(WriteConflict):
+            Cursor(chat, history, found := locate(chat, history)).catch_up()
+            chat.last_request = LastRequest(history.key, history.settled)
             return len(history) - found.known, found
 
 
@@ -90,7 +80,7 @@ def locate(chat: Conversation, history: History) -> Match:
     """Where the history stands in this conversation, which it takes over."""
     while True:
         _mark_the_rest(chat, history)
-        with chat.log() as log, suppress(Overtaken):
+        with chat.log() as log, suppress(WriteConflict):
             return _place(log, history)
 
 
@@ -129,7 +119,7 @@ def _place(log: Log, history: History) -> Match:
             raise NotFound(f"previous response {history.previous_id[:100]!r} is not in this log")
         return Match()
     if not (last := _own_mark(log, newest)):
-        raise Overtaken
+        raise WriteConflict
     if not marks.with_chain(log.connection, history.seed):
         raise InvalidInput("this conversation is kept by the proxy: branch it, and use the branch")
     found = matching.match(log.connection, history)
@@ -152,7 +142,7 @@ def _place(log: Log, history: History) -> Match:
 
 def _common_start(log: Log, history: History, most: int) -> tuple[Mark | None, int]:
     """The last of the history's first messages that the log also starts with, and their number."""
-    links = [history.seed, *chains(history.seed, history.fingerprints[:most])]
+    links = [history.seed, *history.prefix_hashes[:most]]
     for known in range(most, 0, -1):
         for mark in marks.with_chain(log.connection, links[known]):
             if mark.message in log.path:
@@ -175,13 +165,12 @@ def record(
     whole = plain(reply) if hasattr(reply, "model_dump") else reply
     whole = whole if isinstance(whole, Mapping) else {}
     name = model or str(whole.get("model") or "unknown")
-    reported = usage or _usage(name, whole.get("usage") or {})
+    reported = usage or _usage(name, whole)
     said = parse_all([{"role": "assistant", "content": reply} if isinstance(reply, str) else reply])
     if [message.role for message in said] != ["assistant"]:
         raise InvalidInput("record takes one reply from the model; use append for anything else")
     if not isinstance(prompt, Prompt):
         raise InvalidInput("record takes the Prompt that chat.prompt() gave, not its messages")
-    message = replace(said[0], bound_to=prompt.checksum if render.is_signed(said[0]) else None)
     shown = max((item for segment in prompt.segments for item in segment.sources), default=0)
 
     def commit(edit: Edit) -> Message:
@@ -191,7 +180,7 @@ def record(
                 "this prompt shows a message that is not in the conversation: append the request, "
                 "and then take chat.prompt()"
             )
-        logged = edit.add_reply(message, prompt, name, asdict(reported))
+        logged = edit.add_reply(said[0], prompt, name, asdict(reported), prompt)
         if reported.cost:
             spent = spending.reserve(log.connection, chat.id, log.now, "reply", 0, math.inf)
             spending.settle(log.connection, spent, reported.cost)
@@ -209,14 +198,7 @@ def priced(
     return Usage(prompt, reply, read, price.cost(tokens) if price.sources else None)
 
 
-def _usage(model: str, usage: Json) -> Usage:
-    def count(*names: str, within: Json = usage) -> int | None:
-        return next((n for name in names if (n := number(within.get(name))) is not None), None)
-
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    prompt, read = count("prompt_tokens", "input_tokens"), count("cache_read_input_tokens")
-    written = count("cache_creation_input_tokens") or 0
-    if prompt is not None:
-        prompt += (read or 0) + written  # Only Anthropic counts these apart.
-    read = count("cached_tokens", within=details) if read is None else read
-    return priced(model, prompt, count("completion_tokens", "output_tokens"), read, written)
+def _usage(model: str, answer: Mapping[str, Any]) -> Usage:
+    codec = next((codec for codec in CODECS.values() if codec.is_answer(dict(answer))), OPENAI)
+    counts = codec.counts(answer.get("usage") or {})
+    return priced(model, counts.prompt, counts.reply, counts.cache_read, counts.cache_write)

@@ -6,10 +6,9 @@ from typing import Literal
 from fanfold import limits, tuning
 from fanfold.conversation import Conversation, lookup
 from fanfold.errors import InvalidInput
-from fanfold.formats import ANTHROPIC, OPENAI, RESPONSES
+from fanfold.formats import CODECS
 from fanfold.message import Json
 
-_WIRES = {wire.name: wire for wire in (OPENAI, RESPONSES, ANTHROPIC)}
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 _PARAMETERS: dict[str, Json] = {
     "search_messages": {"query": _TEXT},
@@ -33,10 +32,10 @@ class Tools:
         return lookup.look_up(self._chat, {"id": id, "lines": lines}, self._room())
 
     def schemas(self, format: Literal["openai", "responses", "anthropic"] = "openai") -> list[Json]:
-        if format not in _WIRES:
-            raise InvalidInput(f"the format is one of {', '.join(_WIRES)}, not {format!r}")
+        if format not in CODECS:
+            raise InvalidInput(f"the format is one of {', '.join(CODECS)}, not {format!r}")
         return [
-            _WIRES[format].tool(
+            CODECS[format].tool(
                 {
                     "name": name,
                     "description": getattr(self, name).__doc__,

@@ -1,7 +1,7 @@
 """Chat models behind one interface. Importing this loads no runtime and contacts nothing."""
 
-from fanfold.formats import Request
-from fanfold.models.base import Completion, Delta, Model, Profile, Progress, Usage
+from fanfold.formats import Completion, Delta, Request, Usage
+from fanfold.models.base import Model, Profile, Progress
 from fanfold.models.loader import load
 from fanfold.models.scripted import ScriptedModel
 

@@ -1,21 +1,25 @@
 """What every model offers. Requests and replies are OpenAI-shaped whatever the wire format."""
 
 import math
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from fanfold.errors import InvalidInput
-from fanfold.formats import Request
-from fanfold.message import Message
+import anyio
+
+from fanfold import concurrency
+from fanfold.errors import InvalidInput, ModelError
+from fanfold.formats import CODECS, Completion, Delta, Request
 from fanfold.window import ESTIMATE, Tokenizer, estimator
 
 Report = Callable[["Progress"], None]
 
 OLLAMA_CLOUD = "ollama.com"
-ROUTES = {"openai": "chat/completions", "responses": "responses", "anthropic": "messages"}
+ROUTES = {name: codec.path for name, codec in CODECS.items()}
 """The wire formats, each with its route under /v1."""
 
 _RANGES = {
@@ -55,36 +59,6 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Delta:
-    """A piece of a reply as it streams."""
-
-    text: str = ""
-    thinking: str = ""
-
-
-@dataclass(frozen=True)
-class Usage:
-    """What the server reported. Anything that it left out is None."""
-
-    prompt_tokens: int | None = None
-    """The whole prompt, cached or not."""
-    reply_tokens: int | None = None
-    cached_tokens: int | None = None
-    cost: float | None = None
-    """In US dollars: reported, or worked out from the tokens."""
-
-
-@dataclass(frozen=True)
-class Completion:
-    message: Message
-    finish: str
-    """`stop`, `tool_calls`, `length` or `content_filter`."""
-    usage: Usage
-    logprobs: Sequence[tuple[str, dict[str, float]]] = ()
-    """Each token with the candidates for its place, if asked for and if the server tells."""
-
-
-@dataclass(frozen=True)
 class Progress:
     """News of a wait. Reports with the same text are steps of one task."""
 
@@ -120,6 +94,29 @@ class Model(ABC):
     def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
         """Yield deltas and then one completion, or raise ModelError. Closing it hangs up."""
 
+    async def generate(self, request: Request, on_delta: Callable[[Delta], object]) -> Completion:
+        """`stream`, as a coroutine. Cancelling it hangs up."""
+        cancelled = threading.Event()
+
+        def give(delta: Delta) -> None:
+            if not cancelled.is_set():
+                on_delta(delta)
+
+        def read() -> Completion:
+            with closing(self.stream(replace(request, cancelled=cancelled))) as items:
+                for item in items:
+                    if isinstance(item, Completion):
+                        return item
+                    if cancelled.is_set():
+                        break
+                    anyio.from_thread.run_sync(give, item)
+            raise ModelError(f"{self.name} stopped before finishing its reply")
+
+        try:
+            return await concurrency.in_thread(read, abandon=True)
+        finally:
+            cancelled.set()
+
     def count(self, request: Request) -> int | None:
         """The server's own count of a whole request, where it offers one."""
         return None
@@ -144,6 +141,20 @@ class Model(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+Generate = Callable[[Callable[[Delta], object]], Awaitable[Completion]]
+
+
+def as_stream(
+    generate: Generate, check: concurrency.Check | None = None
+) -> Generator[Delta | Completion, None, None]:
+    """A call that is a coroutine, for a synchronous caller."""
+
+    async def produce(put: Callable[[Delta | Completion], None]) -> None:
+        put(await generate(put))
+
+    yield from concurrency.Background(produce, check)
 
 
 def reply_allowance(window: int, chosen: int | None = None) -> int:

@@ -10,8 +10,8 @@ from importlib import resources
 from typing import Any
 
 from fanfold.errors import ModelError
-from fanfold.formats import Request
-from fanfold.models.base import Completion, Delta, Model, ModelSettings, Profile, Progress
+from fanfold.formats import Completion, Delta, Request
+from fanfold.models.base import Model, ModelSettings, Profile, Progress
 from fanfold.models.http import Transport
 from fanfold.models.openai import OpenAIModel
 from fanfold.models.weights import DEFAULT_SAFETENSORS, ModelFile, find

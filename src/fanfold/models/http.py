@@ -2,35 +2,26 @@
 
 import asyncio
 import ipaddress
-import itertools
 import json
-import os
 import threading
 import time
-from collections.abc import (
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Generator,
-    Iterable,
-    Iterator,
-    Mapping,
-)
-from concurrent.futures import Future, wait
-from contextlib import AsyncExitStack, ExitStack, aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from copy import copy
 from email.utils import parsedate_to_datetime
-from functools import cache
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
+import anyio
 import httpx2
+import tenacity
 
-from fanfold import limits
+from fanfold import concurrency, limits, retry
 from fanfold.errors import InvalidInput, ModelError
-from fanfold.formats import DONE, read_events, well_formed
+from fanfold.formats import encode, well_formed
 from fanfold.message import Json
 from fanfold.models.base import ModelSettings, Progress
 from fanfold.models.failures import Failure, failure
-from fanfold.retry import retrying
 
 T = TypeVar("T")
 
@@ -44,15 +35,11 @@ _CONNECT_RETRIES = 2
 _PROBE_TIMEOUT = 10.0
 _ASK_TIMEOUT = 120.0
 _LONGEST_PAUSE = 120.0
-_CHECK_SECONDS = 0.05
 # Servers commonly close an idle connection after five, and a call must not race with that.
 _SECONDS_IDLE = 3
 # Other errors can quote a header, and with it a key.
 _SAFE_TO_QUOTE = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ProxyError)
 _PRIVATE_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".ts.net")
-
-
-_starting = threading.Lock()
 
 
 class Unreachable(Failure):
@@ -61,6 +48,24 @@ class Unreachable(Failure):
 
 class Cancelled(ModelError):
     """The caller cancelled the call, or closed the model."""
+
+
+class _Pool(NamedTuple):
+    """The connections of one event loop, and the calls that are using them."""
+
+    client: httpx2.AsyncClient
+    lifetime: AsyncGenerator[None, None]
+    """Closing this closes the client, and a loop that shuts down closes its generators."""
+    calls: set[anyio.CancelScope]
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, content: bytes, once_sent: Callable[[], Awaitable[object]]) -> None:
+        self._content, self._once_sent = content, once_sent
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self._content
+        await self._once_sent()
 
 
 class Transport:
@@ -82,30 +87,19 @@ class Transport:
         self.key = key
         self.patience = settings.patience or PATIENCE
         self._report = settings.report
-        self._client: httpx2.AsyncClient | None = None
-        self._closings = 0
+        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
         self._lock = threading.Lock()
+        self._retries = True
+        self.meanwhile: Callable[[], Awaitable[object]] | None = None
+        """Runs once a request has been sent, and before any of its answer is read."""
+        self.failure: Failure | None = None
+        """The latest of one that does not retry, with the status that a client may explain away."""
 
-    def stream(
-        self,
-        path: str,
-        body: Json,
-        read: Callable[[Iterator[Json]], Iterator[T]],
-        cancelled: threading.Event | None = None,
-    ) -> Generator[T, None, None]:
-        """POST, and yield what `read` makes of the events. A plain JSON answer is one event."""
-        check = self._watch(cancelled)
-
-        def begin() -> tuple[list[T], Iterator[T], ExitStack]:
-            with ExitStack() as stack:
-                chunks = stack.enter_context(self._open(path, body, self.patience, check))
-                items = read(self.events(chunks))
-                return [*itertools.islice(items, 1)], items, stack.pop_all()
-
-        first, rest, stack = self._retrying(begin, lambda error: error.transient, check)
-        with stack:
-            yield from first
-            yield from rest
+    def for_caller(self, headers: dict[str, str]) -> "Transport":
+        """The same connections with one caller's key. Retrying is left to that caller."""
+        twin = copy(self)
+        twin.headers, twin._retries = headers, False
+        return twin
 
     def ask(
         self,
@@ -144,20 +138,28 @@ class Transport:
         return None
 
     def close(self) -> None:
+        """Calls that are under way raise Cancelled."""
         with self._lock:
-            self._closings += 1
-            client, self._client = self._client, None
-        if client is not None:
-            submit(client.aclose()).result()
-
-    # These two run on the loop that `submit` uses. The proxy relays bytes with them.
+            pools = dict(self._pools)
+            self._pools.clear()
+        for loop, pool in pools.items():
+            with suppress(RuntimeError):  # That loop has closed, and the pool with it.
+                loop.call_soon_threadsafe(_close, pool)
 
     async def send(self, request: httpx2.Request, timeout: float) -> httpx2.Response:
         request.extensions["timeout"] = httpx2.Timeout(timeout, connect=CONNECT_TIMEOUT).as_dict()
+        if self.meanwhile:
+            request.stream = _Body(request.content, self.meanwhile)
         with self._explained(timeout):
-            return await self._connect().send(request, stream=True)
+            response = await (await self._pool()).client.send(request, stream=True)
+        if self.meanwhile:  # A server may answer before it has read the whole request.
+            async with AsyncExitStack() as on_failure:
+                on_failure.push_async_callback(response.aclose)
+                await self.meanwhile()
+                on_failure.pop_all()
+        return response
 
-    async def chunks(self, response: httpx2.Response) -> AsyncIterator[bytes]:
+    async def chunks(self, response: httpx2.Response) -> AsyncGenerator[bytes, None]:
         size = 0
         with self._explained(response.request.extensions["timeout"]["read"]):
             async for chunk in response.aiter_bytes():
@@ -181,15 +183,12 @@ class Transport:
                 ) from None
             raise Failure(f"the connection to {self.url} broke: {cause}", transient=True) from None
 
-    def _watch(self, cancelled: threading.Event | None) -> Callable[[], None]:
-        """A function that raises once the call is cancelled or this transport is closed."""
-        closings = self._closings
-
+    def check_for(self, cancelled: threading.Event | None) -> concurrency.Check | None:
         def check() -> None:
-            if closings != self._closings or (cancelled and cancelled.is_set()):
+            if cancelled and cancelled.is_set():
                 raise Cancelled(f"the call to {self.url} was cancelled")
 
-        return check
+        return check if cancelled else None
 
     def _fetch(
         self,
@@ -199,88 +198,79 @@ class Transport:
         again: Callable[[Failure], bool],
         cancelled: threading.Event | None = None,
     ) -> Json:
-        check = self._watch(cancelled)
+        async def attempt() -> Json:
+            async with self.open(path, body, timeout) as chunks:
+                return self.decoded(b"".join([chunk async for chunk in chunks]))
 
-        def attempt() -> Json:
-            with self._open(path, body, timeout, check) as chunks:
-                return self._checked(_decode(b"".join(chunks)))
+        return concurrency.run(partial(self.retrying, attempt, again), self.check_for(cancelled))
 
-        return self._retrying(attempt, again, check)
-
-    def _retrying(
-        self, attempt: Callable[[], T], again: Callable[[Failure], bool], check: Callable[[], None]
+    async def retrying(
+        self, attempt: Callable[[], Awaitable[T]], again: Callable[[Failure], bool]
     ) -> T:
+        """Make a call, and repeat it for as long as `again` allows. `close` cancels it."""
+
         def worth_it(error: BaseException, tries: int) -> bool:
-            if not (isinstance(error, Failure) and again(error)):
+            if not isinstance(error, Failure):
                 return False
-            check()
+            if not self._retries:
+                self.failure = error
+            if not (self._retries and again(error)):
+                return False
             if (error.retry_after or 0) > _LONGEST_PAUSE:
                 raise Failure(f"{error} (try again in {error.retry_after:.0f} s)") from None
-            return tries <= min(
-                RETRIES, _CONNECT_RETRIES if isinstance(error, Unreachable) else RETRIES
-            )
+            most = min(RETRIES, _CONNECT_RETRIES) if isinstance(error, Unreachable) else RETRIES
+            return tries <= most
 
         def announce(error: BaseException, pause: float) -> None:
             if not isinstance(error, Unreachable):
                 self._report(Progress(f"{error}; retrying in {pause:.1f} s"))
 
-        def sleep(seconds: float) -> None:
-            end = time.monotonic() + seconds
-            while (left := end - time.monotonic()) > 0:
-                check()
-                time.sleep(min(left, _CHECK_SECONDS))
+        policy = retry.policy(
+            worth_it, first_pause=FIRST_PAUSE, longest_pause=_LONGEST_PAUSE, on_retry=announce
+        )
+        calls, self.failure = (await self._pool()).calls, None
+        with anyio.CancelScope() as scope:
+            calls.add(scope)
+            try:
+                return await tenacity.AsyncRetrying(**policy)(attempt)
+            finally:
+                calls.discard(scope)
+        raise Cancelled(f"the call to {self.url} was cancelled")
 
-        return retrying(
-            worth_it,
-            first_pause=FIRST_PAUSE,
-            longest_pause=_LONGEST_PAUSE,
-            on_retry=announce,
-            sleep=sleep,
-        )(attempt)
-
-    @contextmanager
-    def _open(
-        self, path: str, body: Json | None, timeout: float, check: Callable[[], None]
-    ) -> Iterator[Iterator[bytes]]:
+    @asynccontextmanager
+    async def open(
+        self, path: str, body: Json | None, timeout: float
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The chunks of a successful answer."""
         method, content = ("GET", None) if body is None else ("POST", encode(body))
         request = httpx2.Request(method, self.locate(path), headers=self.headers, content=content)
-        # Filled on the loop, so that a response which arrives as it is cancelled is closed too.
-        opened = AsyncExitStack()
-
-        async def begin() -> httpx2.Response:
-            return await opened.enter_async_context(aclosing(await self.send(request, timeout)))
-
-        def result(step: Callable[[], Awaitable[T]]) -> T:
-            check()
-            future = submit(step())
-            try:
-                while not wait([future], _CHECK_SECONDS).done:
-                    check()
-                return future.result()
-            finally:
-                future.cancel()
-
-        try:
-            response = result(begin)
-            arriving = self.chunks(response)
-            chunks = iter(lambda: result(lambda: anext(arriving, None)), None)
+        response = await self.send(request, timeout)
+        async with aclosing(response), aclosing(self.chunks(response)) as chunks:
             if not response.is_success:
-                raise self._failure(_decode(b"".join(chunks)), response)
+                said = b"".join([chunk async for chunk in chunks])
+                raise self._failure(_decode(said), response)
             yield chunks
-        finally:
-            submit(opened.aclose())
 
-    def _connect(self) -> httpx2.AsyncClient:
-        with self._lock:
-            if self._client is None:
-                pool = httpx2.Limits(max_connections=None, keepalive_expiry=_SECONDS_IDLE)
-                # A client that is given a transport ignores the proxy variables.
-                direct = httpx2.AsyncHTTPTransport(limits=pool) if self.is_local else None
-                try:
-                    self._client = httpx2.AsyncClient(transport=direct, limits=pool)
-                except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
-                    raise ModelError(f"cannot use the proxy or TLS settings: {error}") from None
-            return self._client
+    async def _pool(self) -> _Pool:
+        loop = asyncio.get_running_loop()
+        if (pool := self._pools.get(loop)) is None:
+            client = self._client()
+            pool = _Pool(client, _lifetime(client), set())
+            with self._lock:
+                for closed in [other for other in self._pools if other.is_closed()]:
+                    del self._pools[closed]
+                self._pools[loop] = pool
+            await anext(pool.lifetime)
+        return pool
+
+    def _client(self) -> httpx2.AsyncClient:
+        sizes = httpx2.Limits(max_connections=None, keepalive_expiry=_SECONDS_IDLE)
+        # A client that is given a transport ignores the proxy variables.
+        direct = httpx2.AsyncHTTPTransport(limits=sizes) if self.is_local else None
+        try:
+            return httpx2.AsyncClient(transport=direct, limits=sizes)
+        except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
+            raise ModelError(f"cannot use the proxy or TLS settings: {error}") from None
 
     def locate(self, path: str) -> httpx2.URL:
         relative, base = httpx2.URL(path), self._base.path.rstrip("/")
@@ -288,12 +278,9 @@ class Transport:
         url = self._base.copy_with(path=prefix + relative.path)
         return url.copy_merge_params(relative.params) if relative.query else url
 
-    def events(self, body: Iterable[bytes]) -> Iterator[Json]:
-        """Read a response's body. An error event raises."""
-        data = itertools.takewhile(DONE.__ne__, (event.data for event in read_events(body)))
-        return (self._checked(_decode(payload)) for payload in data if payload)
-
-    def _checked(self, payload: object) -> Json:
+    def decoded(self, data: bytes) -> Json:
+        """An answer, or one of its events. One that reports an error raises."""
+        payload = _decode(data)
         if not isinstance(payload, dict):
             start = self.masked(str(payload))[:200]
             raise Failure(f"{self.url} sent something other than a JSON object: {start!r}")
@@ -316,27 +303,17 @@ class Transport:
         return well_formed(text.replace(key, "[key]") if key else text)
 
 
-def submit(step: Awaitable[T]) -> Future[T]:
-    """Run on the loop that does all HTTP. Only there can a silent call be cancelled."""
-
-    async def run() -> T:
-        return await step
-
-    with _starting:
-        loop = _loop(os.getpid())
-    return asyncio.run_coroutine_threadsafe(run(), loop)
+async def _lifetime(client: httpx2.AsyncClient) -> AsyncGenerator[None, None]:
+    try:
+        yield
+    finally:
+        await client.aclose()
 
 
-@cache
-def _loop(process: int) -> asyncio.AbstractEventLoop:
-    """One for each process, since its thread does not survive a fork."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="fanfold-http", daemon=True).start()
-    return loop
-
-
-def encode(body: Json) -> bytes:
-    return well_formed(json.dumps(body, ensure_ascii=False)).encode()
+def _close(pool: _Pool) -> None:
+    """Once nothing refers to the pool, the loop closes its `lifetime`."""
+    for call in pool.calls:
+        call.cancel()
 
 
 def _decode(data: bytes | bytearray) -> Any:

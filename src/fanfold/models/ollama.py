@@ -1,14 +1,11 @@
 """The client of Ollama's own API, the only one in which a request can set and guard its window."""
 
-import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from fanfold.errors import InvalidInput
-from fanfold.formats import Request, number
+from fanfold.formats import ChatReader, Delta, Reader, Request, input_of
 from fanfold.message import Json, Message
-from fanfold.models.base import Completion, Delta
-from fanfold.models.openai import CANDIDATES, OpenAIModel, ReplyReader
+from fanfold.models.openai import CANDIDATES, OpenAIModel, three_levels
 
 _ROLES = {"developer": "system", "function": "tool"}
 _SAMPLING = (
@@ -25,8 +22,16 @@ class OllamaModel(OpenAIModel):
             "model": self.model,
             "messages": list(_messages(request.messages)),
             "tools": (request.options.get("tool_choice") != "none" and list(request.tools)) or None,
-            "think": self._thinking(request),
+            "think": self._think(request),
         }
+
+    def _think(self, request: Request) -> bool | str | None:
+        thinking, effort = self._thinking(request), self._effort(request)
+        if not self.server.takes_levels:
+            return thinking
+        if effort:
+            return three_levels(effort)
+        return "low" if thinking is False else None
 
     def _options(self, request: Request) -> Json:
         settings = self.settings
@@ -51,22 +56,29 @@ class OllamaModel(OpenAIModel):
             **({"logprobs": True, "top_logprobs": CANDIDATES} if request.logprobs else {}),
         }
 
-    def _read(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
-        reply, last = ReplyReader(), {}
-        for last in events:
-            yield from reply.add(_as_chunk(last))
-        if not last.get("done"):
-            raise self._cut_short()
-        yield from reply.end()
-        message = reply.message()
-        finish = "tool_calls" if message.tool_calls else "stop"
-        usage = self._usage(
-            number(last.get("prompt_eval_count")),
-            number(last.get("eval_count")),
-            number(last.get("prompt_eval_cached_count")),
-        )
-        finish = "length" if last.get("done_reason") == "length" else finish
-        yield Completion(message, finish, usage, tuple(reply.logprobs))
+    def _reader(self) -> Reader:
+        return _Reader()
+
+
+class _Reader(ChatReader):
+    """Each event is recast as a chunk of Chat Completions. A tool call arrives whole."""
+
+    def add(self, event: Json) -> Iterator[Delta]:
+        said = event.get("message") or {}
+        delta = {
+            "content": said.get("content"),
+            "reasoning": said.get("thinking"),
+            "tool_calls": said.get("tool_calls"),
+        }
+        choice: Json = {"delta": delta, "logprobs": {"content": event.get("logprobs")}}
+        if event.get("done"):
+            choice["finish_reason"] = event.get("done_reason") or "stop"
+        usage = {
+            "prompt_tokens": event.get("prompt_eval_count"),
+            "completion_tokens": event.get("eval_count"),
+            "prompt_tokens_details": {"cached_tokens": event.get("prompt_eval_cached_count")},
+        }
+        return super().add({"choices": [choice], "usage": usage})
 
 
 def _messages(given: Sequence[Json]) -> Iterator[Json]:
@@ -80,7 +92,7 @@ def _messages(given: Sequence[Json]) -> Iterator[Json]:
             "tool_calls": [
                 {
                     "id": call.id,
-                    "function": {"name": call.name, "arguments": _object(call.arguments)},
+                    "function": {"name": call.name, "arguments": input_of(call.arguments)},
                 }
                 for call in message.tool_calls
             ],
@@ -98,22 +110,3 @@ def _image(part: Json) -> str:
         kind = "an image's address" if url else f"a part of type {part['type']}"
         raise InvalidInput(f"Ollama takes only text and base64 images, not {kind}")
     return data
-
-
-def _object(arguments: str) -> Json:
-    """Ollama refuses a whole request if one past call's arguments are not an object."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(arguments), dict):
-            return parsed
-    return {"arguments": arguments}
-
-
-def _as_chunk(event: Json) -> Json:
-    """In the shape of Chat Completions. Each tool call arrives whole."""
-    said = event.get("message") or {}
-    delta = {
-        "content": said.get("content"),
-        "reasoning": said.get("thinking"),
-        "tool_calls": said.get("tool_calls"),
-    }
-    return {"choices": [{"delta": delta, "logprobs": {"content": event.get("logprobs")}}]}

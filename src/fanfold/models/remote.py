@@ -4,21 +4,32 @@ import json
 import re
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from fanfold.errors import ContextOverflow, InvalidInput, ModelError
-from fanfold.formats import Request, conformed, number
-from fanfold.message import Json
-from fanfold.models.base import (
-    ROUTES,
+from fanfold import concurrency
+from fanfold.errors import ContextOverflow, ModelError
+from fanfold.formats import (
+    Codec,
     Completion,
     Delta,
+    EventSplitter,
+    Reader,
+    Request,
+    Usage,
+    conformed,
+    number,
+)
+from fanfold.message import Json, Message
+from fanfold.models.answer import Answer
+from fanfold.models.base import (
+    ROUTES,
     Model,
     ModelSettings,
     Profile,
     Progress,
-    Usage,
+    as_stream,
     reply_allowance,
 )
 from fanfold.models.failures import Failure
@@ -75,6 +86,8 @@ class Server:
     """Its wire formats, where they are known without asking."""
     largest_window: int | None = None
     """Where each request chooses its window, the most that one may ask for."""
+    takes_levels: bool = False
+    """Its model cannot stop thinking, and heeds only `low`, `medium` or `high`."""
     is_strict: bool = False
     """It gives the model's own template each turn as it comes, and has only part of each format."""
 
@@ -83,9 +96,7 @@ class RemoteModel(Model):
     """`native` has, by kind of server, the client that takes over once that kind is recognised."""
 
     chat_path: str
-    own_format: str
-    result_images = True
-    """Whether this format has a place for an image in a tool's result."""
+    codec: Codec
 
     def __init__(
         self,
@@ -124,10 +135,6 @@ class RemoteModel(Model):
     def _options(self, request: Request) -> Json:
         """The rest of the body."""
 
-    @abstractmethod
-    def _read(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
-        """Turn the server's events into deltas and a completion."""
-
     @property
     def server(self) -> Server:
         if self._server is None:  # Once it is known, asking never waits.
@@ -140,7 +147,9 @@ class RemoteModel(Model):
 
     def conformed(self, request: Request) -> Request:
         """As this server's template needs it. Doing this twice changes nothing more."""
-        needs = {"images": self.server.images, "result_images": self.result_images}
+        if self.server.kind == "anthropic" and not self.server.is_strict:
+            return request  # Its own format says all that it needs.
+        needs = {"images": self.server.images, "result_images": self.codec.result_images}
         return replace(request, messages=conformed(request.messages, **needs))
 
     def adjusted(self, body: Json) -> Json:
@@ -174,35 +183,56 @@ class RemoteModel(Model):
         )
 
     def stream(self, request: Request) -> Generator[Delta | Completion, None, None]:
+        self.profile()  # In the caller's thread, where Ctrl-C can end the wait.
+        check = self.transport.check_for(request.cancelled)
+        yield from as_stream(partial(self.generate, request), check)
+
+    async def generate(self, request: Request, on_delta: Callable[[Delta], object]) -> Completion:
+        if self._server is None:
+            await concurrency.in_thread(self.profile, abandon=True)
         if native := self._native.get(self.server.kind):
-            yield from self.speaking(native).stream(request)
-            return
+            return await self.speaking(native).generate(request, on_delta)
         request = self.conformed(request)
         body = self.adjusted(self._prompt(request) | self._options(request) | {"stream": True})
         tried: dict[tuple[str, str], object] = {}
+        refused: list[Json] = []
+        started = False
+
+        def give(delta: Delta) -> None:
+            nonlocal started
+            started = True
+            on_delta(delta)
+
         while True:
-            sent, started = self._accepted(body, tried), False
-            items = self.transport.stream(
-                self.chat_path, sent, lambda e: self.parse(e, request), request.cancelled
-            )
+            sent = self._accepted(body, tried)
             try:
-                for item in items:
-                    if not started:
-                        self._learn(tried)
-                    started = True
-                    yield item
-                return
+                completion = await self.transport.retrying(
+                    partial(self._post, sent, give), lambda error: error.transient and not started
+                )
             except Failure as error:
                 if error.status == 401:
                     raise ModelError(f"{error} (check the API key for {self.name})") from None
                 if started or (remedy := _remedy(error, sent, body)) is None:
                     raise
                 name, value = remedy
-                if (_setting(name, body), value) in tried.items():
-                    raise
                 tried[_setting(name, body)] = value
-            finally:
-                items.close()
+                refused.append(sent)
+                if self._accepted(body, tried) in refused:
+                    raise
+                continue
+            self._learn(tried)
+            if self.server.kind == "lmstudio":
+                await concurrency.in_thread(partial(self._check_all_was_read, request, completion))
+            return completion
+
+    async def _post(self, body: Json, on_delta: Callable[[Delta], object]) -> Completion:
+        answer, splitter = self.answer(on_delta), EventSplitter()
+        async with self.transport.open(self.chat_path, body, self.transport.patience) as chunks:
+            async for chunk in chunks:
+                if not answer.add(splitter.feed(chunk)):
+                    return answer.completion()
+        answer.add(splitter.end())
+        return answer.completion()
 
     def _learn(self, remedies: dict[tuple[str, str], object]) -> None:
         """Only a request that was then taken shows that its fields were the fault."""
@@ -234,13 +264,13 @@ class RemoteModel(Model):
         def has(name: str) -> bool:
             if known is not None:
                 return name in known
-            if recheck or (name != self.own_format and name not in self._routes):
+            if recheck or (name != self.codec.name and name not in self._routes):
                 found = self.transport.has_route(f"/v1/{ROUTES[name]}", {"model": self.model})
-                self._routes[name] = name == self.own_format if found is None else found
+                self._routes[name] = name == self.codec.name if found is None else found
             return self._routes.get(name, True)
 
-        candidates = dict.fromkeys((wanted, self.own_format, *ROUTES))
-        return next(filter(has, candidates), None if known is not None else self.own_format)
+        candidates = dict.fromkeys((wanted, self.codec.name, *ROUTES))
+        return next(filter(has, candidates), None if known is not None else self.codec.name)
 
     def worst_case(self, prompt_tokens: int, reply_tokens: int) -> float:
         return self.price.worst_case(prompt_tokens, reply_tokens)
@@ -262,15 +292,32 @@ class RemoteModel(Model):
         """A client of the same server in another wire format, as many serve both."""
         twin = dialect(self.kind, self.model, self.transport, self.settings)
         twin._server, twin._instead, twin.has_key = self.server, self._instead, self.has_key
-        if self.own_format == "anthropic" and not twin.chat_path.startswith("/"):
+        if self.codec.name == "anthropic" and not twin.chat_path.startswith("/"):
             twin.chat_path = f"/v1/{twin.chat_path}"  # Anthropic's base URL has no /v1.
         return twin
 
-    def parse(self, events: Iterator[Json], request: Request) -> Iterator[Delta | Completion]:
-        try:
-            yield from self._read(events, request)
-        except (AttributeError, InvalidInput, LookupError, TypeError) as error:
-            raise ModelError(f"{self.transport.url} sent a malformed reply: {error!r}") from error
+    def answer(self, on_delta: Callable[[Delta], object] = lambda delta: None) -> Answer:
+        return Answer(self._reader(), self.transport, self._priced, on_delta)
+
+    def _reader(self) -> Reader:
+        return self.codec.reader()
+
+    def _check_all_was_read(self, request: Request, completion: Completion) -> None:
+        """Notice dropped messages: a prompt has no fewer tokens than words, nor more than bytes."""
+        if not (read := completion.usage.prompt_tokens):
+            return
+        text = "\n".join(Message.parse(message).text for message in request.messages)
+        if read >= len(re.findall(r"\w+", text)):
+            return
+        # The model may have been reloaded with another window since it was examined.
+        self._server = self._examine()
+        profile = self.profile()
+        if len(text.encode(errors="replace")) > profile.window:
+            raise ContextOverflow(
+                f"{self.name} read only {read} tokens of the prompt and dropped the rest: "
+                f"lower the budget, or raise {profile.window_setting}",
+                window=self.server.window,
+            )
 
     def _accepted(self, body: Json, trying: dict[tuple[str, str], object]) -> Json:
         """The body without fields that are unset, and with what this server has asked for."""
@@ -288,16 +335,16 @@ class RemoteModel(Model):
     def _reply_tokens(self, request: Request) -> int:
         return request.max_tokens or self.profile().reply_tokens
 
-    def _usage(
-        self, prompt: int | None, reply: int | None, read: int | None, *written: int
-    ) -> Usage:
-        price = self.price
-        if prompt is None or reply is None:
-            return Usage(prompt, reply, read, None if price.sources else 0.0)
-        return Usage(prompt, reply, read, price.cost(Tokens(prompt, reply, read or 0, *written)))
+    def _effort(self, request: Request) -> str | None:
+        return None if self._thinking(request) is False else request.effort
 
-    def _cut_short(self) -> ModelError:
-        return Failure(f"{self.transport.url} stopped before the reply was finished")
+    def _priced(self, reported: Json) -> Usage:
+        prompt, reply, read, written, lasting, cost = self.codec.counts(reported)
+        if cost is None and prompt is not None and reply is not None:
+            cost = self.price.cost(Tokens(prompt, reply, read or 0, written, lasting))
+        elif cost is None and not self.price.sources:
+            cost = 0.0
+        return Usage(prompt, reply, read, cost)
 
 
 def _setting(name: str, body: Json) -> tuple[str, str]:

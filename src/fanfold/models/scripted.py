@@ -7,9 +7,9 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 from fanfold.errors import ContextOverflow, ModelError
-from fanfold.formats import Request
+from fanfold.formats import Completion, Delta, Request, Usage
 from fanfold.message import Message
-from fanfold.models.base import Completion, Delta, Model, Profile, Usage, reply_allowance
+from fanfold.models.base import Model, Profile, reply_allowance
 
 ScriptedReply = str | Mapping[str, Any] | Completion | BaseException
 

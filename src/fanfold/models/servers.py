@@ -91,6 +91,7 @@ def _ollama(model: str, http: Transport, settings: ModelSettings) -> Server | No
         "ollama",
         images=not isinstance(abilities, list) or "vision" in abilities,
         wants_thinking=isinstance(abilities, list) and "thinking" in abilities,
+        takes_levels=_at(facts, "general.architecture") == "gptoss",
         formats=(),  # Its /v1 routes cut long prompts, override sampling and hide errors.
     )
     is_cloud = http.host == OLLAMA_CLOUD or shown.get("remote_host") or _IN_CLOUD.search(model)

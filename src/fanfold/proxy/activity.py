@@ -1,8 +1,5 @@
 """What the console shows of a proxied chat beside its log: who the client is, and failed turns."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
 from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, StoreError
 from fanfold.store import Log, Notice, events, rooms
@@ -18,20 +15,19 @@ def client_of(log: Log) -> tuple[str, str] | None:
     return (event.author, event.text) if event else None
 
 
-@contextmanager
-def recorded(chat: Conversation, request: int, agent: str, client_id: str) -> Iterator[None]:
-    """Around the turn that answers the message `request`. Only the first costs a commit."""
+def note_client(chat: Conversation, agent: str, client_id: str) -> None:
+    """Only the first costs a commit."""
     with chat.log() as log:
         is_known = client_of(log)
     if not is_known:
         with chat.edit(_CLIENT) as edit:
             events.add(edit.commit, _CLIENT, client_id[:_LONGEST], author=agent[:_LONGEST])
-    try:
-        yield
-    except FanfoldError as error:
+
+
+def note_failure(chat: Conversation, request: int, error: BaseException) -> None:
+    """Of the turn that was to answer the message `request`."""
+    if isinstance(error, FanfoldError) and not isinstance(error, StoreError):
         # After the colon come the server's own words, which may quote the prompt.
         cause = str(error).partition(": ")[0]
-        if not isinstance(error, StoreError):
-            with suppress(FanfoldError), chat.edit("notice") as edit:
-                rooms.notify(edit.commit, Notice(request, TURN_FAILED, cause))
-        raise
+        with chat.edit("notice") as edit:
+            rooms.notify(edit.commit, Notice(request, TURN_FAILED, cause))

@@ -1,4 +1,7 @@
-"""One request from start to finish. Each round of it is a `turns.turn` like any other."""
+"""One request from start to finish. Each round of it is a `turns.Turn` like any other.
+
+The coroutines here wait for the model. The other methods use the store, and run in a thread.
+"""
 
 import json
 import logging
@@ -8,13 +11,15 @@ from functools import partial
 from typing import Any
 
 from fanfold import turns
+from fanfold.concurrency import in_thread, without_fail
 from fanfold.conversation import (
     Conversation,
+    Cursor,
     Edit,
+    LastRequest,
     Match,
-    Overtaken,
-    Seat,
     View,
+    WriteConflict,
     lookup,
     new_name,
 )
@@ -25,14 +30,15 @@ from fanfold.models import Completion
 from fanfold.models.failures import Rejection
 from fanfold.proxy import activity
 from fanfold.proxy.delivery import JSON_TYPE, Delivery, HttpAnswer
+from fanfold.proxy.live import Proxy
 from fanfold.proxy.passthrough import Passthrough, StrictTemplate
 from fanfold.proxy.relay import Relay, WrongFormat
 from fanfold.proxy.side_calls import is_side_call
 from fanfold.proxy.translation import Translation
-from fanfold.proxy.upstream import Caller, Proxy
+from fanfold.proxy.upstream import Caller
 from fanfold.store import events, marks
 from fanfold.text.excerpts import RECALL_TOOL
-from fanfold.turns import Allowance, Sending
+from fanfold.turns import Call, Prepared, Sending, SideCall, Turn
 from fanfold.window import Prompt, Window, shares
 
 _log = logging.getLogger("fanfold.proxy")
@@ -46,85 +52,165 @@ RECALL_ROUNDS = 4
 
 
 class Exchange:
+    _relay: Relay
+    _options: turns.CallOptions
+    _turn: Turn
+
     def __init__(self, proxy: Proxy, history: History, caller: Caller, delivery: Delivery) -> None:
         self._proxy = proxy
         self._history = history
         self._caller = caller
         self._delivery = delivery
         self._model = proxy.upstream.model
-        proxy.upstream.check_payer(caller)
-        summariser = proxy.summariser
-        if summariser and not proxy.upstream.has_token(caller) and summariser.worst_case(1, 1):
-            summariser = None  # It would be paid for with the operator's key.
-        self._options = turns.CallOptions(
-            proxy.daily_cap, reply_tokens=history.reply_cap, summariser=summariser
-        )
-        self._relay = self._chosen_relay()
         self._ticket = secrets.randbits(63)
         """Names this request in its receipt's link. Where its reply will be logged is not known."""
+        self._is_connected = self._has_searched = False
+        self._cursor: Cursor | None = None
+        """Its place in a log, unless it is a side call."""
+        self._found = Match()
+        self._last: LastRequest | None = None
 
-    def _chosen_relay(self) -> Relay:
-        parties = (self._proxy.upstream, self._history, self._caller, self._delivery)
-        wire_format, as_it_is = self._proxy.upstream.route(self._history.wire.name)
-        return Passthrough(*parties) if as_it_is else Translation(*parties, wire_format)
-
-    @property
-    def _settings(self) -> dict[str, Any]:
-        history, relay = self._history, self._relay
-        return {
-            "system": history.system,
-            "tools": (*relay.schemas, *relay.own_tools),
-            "result_images": history.wire.result_images and not relay.is_strict,
-            "wants_thinking": history.thinking_size > 0 or bool(history.previous_id),
-            "keeps_recall": "thinking" in history.body and isinstance(relay, Passthrough),
-        }
-
-    def complete(self) -> None:
+    async def complete(self) -> None:
         try:
             try:
-                self._answer()
+                await self._answer()
             except WrongFormat:
-                self._relay = self._chosen_relay()
-                self._answer()
+                self._is_connected = False
+                await self._answer()
         except WrongFormat:
             raise ModelError(
                 f"cannot tell which formats {self._model.name} has: give --formats"
             ) from None
         except (ContextOverflow, Refused) as error:
-            if self._relay.overflow is None or getattr(error, "rule", None) == "daily_cap":
+            is_capped = getattr(error, "rule", None) == "daily_cap"
+            if is_capped or not self._is_connected or self._relay.overflow is None:
                 raise
             self._delivery.start(self._relay.overflow)
         except Rejection:
-            if self._relay.rejection is None:
+            if not self._is_connected or self._relay.rejection is None:
                 raise
             self._delivery.start(self._relay.rejection)
 
-    def _answer(self) -> None:
+    async def count(self) -> None:
+        """Count what would be sent. A count of the whole history would make a client compact."""
+
+        def load() -> int:
+            self._connect()
+            prepared = self._side_call(self._match()).fit()
+            self._send(prepared)
+            return prepared.prompt.tokens
+
+        ours = json.dumps({"input_tokens": await in_thread(load)}).encode()
+        self._delivery.start(await self._relay.counted() or HttpAnswer(200, [JSON_TYPE], ours))
+
+    async def _answer(self) -> None:
         try:
-            self._take_turn_or_side_call()
+            await self._until_it_has_the_log()
         except StrictTemplate:
             self._relay.is_strict = True
-            self._take_turn_or_side_call()
+            await self._until_it_has_the_log()
             if self._relay.rejection is None and self._delivery.answered:
                 self._proxy.upstream.remote.proved_strict = True
 
-    def _take_turn_or_side_call(self) -> None:
-        while not self._is_side_call(found := self._match()):
-            # Each lost race is one that another request has won, so this ends.
-            with suppress(Overtaken):
-                self._turn(found)
-                return
-        chat, view, trimmed = self._unlogged(found)
-        send = partial(self._send_unlogged, trimmed)
-        turns.side_call(chat, self._model, view, self._options, send)
+    async def _until_it_has_the_log(self) -> None:
+        while True:  # Each lost race is one that another request has won, so this ends.
+            try:
+                return await self._rounds()
+            except WriteConflict:
+                continue
+            except BaseException as error:
+                await without_fail(partial(self._note_failure, error))
+                raise
 
-    def count(self) -> None:
-        """Count what would be sent. A count of the whole history would make a client compact."""
-        chat, view, trimmed = self._unlogged(self._match())
-        prompt, window, allowed = turns.dry_run(chat, self._model, view, self._options)
-        self._send_unlogged(trimmed, prompt, window, allowed)
-        ours = json.dumps({"input_tokens": prompt.tokens}).encode()
-        self._delivery.start(self._relay.counted() or HttpAnswer(200, [JSON_TYPE], ours))
+    async def _rounds(self) -> None:
+        """Take turns until the model has something for the client."""
+        call = await in_thread(self._place)
+        if self._cursor is None:
+            await self._turn.take_async(call)
+            return
+        cursor, splicer = self._cursor, self._relay.splicer
+        while len(splicer.rounds) <= RECALL_ROUNDS:
+            try:
+                prepared, call = call or await in_thread(self._next_round), None
+                reply = await self._turn.take_async(prepared)
+            except WriteConflict:
+                if not splicer.rounds:
+                    raise
+                # The client has part of a reply, so there is no restart.
+                await in_thread(cursor.move_to_branch)
+                continue
+            except FanfoldError as error:
+                if splicer.continues and not isinstance(error, ModelError):
+                    self._delivery.answered = (
+                        False  # It still waits for its reply, so it must be told.
+                    )
+                raise
+            for notice in reply.notices:
+                if notice != turns.CUT_OFF:  # The allowance is the client's own.
+                    _warn(cursor.chat, notice)
+            if not splicer.continues:
+                self._proxy.remember(
+                    cursor.chat, self._last or LastRequest(), len(self._history.raw)
+                )
+                return
+            self._delivery.answered = False
+            if turns.PURGED in reply.notices:
+                raise ModelError(turns.PURGED)
+            splicer.next_round(reply.message)
+        raise ModelError(f"{self._model.name} kept calling {RECALL_TOOL}, and never answered")
+
+    async def _write_meanwhile(self) -> None:
+        if not self._turn.has_begun:
+            await without_fail(self._turn.begin)
+
+    def _connect(self) -> None:
+        """Choose the way to the model, which may mean examining its server."""
+        proxy, caller = self._proxy, self._caller
+        proxy.upstream.check_payer(caller)
+        summariser = proxy.summariser
+        if summariser and not proxy.upstream.has_token(caller) and summariser.worst_case(1, 1):
+            summariser = None  # It would be paid for with the operator's key.
+        self._options = turns.CallOptions(
+            proxy.daily_cap, reply_tokens=self._history.reply_cap, summariser=summariser
+        )
+        parties = (proxy.upstream, self._history, caller, self._delivery)
+        wire_format, as_it_is = proxy.upstream.route(self._history.codec.name, caller)
+        self._relay = Passthrough(*parties) if as_it_is else Translation(*parties, wire_format)
+        self._is_connected = True
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        history, relay = self._history, self._relay
+        is_passed_through = isinstance(relay, Passthrough)
+        return {
+            "system": history.system,
+            "tools": (*relay.schemas, *relay.own_tools),
+            "result_images": history.codec.result_images and not relay.is_strict,
+            "wants_thinking": history.thinking_size > 0 or bool(history.previous_id),
+            "keeps_recall": "thinking" in history.body and is_passed_through,
+            "wire_format": history.codec.name if is_passed_through else None,
+        }
+
+    def _place(self) -> Call | None:
+        """Find the request's place in a log, and prepare its first call."""
+        if not self._is_connected:
+            self._connect()
+        history, self._cursor = self._history, None
+        live = None if self._has_searched else self._proxy.following(history)
+        self._has_searched = True
+        if live and not is_side_call(history, self._caller.headers):
+            chat, self._found = live
+            cursor, window = Cursor(chat, history, self._found), chat.last_seen()
+            if window and cursor.defer(window):
+                self._cursor = cursor
+                self._offer_recall(window)
+                return self._next_round()
+        found = self._match()
+        if self._is_side_call(found):
+            self._turn = self._side_call(found)
+            return None
+        self._enter(found)
+        return self._next_round()
 
     def _match(self) -> Match:
         found = self._proxy.match(self._history)
@@ -137,15 +223,25 @@ class Exchange:
             return True
         if not history.is_named or found.mark or history.last_reply >= 0:
             return False
-        # It starts afresh under the name of a chat that is under way, and as someone else.
+        # Clients send small jobs under their chat's id, with no history and another system prompt.
         with self._proxy.database.reading() as connection:
             named = marks.with_chain(connection, history.seed)
         chats = (self._proxy.conversation(mark.name) for mark in named[:1])
         return any(chat.settings().system != history.system for chat in chats)
 
-    # A turn
+    def _side_call(self, found: Match) -> SideCall:
+        settings = self._settings
+        if found.mark and found.newest == found.mark.message and not found.opening:
+            chat = self._proxy.conversation(found.mark.name)
+        else:
+            chat, found = self._proxy.blank(), Match()
+            settings = settings | {"chosen_budget": self._proxy.budget}
+        coming = tuple(entry.message for entry in self._history.since(found.known))
+        self._found = found
+        return SideCall(chat, self._model, View(coming, settings), self._options, self._send)
 
-    def _turn(self, found: Match) -> None:
+    def _enter(self, found: Match) -> None:
+        """Open, create or branch the matched conversation, and bring it up to date."""
         proxy, history = self._proxy, self._history
         if found.newest is None and found.known <= _GREETING and not found.trimmed:
             found = Match()
@@ -160,23 +256,21 @@ class Exchange:
             if found.newest is None:
                 chat = proxy.conversation(chat.branch(new_name(), found.mark.message).name)
 
-        seat, window = Seat(chat, history, found), _window_of(chat)
+        cursor, window = Cursor(chat, history, found), _window_of(chat)
         self._offer_recall(window)
-        settings = self._settings
-        # The turn adapts too, but what is new should be fitted beside the right fixed parts.
-        if not found.mark or any(getattr(window.settings, k) != settings[k] for k in _FIXED):
-            turns.adapt(chat, self._model, partial(_warn, chat), settings, history.reply_cap)
-        seat.catch_up()
-        if not self._relay.own_tools:  # What was new may have set off the first fold.
-            self._offer_recall(_window_of(chat))
-        agent = self._caller.headers.get("user-agent", "")
-        with activity.recorded(chat, seat.message, agent, history.client_id):
-            self._rounds(seat, found.trimmed)
+        if not cursor.defer(window):
+            settings = self._settings
+            # The turn adapts too, but what is new should be fitted beside the right fixed parts.
+            if not found.mark or any(getattr(window.settings, k) != settings[k] for k in _FIXED):
+                turns.adapt(chat, self._model, partial(_warn, chat), settings, history.reply_cap)
+            cursor.catch_up()
+        activity.note_client(chat, self._caller.headers.get("user-agent", ""), history.client_id)
+        self._cursor, self._found = cursor, found
 
     def _offer_recall(self, window: Window) -> None:
         """Once there is something to fetch. Folds are not undone, so the cache holds after that."""
         relay, body = self._relay, self._history.body
-        tool = relay.wire.tool(lookup.SCHEMA)
+        tool = relay.codec.tool(lookup.SCHEMA)
         tools = self._history.tools
         names = (given.get("function", given).get("name") for given in tools)
         if (
@@ -189,72 +283,69 @@ class Exchange:
         # In a window with hardly any room, the tool would crowd out what it could fetch.
         is_offered = tool in window.settings.tools or shares(window).room >= _LEAST_ROOM_FOR_RECALL
         relay.splicer.hides = window.abridged and is_offered
-        relay.own_tools = (tool,) * relay.splicer.hides
+        relay.own_tools = (tool,) if relay.splicer.hides else ()
 
-    def _rounds(self, seat: Seat, trimmed: bool) -> None:
-        """Take turns until the model has something for the client."""
-        relay, splicer = self._relay, self._relay.splicer
-        while len(splicer.rounds) <= RECALL_ROUNDS:
-            if len(splicer.rounds) == RECALL_ROUNDS:
-                relay.own_tools = ()
-            try:
-                if splicer.hides:
-                    seat.answer_lookups()
-                reply = self._round(seat, trimmed)
-            except Overtaken:
-                if not splicer.rounds:
-                    raise
-                seat.move_to_branch()  # The client has part of a reply, so there is no restart.
-                continue
-            except FanfoldError as error:
-                # The client is still waiting for the end of its reply, so it must be told.
-                self._delivery.answered &= isinstance(error, ModelError) or not splicer.continues
-                raise
-            if not splicer.continues:
-                return
-            splicer.next_round(reply)
-            self._delivery.answered = False
-        raise ModelError(f"{self._model.name} kept calling {RECALL_TOOL}, and never answered")
+    def _next_round(self) -> Call | None:
+        cursor, relay = self._cursor, self._relay
+        assert cursor
+        is_last = len(relay.splicer.rounds) == RECALL_ROUNDS
+        if is_last:
+            relay.own_tools = ()
+        if relay.splicer.hides and not cursor.pending:
+            cursor.answer_lookups()
+        self._turn = self._new_turn(cursor)
+        prepared = self._turn.fit()
+        if not (relay.own_tools or is_last):  # What is new may have set off the first fold.
+            self._offer_recall(prepared.window)
+            if relay.own_tools:
+                self._turn = self._new_turn(cursor)
+                prepared = self._turn.fit()
+        return self._turn.prepare(prepared)
 
-    def _round(self, seat: Seat, trimmed: bool) -> Message:
+    def _new_turn(self, cursor: Cursor) -> Turn:
         splicer = self._relay.splicer
 
         def mark(edit: Edit, completion: Completion) -> None:
             events.add_request(edit.commit, self._ticket, completion.message.id)
             if splicer.continues:
-                seat.mark_hidden(edit, completion.message)
+                cursor.mark_hidden(edit, completion.message)
             else:
                 seen = splicer.as_seen(completion.message)
-                seat.mark_reply(edit, completion.message, seen, splicer.reply_id)
+                self._last = cursor.mark_reply(edit, completion.message, seen, splicer.reply_id)
 
-        view = View(settings=self._settings, latest=seat.newest)
-        send = partial(self._send, seat, trimmed)
-        reply = turns.turn(seat.chat, self._model, view, self._options, send, mark)
-        for notice in reply.notices:
-            if notice != turns.CUT_OFF:  # The allowance is the client's own.
-                _warn(seat.chat, notice)
-        if turns.PURGED in reply.notices and splicer.continues:
-            self._delivery.answered = False
-            raise ModelError(turns.PURGED)
-        return reply.message
-
-    def _send(
-        self, seat: Seat, trimmed: bool, prompt: Prompt, window: Window, allowed: Allowance
-    ) -> Sending:
-        unchanged = self._may_go_as_it_came(prompt, window, trimmed) and self._fits(prompt, window)
-        whole = seat.tokens + sum(
-            s.tokens for s in prompt.segments if s.kind in ("system", "tools")
+        coming = tuple(entry.message for entry in cursor.pending)
+        view = View(
+            coming, self._settings, latest=cursor.newest, seq=self._found.seq if coming else None
         )
-        site, name = self._caller.base_url, seat.chat.name
-        self._delivery.labels = {
-            "x-fanfold-conversation": name,
-            "x-fanfold-prompt-tokens": str(prompt.tokens),
-            "x-fanfold-budget": str(prompt.budget),
-            "x-fanfold-tokens-saved": str(0 if unchanged else max(0, whole - prompt.tokens)),
-            "x-fanfold-receipt": f"{site}api/requests/{self._ticket}/prompt",
-            "x-fanfold-window": f"{site}conversations/{name}",
-        }
-        return self._relay.load(prompt, window, allowed, unchanged=unchanged)
+        return Turn(
+            cursor.chat, self._model, view, self._options, self._send, mark, cursor.mark_pending
+        )
+
+    def _note_failure(self, error: BaseException) -> None:
+        """What the client said is logged however its turn ended, and so is the cause."""
+        if self._cursor is None:
+            return
+        with suppress(FanfoldError, WriteConflict):
+            if self._cursor.pending:
+                self._cursor.catch_up()
+            activity.note_failure(self._cursor.chat, self._cursor.message, error)
+
+    def _send(self, prepared: Prepared) -> Sending:
+        (prompt, window, _), cursor, site = prepared, self._cursor, self._caller.site
+        unchanged = self._may_go_as_it_came(prompt, window, self._found.trimmed)
+        self._delivery.labels = labels = {"x-fanfold-prompt-tokens": str(prompt.tokens)}
+        if cursor is None:
+            return self._relay.load(prepared, unchanged=unchanged)
+        unchanged = unchanged and self._fits(prompt, window)
+        whole = cursor.size(window) + sum(s.tokens for s in prompt.segments if s.kind in _FIXED)
+        labels["x-fanfold-budget"] = str(prompt.budget)
+        labels["x-fanfold-tokens-saved"] = str(0 if unchanged else max(0, whole - prompt.tokens))
+        if site:
+            labels["x-fanfold-conversation"] = cursor.chat.name
+            labels["x-fanfold-receipt"] = f"{site}api/requests/{self._ticket}/prompt"
+            labels["x-fanfold-window"] = f"{site}conversations/{cursor.chat.name}"
+        sending = self._relay.load(prepared, unchanged=unchanged)
+        return sending._replace(can_overlap=self._relay.overlap(self._write_meanwhile))
 
     def _may_go_as_it_came(self, prompt: Prompt, window: Window, trimmed: bool) -> bool:
         relay = self._relay
@@ -273,26 +364,6 @@ class Exchange:
         kept = (m.thinking for m in window.messages.values() if m.tool_calls)
         unshown = max(0, self._history.thinking_size - sum(len(str(t)) for t in kept if t)) // 3
         return prompt.tokens + unshown <= prompt.budget and not is_bound
-
-    # Not a turn
-
-    def _unlogged(self, found: Match) -> tuple[Conversation, View, bool]:
-        """The view of a history that is not to be logged, and whether the log holds more."""
-        settings = self._settings
-        if found.mark and found.newest == found.mark.message and not found.opening:
-            chat = self._proxy.conversation(found.mark.name)
-        else:
-            chat, found = self._proxy.blank(), Match()
-            settings = settings | {"chosen_budget": self._proxy.budget}
-        coming = tuple(entry.message for entry in self._history.since(found.known))
-        return chat, View(coming, settings), found.trimmed
-
-    def _send_unlogged(
-        self, trimmed: bool, prompt: Prompt, window: Window, allowed: Allowance
-    ) -> Sending:
-        unchanged = self._may_go_as_it_came(prompt, window, trimmed)
-        self._delivery.labels = {"x-fanfold-prompt-tokens": str(prompt.tokens)}
-        return self._relay.load(prompt, window, allowed, unchanged=unchanged)
 
 
 def _has_image(message: Message) -> bool:

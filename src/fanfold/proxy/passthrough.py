@@ -5,30 +5,39 @@ the stream. The only answers that are kept back are refusals that another prompt
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from functools import partial
 
 import httpx2
 
+from fanfold import concurrency
 from fanfold.errors import ContextOverflow, ModelError
-from fanfold.formats import OPENAI, REPLY_CAPS, EventSplitter, History, ServerEvent, number
+from fanfold.formats import (
+    DONE,
+    OPENAI,
+    REPLY_CAPS,
+    EventSplitter,
+    History,
+    ServerEvent,
+    encode,
+    number,
+    read_events,
+)
 from fanfold.message import Json
-from fanfold.models import Completion, Request
+from fanfold.models import Completion, Delta, Request
 from fanfold.models.anthropic import LEAST_THINKING
 from fanfold.models.failures import Failure, Rejection, failure
-from fanfold.models.http import encode
 from fanfold.models.prices import Tokens
 from fanfold.models.remote import RemoteModel
-from fanfold.proxy.delivery import Delivery, HttpAnswer, HungUp, explained
-from fanfold.proxy.relay import Relay, WrongFormat, broken_off, is_last, lacks_route
+from fanfold.proxy.delivery import Delivery, HttpAnswer, explained
+from fanfold.proxy.relay import Relay, WrongFormat, broken_off, lacks_route
 from fanfold.proxy.upstream import Caller, Upstream, passed_on
 from fanfold.text.markers import CopiedMarker
 from fanfold.window import estimate
 
 _SECONDS_TO_CLOSE = 0.5
-# These come before the server has read the prompt, so an overflow may follow them.
-_PREAMBLE = ("response.created", "response.queued", "response.in_progress")
 _NO_TRIMMING = {"id": "context-compression", "enabled": False}
 
 
@@ -41,32 +50,36 @@ class Passthrough(Relay):
         self, upstream: Upstream, history: History, caller: Caller, delivery: Delivery
     ) -> None:
         super().__init__(upstream, history, caller, delivery)
-        self.wire = history.wire
-        remote = upstream.client(self.wire.name, caller)
+        self.codec = history.codec
+        remote = upstream.client(self.codec.name, caller)
         assert isinstance(remote, RemoteModel)
-        self._remote = remote
+        self._model = self._remote = remote
         self._content = history.raw
         self._received: list[bytes] = []
+        self._is_sent = False
         self.is_strict = remote.server.is_strict or upstream.remote.proved_strict
 
     @property
     def schemas(self) -> tuple[Json, ...]:
         return self._history.schemas
 
-    def _prepare(self, turns: Request | None, cap: int | None) -> tuple[Sequence[Json], float]:
-        history, body = self._history, self._history.body
+    def _prepare(self, turns: Request | None, cap: int | None) -> Callable[[], Sequence[Json]]:
+        history, body, codec = self._history, self._history.body, self.codec
+        self._received, self._is_sent = [], False
         if turns:
-            body = self.wire.rewritten(body, turns, cached=b'"cache_control"' in history.raw)
+            body = codec.rewritten(body, turns, cached=history.marks_cache)
             if self.is_strict:
-                body = self.wire.with_one_system_turn(body)
-        if self.wire is OPENAI:
+                body = codec.with_one_system_turn(body)
+        if codec is OPENAI:
             body = self._remote.adjusted(body)
         changes = {"model": self._remote.model, **self._caps(cap), **self._no_trimming()}
-        as_received = body is history.body and all(
-            body.get(name) == changes[name] for name in changes
-        )
-        self._content = history.raw if as_received else encode(body | changes)
-        return self.wire.everything(body), self._remote.worst_case(*self._worst_tokens())
+        if turns:
+            self._content = encode(body | changes)
+            return partial(codec.everything, body)
+        as_received = body is history.body and all(body.get(k) == v for k, v in changes.items())
+        whole = body | changes | {codec.field: history.items}
+        self._content = history.raw if as_received else encode(whole)
+        return history.everything
 
     def _caps(self, cap: int | None) -> Json:
         body = self._history.body
@@ -91,9 +104,9 @@ class Passthrough(Relay):
             return {}
         return {"plugins": [*plugins, _NO_TRIMMING]}
 
-    def counted(self) -> HttpAnswer | None:
-        path = f"{self.wire.path}/count_tokens"
-        answer = self._delivery.run(self._upstream.fetch(path, self._caller, self._content))
+    async def counted(self) -> HttpAnswer | None:
+        path = f"{self.codec.path}/count_tokens"
+        answer = await self._upstream.fetch(path, self._caller, self._content)
         return None if lacks_route(answer.status) else answer
 
     def _may_be_strict(self) -> bool:
@@ -101,18 +114,23 @@ class Passthrough(Relay):
         is_vendor = self._remote.server.kind == "openrouter" or self._remote.server.formats
         return not (self.is_strict or is_vendor or self._history.suits_templates)
 
-    def _complete(self) -> Completion:
-        self._received = []
-        with suppress(HungUp):
-            if missing := self._delivery.run(self._call()):
-                if not self._upstream.route(self.wire.name, recheck=True)[1]:
-                    raise WrongFormat
-                self._delivery.start(missing)
-                raise self._refused()
+    async def _complete(self) -> Completion:
+        self._is_sent = True
+        if missing := await self._call():
+            route = partial(self._upstream.route, self.codec.name, self._caller, recheck=True)
+            if not (await concurrency.in_thread(route))[1]:
+                raise WrongFormat
+            self._delivery.start(missing)
+            raise self._refused()
+        return self._so_far()
+
+    def _so_far(self) -> Completion:
+        if not self._is_sent:
+            return broken_off(0.0)
         try:
-            events = self._remote.transport.events(self._received)
-            *_, completion = self._remote.parse(events, Request(()))
-            assert isinstance(completion, Completion)
+            answer = self._remote.answer()
+            answer.add(read_events(self._received))
+            completion = answer.completion()
             written = completion.message.full_text + str(completion.message.thinking)
             tokens = estimate(written) if completion.usage.cost is None else 0
         except ModelError:
@@ -132,22 +150,23 @@ class Passthrough(Relay):
         """Pass on the server's answer, or give it back if the route may be missing."""
         upstream, delivery = self._upstream, self._delivery
         try:
-            sent = await upstream.send(self.wire.path, self._caller, self._content)
+            sent = await upstream.send(
+                self.codec.path, self._caller, self._content, self._remote.transport
+            )
             async with aclosing(sent):
                 is_json = "json" in sent.headers.get("content-type", "")
                 if sent.is_success and self._history.streams and not is_json:
-                    delivery.accept()
+                    delivery.write(b"")
                     await self._pass_events(sent)
                 elif lacks_route((answer := await upstream.whole(sent)).status):
                     return answer
                 else:
                     self._check_fit(answer)
                     self._received.append(self._send_whole(answer))
-            await delivery.flush()
         except (Failure, CopiedMarker) as error:
             if not (delivery.answered or isinstance(error, CopiedMarker)):
                 raise  # It never began, so it costs nothing.
-            delivery.start(explained(self.wire, error))
+            delivery.start(explained(self.codec, error))
             return None
         if not sent.is_success:
             raise self._refused()
@@ -161,9 +180,9 @@ class Passthrough(Relay):
                 async for chunk in self._remote.transport.chunks(response):
                     held += splitter.feed(chunk)
                     # The first event may yet say that the prompt is too long.
-                    has_begun = any(e.data and e.name not in _PREAMBLE for e in held)
+                    has_begun = not all(map(self.codec.is_preamble, held))
                     if has_begun or (held and self._delivery.answered):
-                        if any(map(is_last, held)):
+                        if any(self.codec.is_last(e) or e.data == DONE for e in held):
                             # Reading on to the end lets the connection be used again.
                             closing.reschedule(
                                 asyncio.get_running_loop().time() + _SECONDS_TO_CLOSE
@@ -185,7 +204,7 @@ class Passthrough(Relay):
             if answer.status >= 300:
                 raise failure(transport.url, answer.body.decode(errors="replace"), answer.status)
             if b"error" in answer.body:
-                next(self._remote.parse(transport.events([answer.body]), Request(())), None)
+                self._remote.answer(_begun).add(read_events([answer.body]))
         except ContextOverflow:
             self.overflow = answer
             raise
@@ -196,3 +215,7 @@ class Passthrough(Relay):
             raise
         except ModelError:
             pass
+
+
+def _begun(delta: Delta) -> None:
+    raise ModelError("the reply has begun, so no other prompt can be tried")

@@ -1,33 +1,36 @@
 """Between a turn and a client: the prompt goes out as a request, and the answer comes back.
 
 `Passthrough` and `Translation` reach the model in different ways. Either then has an answer in the
-client's format, which passes the reply filter and the splicer on its way to the delivery.
+client's format, which passes the reply filter and the splicer on its way to the delivery. An event
+that neither of them changes goes on byte for byte.
 """
 
-import threading
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
 from fanfold import tuning
-from fanfold.formats import DONE, History, ServerEvent, Wire, number
+from fanfold.formats import DONE, Codec, History, ServerEvent, event_of, number
 from fanfold.message import THINKING_FIELDS, Json, Message
-from fanfold.models import Completion, Delta, Request, Usage
+from fanfold.models import Completion, Delta, Model, Request, Usage
+from fanfold.models.remote import RemoteModel
 from fanfold.proxy.delivery import Delivery, Headers, HttpAnswer
 from fanfold.proxy.reply_filter import ReplyFilter
-from fanfold.proxy.splicing import SPLICERS
+from fanfold.proxy.splicing import Splicer
 from fanfold.proxy.upstream import Caller, Upstream
-from fanfold.turns import Allowance, Outgoing, Sending
-from fanfold.window import Prompt, Segment, Window
+from fanfold.turns import Allowance, Outgoing, Prepared, Sending
+from fanfold.window import Segment, Window
 
-_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 _MISSING = (404, 405, 501)
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 class Relay(ABC):
-    wire: Wire
+    codec: Codec
     """The format in which tools are counted and offered."""
+    _model: Model
 
     def __init__(
         self, upstream: Upstream, history: History, caller: Caller, delivery: Delivery
@@ -36,7 +39,7 @@ class Relay(ABC):
         """The server's last "too long", for the client if nothing smaller will do."""
         self.rejection: HttpAnswer | None = None
         """The same for its first refusal that gave no known reason."""
-        self.splicer = SPLICERS[history.wire.name]()
+        self.splicer = Splicer(history.codec)
         self.is_strict = False
         """Whether the client's own request must be put as the strictest templates need it."""
         self.own_tools: tuple[Json, ...] = ()
@@ -53,23 +56,34 @@ class Relay(ABC):
         """What takes room in the prompt beside its messages."""
 
     @abstractmethod
-    def counted(self) -> HttpAnswer | None:
+    async def counted(self) -> HttpAnswer | None:
         """The server's answer to a request to count what was loaded, if it can count."""
 
     @abstractmethod
-    def _prepare(self, turns: Request | None, cap: int | None) -> tuple[Sequence[Json], float]:
-        """Make the request from these turns, or the client's own. Gives its messages and its cost
-        at worst. `cap` is the longest reply, if that is less than the client asked for.
+    def _prepare(self, turns: Request | None, cap: int | None) -> Callable[[], Sequence[Json]]:
+        """Make the request from these turns, or the client's own. Gives a way to its messages.
+
+        `cap` is the longest reply, if that is less than the client asked for.
         """
 
     @abstractmethod
-    def _complete(self) -> Completion:
-        """Send what was loaded. A reply that breaks off comes back empty, with its cost so far."""
+    async def _complete(self) -> Completion:
+        """Send what was loaded, and pass on the answer."""
 
-    def load(
-        self, prompt: Prompt, window: Window, allowed: Allowance, *, unchanged: bool
-    ) -> Sending:
+    @abstractmethod
+    def _so_far(self) -> Completion:
+        """What has come of the reply. One that broke off is empty, with its cost so far."""
+
+    def overlap(self, write: Callable[[], Awaitable[object]]) -> bool:
+        """Have this run as soon as the request has gone, if that can be arranged."""
+        if not isinstance(self._model, RemoteModel) or self._caller.send:
+            return False
+        self._model.transport.meanwhile = write
+        return True
+
+    def load(self, prepared: Prepared, *, unchanged: bool) -> Sending:
         """Make ready to send a prompt, or else the history that it shows, unchanged."""
+        prompt, window, allowed = prepared
         history, turns = self._history, None
         if unchanged:
             added = ("repair", "recall", *(segment.kind for segment in prompt.tail))
@@ -84,11 +98,15 @@ class Relay(ABC):
         self._filter, self._ending = ReplyFilter(prompt, window, unchanged=unchanged), False
         cap = self._lowered_cap(prompt.tokens, allowed)
         self._tokens, self._longest = prompt.tokens, cap or history.reply_cap or allowed.reply
-        messages, worst = self._prepare(turns, cap)
+        messages = self._prepare(turns, cap)
+        replies = number(history.body.get("n")) or 1
+        worst = self._model.worst_case(
+            int(prompt.tokens * tuning.COST_MARGIN), self._longest * replies
+        )
         return Sending(
-            Outgoing(self._upstream.model.name, self._stream, worst),
-            replace(prompt, relayed=tuple(messages)),
-            lambda: None if unchanged else prompt.checksum,
+            Outgoing(self._upstream.model.name, self._generate, worst, so_far=self._cut_short),
+            lambda: replace(prompt, relayed=tuple(messages())),
+            None if unchanged else prompt,
         )
 
     def _for_this_caller(self, segment: Segment) -> Segment:
@@ -114,27 +132,31 @@ class Relay(ABC):
             return None
         return max(allowed.reply, left - prompt_tokens)  # The size is an estimate.
 
-    def _worst_tokens(self) -> tuple[int, int]:
-        replies = number(self._history.body.get("n")) or 1
-        return int(self._tokens * tuning.COST_MARGIN), self._longest * replies
+    async def _generate(self, on_delta: Callable[[Delta], object]) -> Completion:
+        return self._with_prefill(await self._complete())
 
-    def _stream(self, cancelled: threading.Event) -> Generator[Delta | Completion, None, None]:
-        completion, begun = self._complete(), self._history.prefill
-        text = completion.message.text
-        if begun and text and not text.startswith(begun):  # Some servers repeat a prefill.
-            whole = replace(completion.message, content=begun + text)
-            completion = replace(completion, message=whole)
-        yield completion
+    def _cut_short(self) -> Completion:
+        return self._with_prefill(self._so_far())
+
+    def _with_prefill(self, completion: Completion) -> Completion:
+        begun, text = self._history.prefill, completion.message.text
+        if not (begun and text) or text.startswith(begun):  # Some servers repeat a prefill.
+            return completion
+        return replace(completion, message=replace(completion.message, content=begun + text))
 
     def _send_events(self, events: Sequence[ServerEvent], headers: Headers) -> list[ServerEvent]:
         """Pass on part of a stream. Gives it back as filtered, for the log."""
-        events, now, delivery = [self._filter.event(event) for event in events], b"", self._delivery
-        for event in self.splicer.events(events):
-            self._ending |= is_last(event)
+        events = [_with_data(event, self._edited(event.data, self._filter)) for event in events]
+        now, delivery = b"", self._delivery
+        for event in events:
+            data = self._edited(event.data, self.splicer)
+            if data is None or (data == DONE and self.splicer.continues):
+                continue
+            self._ending |= self._history.codec.is_last(event) or event.data == DONE
             if self._ending:
-                delivery.end_with(event.raw)
+                delivery.end_with(_with_data(event, data).raw)
             else:
-                now += event.raw
+                now += _with_data(event, data).raw
         if delivery.answered:
             delivery.write(now)
         else:
@@ -142,15 +164,30 @@ class Relay(ABC):
         return events
 
     def _send_whole(self, answer: HttpAnswer) -> bytes:
-        body = self._filter.body(answer.body)
-        spliced = self.splicer.body(body) if answer.status < 300 else body
-        if answer.status >= 300 or not self.splicer.continues:
-            self._delivery.start(answer._replace(body=spliced))
+        if answer.status >= 300:
+            self._delivery.start(answer)
+            return answer.body
+        body = self._edited(answer.body, self._filter) or answer.body
+        spliced = self._edited(body, self.splicer)
+        if not self.splicer.continues:
+            self._delivery.start(answer._replace(body=spliced or body))
         return body
 
+    def _edited(self, data: bytes, editor: ReplyFilter | Splicer) -> bytes | None:
+        """The same object if nothing changed, or None if the event is to be dropped."""
+        if not editor.is_needed:
+            return data
+        try:
+            event = self._history.codec.event(json.loads(data))
+            if not editor.edit(event):
+                return None
+            return data if event.payload == json.loads(data) else json.dumps(event.payload).encode()
+        except _MALFORMED:
+            return data
 
-def is_last(event: ServerEvent) -> bool:
-    return event.data == DONE or event.name in _LAST_EVENTS
+
+def _with_data(event: ServerEvent, data: bytes | None) -> ServerEvent:
+    return event if data is None or data is event.data else event_of(json.loads(data))
 
 
 def broken_off(cost: float | None = None) -> Completion:

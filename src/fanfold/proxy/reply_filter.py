@@ -1,75 +1,60 @@
-"""Keeping what only a prompt holds away from the client, which would write it into files.
+"""Keeping what only a prompt holds away from the client, which would write it into files."""
 
-An answer in which the model copied nothing of ours goes on byte for byte.
-"""
-
-import json
+from functools import cached_property
 from typing import Any
 
-from fanfold.formats import ServerEvent, event_of
+from fanfold.formats import Event, Slot
 from fanfold.text.markers import MarkerGuard
 from fanfold.text.markup import Unescaper, is_escaped
 from fanfold.window import Prompt, Segment, Window
-
-_SIGNED = ("thinking", "signature", "data", "reasoning_details", "encrypted_content", "logprobs")
-_JSON = ("arguments", "partial_json")
-# What the `delta` of a Responses event is a piece of.
-_DELTAS = {
-    "response.function_call_arguments.delta": "arguments",
-    "response.custom_tool_call_input.delta": "input",
-}
-_PROSE = ("content", "text", "delta")
-_THOUGHTS = ("reasoning", "summary_text")
 
 
 class ReplyFilter:
     """For one answer to this prompt. It raises CopiedMarker rather than pass a marker on."""
 
     def __init__(self, prompt: Prompt, window: Window, *, unchanged: bool) -> None:
-        ours = "" if unchanged else "".join(f"{s.text}{_arguments(s)}" for s in prompt.segments)
-        self._unescapes = ("\u200b" in ours or "\\u200" in ours) and is_escaped(ours)
-        self._has_gaps = "<ff:note>" in ours
+        self._segments = () if unchanged else prompt.segments
+        self._window = window
         self._unescapers: dict[str, Unescaper] = {}
-        theirs = (m.text for m in window.messages.values() if m.role != "assistant")
-        self._guard = MarkerGuard(theirs if self._has_gaps else ())
 
-    def event(self, event: ServerEvent) -> ServerEvent:
-        data = self.body(event.data)
-        return event if data is event.data else event_of(json.loads(data))
+    @cached_property
+    def _ours(self) -> str:
+        """Worked out when the answer begins, so as not to hold up the request."""
+        return "".join(f"{segment.text}{_arguments(segment)}" for segment in self._segments)
 
-    def body(self, written: bytes) -> bytes:
-        if not (self._unescapes or self._has_gaps):
-            return written
-        try:
-            value = json.loads(written)
-            mended = self._walk(value, "", "")
-        except (ValueError, RecursionError):
-            return written
-        return written if mended == value else json.dumps(mended).encode()
+    @cached_property
+    def _unescapes(self) -> bool:
+        return ("\u200b" in self._ours or "\\u200" in self._ours) and is_escaped(self._ours)
 
-    def _walk(self, value: Any, place: str, key: str) -> Any:
+    @cached_property
+    def _guard(self) -> MarkerGuard | None:
+        if "<ff:note>" not in self._ours:
+            return None
+        return MarkerGuard(m.text for m in self._window.messages.values() if m.author != "model")
+
+    @property
+    def is_needed(self) -> bool:
+        return self._unescapes or self._guard is not None
+
+    def edit(self, event: Event) -> bool:
+        for slot in event.slots:
+            slot.holder[slot.key] = self._mended(slot.holder[slot.key], slot, slot.place)
+        return True
+
+    def _mended(self, value: Any, slot: Slot, place: str) -> Any:
         if isinstance(value, list):
-            return [self._walk(item, place, key) for item in value]
+            return [self._mended(item, slot, f"{place}/{n}") for n, item in enumerate(value)]
         if isinstance(value, dict):
-            place += f"{value.get('index', value.get('output_index', ''))}/"
-            kind = str(value.get("type"))
-            keys = {"delta": _DELTAS.get(kind, "delta")}
-            if any(sign in kind for sign in _THOUGHTS):
-                keys = dict.fromkeys(_PROSE, "reasoning")
-            return {
-                name: item
-                if name in _SIGNED
-                else self._walk(item, place + name, keys.get(name) or name)
-                for name, item in value.items()
-            }
+            return {key: self._mended(item, slot, f"{place}/{key}") for key, item in value.items()}
         if not isinstance(value, str):
             return value
-        is_call = key in (*_JSON, "input") or "input" in place.split("/")
-        if self._has_gaps and (is_call or key in _PROSE):
-            self._guard.check(value, place, is_prose=not is_call)
+        if self._guard and slot.kind != "thinking":
+            self._guard.check(value, place, is_prose=slot.kind == "text")
         if not self._unescapes:
             return value
-        return self._unescapers.setdefault(place, Unescaper(is_json=key in _JSON)).feed(value)
+        return self._unescapers.setdefault(place, Unescaper(is_json=slot.kind == "json")).feed(
+            value
+        )
 
 
 def _arguments(segment: Segment) -> str:

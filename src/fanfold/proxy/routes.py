@@ -1,24 +1,25 @@
 """The routes under /v1. Every failure leaves in the format of the client that asked."""
 
-import asyncio
 import json
 import zlib
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 
 from fanfold import limits
+from fanfold.concurrency import in_thread
 from fanfold.errors import FanfoldError, InvalidInput
-from fanfold.formats import ANTHROPIC, OPENAI, RESPONSES, History, Wire
+from fanfold.formats import ANTHROPIC, CODECS, OPENAI, Codec
 from fanfold.message import Json
-from fanfold.models.http import submit
 from fanfold.proxy.delivery import Delivery, HttpAnswer, explained, refusal
 from fanfold.proxy.exchange import Exchange
-from fanfold.proxy.upstream import Proxy, keys_in
+from fanfold.proxy.keep_alive import KeptAlive
+from fanfold.proxy.live import Proxy
+from fanfold.proxy.upstream import Caller, keys_in
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -38,48 +39,51 @@ def mount(proxy: Proxy | None) -> Mount:
         absent = _refusing(503, "no_model", "this server has no model: start it with --model")
         return Mount("/v1", routes=[Route("/{path:path}", absent, methods=_METHODS)])
     unknown = _refusing(404, "not_found", f"fanfold serves only {_SERVED}")
-    posts = {
-        "/chat/completions": _forwarding(proxy, OPENAI, Exchange.complete),
-        "/responses": _forwarding(proxy, RESPONSES, Exchange.complete),
-        "/messages": _forwarding(proxy, ANTHROPIC, Exchange.complete),
-        "/messages/count_tokens": _forwarding(proxy, ANTHROPIC, Exchange.count),
-    }
+    posts = {f"/{c.path}": _forwarding(proxy, c, Exchange.complete) for c in CODECS.values()}
+    posts["/messages/count_tokens"] = _forwarding(proxy, ANTHROPIC, Exchange.count)
     routes = [Route(path, endpoint, methods=["POST"]) for path, endpoint in posts.items()]
+    # On this status alone, Codex goes from its WebSocket straight to HTTP.
+    no_socket = _refusing(426, "upgrade_required", "fanfold has no WebSocket: POST the request")
+    routes.append(Route("/responses", no_socket, methods=["GET"]))
     routes += (Route(path, _listing(proxy)) for path in ("/models", "/models/{model:path}"))
     return Mount("/v1", routes=[*routes, Route("/{path:path}", unknown, methods=_METHODS)])
 
 
-def _forwarding(proxy: Proxy, wire: Wire, act: Callable[[Exchange], None]) -> Endpoint:
+def _forwarding(proxy: Proxy, codec: Codec, act: Callable[[Exchange], Awaitable[None]]) -> Endpoint:
     async def forward(request: Request) -> Response:
-        key = " ".join(dict.fromkeys(keys_in(request).values()))
+        caller = _caller(request)
+        key = " ".join(dict.fromkeys(keys_in(caller).values()))
         encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
         if encoding not in _ENCODINGS:
             said = f"fanfold cannot read Content-Encoding {encoding}: use gzip, or no compression"
-            return _response(refusal(wire, 415, "unsupported_encoding", said))
+            return _response(refusal(codec, 415, "unsupported_encoding", said))
         try:
             most = proxy.most_request_bytes or limits.REQUEST
             if (raw := await _body_of(request, most)) is not None and encoding != "identity":
-                raw = await run_in_threadpool(_inflated, raw, encoding, most)
+                raw = await in_thread(partial(_inflated, raw, encoding, most))
             if raw is None:
                 said = (
                     f"a request's body may have {most:,} bytes: restart `fanfold serve` with a "
                     "larger --max-request-mb, or remove old images from the client's history"
                 )
-                return _response(refusal(wire, 413, "request_too_large", said))
-            history = await run_in_threadpool(
-                History, wire, raw, request.headers, key, proxy.histories
-            )
+                return _response(refusal(codec, 413, "request_too_large", said))
+            history = await in_thread(partial(proxy.read, codec, raw, request.headers, key))
         except ClientDisconnect:
             return Response(status_code=400)
         except FanfoldError as error:
-            return _response(explained(wire, error))
+            return _response(explained(codec, error))
 
-        def work(delivery: Delivery) -> None:
-            act(Exchange(proxy, history, request, delivery))
+        async def work(delivery: Delivery) -> None:
+            await act(Exchange(proxy, history, caller, delivery))
 
-        return Delivery(wire, history.streams, request.headers, work)
+        return KeptAlive(codec, history.streams, request.headers, work)
 
     return forward
+
+
+def _caller(request: Request) -> Caller:
+    query = request.scope["query_string"].decode("latin-1")
+    return Caller(request.headers, request.headers.raw, query, str(request.base_url))
 
 
 async def _body_of(request: Request, most: int) -> bytes | None:
@@ -107,17 +111,17 @@ def _listing(proxy: Proxy) -> Endpoint:
     """Only the operator's model is listed, since every request goes to that one."""
 
     async def models(request: Request) -> Response:
-        wire = _wire_of(request)
+        codec = _codec_of(request)
         upstream, answer = proxy.upstream, HttpAnswer(200, [], b"")
         try:
-            name = await run_in_threadpool(lambda: upstream.model_id)
+            name = await in_thread(lambda: upstream.model_id)
             if upstream.has_server:
-                answer = await asyncio.wrap_future(submit(upstream.fetch("models", request)))
+                answer = await upstream.fetch("models", _caller(request))
         except FanfoldError as error:
-            return _response(explained(wire, error))
+            return _response(explained(codec, error))
         if answer.status in (401, 403):
             return _response(answer)
-        entry = wire.model(name)
+        entry = codec.model(name)
         with suppress(ValueError, LookupError, TypeError, StopIteration):
             entry |= next(
                 listed for listed in json.loads(answer.body)["data"] if listed["id"] == name
@@ -125,7 +129,7 @@ def _listing(proxy: Proxy) -> Endpoint:
         shown: Json = {key: value for key, value in entry.items() if key not in _WINDOW_FIELDS}
         if "model" not in request.path_params:
             ends = {"has_more": False, "first_id": name, "last_id": name}
-            shown = {"data": [shown], **(ends if wire is ANTHROPIC else {"object": "list"})}
+            shown = {"data": [shown], **(ends if codec is ANTHROPIC else {"object": "list"})}
         return Response(json.dumps(shown), media_type="application/json")
 
     return models
@@ -133,12 +137,12 @@ def _listing(proxy: Proxy) -> Endpoint:
 
 def _refusing(status: int, code: str, message: str) -> Endpoint:
     async def refuse(request: Request) -> Response:
-        return _response(refusal(_wire_of(request), status, code, message))
+        return _response(refusal(_codec_of(request), status, code, message))
 
     return refuse
 
 
-def _wire_of(request: Request) -> Wire:
+def _codec_of(request: Request) -> Codec:
     return ANTHROPIC if "anthropic-version" in request.headers else OPENAI
 
 

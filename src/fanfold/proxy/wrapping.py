@@ -4,42 +4,34 @@ A request leaves the SDK through our transport, is answered by the same `Exchang
 and goes on through the client's own HTTP client, with its key, proxies, timeouts and hooks.
 """
 
-import asyncio
-import contextvars
-import json
-import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
+import anyio
 import httpx2
 
 from fanfold import models
-from fanfold.conversation import Conversation, Match
-from fanfold.errors import FanfoldError, InvalidInput, ModelError
-from fanfold.formats import ANTHROPIC, OPENAI, RESPONSES, History, Wire
-from fanfold.library.history import OwnHistory, locate
-from fanfold.library.threads import Worker
+from fanfold.concurrency import Background, in_thread, streamed
+from fanfold.conversation import Conversation
+from fanfold.errors import FanfoldError, InvalidInput
+from fanfold.formats import ANTHROPIC, CODECS, Codec
+from fanfold.library.history import own_history
 from fanfold.models import Model, prices
 from fanfold.models.http import Unreachable
 from fanfold.models.openai import OpenAIModel
 from fanfold.models.remote import RemoteModel, Server
-from fanfold.proxy.delivery import Delivery, HttpAnswer, HungUp, explained
+from fanfold.proxy.delivery import Delivery, HttpAnswer, Piece, explained
 from fanfold.proxy.exchange import Exchange
-from fanfold.proxy.upstream import Caller, Proxy, Upstream, passed_on
+from fanfold.proxy.live import Proxy
+from fanfold.proxy.upstream import Caller, passed_on
 from fanfold.turns import CallOptions
 
-T = TypeVar("T")
 Client = TypeVar("Client")
 Http = httpx2.Client | httpx2.AsyncClient
-Piece = httpx2.Response | bytes
-
-_ROUTES = {"/chat/completions": OPENAI, "/responses": RESPONSES, "/v1/messages": ANTHROPIC}
-_SIZES = ("x-fanfold-prompt-tokens", "x-fanfold-budget", "x-fanfold-tokens-saved")
-_log = logging.getLogger("fanfold.proxy")
 
 
 def wrap(
@@ -92,28 +84,23 @@ class _Interceptor(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     price: tuple[float, float] | None
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not (wire := _wire_of(request)):
+        if not (codec := _codec_of(request)):
             response: httpx2.Response = self.http.send(request, stream=True)
             return response
         request.read()
-        worker = Worker[Piece](lambda w: self._answer(wire, request, w), on_loop=False)
+        body = _SdkBody(Background(partial(self._answer, codec, request)))
         try:
-            return _with_body(worker.get(), worker)
+            return body.response()
         except BaseException:
-            worker.stop()
+            body.close()
             raise
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not (wire := _wire_of(request)):
+        if not (codec := _codec_of(request)):
             response: httpx2.Response = await self.http.send(request, stream=True)
             return response
         await request.aread()
-        worker = Worker[Piece](lambda w: self._answer(wire, request, w), on_loop=True)
-        try:
-            return _with_body(await worker.get_async(), worker)
-        except BaseException:
-            await worker.stop_async()
-            raise
+        return await _AsyncSdkBody(streamed(partial(self._answer, codec, request))).response()
 
     def close(self) -> None:
         self.http.close()
@@ -121,23 +108,61 @@ class _Interceptor(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     async def aclose(self) -> None:
         await self.http.aclose()
 
-    def _answer(self, wire: Wire, request: httpx2.Request, worker: Worker[Piece]) -> None:
-        def work(delivery: Delivery) -> None:
-            asked = OwnHistory(self.chat, wire, body, request.content)
-            kind = "anthropic" if wire is ANTHROPIC else "openai"
-            model = _model(f"{kind}:{body.get('model')}", self.url, self.key, self.price)
-            upstream = _ClientsUpstream(model, self.http, request, worker.loop)
-            headers = [(name.lower(), value) for name, value in request.headers.raw]
-            caller = Caller({"type": "http", "headers": headers, "path": "/", "query_string": b""})
-            Exchange(_ChatsProxy(self, upstream), asked, caller, delivery).complete()
+    async def _answer(
+        self, codec: Codec, request: httpx2.Request, put: Callable[[Piece], None]
+    ) -> None:
+        """The SDK gets its own connection errors as they are."""
 
-        body = json.loads(request.content)
-        _SdkDelivery(wire, bool(body.get("stream")), request.headers, work).deliver(worker)
+        def exchange() -> tuple[Exchange, Delivery]:
+            history = own_history(self.chat, codec, request.content)
+            kind = "anthropic" if codec is ANTHROPIC else "openai"
+            model = _model(f"{kind}:{history.body.get('model')}", self.url, self.key, self.price)
+            proxy = Proxy(self.chat, model, summariser=self.summariser, daily_cap=self.daily_cap)
+            caller = Caller(request.headers, send=partial(self._send, request))
+            delivery = Delivery(codec, history.streams, put)
+            return Exchange(proxy, history, caller, delivery), delivery
+
+        try:
+            made, delivery = await in_thread(exchange, abandon=True)
+        except FanfoldError as error:
+            put(explained(codec, error))
+        else:
+            await delivery.attend(made.complete)
+
+    async def _send(self, original: httpx2.Request, content: bytes) -> httpx2.Response:
+        headers = [pair for pair in original.headers.raw if pair[0].lower() != b"content-length"]
+        request = httpx2.Request(
+            "POST", original.url, headers=headers, content=content, extensions=original.extensions
+        )
+        if isinstance(self.http, httpx2.AsyncClient):
+            return await self.http.send(request, stream=True)
+        pieces = streamed(partial(_read_in_thread, self.http, request))
+        return await _AsyncSdkBody(pieces).response(request)
 
 
-def _wire_of(request: httpx2.Request) -> Wire | None:
-    found = (wire for ending, wire in _ROUTES.items() if request.url.path.endswith(ending))
+def _codec_of(request: httpx2.Request) -> Codec | None:
+    path = request.url.path
+    # OpenAI's Assistants have routes that end in /messages too.
+    endings = {f"/v1/{c.path}" if c is ANTHROPIC else f"/{c.path}": c for c in CODECS.values()}
+    found = (codec for ending, codec in endings.items() if path.endswith(ending))
     return next(found, None) if request.method == "POST" else None
+
+
+async def _read_in_thread(
+    http: httpx2.Client, request: httpx2.Request, put: Callable[[Piece], None]
+) -> None:
+    """A sync client's answer. Once cancelled, it hangs up at the next chunk."""
+
+    def read() -> None:
+        with closing(http.send(request, stream=True)) as response:
+            anyio.from_thread.run_sync(
+                put, HttpAnswer(response.status_code, passed_on(response.headers), b"")
+            )
+            for chunk in response.iter_bytes():
+                anyio.from_thread.check_cancelled()
+                anyio.from_thread.run_sync(put, chunk)
+
+    await in_thread(read, abandon=True)
 
 
 class _Unexamined(OpenAIModel):
@@ -157,168 +182,39 @@ def _model(spec: str, url: str, key: str, price: tuple[float, float] | None) -> 
     return model
 
 
-class _ChatsProxy(Proxy):
-    """Every request belongs to the one conversation, whose budget is its own."""
-
-    def __init__(self, given: _Interceptor, upstream: Upstream) -> None:
-        chat, budget = given.chat, given.chat.settings().chosen_budget
-        super().__init__(
-            chat,
-            upstream.model,
-            budget=budget,
-            summariser=given.summariser,
-            daily_cap=given.daily_cap,
-        )
-        self._chat, self.upstream = chat, upstream
-
-    def conversation(self, name: str, **settings: Any) -> Conversation:
-        return self._chat
-
-    def match(self, history: History) -> Match:
-        return locate(self._chat, history)
-
-
-class _ClientsUpstream(Upstream):
-    def __init__(
-        self,
-        model: Model,
-        http: Any,
-        request: httpx2.Request,
-        loop: asyncio.AbstractEventLoop | None,
-    ) -> None:
-        super().__init__(model, None)
-        self._http, self._original, self._loop = http, request, loop
-        self._context = contextvars.copy_context()  # For the client's hooks and tracing.
-
-    def route(self, wanted: str, *, recheck: bool = False) -> tuple[str | None, bool]:
-        return wanted, True
-
-    async def send(self, path: str, caller: Caller, content: bytes | None) -> httpx2.Response:
-        original = self._original
-        headers = [pair for pair in original.headers.raw if pair[0].lower() != b"content-length"]
-        request = httpx2.Request(
-            "POST", original.url, headers=headers, content=content, extensions=original.extensions
-        )
-        context = self._context
-        body = _AsyncBody(self._loop, context) if self._loop else _BlockingBody(context)
-        sent = await body.open(self._http, request)
-        return httpx2.Response(
-            sent.status_code, headers=passed_on(sent.headers), stream=body, request=request
-        )
-
-
-class _AsyncBody(httpx2.AsyncByteStream):
-    """An async client's answer. Its I/O must run on the caller's event loop."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop, context: contextvars.Context) -> None:
-        self._loop, self._context = loop, context
-
-    async def open(self, http: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
-        self._response = await self._run(http.send(request, stream=True))
-        return self._response
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async def step() -> bytes | None:
-            return await anext(chunks, None)
-
-        chunks = self._response.aiter_bytes()
-        while (chunk := await self._run(step())) is not None:
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._run(self._response.aclose())
-
-    def _run(self, step: Coroutine[Any, Any, T]) -> Awaitable[T]:
-        started = self._context.copy().run(asyncio.run_coroutine_threadsafe, step, self._loop)
-        return asyncio.wrap_future(started)
-
-
-class _BlockingBody(httpx2.AsyncByteStream):
-    """A sync client's answer, read on a thread. That hangs up at the first chunk after a close."""
-
-    def __init__(self, context: contextvars.Context) -> None:
-        self._context = context
-
-    async def open(self, http: httpx2.Client, request: httpx2.Request) -> httpx2.Response:
-        def read(worker: Worker[Piece]) -> None:
-            with closing(http.send(request, stream=True)) as response:
-                worker.put(response)
-                for chunk in response.iter_bytes():
-                    worker.check()
-                    worker.put(chunk)
-
-        self._worker = self._context.copy().run(Worker[Piece], read, on_loop=True)
-        try:
-            response = await self._worker.get_async()
-        except BaseException:
-            self._worker.abandon()
-            raise
-        assert isinstance(response, httpx2.Response)
-        return response
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        while isinstance(chunk := await self._worker.get_async(), bytes):
-            yield chunk
-
-    async def aclose(self) -> None:
-        self._worker.abandon()
-
-
-class _SdkDelivery(Delivery):
-    """No keep-alives are needed, and the SDK gets its own connection errors as they are."""
-
-    def deliver(self, worker: Worker[Piece]) -> None:
-        self._worker, self._has_head = worker, False
-        worker.on_stop(self._hang_up)
-        try:
-            self._work(self)
-        except HungUp:
-            pass
-        except FanfoldError as error:
-            if not self.answered:
-                self.start(explained(self._wire, error))
-            elif not isinstance(error, ModelError):
-                _log.warning("a reply was passed on but not logged: %s", error)
-        self._put(self._ending)
-
-    def _hang_up(self) -> None:
-        self.hung_up.set()
-        if self._call:
-            self._call.cancel()
-
-    async def flush(self) -> None:
-        pass
-
-    def _put(self, item: HttpAnswer | bytes | None) -> None:
-        if isinstance(item, HttpAnswer) and not self._has_head:
-            sizes = [(n.encode(), self.labels[n].encode()) for n in _SIZES if n in self.labels]
-            self._worker.put(httpx2.Response(item.status, headers=[*item.headers, *sizes]))
-            self._has_head, item = True, item.body
-        if body := self._late(item) if isinstance(item, HttpAnswer) else item:
-            self._worker.put(body)
-
-
-class _SdkBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+class _SdkBody(httpx2.SyncByteStream):
     """It ends only once the reply is logged."""
 
-    def __init__(self, worker: Worker[Piece]) -> None:
-        self._worker = worker
+    def __init__(self, work: Background[Piece]) -> None:
+        self._work, self._pieces = work, iter(work)
+
+    def response(self) -> httpx2.Response:
+        self._head = next(piece for piece in self._pieces if isinstance(piece, HttpAnswer))
+        return httpx2.Response(self._head.status, headers=self._head.headers, stream=self)
 
     def __iter__(self) -> Iterator[bytes]:
-        while isinstance(piece := self._worker.get(), bytes):
-            yield piece
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        while isinstance(piece := await self._worker.get_async(), bytes):
-            yield piece
+        yield self._head.body
+        yield from (piece for piece in self._pieces if isinstance(piece, bytes))
 
     def close(self) -> None:
-        self._worker.stop()
+        self._work.close()
+
+
+class _AsyncSdkBody(httpx2.AsyncByteStream):
+    def __init__(self, pieces: AsyncGenerator[Piece, None]) -> None:
+        self._pieces = pieces
+
+    async def response(self, request: httpx2.Request | None = None) -> httpx2.Response:
+        while not isinstance(head := await anext(self._pieces), HttpAnswer):
+            pass
+        self._head = head
+        return httpx2.Response(head.status, headers=head.headers, stream=self, request=request)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self._head.body
+        async for piece in self._pieces:
+            if isinstance(piece, bytes):
+                yield piece
 
     async def aclose(self) -> None:
-        await self._worker.stop_async()
-
-
-def _with_body(head: Piece | None, worker: Worker[Piece]) -> httpx2.Response:
-    assert isinstance(head, httpx2.Response)
-    return httpx2.Response(head.status_code, headers=head.headers, stream=_SdkBody(worker))
+        await self._pieces.aclose()

@@ -196,7 +196,7 @@ _LISTED = {
         marks.fingerprint marks.chain postings.term postings.entries vocabulary.term
         vectors.vector tombstones.digest calibrations.model""",
     Holds.OURS: """commits.action commits.change settings.layout settings.counter messages.role
-        messages.origin
+        messages.origin settings.wire_format
         summaries.quotes covers.kind notes.kind notes.sources retirements.kind measures.kind
         measures.counter receipts.usage alternatives.without reservations.purpose pinners.cookie
         pinners.address judgments.decision notices.cause events.kind tasks.kind tasks.without

@@ -41,6 +41,8 @@ class Settings:
     semantic: bool = False
     keep: tuple[str, ...] = ()
     """Shell patterns for the tools and files that a work record always holds."""
+    wire_format: str | None = None
+    """The one that prompts go out in, if they are to keep what only that format has."""
 
 
 class Measure(NamedTuple):

@@ -100,6 +100,7 @@ settings = _per_conversation(
     _required("keeps_recall", sa.Boolean),
     _required("semantic", sa.Boolean),
     _optional("keep", Digest),
+    _optional("wire_format", sa.Text),
 )
 
 messages = _per_conversation(

@@ -18,7 +18,7 @@ Finder = Callable[[str], Iterable[Span]]
 _FRAME = frozenset(
     """arguments content data description detail function id image_url input media_type name
     parameters reasoning reasoning_content reasoning_details role signature source text thinking
-    thinking_blocks tool_call_id tool_calls tool_use_id type url""".split()  # noqa: SIM905
+    thinking_blocks tool_call_id tool_calls tool_use_id type url is_error format value""".split()  # noqa: SIM905
 )
 _LABELS = ("role", "type")
 _ENCODED = re.compile(r"(?:data:[\w/.+-]+;base64,)?[A-Za-z0-9+/]{10000}")

@@ -6,8 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from fanfold.errors import InvalidInput
-from fanfold.formats import ReplyBlocks, as_blocks, tool_call, tool_result
+from fanfold.formats import as_blocks
 from fanfold.message import Json, Message
+from fanfold.parts import tool_call
+from fanfold.transcripts.blocks import ReplyBlocks, tool_result
 from fanfold.transcripts.records import optional, require
 from fanfold.transcripts.source import Skipped
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
-from fanfold.formats import ReplyBlocks, injected, time_of, tool_call, tool_result
 from fanfold.message import Json, Message
+from fanfold.parts import tool_call
+from fanfold.transcripts.blocks import ReplyBlocks, injected, time_of, tool_result
 from fanfold.transcripts.builder import branch, newest_leaf, off_branch
 from fanfold.transcripts.records import Record, optional, records, require
 from fanfold.transcripts.source import EMPTY, Report, Skipped, Thread, TranscriptFile, reporting

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from fanfold.errors import InvalidInput
-from fanfold.formats import injected, said, time_of, tool_call, tool_result
 from fanfold.message import Json, Message
+from fanfold.parts import tool_call
+from fanfold.transcripts.blocks import injected, said, time_of, tool_result
 from fanfold.transcripts.builder import MessageBuilder, blocks_of, branch, off_branch
 from fanfold.transcripts.records import Record, optional, records, require
 from fanfold.transcripts.source import EMPTY, Report, Thread, TranscriptFile, reporting
@@ -84,7 +85,14 @@ def _add_reply(builder: MessageBuilder, uuid: str, blocks: list[Json], at: datet
         elif block["type"] == "tool_result":
             call_id = optional(block, "tool_use_id", str) or next(reversed(unanswered), "")
             unanswered = [other for other in unanswered if other != call_id]
-            builder.add(tool_result(call_id, [*map(_found, blocks_of(block.get("content")))], at))
+            builder.add(
+                tool_result(
+                    call_id,
+                    [*map(_found, blocks_of(block.get("content")))],
+                    at,
+                    is_error=block.get("is_error"),
+                )
+            )
         else:
             builder.reply(at).add([block])
 

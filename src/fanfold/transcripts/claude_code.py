@@ -11,8 +11,9 @@ from datetime import datetime
 from typing import Any
 
 from fanfold.errors import InvalidInput
-from fanfold.formats import ReplyBlocks, as_blocks, injected, said, time_of, tool_result
+from fanfold.formats import as_blocks
 from fanfold.message import Json, Message
+from fanfold.transcripts.blocks import ReplyBlocks, injected, said, time_of, tool_result
 from fanfold.transcripts.records import records, require
 from fanfold.transcripts.source import (
     EMPTY,
@@ -195,7 +196,9 @@ def _user_turn(
         match block:
             case {"type": "tool_result"}:
                 call_id = require(block, "tool_use_id", str)
-                results.append(tool_result(call_id, block.get("content"), at))
+                results.append(
+                    tool_result(call_id, block.get("content"), at, is_error=block.get("is_error"))
+                )
             case {"type": "text", "text": str(text)} if _INJECTED.search(text):
                 notices = "\n".join(found[0].strip() for found in _INJECTED.finditer(text))
                 words.append(injected("claude-code", notices, at))

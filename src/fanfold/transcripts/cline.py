@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from fanfold.errors import InvalidInput
-from fanfold.formats import ReplyBlocks, as_blocks, injected, said, time_of, tool_result
+from fanfold.formats import as_blocks
 from fanfold.message import Message
 from fanfold.text import tags
+from fanfold.transcripts.blocks import ReplyBlocks, injected, said, time_of, tool_result
 from fanfold.transcripts.records import records, require
 from fanfold.transcripts.source import (
     EMPTY,
@@ -76,7 +77,9 @@ def _user_turn(blocks: list[object], tools: dict[str, str], at: datetime | None)
     for block in blocks:
         match block:
             case {"type": "tool_result", "tool_use_id": str(call_id), **rest}:
-                results.append(tool_result(call_id, rest.get("content"), at))
+                results.append(
+                    tool_result(call_id, rest.get("content"), at, is_error=rest.get("is_error"))
+                )
                 words += _persons_words(results[-1].text, tools.get(call_id, ""))
             case {"type": "text", "text": str(text)}:
                 header = _RESULT.match(text)

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fanfold.errors import InvalidInput
-from fanfold.formats import injected, said, time_of
 from fanfold.message import Json, Message
+from fanfold.transcripts.blocks import injected, said, time_of
 from fanfold.transcripts.builder import MessageBuilder, blocks_of
 from fanfold.transcripts.records import records, require
 from fanfold.transcripts.source import (

@@ -13,8 +13,9 @@ from typing import Any
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
-from fanfold.formats import injected, said, time_of, tool_call, tool_result
 from fanfold.message import Json, Message
+from fanfold.parts import tool_call
+from fanfold.transcripts.blocks import injected, said, time_of, tool_result
 from fanfold.transcripts.builder import (
     MessageBuilder,
     blocks_of,

@@ -9,8 +9,8 @@ from itertools import groupby
 from typing import Any
 
 from fanfold.errors import InvalidInput
-from fanfold.formats import ReplyBlocks, said, tool_result
 from fanfold.message import Message, parse_time
+from fanfold.transcripts.blocks import ReplyBlocks, said, tool_result
 from fanfold.transcripts.records import Record, records, require
 from fanfold.transcripts.source import Report, Thread, TranscriptFile, reporting
 
@@ -93,7 +93,12 @@ def _messages(value: Any) -> list[Message]:
     if results := [block for block in blocks if block["type"] == "tool_result"]:
         rest = [part for part in message.content or () if part not in results]
         answers = (
-            tool_result(require(block, "tool_use_id", str), block.get("content"), message.at)
+            tool_result(
+                require(block, "tool_use_id", str),
+                block.get("content"),
+                message.at,
+                is_error=block.get("is_error"),
+            )
             for block in results
         )
         return [*answers, *([said(message.role, rest, message.at)] if rest else [])]

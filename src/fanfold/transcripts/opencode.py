@@ -6,8 +6,9 @@ from itertools import groupby
 from typing import Any
 
 from fanfold.errors import InvalidInput
-from fanfold.formats import ReplyBlocks, injected, said, time_of, tool_call, tool_result
 from fanfold.message import Json, Message
+from fanfold.parts import tool_call
+from fanfold.transcripts.blocks import ReplyBlocks, injected, said, time_of, tool_result
 from fanfold.transcripts.builder import blocks_of, image
 from fanfold.transcripts.records import Record, optional, records, require
 from fanfold.transcripts.source import (
@@ -93,7 +94,14 @@ def _reply(parts: list[Json], at: datetime | None) -> list[Message]:
             )
             if (output := state.get("output", state.get("error"))) is not None:
                 files = map(_block, optional(state, "attachments", list))
-                results.append(tool_result(call_id, [*blocks_of(output), *files], at))
+                results.append(
+                    tool_result(
+                        call_id,
+                        [*blocks_of(output), *files],
+                        at,
+                        is_error=state.get("status") == "error",
+                    )
+                )
         else:
             reply.add([_block(part)])
     return reply.messages() + results

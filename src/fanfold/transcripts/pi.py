@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from fanfold.errors import InvalidInput
-from fanfold.formats import ReplyBlocks, as_blocks, injected, said, time_of, tool_result
+from fanfold.formats import as_blocks
 from fanfold.message import Message
+from fanfold.transcripts.blocks import ReplyBlocks, injected, said, time_of, tool_result
 from fanfold.transcripts.records import optional, records, require
 from fanfold.transcripts.source import (
     EMPTY,
@@ -96,7 +97,14 @@ def _convert(entry: Any) -> list[Message] | Skipped:
             reply.add(content)
             return reply.messages()
         case "toolResult":
-            return [tool_result(require(message, "toolCallId", str), content, at)]
+            return [
+                tool_result(
+                    require(message, "toolCallId", str),
+                    content,
+                    at,
+                    is_error=message.get("isError"),
+                )
+            ]
         case "bashExecution" if not message.get("excludeFromContext"):
             command, output = require(message, "command", str), optional(message, "output", str)
             return [injected("pi", f"$ {command}\n{output}", at)]

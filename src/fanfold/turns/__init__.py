@@ -1,19 +1,17 @@
 """The one path to a model. No transaction is open while a model is at work."""
 
+from fanfold.turns.asking import alternative, say, turn
 from fanfold.turns.calibration import Allowance, adapt, allowance_for
-from fanfold.turns.calls import DAILY_CAP, CallOptions, Outcome, Outgoing, call, set_aside, wake
+from fanfold.turns.calls import DAILY_CAP, Call, CallOptions, Outgoing, call, set_aside
 from fanfold.turns.replies import (
     CUT_OFF,
     PURGED,
     EmptyReply,
+    Prepared,
     Reply,
-    Send,
     Sending,
-    alternative,
-    dry_run,
-    say,
-    side_call,
-    turn,
+    SideCall,
+    Turn,
 )
 
 __all__ = [
@@ -21,21 +19,20 @@ __all__ = [
     "DAILY_CAP",
     "PURGED",
     "Allowance",
+    "Call",
     "CallOptions",
     "EmptyReply",
-    "Outcome",
     "Outgoing",
+    "Prepared",
     "Reply",
-    "Send",
     "Sending",
+    "SideCall",
+    "Turn",
     "adapt",
     "allowance_for",
     "alternative",
     "call",
-    "dry_run",
     "say",
     "set_aside",
-    "side_call",
     "turn",
-    "wake",
 ]

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import sqlalchemy as sa
+
 from fanfold import tuning
 from fanfold.conversation import Conversation, View
 from fanfold.errors import ContextOverflow
 from fanfold.models import Model, Profile
-from fanfold.store import Calibration, calibrations
+from fanfold.store import Calibration, Settings, calibrations
 from fanfold.window import Prompt
 
 Notify = Callable[[str], object]
@@ -23,7 +25,7 @@ class Allowance(NamedTuple):
     wanted: int
     """The budget that it would have, were the window no limit."""
     is_guess: bool
-    """The budget is only a retreat from an overflow that named no size."""
+    """The budget is only a guess, after an overflow that named no size."""
 
 
 def allowance(
@@ -55,21 +57,47 @@ def allowance_for(
     chat: Conversation, model: Model, settings: Mapping[str, Any], asked: int | None
 ) -> Allowance:
     """For a conversation, under these settings in place of its own."""
-    given = vars(chat.settings()) | dict(settings)
-    fixed = (len(given["system"]) + len(str(given["tools"]))) // tuning.DENSE_TOKEN if asked else 0
-    return allowance(model.profile(), _learned(chat, model), given["chosen_budget"], asked, fixed)
+    return fitted(model, chat.settings(), learned_of(chat, model), settings, asked)[0]
 
 
 def fitted(
-    chat: Conversation, model: Model, settings: Mapping[str, Any], asked: int | None
+    model: Model,
+    stored: Settings,
+    learned: Calibration,
+    settings: Mapping[str, Any],
+    asked: int | None,
 ) -> tuple[Allowance, dict[str, Any]]:
-    """The allowance, and the settings that suit this model. It counts for the conversation now."""
-    profile, allowed = model.profile(), allowance_for(chat, model, settings, asked)
-    if not chat.tokenizer_is_chosen:
-        chat.tokenizer = model.tokenizer
+    """The allowance, and the settings that suit this model."""
+    profile, given = model.profile(), vars(stored) | dict(settings)
+    fixed = (len(given["system"]) + len(str(given["tools"]))) // tuning.DENSE_TOKEN if asked else 0
+    allowed = allowance(profile, learned, given["chosen_budget"], asked, fixed)
     needs = {name: getattr(profile, name) for name in ("wants_thinking", "keeps_recall")}
     needs = {name: needed or settings.get(name, False) for name, needed in needs.items()}
-    return allowed, {**settings, **needs, "budget": allowed.budget, "images": profile.images}
+    model_needs = needs | {"budget": allowed.budget, "images": profile.images}
+    return allowed, {"wire_format": None, **settings, **model_needs}
+
+
+def count_with(chat: Conversation, model: Model) -> None:
+    if not chat.tokenizer_is_chosen:
+        chat.tokenizer = model.tokenizer
+
+
+def lowering(
+    model: Model, allowed: Allowance, stored: Settings, learned: Calibration
+) -> str | None:
+    """What to tell a person, if the budget is about to fall below what they wanted."""
+    budget, wanted = allowed.budget, allowed.wanted
+    if budget >= wanted or budget == stored.budget:
+        return None
+    if allowed.is_guess:
+        return (
+            f"{model.name} refused a prompt as too long and gave no size, so the budget is "
+            f"{budget} tokens, not {wanted}, for {learned.turns_left} turns or until you set it"
+        )
+    return (
+        f"{model.name} has room for a prompt of {budget} tokens, not {wanted}, so the "
+        f"budget was lowered. To enlarge its window: {model.profile().window_setting}"
+    )
 
 
 def adapt(
@@ -78,46 +106,38 @@ def adapt(
     notify: Notify,
     settings: Mapping[str, Any] | None = None,
     asked: int | None = None,
-) -> Allowance:
+) -> None:
     """Recount with this model's tokenizer, and keep the budget within its window."""
-    allowed, changes = fitted(chat, model, settings or {}, asked)
-    budget, wanted = allowed.budget, allowed.wanted
-    if budget < wanted and budget != chat.settings().budget:
-        notify(
-            f"{model.name} refused a prompt as too long and gave no size, so the budget is "
-            f"{budget} tokens, not {wanted}, for {_learned(chat, model).turns_left} turns or "
-            "until you set it"
-            if allowed.is_guess
-            else f"{model.name} has room for a prompt of {budget} tokens, not {wanted}, so the "
-            f"budget was lowered. To enlarge its window: {model.profile().window_setting}"
-        )
-    chat.rehearse(View(settings=changes))
+    count_with(chat, model)
+    stored, learned = chat.settings(), learned_of(chat, model)
+    allowed, changes = fitted(model, stored, learned, settings or {}, asked)
+    if notice := lowering(model, allowed, stored, learned):
+        notify(notice)
+    chat.count_ahead(View(settings=changes))
     chat.configure(**changes)
-    return allowed
 
 
-def correct(chat: Conversation, model: Model, prompt: Prompt, counted: int) -> None:
+def corrected_scale(
+    connection: sa.Connection, model_key: str, scale: float, prompt: Prompt, counted: int
+) -> float:
     """Learn from the server's own count of a prompt."""
     # In a small prompt the template's fixed cost would swamp the ratio.
     if not prompt.tokens or max(prompt.tokens, counted) < prompt.budget // 3:
-        return
-    ratio, scale = counted / prompt.tokens, chat.settings().scale
+        return scale
+    ratio = counted / prompt.tokens
     densest, samples = scale * ratio, 0
     if prompt.estimated:
-        with chat.database.writing() as connection:
-            densest, samples = calibrations.sample(
-                connection, model.key, densest, tuning.SCALE_SAMPLES
-            )
+        densest, samples = calibrations.sample(connection, model_key, densest, tuning.SCALE_SAMPLES)
         ratio *= tuning.ESTIMATE_MARGIN
     may_fall = samples and (scale <= 1 or samples == tuning.SCALE_SAMPLES)
     if ratio > 1:
         scale = min(tuning.HIGHEST_SCALE, scale * ratio * tuning.SCALE_HEADROOM)
     elif may_fall and densest < scale * 0.8:
         scale = max(tuning.LOWEST_SCALE, densest * tuning.ESTIMATE_MARGIN * tuning.SCALE_HEADROOM)
-    chat.configure(scale=round(scale, 2))
+    return round(scale, 2)
 
 
-def retreat(
+def back_off(
     chat: Conversation,
     model: Model,
     prompt: Prompt,
@@ -128,15 +148,18 @@ def retreat(
 ) -> None:
     """See to it that the next request is smaller than the one that the server just refused."""
     size, window = overflow.prompt_tokens or prompt.tokens, overflow.window
-    # The count is corrected on the conversation, so one that is stored nowhere can only retreat.
+    # The count is corrected on the conversation, so one that is stored nowhere can only shrink.
     if miscounted := size > prompt.budget and chat.id:
-        correct(chat, model, prompt, size)
-    learned = _learned(chat, model)
+        scale, key = chat.settings().scale, model.key
+        with chat.database.writing() as connection:
+            scale = corrected_scale(connection, key, scale, prompt, size)
+        chat.configure(scale=scale)
+    learned = learned_of(chat, model)
     is_news = window and (not allowed.window or window < allowed.window)
     if is_news:
         learned = learned._replace(window=window)
     if not (miscounted or (is_news and size + allowed.reply > (window or 0))):
-        limit = int(min(size, prompt.budget) * tuning.BLIND_RETREAT)
+        limit = int(min(size, prompt.budget) * tuning.BLIND_BACKOFF)
         learned = _limited(learned, limit, learned.overflows + first)
     with chat.database.writing() as connection:
         calibrations.write(connection, model.key, learned)
@@ -144,24 +167,18 @@ def retreat(
 
 def keep_limit(chat: Conversation, model: Model, budget: int) -> None:
     """The server took a prompt within this budget, after it had rejected a longer one."""
-    learned = _learned(chat, model)
+    learned = learned_of(chat, model)
     with chat.database.writing() as connection:
         calibrations.write(connection, model.key, _limited(learned, budget, learned.overflows + 1))
 
 
 def _limited(learned: Calibration, limit: int, overflows: int) -> Calibration:
     """One overflow proves little. The more turns meet one, the longer the guess stands."""
-    turns = min(2**overflows, tuning.MOST_RETREATED_TURNS)
+    turns = min(2**overflows, tuning.MOST_LIMITED_TURNS)
     return Calibration(learned.window, limit, turns, overflows)
 
 
-def count_turn(chat: Conversation, model: Model) -> None:
-    if _learned(chat, model).turns_left > 0:
-        with chat.database.writing() as connection:
-            calibrations.count_turn(connection, model.key)
-
-
-def forget_retreats(chat: Conversation, model: Model) -> None:
+def forget_limits(chat: Conversation, model: Model) -> None:
     """No smaller prompt was taken either, so the refusals told nothing of its window."""
     with chat.database.writing() as connection:
         calibrations.write(connection, model.key, Calibration())
@@ -169,11 +186,17 @@ def forget_retreats(chat: Conversation, model: Model) -> None:
 
 def looks_trimmed(prompt: Prompt, counted: int) -> bool:
     """Whether a server counted too few tokens to have read the whole prompt."""
-    characters = sum(len(" ".join(segment.text.split())) for segment in prompt.segments)
-    fewest = min(characters / tuning.LOOSE_TOKEN, prompt.tokens * 0.7)
-    return prompt.tokens > 1000 and counted < fewest
+    if prompt.tokens <= 1000 or counted >= prompt.tokens * 0.7:
+        return False
+    # Each run of spaces may be one token, however long it is.
+    characters = 0
+    for segment in prompt.segments:
+        characters += len(" ".join(segment.text.split()))
+        if counted < characters / tuning.LOOSE_TOKEN:
+            return True
+    return False
 
 
-def _learned(chat: Conversation, model: Model) -> Calibration:
+def learned_of(chat: Conversation, model: Model) -> Calibration:
     with chat.database.reading() as connection:
         return calibrations.read(connection, model.key)

@@ -1,31 +1,27 @@
 """One request to a model: reserve its worst case, send it, and settle however it ends."""
 
 import json
-import queue
-import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
-from fanfold import tuning
+from fanfold import concurrency, tuning
 from fanfold.conversation import Conversation
 from fanfold.errors import InvalidInput, ModelError
 from fanfold.message import Message
 from fanfold.models import Completion, Delta, Model, Request, Usage
+from fanfold.models.base import Generate, as_stream
 from fanfold.models.failures import Failure, Rejection
 from fanfold.store import Commit, Reservation, Task, spending, tasks
 from fanfold.text import markup
 from fanfold.window import Prompt
 
-T = TypeVar("T")
-
 DAILY_CAP = 5.0
 """US dollars a day, across all of a store's conversations, unless the caller says otherwise."""
-_CHECK_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -43,9 +39,9 @@ class CallOptions:
     reply_tokens: int | None = None
     """The longest reply that a client asked for."""
     stop_when: Callable[[str], bool] | None = None
-    """Given the reply so far, says whether to end it there."""
-    check: Callable[[], object] | None = None
-    """Called often, even while the server is silent. What it raises cancels the call."""
+    """Given the reply so far, says whether a synchronous call should end there."""
+    check: concurrency.Check | None = None
+    """Called often while a thread waits for a model. What it raises cancels the call."""
     summariser: Model | None = None
     on_prompt: Callable[[Prompt], object] | None = None
     """Given each prompt of a turn or an alternative, just before it is sent."""
@@ -61,19 +57,21 @@ class Outgoing(NamedTuple):
     """A request that is ready to go."""
 
     model: str
-    stream: Callable[[threading.Event], Generator[Delta | Completion, None, None]]
-    """Sends it, and hangs up once the event is set."""
+    generate: Generate
     worst_case: float
     """In US dollars."""
+    stream: Callable[[], Generator[Delta | Completion, None, None]] | None = None
+    """The same call for a synchronous caller, where that needs no event loop."""
+    so_far: Callable[[], Completion] | None = None
+    """What had come when it was cancelled, for a call that gives no deltas."""
 
     @classmethod
     def of(cls, model: Model, request: Request, tokens: int) -> Self:
         """`tokens` is the size of the request."""
-
-        def stream(cancelled: threading.Event) -> Generator[Delta | Completion, None, None]:
-            return model.stream(replace(request, cancelled=cancelled))
-
-        return cls(model.name, stream, _worst_case(model, tokens, request.max_tokens))
+        worst = _worst_case(model, tokens, request.max_tokens)
+        return cls(
+            model.name, partial(model.generate, request), worst, partial(model.stream, request)
+        )
 
 
 def _worst_case(model: Model, tokens: int, reply_tokens: int | None = None) -> float:
@@ -90,147 +88,143 @@ def set_aside(
     return spending.reserve(commit.connection, commit.conversation, commit.now, purpose, worst, cap)
 
 
-class Outcome:
-    """What a call gave, and what it cost."""
+class Call:
+    """`reserve`, then `receive` in either way, then `settle`."""
 
     completion: Completion
 
     def __init__(
-        self, chat: Conversation, purpose: str, worst: float, options: CallOptions
+        self, chat: Conversation, outgoing: Outgoing, purpose: str, options: CallOptions
     ) -> None:
+        self._chat, self._outgoing, self._purpose, self._options = chat, outgoing, purpose, options
+        self._reservation: Reservation | None = None
+        self._unescaper = markup.Unescaper()
+        self._text = ""
+        self._has_begun = False
         self.cost = 0.0
-        self.text = ""
-        """What has streamed so far."""
-        self.settled = False
-        self._database, self._reservation, task = chat.database, None, options.task
-        if worst or (task and task.reservation):
-            with self._database.writing() as connection:
-                if task:  # In the same transaction, so that nobody can take its place.
-                    tasks.begin_call(connection, task)
-                self._reservation = spending.reserve(
-                    connection, chat.id, datetime.now(UTC), purpose, worst, options.daily_cap
-                )
-                if task:
-                    tasks.charge_to(connection, task, self._reservation)
+        self.is_settled = False
+
+    @property
+    def is_paid(self) -> bool:
+        task = self._options.task
+        return bool(self._outgoing.worst_case or (task and task.reservation))
+
+    def reserve(self, commit: Commit | None = None) -> None:
+        """Hold its worst case against the daily cap, in this commit or else alone."""
+        if not self.is_paid:
+            return
+        chat, task, cap = self._chat, self._options.task, self._options.daily_cap
+        with nullcontext(commit.connection) if commit else chat.database.writing() as connection:
+            if task:  # In the same transaction, so that nobody can take its place.
+                tasks.begin_call(connection, task)
+            self._reservation = spending.reserve(
+                connection,
+                chat.id,
+                datetime.now(UTC),
+                self._purpose,
+                self._outgoing.worst_case,
+                cap,
+            )
+            if task:
+                tasks.charge_to(connection, task, self._reservation)
+
+    def receive(self) -> Completion:
+        outgoing, check = self._outgoing, self._options.check
+        # A paid call that is cut off costs its whole reservation, so it is left to finish.
+        stop_when = None if outgoing.worst_case else self._options.stop_when
+        stream = (
+            outgoing.stream()
+            if outgoing.stream and not check
+            else as_stream(outgoing.generate, check)
+        )
+        with self._reported(), closing(stream):
+            for item in stream:
+                if isinstance(item, Completion):
+                    return self._complete(item)
+                self._take(item)
+                if check:
+                    check()
+                if stop_when and stop_when(self._text):
+                    return self._complete(_cut_off(self._text, "stop"))
+            raise ModelError(f"{outgoing.model} stopped before finishing its reply")
+
+    async def receive_async(self) -> Completion:
+        with self._reported():
+            return self._complete(await self._outgoing.generate(self._take))
+
+    def interrupted(self) -> Completion | None:
+        """What had come when it was stopped, which is kept since someone has read that much."""
+        if self._outgoing.so_far:
+            self._complete(self._outgoing.so_far())
+        else:
+            self.completion = _cut_off(self._text, "interrupted")
+        return self.completion if self.completion.message.full_text.strip() else None
 
     def settle(self, commit: Commit | None = None) -> None:
         """Record the cost in this commit, or else alone. Only the first to be committed counts."""
         if self._reservation:
-            with nullcontext(commit.connection) if commit else self._database.writing() as open_:
-                spending.settle(open_, self._reservation, self.cost)
-        self.settled = True
+            database = self._chat.database
+            with nullcontext(commit.connection) if commit else database.writing() as connection:
+                spending.settle(connection, self._reservation, self.cost)
+        self.is_settled = True
+
+    def _take(self, delta: Delta) -> None:
+        self._has_begun, self.cost = True, self._outgoing.worst_case  # From now on it is billed.
+        delta = Delta(self._unescaper.feed(delta.text), delta.thinking)
+        self._text += delta.text
+        if self._options.on_delta:
+            self._options.on_delta(delta)
+
+    def _complete(self, completion: Completion) -> Completion:
+        reported = completion.usage.cost
+        self.cost = self._outgoing.worst_case if reported is None else reported
+        self.completion = replace(completion, message=_unescaped(completion.message))
+        return self.completion
+
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        started, outcome, usage = time.monotonic(), "failed", Usage()
+        try:
+            yield
+            outcome, usage = "finished", self.completion.usage
+        except Rejection as error:
+            if self._has_begun:  # It is too late to try another prompt.
+                raise Failure(str(error), status=error.status, transient=error.transient) from None
+            raise
+        finally:
+            self._chat.database.report(
+                "call",
+                conversation=self._chat.id,
+                purpose=self._purpose,
+                outcome=outcome,
+                seconds=round(time.monotonic() - started, 4),
+                **vars(usage),
+            )
 
 
 @contextmanager
 def call(
     chat: Conversation, outgoing: Outgoing, purpose: str, options: CallOptions
-) -> Iterator[Outcome]:
+) -> Iterator[Call]:
     """Make a call at this conversation's expense. The block may settle it in a commit of its own.
 
-    After Ctrl-C the block still runs if some text had come, since someone has read that much.
+    After Ctrl-C the block still runs if some text had come.
     """
-    outcome = Outcome(chat, purpose, outgoing.worst_case, options)
+    made = Call(chat, outgoing, purpose, options)
+    made.reserve()
     try:
-        started, result, usage = time.monotonic(), "failed", Usage()
         try:
-            outcome.completion = _receive(outgoing, options, outcome)
-            result, usage = "finished", outcome.completion.usage
+            made.receive()
         except KeyboardInterrupt:
-            if outcome.text.strip():
-                outcome.completion = _cut_off(outcome.text, "interrupted")
-                yield outcome
+            if made.interrupted():
+                yield made
             raise
-        finally:
-            seconds = round(time.monotonic() - started, 4)
-            chat.database.report(
-                "call",
-                conversation=chat.id,
-                purpose=purpose,
-                outcome=result,
-                seconds=seconds,
-                **vars(usage),
-            )
-        yield outcome
+        yield made
     except BaseException:
-        outcome.settle()  # The block's commit may have been undone.
+        made.settle()  # The block's commit may have been undone.
         raise
-    if not outcome.settled:
-        outcome.settle()
-
-
-def _receive(outgoing: Outgoing, options: CallOptions, outcome: Outcome) -> Completion:
-    unescaper, cancelled, has_begun = markup.Unescaper(), threading.Event(), False
-    # A paid call that is cut off costs its whole reservation, so it is left to finish.
-    stop_when = None if outgoing.worst_case else options.stop_when
-    try:
-        with closing(_watched(partial(outgoing.stream, cancelled), options.check)) as events:
-            for event in events:
-                has_begun, outcome.cost = True, outgoing.worst_case  # From now on it is billed.
-                if isinstance(event, Completion):
-                    outcome.cost = outcome.cost if event.usage.cost is None else event.usage.cost
-                    return replace(event, message=_unescaped(event.message))
-                event = replace(event, text=unescaper.feed(event.text))
-                outcome.text += event.text
-                if options.on_delta:
-                    options.on_delta(event)
-                if options.check:
-                    options.check()
-                if stop_when and stop_when(outcome.text):
-                    return _cut_off(outcome.text, "stop")
-    except BaseException as error:
-        cancelled.set()
-        if has_begun and isinstance(error, Rejection):  # It is too late to try another prompt.
-            raise Failure(str(error), status=error.status, transient=error.transient) from None
-        raise
-    raise ModelError(f"{outgoing.model} stopped before finishing its reply")
-
-
-def wake(model: Model, check: Callable[[], object] | None) -> None:
-    """Fetch and load a model, or reach its server. That can take minutes, so `check` is heeded."""
-    heeding(check, model.profile)
-
-
-def heeding(check: Callable[[], object] | None, act: Callable[[], T]) -> T:
-    (result,) = _watched(lambda: [act()], check)
-    return result
-
-
-def _watched(
-    produce: Callable[[], Iterable[T]], check: Callable[[], object] | None
-) -> Generator[T, None, None]:
-    """Produce in a thread, so that `check` can end the wait for a model that is silent."""
-    if check is None:
-        yield from produce()
-        return
-    items: queue.SimpleQueue[tuple[T] | BaseException | None] = queue.SimpleQueue()
-    abandoned = threading.Event()
-
-    def relay() -> None:
-        try:
-            for item in produce():
-                if abandoned.is_set():
-                    break  # Dropping the stream hangs up.
-                items.put((item,))
-            items.put(None)
-        except BaseException as error:
-            items.put(error)
-
-    check()
-    threading.Thread(target=relay, daemon=True).start()
-    try:
-        while True:
-            try:
-                item = items.get(timeout=_CHECK_SECONDS)
-            except queue.Empty:
-                check()
-                continue
-            if item is None:
-                return
-            if isinstance(item, BaseException):
-                raise item
-            yield item[0]
-    finally:
-        abandoned.set()
+    if not made.is_settled:
+        made.settle()
 
 
 def _cut_off(text: str, finish: str) -> Completion:

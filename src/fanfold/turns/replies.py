@@ -1,28 +1,31 @@
-"""Taking a turn: fit the window, build the prompt, call, and record the reply with its receipt."""
+"""Taking a turn: fit the window, build the prompt, call, and record the reply with its receipt.
 
+`Turn` is all of that but the call, so the same steps serve a thread and an event loop. It makes at
+most one write before the model is called, and one after.
+"""
+
+import asyncio
 import hashlib
 import re
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from fanfold import tuning
-from fanfold.conversation import PURGED_REPLY, Conversation, Edit, Overtaken, View, receipts
+from fanfold import concurrency, tuning
+from fanfold.conversation import Conversation, Edit, View, WriteConflict
 from fanfold.errors import ContextOverflow, InvalidInput, ModelError, Refused
 from fanfold.message import Message
 from fanfold.models import Completion, Model, Request, Usage
 from fanfold.models.failures import Rejection
+from fanfold.store import Calibration, Settings, calibrations
 from fanfold.turns import calibration
 from fanfold.turns.backoff import Backoff, backoffs
 from fanfold.turns.calibration import Allowance
-from fanfold.turns.calls import CallOptions, Outcome, Outgoing, call, heeding, wake
+from fanfold.turns.calls import Call, CallOptions, Outgoing
 from fanfold.turns.summariser import summarise_new_folds
-from fanfold.window import Prompt, Window, folding, render
-
-T = TypeVar("T")
+from fanfold.window import Prompt, Window
 
 CUT_OFF = "the reply was cut off at its allowance; --reply-tokens raises that"
 PURGED = "a purge ran during this reply, which could repeat the text, so it was not kept: ask again"
@@ -60,170 +63,295 @@ class Prepared(NamedTuple):
 
 class Sending(NamedTuple):
     outgoing: Outgoing
-    prompt: Prompt
-    """As it will be sent, for the receipt."""
-    bound_to: Callable[[], str | None]
-    """Gives the checksum of the prompt that the reply's signed thinking is valid after."""
+    prompt: Callable[[], Prompt]
+    """Gives it as it was sent, for the receipt. That need not hold up the call."""
+    signed_after: Prompt | None
+    """The only prompt after which the reply's signed thinking is valid."""
+    can_overlap: bool = False
+    """Its caller will run `Turn.begin` once the request has gone, before releasing any reply."""
 
 
-Send = Callable[[Prompt, Window, Allowance], Sending]
+Send = Callable[[Prepared], Sending]
 """Turns a prompt into a request. The proxy brings its own, which keeps its client's format."""
 OnCommit = Callable[[Edit, Completion], object]
 """Adds to the commit that takes a reply. If it raises, the reply is not logged."""
 
 
-def say(chat: Conversation, message: Message) -> None:
-    """Log a request before its turn, so that no failure after that can lose it."""
-    with chat.log() as log:
-        newest = log.message(log.path.newest) if log.path.newest else None
-    # Asking again what is still unanswered is a retry, not a second message.
-    if not (newest and newest.as_openai() == message.as_openai()):
-        chat.rehearse(View((message,)))
-        chat.append(message)
+class Turn:
+    """Have the model answer the log, with the view's messages and settings saved to it."""
 
+    purpose = "reply"
 
-def turn(
-    chat: Conversation,
-    model: Model,
-    view: View,
-    options: CallOptions,
-    send: Send | None = None,
-    on_commit: OnCommit | None = None,
-) -> Reply:
-    """Have the model answer the log as it stands. The view's settings are saved."""
-    with chat.log() as log:
-        if not log.path.newest:
+    def __init__(
+        self,
+        chat: Conversation,
+        model: Model,
+        view: View,
+        options: CallOptions,
+        send: Send | None = None,
+        on_commit: OnCommit | None = None,
+        on_begin: Callable[[Edit], object] | None = None,
+    ) -> None:
+        """`on_begin` adds to the commit that logs the view's messages."""
+        self._chat, self._model, self._view, self._options = chat, model, view, options
+        self._send = send or self._through_model
+        self._on_commit, self._on_begin = on_commit, on_begin
+        self._notices: list[str] = []
+        self._learned = Calibration()
+        self._prepared: Prepared | None = None
+        self._call: Call | None = None
+        self._unsaved: Window | None = None
+        self._seq = 0
+        """The latest commit at which the prompt's text was known to be unpurged."""
+        self._first_budget = self._overflows = 0
+        self._backoff = Backoff()
+        self._rejected: tuple[Rejection, Iterator[Backoff]] | None = None
+
+    def take(self) -> Reply:
+        concurrency.cancellable(self._model.profile, self._options.check)  # It may have to load.
+        while True:
+            try:
+                return self.finish(self.prepare().receive())
+            except BaseException as error:
+                if not self.recover(error):
+                    raise
+
+    async def take_async(self, prepared: Call | None = None) -> Reply:
+        while True:
+            try:
+                made, prepared = prepared or await concurrency.in_thread(self.prepare), None
+                completion = await made.receive_async()
+                return await concurrency.without_fail(partial(self.finish, completion))
+            except BaseException as error:
+                if not await concurrency.without_fail(partial(self.recover, error)):
+                    raise
+
+    def fit(self) -> Prepared:
+        """What is to be sent. This writes nothing, unless there are folds to summarise."""
+        chat, model, view = self._chat, self._model, self._view
+        calibration.count_with(chat, model)
+        key = model.key
+        with chat.log() as log:
+            stored = chat.read_for(log, view)
+            self._learned = calibrations.read(log.connection, key)
+        if not (stored.newest or view.coming or self.purpose != "reply"):
             raise InvalidInput("there is nothing to reply to: the conversation is empty")
-    notices: list[str] = []
-    settings, view = view.settings, replace(view, settings={})
-    send = send or partial(_through_model, chat, model, options)
-    wake(model, options.check)
+        before, asked = stored.settings, self._options.reply_tokens
+        self._first_budget = self._first_budget or before.budget
+        allowed, settings = calibration.fitted(model, before, self._learned, view.settings, asked)
+        if (window := self._window(stored, replace(view, settings=settings))) is None:
+            return self.fit()
+        if notice := calibration.lowering(model, allowed, before, self._learned):
+            self._notices.append(notice)
+        self._seq = window.seq
+        self._prepared = Prepared(chat.build(window, view.kinds), window, allowed)
+        return self._prepared
 
-    def prepare(backoff: Backoff) -> Prepared:
-        allowed = calibration.adapt(chat, model, notices.append, settings, options.reply_tokens)
-        if (window := chat.preview(view)).new.folds and view.answering:
-            chat.commit("fold", partial(_make_room, window.answering))
-            window = chat.preview(view)
-        if options.summariser and summarise_new_folds(chat, options, notices.append):
-            window = chat.preview(view)
-        if any(backoff):
-            window = chat.preview(backoff.view(view))
-        return Prepared(chat.build(window, view.kinds), window, allowed)
+    def _window(self, stored: Window, view: View) -> Window | None:
+        """None if another writer came between, so that it must be read again."""
+        chat, options = self._chat, self._options
+        window = chat.fitted(stored, view)
+        self._unsaved = window if view.coming or chat.is_unsaved(window) else None
+        if view.coming and not options.summariser:
+            return window
+        if not (self._unsaved or options.summariser or any(self._backoff)):
+            return window
+        try:
+            self.begin()
+        except WriteConflict:
+            if view.coming:
+                raise
+            return None
+        if options.summariser:
+            summarise_new_folds(chat, options, self._notices.append)
+        return chat.preview(self._backoff.view(replace(self._view, settings={})))
 
-    def answer(prepared: Prepared, backoff: Backoff) -> Reply:
-        if options.on_prompt:
-            options.on_prompt(prepared.prompt)
-        sending = send(*prepared)
-        with call(chat, sending.outgoing, "reply", options) as outcome:
-            completion = outcome.completion
-            if not completion.message.full_text.strip():
-                spent = completion.finish == "length"
-                cause = ": its allowance ran out before any words, so raise --reply-tokens" * spent
-                raise EmptyReply(f"{model.name} gave an empty reply{cause}")
-            chat.rehearse(View((completion.message,)))
-            reply = _record(chat, view, sending, outcome, backoff, on_commit)
-        if backoff.budget:
-            calibration.keep_limit(chat, model, backoff.budget)
-        notices.extend(backoff.notices(model.name))
-        return reply
+    def prepare(self, prepared: Prepared | None = None) -> Call:
+        """A call that is ready to be received."""
+        prepared = prepared or self.fit()
+        if self._options.on_prompt:
+            self._options.on_prompt(prepared.prompt)
+        self._sending = self._send(prepared)
+        made = Call(self._chat, self._sending.outgoing, self.purpose, self._options)
+        if made.is_paid or not self._sending.can_overlap:
+            self.begin(made)
+        self._call = made
+        return made
 
-    reply = _until_it_fits(chat, model, prepare, answer)
-    calibration.count_turn(chat, model)
-    notices += chat.show_failures(reply.id)
-    return replace(reply, notices=(*notices, *reply.notices, *_review(chat, model, reply)))
+    @property
+    def has_begun(self) -> bool:
+        return self._unsaved is None
+
+    def begin(self, made: Call | None = None) -> None:
+        """The write before the call: the window that the prompt shows, and the reservation."""
+        window, self._unsaved = self._unsaved, None
+        if window is None:
+            if made:
+                made.reserve()
+            return
+
+        def change(edit: Edit) -> int:
+            if self._on_begin and self._view.coming:
+                self._on_begin(edit)
+            if made:
+                made.reserve(edit.commit)
+            return edit.commit.seq
+
+        action = "append" if self._view.coming else "fold" if window.answering else "configure"
+        self._seq = self._chat.commit(action, change, window)
+        latest = None if self._view.latest is None else window.newest
+        self._view = replace(self._view, coming=(), latest=latest, seq=None)
+
+    def finish(self, completion: Completion) -> Reply:
+        """The write after the call: the reply, its receipt, its cost, and what the count taught."""
+        chat, model = self._chat, self._model
+        if not completion.message.full_text.strip():
+            said = f"{model.name} gave an empty reply"
+            if completion.finish == "length":
+                said += ": its allowance ran out before any words, so raise --reply-tokens"
+            raise EmptyReply(said)
+        chat.count_ahead(View((completion.message,)))
+        reply, scale = self._record(completion)
+        self._call, notices = None, self._notices
+        if self._backoff.budget:
+            calibration.keep_limit(chat, model, self._backoff.budget)
+        notices += self._backoff.notices(model.name)
+        notices += chat.show_failures(reply.id)
+        notices += reply.notices
+        if scale is not None:
+            try:
+                chat.configure(scale=scale)
+            except Refused as refusal:
+                notices.append(f"by the server's own count, {refusal}")
+        return replace(reply, notices=tuple(notices))
+
+    def _record(self, completion: Completion) -> tuple[Reply, float | None]:
+        """On a branch, if another writer has added to the log. Gives any new scale too."""
+        made, model, view, sending = self._call, self._model, self._view, self._sending
+        assert made
+        prompt, key = replace(sending.prompt(), seq=self._seq), model.key
+        counted, notices = completion.usage.prompt_tokens, []
+        if completion.finish == "length":
+            notices.append(CUT_OFF)
+        if counted and calibration.looks_trimmed(prompt, counted):
+            notices.append(
+                f"{model.name} read only {counted} tokens of a prompt of about {prompt.tokens}, "
+                "so its server may be dropping text silently. Lower --budget, or enlarge its "
+                f"window: {model.profile().window_setting}"
+            )
+            counted = None
+
+        def commit(edit: Edit) -> tuple[Reply, float | None]:
+            if view.latest not in (None, edit.window.newest):
+                raise WriteConflict
+            if any(self._backoff):
+                self._backoff.keep(edit)
+            usage = asdict(completion.usage) | {"finish": completion.finish}
+            logged = edit.add_reply(
+                completion.message, prompt, model.name, usage, sending.signed_after
+            )
+            if self._on_commit:
+                self._on_commit(edit, replace(completion, message=logged))
+            made.settle(edit.commit)
+            connection, before = edit.commit.connection, edit.window.settings.scale
+            if self._learned.turns_left > 0:
+                calibrations.count_turn(connection, key)
+            scale = before
+            if counted:
+                scale = calibration.corrected_scale(connection, key, before, prompt, counted)
+            purged = [PURGED] if edit.commit.purged_since(prompt.seq) else []
+            reply = Reply(logged, prompt, completion.finish, completion.usage, (*purged, *notices))
+            return reply, None if scale == before else scale
+
+        target = self._chat
+        while True:
+            try:
+                return target.commit("reply", commit)
+            except WriteConflict:
+                stem = re.sub(r"-[0-9a-f]{10}$", "", self._chat.name)[:180]
+                target = target.branch(f"{stem}-{secrets.token_hex(5)}", view.latest)
+
+    def recover(self, error: BaseException) -> bool:
+        """Wind up the attempt that raised this, and say whether to prepare another."""
+        made = self._call
+        try:
+            is_interrupted = isinstance(error, KeyboardInterrupt | asyncio.CancelledError)
+            if made and is_interrupted and (so_far := made.interrupted()):
+                self.finish(so_far)
+        finally:
+            self._call = None
+            if made:
+                made.settle()
+        cannot_fit = isinstance(error, Refused) and error.rule != "daily_cap" and not made
+        if self._rejected and (cannot_fit or isinstance(error, Rejection | ContextOverflow)):
+            return self._try_plainer(*self._rejected)
+        if self._prepared and isinstance(error, Rejection):
+            return self._try_plainer(error, backoffs(error, *self._prepared[:2]))
+        if self._prepared and isinstance(error, ContextOverflow):
+            self._overflows += 1
+            if self._overflows < tuning.OVERFLOW_ATTEMPTS:
+                return self._try_smaller(error, self._prepared)
+        if self._overflows and (cannot_fit or isinstance(error, ContextOverflow)):
+            self._give_up()
+        return False
+
+    def _try_plainer(self, rejection: Rejection, remaining: Iterator[Backoff]) -> bool:
+        if (backoff := next(remaining, None)) is None:
+            raise rejection from None
+        self._backoff, self._rejected = backoff, (rejection, remaining)
+        return True
+
+    def _try_smaller(self, overflow: ContextOverflow, refused: Prepared) -> bool:
+        is_first = self._overflows == 1
+        try:
+            calibration.back_off(
+                self._chat, self._model, refused.prompt, overflow, refused.allowed, first=is_first
+            )
+        except Refused:
+            self._give_up()
+            raise
+        return True
+
+    def _give_up(self) -> None:
+        calibration.forget_limits(self._chat, self._model)
+        if self._chat.id:
+            self._chat.configure(budget=self._first_budget)
+
+    def _through_model(self, prepared: Prepared) -> Sending:
+        model, prompt, options = self._model, prepared.prompt, self._options
+        request = request_for(self._chat, prompt, prepared.window.settings, options)
+        if prompt.tokens > prompt.budget // 3:
+            counted = concurrency.cancellable(partial(model.count, request), options.check)
+            if counted and counted > prompt.budget:
+                raise ContextOverflow(
+                    f"{model.name} counts {counted} tokens in a prompt whose budget is "
+                    f"{prompt.budget}",
+                    prompt_tokens=counted,
+                )
+        return Sending(Outgoing.of(model, request, prompt.tokens), lambda: prompt, prompt)
 
 
-def dry_run(chat: Conversation, model: Model, view: View, options: CallOptions) -> Prepared:
-    """What a turn would send. Nothing is written."""
-    allowed, settings = calibration.fitted(chat, model, view.settings, options.reply_tokens)
-    window = chat.preview(replace(view, settings=settings))
-    return Prepared(chat.build(window, view.kinds), window, allowed)
-
-
-def side_call(
-    chat: Conversation, model: Model, view: View, options: CallOptions, send: Send
-) -> Completion:
+class SideCall(Turn):
     """A turn that is fitted and paid for like any other, but of which nothing is logged."""
 
-    def prepare(backoff: Backoff) -> Prepared:
-        return dry_run(chat, model, backoff.view(view), options)
+    purpose = "side call"
 
-    def answer(prepared: Prepared, backoff: Backoff) -> Completion:
-        with call(chat, send(*prepared).outgoing, "side call", options) as outcome:
-            return outcome.completion
+    def _window(self, stored: Window, view: View) -> Window:
+        return self._chat.fitted(stored, self._backoff.view(view))
 
-    return _until_it_fits(chat, model, prepare, answer)
-
-
-def alternative(
-    chat: Conversation,
-    model: Model,
-    reply_id: int,
-    without: str,
-    options: CallOptions,
-    on_commit: OnCommit | None = None,
-) -> Reply:
-    """Send a past reply's prompt again less one segment, and keep the answer with its receipt."""
-    prompt = chat.receipt(reply_id).prompt.without(without)
-    outgoing = Outgoing.of(model, _request(chat, prompt, options), prompt.tokens)
-    if options.on_prompt:
-        options.on_prompt(prompt)
-    notices: tuple[str, ...] = ()
-    with call(chat, outgoing, "alternative", options) as outcome, chat.edit("alternative") as edit:
-        completion = outcome.completion
-        if edit.commit.purged_since(prompt.seq):
-            completion, notices = replace(completion, message=PURGED_REPLY), (PURGED,)
-        other = receipts.Alternative(without, completion.message, model.name)
-        receipts.record_alternative(edit.commit, reply_id, other)
-        if on_commit:
-            on_commit(edit, completion)
-        outcome.settle(edit.commit)
-    return Reply(completion.message, prompt, completion.finish, completion.usage, notices)
+    def finish(self, completion: Completion) -> Reply:
+        assert self._call
+        self._call.settle()
+        self._call = None
+        return Reply(
+            completion.message, self._sending.prompt(), completion.finish, completion.usage
+        )
 
 
-def _until_it_fits(
-    chat: Conversation,
-    model: Model,
-    prepare: Callable[[Backoff], Prepared],
-    answer: Callable[[Prepared, Backoff], T],
-) -> T:
-    """Answer, with a smaller prompt each time that the server says it is too long."""
-    budget, overflows = chat.settings().budget, 0
-    try:
-        while True:
-            prompt, window, allowed = prepared = prepare(Backoff())
-            try:
-                return answer(prepared, Backoff())
-            except Rejection as rejection:
-                for backoff in backoffs(rejection, prompt, window):
-                    try:
-                        plainer = prepare(backoff)
-                    except Refused:  # What must be in the prompt does not fit.
-                        continue
-                    with suppress(Rejection, ContextOverflow):
-                        return answer(plainer, backoff)
-                raise
-            except ContextOverflow as overflow:
-                if (overflows := overflows + 1) == tuning.OVERFLOW_ATTEMPTS:
-                    raise
-                calibration.retreat(chat, model, prompt, overflow, allowed, first=overflows == 1)
-    except (ContextOverflow, Refused) as error:
-        if overflows and getattr(error, "rule", None) != "daily_cap":
-            calibration.forget_retreats(chat, model)
-            if chat.id:
-                chat.configure(budget=budget)
-        raise
-
-
-def _make_room(answering: Message | None, edit: Edit) -> None:
-    """Commit the fold that a repeated request needs, so that its receipt names real summaries."""
-    edit.window.answering = answering
-    folding.fit(edit.window)
-    edit.window.answering = None
-
-
-def _request(chat: Conversation, prompt: Prompt, options: CallOptions) -> Request:
-    varies = bool(prompt.tail) and not chat.settings().keeps_recall
+def request_for(
+    chat: Conversation, prompt: Prompt, settings: Settings, options: CallOptions
+) -> Request:
+    varies = bool(prompt.tail) and not settings.keeps_recall
     session = f"{chat.database.location} {chat.id}".encode(errors="replace")
     return Request(
         prompt.messages,
@@ -234,77 +362,3 @@ def _request(chat: Conversation, prompt: Prompt, options: CallOptions) -> Reques
         expects_call=options.expects_call,
         prefill=options.prefill,
     )
-
-
-def _through_model(
-    chat: Conversation,
-    model: Model,
-    options: CallOptions,
-    prompt: Prompt,
-    window: Window,
-    allowed: Allowance,
-) -> Sending:
-    request = _request(chat, prompt, options)
-    is_large = prompt.tokens > prompt.budget // 3
-    counted = heeding(options.check, partial(model.count, request)) if is_large else None
-    if counted and counted > prompt.budget:
-        raise ContextOverflow(
-            f"{model.name} counts {counted} tokens in a prompt whose budget is {prompt.budget}",
-            prompt_tokens=counted,
-        )
-    return Sending(Outgoing.of(model, request, prompt.tokens), prompt, lambda: prompt.checksum)
-
-
-def _record(
-    chat: Conversation,
-    view: View,
-    sending: Sending,
-    outcome: Outcome,
-    backoff: Backoff,
-    on_commit: OnCommit | None,
-) -> Reply:
-    """The reply, its receipt and its cost go in together: on a branch, if it was overtaken."""
-    completion, prompt, target = outcome.completion, sending.prompt, chat
-    message = completion.message
-    if render.is_signed(message):
-        message = replace(message, bound_to=sending.bound_to())
-
-    def commit(edit: Edit) -> Reply:
-        if view.latest not in (None, edit.window.newest):
-            raise Overtaken
-        if any(backoff):
-            backoff.keep(edit)
-        usage = asdict(completion.usage) | {"finish": completion.finish}
-        logged = edit.add_reply(message, prompt, sending.outgoing.model, usage)
-        if on_commit:
-            on_commit(edit, replace(completion, message=logged))
-        outcome.settle(edit.commit)
-        notices = (PURGED,) if edit.commit.purged_since(prompt.seq) else ()
-        return Reply(logged, prompt, completion.finish, completion.usage, notices)
-
-    while True:
-        try:
-            return target.commit("reply", commit)
-        except Overtaken:
-            stem = re.sub(r"-[0-9a-f]{10}$", "", chat.name)[:180]
-            target = target.branch(f"{stem}-{secrets.token_hex(5)}", view.latest)
-
-
-def _review(chat: Conversation, model: Model, reply: Reply) -> list[str]:
-    """Learn from what the server reported, and say if it looks wrong."""
-    notices = []
-    if reply.finish == "length":
-        notices.append(CUT_OFF)
-    counted = reply.usage.prompt_tokens
-    if counted and calibration.looks_trimmed(reply.prompt, counted):
-        notices.append(
-            f"{model.name} read only {counted} tokens of a prompt of about {reply.prompt.tokens}, "
-            "so its server may be dropping text silently. Lower --budget, or enlarge its window: "
-            f"{model.profile().window_setting}"
-        )
-    elif counted:
-        try:
-            calibration.correct(chat, model, reply.prompt, counted)
-        except Refused as refusal:
-            notices.append(f"by the server's own count, {refusal}")
-    return notices

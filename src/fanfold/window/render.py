@@ -4,7 +4,7 @@ Rendering repairs what a server would refuse or misread. The log itself is never
 """
 
 import json
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,16 +36,30 @@ _LOW_DETAIL_IMAGE_TOKENS = 85
 
 
 def cost(segment: Segment, count: Counter) -> int:
-    extra = TURN_TOKENS + sum(_attachment_tokens(p) for p in segment.parts if isinstance(p, dict))
-    text = segment.text
+    extra, text = TURN_TOKENS, segment.text
+    for part in segment.parts:
+        if isinstance(part, dict) and part["type"] == "opaque":
+            text += json.dumps(part["value"], ensure_ascii=False)
+        elif isinstance(part, dict):
+            extra += _attachment_tokens(part)
     if segment.kind == "tools":
         extra += _TOOLS_PREAMBLE_TOKENS
     elif "tool_call_id" in segment.fields or segment.role == "tool":
         extra += _RESULT_TOKENS
     elif segment.fields:
         extra += _CALL_TOKENS * len(segment.fields.get("tool_calls", ()))
-        text += "".join(json.dumps(value, ensure_ascii=False) for value in segment.fields.values())
+        text += "".join(
+            json.dumps(value, ensure_ascii=False) for value in _read_by_model(segment.fields)
+        )
     return count(text, extra)
+
+
+def _read_by_model(fields: Json) -> Iterator[object]:
+    for name, value in fields.items():
+        if name == "outline":
+            yield from (entry["value"] for entry in value["parts"] if "value" in entry)
+        else:
+            yield value
 
 
 def _attachment_tokens(part: Json) -> int:
@@ -106,7 +120,7 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
     calls = message.tool_calls
     if keep is None:
         takes_images = role == "user" or (role == "tool" and settings.result_images)
-        parts = _whole(message, show_images=settings.images and takes_images)
+        parts = _whole(message, settings.images and takes_images, settings.wire_format)
     else:
         keep //= 1 + len(calls)
         text = excerpt(message.text, keep, message.id, tool=read_tool(settings))
@@ -120,6 +134,11 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
             fields |= _thinking(message, shortened=keep is not None)
     elif not any(isinstance(part, dict) or part.strip() for part in parts):
         parts = ["(empty)"]
+    bound_to = message.bound_to if len(fields) > 1 else None
+    if role != "user":
+        fields |= _native_fields(
+            message, settings, is_whole=keep is None, is_signed="thinking_blocks" in fields
+        )
     if role == "tool":
         fields["tool_call_id"] = escape(message.tool_call_id or "")
         parts = [f"[#{message.id}] ", *parts] if can_edit(settings) else parts
@@ -128,17 +147,30 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
         labelled = markup.said(markup.speaker(message), text)
         labelled += markup.date_hints(message, text)
         parts = [labelled, *(part for part in parts if isinstance(part, dict))]
-    bound_to = message.bound_to if len(fields) > 1 else None
     return Segment(
         f"m{message.id}", "message", 0, role, tuple(parts), (message.id,), fields, bound_to
     )
 
 
 def result(segment: Segment, call: ToolCall) -> Segment:
-    return replace(segment, fields={"tool_call_id": escape(call.id)})
+    return replace(segment, fields=segment.fields | {"tool_call_id": escape(call.id)})
 
 
-def _whole(message: Message, *, show_images: bool) -> list[Part]:
+def _native_fields(
+    message: Message, settings: Settings, *, is_whole: bool, is_signed: bool
+) -> Json:
+    """What only its own wire format has. Signed thinking needs its place among the other parts."""
+    fields: Json = {}
+    if message.is_error and settings.wire_format == "anthropic":
+        fields["is_error"] = True
+    match message.fields.get("outline"):
+        case {"format": name, "parts": list(parts)} if is_signed or name == settings.wire_format:
+            kept = [entry for entry in parts if is_whole or "value" not in entry]
+            fields["outline"] = message.fields["outline"] | {"parts": kept}
+    return fields
+
+
+def _whole(message: Message, show_images: bool, wire_format: str | None = None) -> list[Part]:
     if not message.attachments:
         return [escape(message.text)]
     assert isinstance(message.content, tuple)
@@ -147,6 +179,10 @@ def _whole(message: Message, *, show_images: bool) -> list[Part]:
         shown: Part
         if is_text(part):
             shown = escape(part["text"])
+        elif part["type"] == "opaque":
+            is_native = wire_format is not None and part.get("format") == wire_format
+            whole = escape(json.dumps(part, ensure_ascii=False))
+            shown = json.loads(whole) if is_native else escape(str(part.get("text", "")))
         elif show_images:
             shown = json.loads(valid(json.dumps(part, ensure_ascii=False)))
         else:
@@ -219,7 +255,7 @@ def pin(message: Message, settings: Settings) -> Segment:
     if message.role in ("system", "developer"):
         return Segment(f"m{message.id}", "pin", 0, "system", (valid(message.text),), (message.id,))
     line = markup.citation(message, escape(message.full_text))
-    shown = _whole(message, show_images=settings.images)
+    shown = _whole(message, settings.images)
     images = [part for part in shown if isinstance(part, dict)]
     parts: tuple[Part, ...] = (f"<ff:pinned>\n{line}</ff:pinned>", *images)
     return Segment(f"m{message.id}", "pin", 0, "user", parts, (message.id,))

@@ -1,4 +1,4 @@
-"""The proxy's requests by number, and each conversation's words by their first use."""
+"""The proxy's requests by number, words by their first use, and a prompt's wire format."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "2"
 
 
 def upgrade() -> None:
+    op.add_column("settings", sa.Column("wire_format", sa.Text))
     is_request, is_word = sa.text("kind = 'request'"), sa.text("first_use IS NOT NULL")
     op.create_index(
         "requests_by_number",

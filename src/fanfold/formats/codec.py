@@ -1,14 +1,16 @@
-"""What a wire format must offer, and Chat Completions, whose shape the log itself uses."""
+"""What each wire format's codec offers. Nothing outside a codec knows how its format is spelled.
+
+A codec decodes and encodes requests, replies and stream events. Messages leave it in the log's
+shape, and every method that takes a request's body leaves that unchanged.
+"""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
 
-from fanfold.formats.blocks import tool_call
-from fanfold.formats.request import Request, mark_cache
-from fanfold.formats.sse import event_of
-from fanfold.formats.template import SYSTEM_ROLES, conformed
+from fanfold.formats.reply import Counts, Event, Reader, Writer
+from fanfold.formats.request import Request
+from fanfold.formats.sse import ServerEvent, event_of
 from fanfold.message import Json
 
 REMINDER = "<system-reminder>"
@@ -16,28 +18,23 @@ REMINDER = "<system-reminder>"
 _MOST_BREAKPOINTS = 4
 _LONGEST_PREFILL = 2000
 _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
-_OPTIONS = (
-    *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias"),
-    *("frequency_penalty", "presence_penalty", "tool_choice", "parallel_tool_calls"),
-    *("response_format", "continue_final_message", "add_generation_prompt"),
-)
 
 
-class Wire(ABC):
-    """Every method that takes a body leaves it unchanged."""
-
+class Codec(ABC):
     name: str
     path: str
+    """Its route, under /v1."""
     field = "messages"
     """Where a body holds its history."""
     keep_alive = b": waiting for the model\n\n"
     result_images = True
+    """Whether it has a place for an image in a tool's result."""
+    separator = "\n\n"
+    """What the log puts between the texts of one reply."""
+    reader: type[Reader]
+    writer: type[Writer]
 
-    # Reading a request
-
-    def items(self, body: Json) -> list[Json]:
-        items: list[Json] = body[self.field]
-        return items
+    # Decoding a request
 
     @abstractmethod
     def system(self, body: Json) -> list[Json]:
@@ -45,7 +42,7 @@ class Wire(ABC):
 
     def prefill(self, body: Json) -> list[Json]:
         """The last message, if it is a reply that the client has begun for the model."""
-        *earlier, last = self.items(body)
+        *earlier, last = body[self.field]
         kinds = [block.get("type") for block in blocks_in([last])]
         if last.get("role") != "assistant" or last.get("tool_calls") or "tool_use" in kinds:
             return []
@@ -57,21 +54,55 @@ class Wire(ABC):
     def turns(self, body: Json) -> Iterable[tuple[int, Json]]:
         """All but the system prompt and the prefill, each with its position."""
         apart = {id(message) for message in (*self.system(body), *self.prefill(body))}
-        return (pair for pair in enumerate(self.items(body)) if id(pair[1]) not in apart)
+        return (pair for pair in enumerate(body[self.field]) if id(pair[1]) not in apart)
+
+    def is_reply(self, item: Json) -> bool:
+        """Whether the model wrote this item."""
+        return item.get("role") == "assistant"
+
+    def is_lasting(self, item: Json) -> bool:
+        """Whether this item bears on every later request, as one that loads a tool does."""
+        return False
 
     @abstractmethod
-    def logged(self, message: Json) -> Iterator[Json]:
-        """One of `turns`, OpenAI-shaped."""
+    def decode(self, turn: Json) -> Iterator[Json]:
+        """The messages in one of `turns`."""
 
     def previous_id(self, body: Json) -> str | None:
         """The earlier response whose history this request leaves out."""
         return None
 
+    def is_stored(self, body: Json) -> bool:
+        """Whether a later request may go on from the reply by its id."""
+        return False
+
     def tools(self, body: Json) -> list[Json]:
         """The tools for a rebuilt prompt, which may have lost the message that loaded one."""
         return list(body.get("tools") or ())
 
-    # Sending it on in the same format
+    @abstractmethod
+    def functions(self, body: Json) -> list[Json]:
+        """The tools as Chat Completions functions, less those that only a vendor can run."""
+
+    @abstractmethod
+    def decode_options(self, body: Json) -> Request:
+        """What a body asks for beside its messages and tools."""
+
+    # Encoding a request
+
+    @abstractmethod
+    def encode(self, request: Request) -> Json:
+        """The fields that hold its messages and tools. Those that are None are not to be sent."""
+
+    @abstractmethod
+    def encode_options(self, options: Json) -> Json:
+        """From a request's `options`."""
+
+    @abstractmethod
+    def tool(self, function: Json) -> Json:
+        """A tool in this format, from a name, a description and parameters."""
+
+    # Sending a client's request on in its own format
 
     @abstractmethod
     def rebuilt(self, body: Json, turns: Request, *, cached: bool) -> list[Json]:
@@ -88,28 +119,27 @@ class Wire(ABC):
         """For a body that `rewritten` gave, whose turns already hold no system message."""
 
     @abstractmethod
-    def tool(self, function: Json) -> Json:
-        """A tool in this format, from a name, a description and parameters."""
-
-    @abstractmethod
     def everything(self, body: Json) -> list[Json]:
         """All of a body's messages for a receipt, system prompt first."""
 
-    # Sending it on in another format
+    # Replies
 
     @abstractmethod
-    def functions(self, body: Json) -> list[Json]:
-        """The tools as Chat Completions functions, less those that only a vendor can run."""
+    def is_answer(self, value: Json) -> bool:
+        """Whether this is a whole answer in this format."""
 
     @abstractmethod
-    def options(self, body: Json) -> Json:
-        """Sampling, tool choice and the reply's format, as Chat Completions fields."""
+    def counts(self, usage: Json) -> Counts: ...
 
     @abstractmethod
-    def thinking(self, body: Json) -> bool | None:
-        """Whether the client asks for reasoning. None leaves it to the model."""
+    def event(self, payload: Json) -> Event: ...
 
-    # Answering
+    @abstractmethod
+    def is_last(self, event: ServerEvent) -> bool: ...
+
+    def is_preamble(self, event: ServerEvent) -> bool:
+        """Whether it comes before the server has read the prompt, so that a refusal may follow."""
+        return not event.data
 
     def model(self, name: str) -> Json:
         """The least that an entry in the list of models may hold."""
@@ -121,68 +151,6 @@ class Wire(ABC):
 
     def error_event(self, error: Json) -> bytes:
         return event_of({"error": error["error"]}).raw
-
-
-class ChatCompletions(Wire):
-    name = "openai"
-    path = "chat/completions"
-    result_images = False
-
-    def system(self, body: Json) -> list[Json]:
-        return list(takewhile(lambda m: m.get("role") in SYSTEM_ROLES, body["messages"]))
-
-    def logged(self, message: Json) -> Iterator[Json]:
-        content = message.get("content")
-        if isinstance(calls := message.get("tool_calls"), list):
-            message = message | {"tool_calls": [*map(_as_function_call, calls)]}
-        if isinstance(content, list):
-            yield message | {"content": [unmarked(part) for part in content]}
-        elif content is None and message.get("role") == "assistant":
-            yield message | {"content": None}
-        else:
-            yield message
-
-    def rebuilt(self, body: Json, turns: Request, *, cached: bool) -> list[Json]:
-        messages = [dict(message) for message in turns.messages]
-        if cached and has_breakpoint_left(body, self.system(body)):
-            mark_cache(messages, turns.stable - 1)
-            keep_lifetime(body, messages)
-        if self._custom(body):
-            for message in messages:
-                if "tool_calls" in message:
-                    message["tool_calls"] = self.calls(body, message["tool_calls"])
-        return [*self.system(body), *messages, *self.prefill(body)]
-
-    def with_one_system_turn(self, body: Json) -> Json:
-        return body | {"messages": conformed(body["messages"])}
-
-    def calls(self, body: Json, logged: Iterable[Json]) -> list[Json]:
-        """Logged calls as this client knows them."""
-        custom = [tool.get("name") for tool in self._custom(body)]
-        return [_as_custom_call(c) if c["function"]["name"] in custom else c for c in logged]
-
-    def _custom(self, body: Json) -> list[Json]:
-        return [t["custom"] for t in self.tools(body) if isinstance(t.get("custom"), dict)]
-
-    def tool(self, function: Json) -> Json:
-        return {"type": "function", "function": function}
-
-    def everything(self, body: Json) -> list[Json]:
-        return list(body["messages"])
-
-    def functions(self, body: Json) -> list[Json]:
-        plain = [tool for tool in self.tools(body) if "function" in tool]
-        return [*plain, *(self.tool(custom_as_function(tool)) for tool in self._custom(body))]
-
-    def options(self, body: Json) -> Json:
-        return given(body, *_OPTIONS)
-
-    def thinking(self, body: Json) -> bool | None:
-        effort = body.get("reasoning_effort")
-        return None if effort is None else effort != "none"
-
-
-OPENAI = ChatCompletions()
 
 
 def given(body: Json, *names: str) -> Json:
@@ -238,13 +206,10 @@ def custom_input(arguments: str) -> str:
         return arguments
 
 
-def _as_function_call(call: Json) -> Json:
-    match call:
-        case {"type": "custom", "id": str(call_id), "custom": {"name": str(name), "input": text}}:
-            return tool_call(call_id, name, {"input": text})
-    return call
-
-
-def _as_custom_call(call: Json) -> Json:
-    name, text = call["function"]["name"], custom_input(call["function"]["arguments"])
-    return {"id": call["id"], "type": "custom", "custom": {"name": name, "input": text}}
+def thinking_at(effort: object, options: Json) -> Request:
+    """For a format in which one field says both whether to think and how hard."""
+    if effort is None:
+        return Request((), options=options)
+    if effort == "none":
+        return Request((), thinking=False, options=options)
+    return Request((), thinking=True, effort=str(effort), options=options)

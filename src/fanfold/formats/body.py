@@ -1,0 +1,101 @@
+"""A request's body as bytes. Its history is split into items, and each is parsed only if needed."""
+
+import json
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from fanfold import limits
+from fanfold.errors import InvalidInput
+from fanfold.formats.request import well_formed
+from fanfold.message import Json
+
+REPLY_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+_fields_of = msgspec.json.Decoder(dict[str, Raw]).decode
+_items_of = msgspec.json.Decoder(list[Raw]).decode
+
+
+class Body(NamedTuple):
+    fields: Json
+    """All but the history."""
+    items: list[Raw]
+
+
+def split(raw: bytes, field: str) -> Body:
+    """`field` holds the history."""
+    try:
+        try:
+            body = _split_strictly(raw, field)
+        except (ValueError, msgspec.MsgspecError):
+            body = _split_leniently(raw, field)
+    except RecursionError:
+        raise limits.too_deep("the request's body") from None
+    _check(body, field)
+    return body
+
+
+def _split_strictly(raw: bytes, field: str) -> Body:
+    written = _fields_of(raw)
+    items = _items_of(written.pop(field, b"[]"))
+    fields = {
+        name: (_tools if name == "tools" else _parsed)(bytes(value))
+        for name, value in written.items()
+    }
+    return Body(fields, items)
+
+
+def _split_leniently(raw: bytes, field: str) -> Body:
+    """JavaScript clients cut strings in the middle of an emoji, which msgspec refuses."""
+    try:
+        fields = json.loads(raw)
+    except ValueError as error:
+        raise InvalidInput(f"the request's body is not valid JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise InvalidInput("the request's body must be a JSON object")
+    items = fields.pop(field, None) or []
+    if isinstance(items, str) and field == "input":
+        items = [{"role": "user", "content": items}]
+    if not isinstance(items, list):
+        raise InvalidInput(f"{field} must be a list of objects")
+    limits.check_nesting(fields, "the request's body")
+    return Body(fields, [Raw(json.dumps(item)) for item in items])
+
+
+def _parsed(value: bytes) -> Any:
+    parsed = json.loads(value)
+    limits.check_nesting([parsed], "the request's body")
+    return parsed
+
+
+_tools = lru_cache(maxsize=16)(_parsed)
+"""A coding client sends the same 40 kB of schemas with every request."""
+
+
+def _check(body: Body, field: str) -> None:
+    fields = body.fields
+    if not body.items:
+        raise InvalidInput(f"{field} must be a list of at least one message")
+    for name in ("tools", "functions"):
+        listed = fields.get(name) or []
+        if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
+            raise InvalidInput(f"{name} must be a list of objects")
+    if not all(isinstance(tool.get("function", {}), dict) for tool in fields.get("tools") or ()):
+        raise InvalidInput("a tool's function must be an object")
+    for name in REPLY_CAPS:
+        if fields.get(name) is not None and type(fields[name]) is not int:
+            raise InvalidInput(f"{name} must be a whole number")
+
+
+def parse(item: Raw) -> Any:
+    return json.loads(bytes(item))
+
+
+def encode(body: Json) -> bytes:
+    """Any of its values may still be `Raw`."""
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:  # Half of a surrogate pair.
+        return well_formed(json.dumps(body, ensure_ascii=False, default=parse)).encode()
