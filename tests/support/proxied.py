@@ -217,10 +217,10 @@ def logs(store):
 
 
 @contextmanager
-def served(*options):
+def served(*options, env=None):
     """The address of `fanfold serve`, run as a user would."""
     command = [sys.executable, "-m", "fanfold", "serve", "--port", "0", *map(str, options)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
         try:
             yield re.search(r"http://[\d.:]+", process.stdout.readline())[0]
         finally:
