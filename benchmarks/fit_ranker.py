@@ -16,11 +16,11 @@ from scipy.special import logsumexp
 import fanfold
 from fanfold.conversation import View
 from fanfold.memory.recall import ranking
+from fanfold.memory.recall.cache import MessageCache
 from fanfold.memory.recall.gathering import Search
 from fanfold.memory.recall.meaning import Vocabulary
 from fanfold.memory.recall.query import query_of
 from fanfold.memory.recall.semantic import Meanings
-from fanfold.memory.recall.shelf import Shelf
 from fanfold.message import Message
 from harness import CASES, Chat, read_chats
 
@@ -43,11 +43,11 @@ def questions(store: fanfold.Store, chat: Chat) -> list[Question]:
     kinds, names = ranking.fitted()
     ours = store.conversation(chat.name, budget=1024, layout="fill", semantic=True)
     ours.extend(chat.messages)
-    shelf, vocabulary, meanings, found = Shelf(), Vocabulary(), Meanings(), []
+    cached, vocabulary, meanings, found = MessageCache(), Vocabulary(), Meanings(), []
     for question in chat.questions:
         window = ours.preview(View((Message("user", question["question"]),)))
         with ours.log() as log:
-            search = Search(window, log, shelf, query_of(window), _ALL_LINES)
+            search = Search(window, log, cached, query_of(window), _ALL_LINES)
             search.add_related_words()
             search.add_similar_words(vocabulary)
             search.add_semantic(meanings)
@@ -58,7 +58,7 @@ def questions(store: fanfold.Store, chat: Chat) -> list[Question]:
                 [sum(of.get(item, 0) / unit for of, unit in search.found[kind]) for kind in kinds]
                 for item in ids
             ]
-            features = [[search.features[item][name] for name in names] for item in ids]
+            features = [[dict(search.features[item])[name] for name in names] for item in ids]
             found.append(Question(np.array(evidence), np.array(features), np.array(is_needed)))
     return found
 

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from fanfold.memory import cues
 from fanfold.memory.recall import corrections
-from fanfold.memory.recall.gist import gist
+from fanfold.memory.recall.features import features_of
 from fanfold.message import Message
 from harness import CASES
 
@@ -42,7 +42,10 @@ def main() -> None:
         later += (
             message(t, rng.randrange(2, 150), rng.choice(["user", "assistant"])) for t in rivals
         )
-        rows += (corrections.features(m, gist(m.text), earlier, gist(earlier.text)) for m in later)
+        rows += (
+            corrections.features(m, features_of(m.text), earlier, features_of(earlier.text))
+            for m in later
+        )
         labels += [True] + [False] * len(rivals)
     fit = LogisticRegression(C=3, fit_intercept=False, max_iter=1000).fit(rows, labels)
     weights = dict(zip(corrections.FEATURES, fit.coef_[0].round(2).tolist(), strict=True))

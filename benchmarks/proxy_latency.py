@@ -3,8 +3,8 @@
     python benchmarks/proxy_latency.py TRANSCRIPT... [--ctxkeeper PROGRAM] [--against CHECKOUT]
 
 A client replays the transcripts, one after another and again if need be, and a scripted upstream
-answers with their own replies. Each step goes to every proxy in turn. The last steps are timed, from
-the first byte sent to the last byte that the upstream receives, and each figure is their median.
+answers with their own replies. Each step goes to every proxy in turn. The last steps are timed,
+from the first byte sent to the last that the upstream receives, and each figure is their median.
 The first request brings a history that no proxy has seen, and is timed by itself.
 """
 
@@ -98,7 +98,9 @@ class Timed(BaseHTTPRequestHandler):
 def ctxkeeper(program, upstream, folder, budget):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    options = f"--upstream {upstream} --port {port} --budget {budget + REPLY} --reply-reserve {REPLY}"
+    options = (
+        f"--upstream {upstream} --port {port} --budget {budget + REPLY} --reply-reserve {REPLY}"
+    )
     command = [program, *options.split(), "--state-dir", folder]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
@@ -115,7 +117,9 @@ def poster(url, case):
     def post(body):
         link, written = http.client.HTTPConnection(url[7:], timeout=600), json.dumps(body).encode()
         start = time.perf_counter()
-        link.request("POST", path_of(case.wire_format), written, {"Content-Type": "application/json"})
+        link.request(
+            "POST", path_of(case.wire_format), written, {"Content-Type": "application/json"}
+        )
         response = link.getresponse()
         answer = response.read()
         assert response.status == 200, answer

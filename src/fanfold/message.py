@@ -122,6 +122,18 @@ class Message:
         """Whether the client flagged this result as a failure."""
         return self.fields.get("is_error") is True
 
+    def labelled(self, **labels: Any) -> Self:
+        """With other values for `at` or the fields that the log sets. Quicker than `replace`."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **labels)
+        vars(twin).pop("memo", None)
+        return twin
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        """For what fanfold's upper layers work out from it, which then lasts as long as it does."""
+        return {}
+
     def within_limit(self) -> Self:
         """For what is about to be logged. A prompt's turn, which joins several, may be larger."""
         size = len(self.content) if isinstance(self.content, str) else 0
@@ -152,6 +164,8 @@ class Message:
     @cached_property
     def full_text(self) -> str:
         """The text with any tool calls written out. This is what is searched and quoted."""
+        if not self.fields:
+            return self.text
         calls = [f"{call.name}({call.arguments})" for call in self.tool_calls]
         return "\n".join(filter(None, [self.text, *calls]))
 

@@ -225,7 +225,7 @@ def test_a_harnesss_stale_remarks_are_not_recalled(store):
 
 
 def test_a_correction_is_found_behind_hundreds_of_later_ones(tmp_path):
-    others = [f"Scratch that, shelf {n} holds the {'red' * (n % 9)} box." for n in range(300)]
+    others = [f"Scratch that, cached {n} holds the {'red' * (n % 9)} box." for n in range(300)]
     said = ["My dentist is Dr Amari.", *chatter(30), "Oops, I meant Dr Voss.", *others]
     with fanfold.open(tmp_path / "a.db") as store:
         assert "Dr Voss" in recalled(buried(store, said, budget=2000), "Who is my dentist?")

@@ -116,15 +116,14 @@ def test_disk_use_follows_unique_content(tmp_path):
 
 def test_no_query_of_a_turn_scans_the_log(tmp_path):
     """One bad plan is enough to make a turn's cost grow with history."""
-    path, statements = tmp_path / "a.db", {}
+    path, statements = tmp_path / "a.db", set()
     with fanfold.open(path) as store:
         store.conversation("trunk", budget=600).extend(chatter(300))
         store.conversation("trunk").branch("c", 250)
 
-        @sa.event.listens_for(store.database.engine, "before_cursor_execute")
-        def note(connection, cursor, statement, parameters, context, many):
-            if statement.startswith(("SELECT", "UPDATE", "DELETE")):
-                statements[statement] = parameters[0] if many else parameters
+        @sa.event.listens_for(store.database.engine, "checkout")
+        def trace(driver, *_):
+            driver.set_trace_callback(statements.add)
 
         chat = store.conversation("c")
         chat.extend([calls("a"), result("a")])
@@ -140,9 +139,10 @@ def test_no_query_of_a_turn_scans_the_log(tmp_path):
         "conversations",
         "calibrations",
     }
+    statements = {s for s in statements if s.startswith(("SELECT", "UPDATE", "DELETE"))}
     with closing(sqlite3.connect(path)) as connection:
-        for statement, parameters in statements.items():
-            for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters):
+        for statement in statements:
+            for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {statement}"):
                 verb, table, *_ = [*step.split(), ""]
                 if verb in ("SCAN", "SEARCH") and table.rstrip("_0123456789") in growing:
                     takes_the_last = "DESC" in statement and "LIMIT" in statement
@@ -159,9 +159,9 @@ def test_the_databases_work_for_a_turn_does_not_grow_with_the_log(tmp_path):
     with fanfold.open(tmp_path / "a.db") as store:
         chat, ticks, work = store.conversation("c", budget=600, tokenizer=words), [], []
 
-        @sa.event.listens_for(store.database.engine, "before_cursor_execute")
-        def count(connection, cursor, *_):
-            cursor.connection.set_progress_handler(lambda: ticks.append(1), 100)
+        @sa.event.listens_for(store.database.engine, "checkout")
+        def count(driver, *_):
+            driver.set_progress_handler(lambda: ticks.append(1), 100)
 
         for size in (500, 4500):
             chat.extend(chatter(size, size))
@@ -170,4 +170,4 @@ def test_the_databases_work_for_a_turn_does_not_grow_with_the_log(tmp_path):
                 chat.append("What of the river?")
                 chat.prompt()
             work.append(len(ticks))
-    assert work[1] < work[0] * 1.5
+    assert 0 < work[1] < work[0] * 1.5

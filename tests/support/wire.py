@@ -4,7 +4,7 @@ from fanfold.formats import CODECS, Request
 
 
 def request_body(wire_format, messages, tools=(), reply_tokens=200, **fields):
-    """In Anthropic's format, the cache marker moves on to the newest message, as Claude Code's does."""
+    """Anthropic's cache marker moves on to the newest message, as it does in Claude Code."""
     request = Request(messages, tools, stable=len(messages))
     encoded = CODECS[wire_format].encode(request)
     body = {"model": "test"} | {name: value for name, value in encoded.items() if value}

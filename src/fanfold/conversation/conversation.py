@@ -47,7 +47,7 @@ from fanfold.window import Assembler, Counter, Prompt, Segment, Tokenizer, Windo
 
 T = TypeVar("T")
 
-_FITTED_ONE_BY_ONE = 50
+_FITTED_ONE_BY_ONE, _FOLDED_FINELY = 50, 1000
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,8 @@ class Conversation:
             raise InvalidInput("extend takes many messages; use append for one")
         count = 0
         for batch, more_follow in in_batches(messages):
-            self.commit("append", partial(Edit.extend, messages=batch, more_follow=more_follow))
+            fine = 0 if more_follow else _FOLDED_FINELY
+            self.commit("append", partial(Edit.extend, messages=batch, fine=fine))
             count += len(batch)
         return count
 

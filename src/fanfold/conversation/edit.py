@@ -27,7 +27,7 @@ from fanfold.window import (
     state,
 )
 
-_FOLDED_FINELY, _COARSE_STEP = 1000, 200
+_COARSE_STEP = 200
 _LEAST_ROOM = 100
 
 PURGED_REPLY = Message("assistant", REMOVED)
@@ -66,15 +66,17 @@ class Edit:
         receipts.record(self.commit, logged.id, prompt, model, usage)
         return logged
 
-    def extend(self, messages: Sequence[Message], *, more_follow: bool = False) -> None:
-        """Far from the end, fold in large steps. Small ones would only be merged again."""
-        coarse = len(messages) if more_follow else max(0, len(messages) - _FOLDED_FINELY)
+    def extend(self, messages: Sequence[Message], fine: int) -> list[Message]:
+        """All but the last `fine` fold in large steps. Small ones would only be merged again."""
+        window, now, logged = self.window, self.commit.now, []
+        coarse = max(0, len(messages) - fine)
         for start in range(0, coarse, _COARSE_STEP):
-            for message in messages[start : min(start + _COARSE_STEP, coarse)]:
-                _take(self.window, message, self.commit.now)
-            folding.fit(self.window, deepest_step=0)
+            step = messages[start : min(start + _COARSE_STEP, coarse)]
+            logged += [_take(window, message, now) for message in step]
+            folding.fit_roughly(window)
         for message in messages[coarse:]:
-            self.append(message)
+            logged.append(self.append(message))
+        return logged
 
     def pin(self, message_id: int) -> None:
         self.window.pin(_block(self.commit, message_id))
@@ -168,6 +170,7 @@ class Edit:
 def append(window: Window, message: Message, now: datetime) -> Message:
     """For a commit and a preview alike."""
     message = _take(window, message, now)
+    window.attempt("the work record", partial(work.remind, window, message), lambda: None)
     if window.content_size() > shares(window).fold_above:
         folding.fit(window)
     return message
@@ -175,8 +178,7 @@ def append(window: Window, message: Message, now: datetime) -> Message:
 
 def _take(window: Window, message: Message, now: datetime) -> Message:
     opens_the_log = not window.newest
-    message = admit(window, message if message.at else replace(message, at=now))
-    window.attempt("the work record", partial(work.remind, window, message), lambda: None)
+    message = admit(window, message if message.at else message.labelled(at=now))
     is_system_prompt = opens_the_log and message.role in ("system", "developer")
     if is_system_prompt and window.tokens_of([message]) * 2 <= shares(window).room:
         window.pin([message])

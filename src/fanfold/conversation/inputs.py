@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, get_args
 
 from fanfold import limits
@@ -45,7 +44,7 @@ def in_batches(messages: Iterable[Said]) -> Iterator[tuple[list[Message], bool]]
                 batch, characters = [], 0
             try:
                 checked = Message.parse(message).within_limit()
-                batch.append(checked if checked.at else replace(checked, dated=False))
+                batch.append(checked if checked.at else checked.labelled(dated=False))
             except InvalidInput as error:
                 raise InvalidInput(f"message {number}: {error}") from None
             characters += len(batch[-1].full_text)

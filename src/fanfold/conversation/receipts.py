@@ -71,13 +71,22 @@ def emptied(segment: Segment) -> Segment:
 
 def _store_segments(texts: Pending, prompt: Prompt) -> bytes:
     def store(page: Sequence[Segment]) -> str:
-        members = Pending()
-        return texts.add_page(compact_json([_entry(members, s) for s in page]), members).hex()
+        entries, members = zip(*map(_written, page), strict=True)
+        return texts.add_page(f"[{','.join(entries)}]", *members).hex()
 
     # What changes with every turn gets a page of its own, or it would spoil the page it shared.
     segments, end = prompt.segments, len(prompt.segments) - len(prompt.tail)
     pages = [segments[start : min(start + _PAGE, end)] for start in range(0, end, _PAGE)]
     return texts.add(" ".join(store(page) for page in [*pages, segments[end:]] if page))
+
+
+def _written(segment: Segment) -> tuple[str, Pending]:
+    """Its entry, and the texts that this refers to. Most segments were in the last prompt too."""
+    if "receipt" not in segment.memo:
+        members = Pending()
+        segment.memo["receipt"] = compact_json(_entry(members, segment)), members
+    entry, members = segment.memo["receipt"]
+    return entry, members
 
 
 def _entry(texts: Pending, segment: Segment) -> list[object]:
@@ -116,24 +125,24 @@ def _spans(ids: Sequence[int]) -> list[list[int]]:
 
 def _store_relayed(texts: Pending, prompt: Prompt) -> bytes:
     """Each message is put in a list. `=KEY` is a text of the segments, and `==` a first `=`."""
-    shared, messages = set(_shared_texts(prompt.segments)), prompt.relayed or ()
+    shared, messages = _shared_texts(prompt.segments), prompt.relayed or ()
 
     def refer(text: str) -> str:
-        if text in shared:
-            return f"={_key(text)}"
-        return f"={text}" if text.startswith("=") else text
+        return shared.get(text) or (f"={text}" if text.startswith("=") else text)
+
+    def store(page: Sequence[Json]) -> str:
+        members = Pending()
+        digests = (members.add(compact_json([_mapped(message, refer)])) for message in page)
+        return texts.add_page(" ".join(map(bytes.hex, digests)), members).hex()
 
     pages = (messages[start : start + _PAGE] for start in range(0, len(messages), _PAGE))
-    return texts.add_list(
-        " ".join(texts.add(compact_json([_mapped(message, refer)])).hex() for message in page)
-        for page in pages
-    )
+    return texts.add(" ".join(map(store, pages)))
 
 
 def _relayed(log: Log, digest: bytes, segments: tuple[Segment, ...]) -> tuple[Json, ...]:
     digests = contents.split_digests(" ".join(contents.fetch_list(log.connection, digest)))
     texts = contents.fetch(log.connection, digests)
-    shared = {f"={_key(text)}": text for text in _shared_texts(segments)}
+    shared = {reference: text for text, reference in _shared_texts(segments).items()}
 
     def resolve(text: str) -> str:
         return shared.get(text) or text.removeprefix("=")
@@ -143,8 +152,25 @@ def _relayed(log: Log, digest: bytes, segments: tuple[Segment, ...]) -> tuple[Js
     return tuple(_mapped(m[0], resolve) if isinstance(m, list) else m for m in stored)
 
 
-def _shared_texts(segments: tuple[Segment, ...]) -> Iterator[str]:
-    """The long texts that a request could hold, in any format. Part of the store's format."""
+def _shared_texts(segments: tuple[Segment, ...]) -> dict[str, str]:
+    """The long texts that a request could hold, in any format, each with what stands for it.
+
+    This is part of the store's format.
+    """
+    shared: dict[str, str] = {}
+    for turn in Prompt(segments, 0, False).turns:
+        if "shared" not in turn.memo:
+            turn.memo["shared"] = _references(_texts_in(turn.message))
+        shared |= turn.memo["shared"]
+    alone = (s.text for s in segments if s.kind == "message" and s.text not in shared)
+    return shared | _references(alone)
+
+
+def _references(texts: Iterable[str]) -> dict[str, str]:
+    return {text: f"={_key(text)}" for text in texts if len(text) >= _SHORTEST_SHARED}
+
+
+def _texts_in(message: Json) -> list[str]:
     found: list[str] = []
 
     def collect(text: str) -> str:
@@ -153,13 +179,11 @@ def _shared_texts(segments: tuple[Segment, ...]) -> Iterator[str]:
             found.append(text.partition(",")[2])
         return text
 
-    for message in Prompt(segments, 0, False).messages:
-        _mapped(message, collect)
-        for call in message.get("tool_calls", ()):
-            with suppress(ValueError, LookupError, TypeError):
-                _mapped(json.loads(call["function"]["arguments"]), collect)
-    found += (segment.text for segment in segments if segment.kind == "message")
-    return (text for text in found if len(text) >= _SHORTEST_SHARED)
+    _mapped(message, collect)
+    for call in message.get("tool_calls", ()):
+        with suppress(ValueError, LookupError, TypeError):
+            _mapped(json.loads(call["function"]["arguments"]), collect)
+    return found
 
 
 def _mapped(value: Any, change: Callable[[str], str]) -> Any:
@@ -236,7 +260,7 @@ def _segments(log: Log, digest: bytes) -> tuple[Segment, ...]:
 def problems(log: Log) -> Iterator[str]:
     receipts = schema.receipts
     own = receipts.select().with_only_columns(receipts.c.message)
-    for reply in log.query(own.where(receipts.c.conversation == log.conversation)).scalars().all():
+    for reply in log.query(own.where(receipts.c.conversation == log.conversation)).scalars():
         try:
             rebuild(log, reply)
         except (StoreError, NotFound) as error:

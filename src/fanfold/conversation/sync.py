@@ -28,7 +28,7 @@ from fanfold.window import Window, render, shares
 
 _COMPARED, _ALIKE = 400, 0.5
 # A long history goes in by steps, so that other writers get their turn.
-_AT_ONCE = 200
+_AT_ONCE, _FOLDED_FINELY = 400, 200
 _MOST_DEFERRED = 50
 _OPENING_SHARE = 3
 # What one round of the recall tool may fetch: a share of the room, in characters, and a ceiling.
@@ -172,10 +172,13 @@ class Cursor:
                     marks.add(edit.commit, self.message, last, self._chain, self.tokens)
                 if (found.trimmed or found.common) and new and not start:
                     self._renew_opening(edit)
-                for message, fingerprint in new[start : start + _AT_ONCE]:
-                    self._mark(edit, logged := edit.append(message), fingerprint)
-                    if logged.id in edit.window.pinned:  # The log took it for a system prompt.
-                        edit.window.unpin([logged])
+                batch = new[start : start + _AT_ONCE]
+                fine = _FOLDED_FINELY - (len(new) - start - len(batch))
+                logged = edit.extend([entry.message for entry in batch], max(0, fine))
+                for message, entry in zip(logged, batch, strict=True):
+                    self._mark(edit, message, entry.fingerprint)
+                    if message.id in edit.window.pinned:  # The log took it for a system prompt.
+                        edit.window.unpin([message])
             newest = self.newest = self.message
 
     def mark_reply(

@@ -14,8 +14,8 @@ from fanfold.message import Json
 
 REPLY_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
-_fields_of = msgspec.json.Decoder(dict[str, Raw]).decode
-_items_of = msgspec.json.Decoder(list[Raw]).decode
+_Field = list[Raw] | dict[str, Raw] | str | int | float | bool | None
+_fields_of = msgspec.json.Decoder(dict[str, _Field]).decode
 
 
 class Body(NamedTuple):
@@ -38,12 +38,12 @@ def split(raw: bytes, field: str) -> Body:
 
 
 def _split_strictly(raw: bytes, field: str) -> Body:
-    written = _fields_of(raw)
-    items = _items_of(written.pop(field, b"[]"))
-    fields = {
-        name: (_tools if name == "tools" else _parsed)(bytes(value))
-        for name, value in written.items()
-    }
+    fields: Json = _fields_of(raw)
+    if not isinstance(items := fields.pop(field, []), list):
+        raise ValueError(f"{field} is no list")
+    for name, value in fields.items():
+        if isinstance(value, list | dict):
+            fields[name] = (_tools if name == "tools" else _parsed)(msgspec.json.encode(value))
     return Body(fields, items)
 
 

@@ -11,7 +11,6 @@ those bytes came with the last request too, they are not parsed again.
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -106,6 +105,7 @@ class History:
         """Tells apart most histories. Two that share it only cost more time."""
         self.settled = Settled()
         self._unsettled_from = 0
+        self._entries: dict[int, list[Entry]] = {}
 
         self._place = "the request"
         try:
@@ -260,10 +260,12 @@ class History:
         message = self.said(index)
         # What came before the latest reply may have been said at any time.
         dated = index >= self.last_reply or (self.is_own and message.at is not None)
-        return Entry(message if dated else replace(message, dated=False), self.fingerprints[index])
+        return Entry(message if dated else message.labelled(dated=False), self.fingerprints[index])
 
     def since(self, start: int) -> list[Entry]:
-        return [self.entry(index) for index in range(start, len(self))]
+        if start not in self._entries:
+            self._entries[start] = [self.entry(index) for index in range(start, len(self))]
+        return self._entries[start]
 
     def has_thinking(self, thinking: Json) -> bool:
         """Whether all of this reasoning is in the request."""

@@ -5,7 +5,6 @@ talk; 3 talk with something specific in it; 4 a fact, name, decision or request 
 """
 
 import re
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -39,15 +38,15 @@ def admit(window: Window, message: Message) -> Message:
 
 def label(window: Window, message: Message) -> Message:
     """After a change to what this gives, raise `schema.DERIVED`, so that old logs gain by it."""
-    ordinary = partial(replace, message, importance=2)
+    ordinary = partial(message.labelled, importance=2)
     return window.attempt("labelling", partial(_labelled, window, message), ordinary)
 
 
 def _labelled(window: Window, message: Message) -> Message:
-    fresh = replace(message, importance=rate(message), revises=cues.revises(message), directs=False)
+    fresh = message.labelled(importance=rate(message), revises=cues.revises(message), directs=False)
     labelled = standing.read(window, fresh)
     if labelled.directs or (labelled.revises > cues.CORRECTS and labelled.role == "user"):
-        return replace(labelled, importance=4)
+        return labelled.labelled(importance=4)
     return labelled
 
 

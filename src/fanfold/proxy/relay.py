@@ -93,7 +93,7 @@ class Relay(ABC):
             varies = bool(prompt.tail) and not window.settings.keeps_recall
             segments = tuple(_within_steps([*map(self._for_this_caller, prompt.segments)], window))
             prompt = replace(prompt, segments=segments)
-            said = [message for message in prompt.messages if message["role"] != "system"]
+            said = [turn.message for turn in prompt.turns if turn.message["role"] != "system"]
             turns = Request(said, self.own_tools, stable=len(said) - varies)
         self._filter, self._ending = ReplyFilter(prompt, window, unchanged=unchanged), False
         cap = self._lowered_cap(prompt.tokens, allowed)
@@ -113,11 +113,13 @@ class Relay(ABC):
         # The system prompt goes as the client wrote it, so a pin cannot join it.
         if segment.role == "system" and segment.kind not in ("system", "tools"):
             return replace(segment, role="user")
+        if segment.fields.keys().isdisjoint(THINKING_FIELDS):
+            return segment
         # Without an id, logged reasoning may have been about another caller's system prompt.
         history, fields = self._history, segment.fields
         thinking = {name: fields[name] for name in THINKING_FIELDS if name in fields}
         is_theirs = history.is_named or history.previous_id or self._is_of_this_exchange(segment)
-        if thinking and not (is_theirs or history.has_thinking(thinking)):
+        if not (is_theirs or history.has_thinking(thinking)):
             fields = {name: value for name, value in fields.items() if name not in thinking}
             return replace(segment, fields=fields, bound_to=None)
         return segment
@@ -205,6 +207,9 @@ class WrongFormat(Exception):
 def _within_steps(segments: list[Segment], window: Window) -> Iterator[Segment]:
     """A harness's system message in the middle of a tool loop joins the step. No turn has ended."""
     nudges = {f"m{m.id}" for m in window.messages.values() if m.role == "system"}
+    if not nudges:
+        yield from segments
+        return
     joining = False
     for index, segment in enumerate(segments):
         joining &= segment.role == "user"

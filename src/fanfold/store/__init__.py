@@ -31,7 +31,8 @@ from fanfold.store.records import (
 from fanfold.store.rooms import Judgment, Notice, Tank, draw
 from fanfold.store.signals import Signal
 from fanfold.store.spending import Reservation
-from fanfold.store.sql import Row, upsert, visible
+from fanfold.store.sql import upsert, visible
+from fanfold.store.statements import Row
 from fanfold.store.tasks import Task
 from fanfold.store.words import normalise, stem, terms
 

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from fanfold.errors import InvalidInput, StoreError
 from fanfold.store import schema
 from fanfold.store.database import Database
-from fanfold.store.sql import insert_many
+from fanfold.store.statements import execute_many
 
 _ROWS_AT_ONCE = 5000
 _TEXTS_AT_ONCE = 100  # Each may be a picture.
@@ -29,7 +29,7 @@ def copy(source: Database, target: Database) -> int:
             at_once = _TEXTS_AT_ONCE if table is schema.contents else _ROWS_AT_ONCE
             everything = reading.execute(table.select().execution_options(yield_per=at_once))
             for rows in everything.mappings().partitions():
-                insert_many(writing, table.insert(), [dict(row) for row in rows])
+                execute_many(writing, table.insert(), [dict(row) for row in rows])
                 count += len(rows)
         _continue_ids(writing)
         if writing.dialect.name == "postgresql":

@@ -11,7 +11,8 @@ import sqlalchemy as sa
 from fanfold.store import schema, views
 from fanfold.store.log import Log, last_query
 from fanfold.store.rules import Rule
-from fanfold.store.sql import CONVERSATION, Row, visible
+from fanfold.store.sql import CONVERSATION, visible
+from fanfold.store.statements import Row
 
 _batches, _notes, _rows = schema.batches, schema.notes, schema.window_rows
 _lineage = schema.lineage
@@ -61,7 +62,7 @@ def released(log: Log) -> int:
 def past(log: Log, offset: int, most: int) -> list[Row]:
     """The first batches that end after this offset."""
     found: list[Row] = []
-    for owner, last_seq in log.query(_OWNERS).all():
+    for owner, last_seq in log.query(_OWNERS):
         limits = {"offset": offset, "last_seq": last_seq, "most": most - len(found)}
         found += log.query(_PAST, owner=owner, **limits)
     return found
@@ -76,7 +77,7 @@ def other_messages(log: Log, ids: list[int]) -> list[int]:
 def problems(log: Log) -> Iterator[str]:
     for table in (_batches, schema.releases):
         spans, reached = visible(table, table.c.start, table.c.stop).order_by(table.c.stop), 0
-        for start, stop in log.query(spans.execution_options(yield_per=1000)):
+        for start, stop in log.scan(spans):
             if start != reached:
                 yield f"the stream's {table.name} skip or repeat something at character {reached}"
             reached = stop

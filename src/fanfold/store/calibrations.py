@@ -1,6 +1,7 @@
 """What each model's server has taught us by counting and refusing prompts. All of it expires."""
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 from fanfold.store import schema
 from fanfold.store.contents import digest_of
 from fanfold.store.sql import to_microseconds, upsert
+from fanfold.store.statements import execute
 
 LIFETIME = timedelta(hours=1)
 """A server can be restarted with another window at any time."""
@@ -33,7 +35,7 @@ _READ = sa.select(*_table.c[Calibration._fields]).where(
 
 def read(connection: sa.Connection, model: str) -> Calibration:
     since = to_microseconds(datetime.now(UTC) - LIFETIME)
-    row = connection.execute(_READ, {"key": digest_of(model), "since": since}).first()
+    row = execute(connection, _READ, key=digest_of(model), since=since).first()
     return Calibration(*row) if row else Calibration()
 
 
@@ -48,16 +50,23 @@ def sample(connection: sa.Connection, model: str, scale: float, most: int) -> tu
 
     A run ends after `most` prompts, which is how this part expires.
     """
-    new = {"model": digest_of(model), "turns_left": 0, "overflows": 0, "at": 0}
-    ended, held = _table.c.samples >= most, _table.c.densest
+    given = {"key": digest_of(model), "scale": scale, "most": most}
+    densest, samples = execute(connection, _sampling(connection.dialect.name), **given).one()
+    return densest, samples
+
+
+@cache
+def _sampling(dialect: str) -> sa.Executable:
+    scale = sa.bindparam("scale", type_=sa.Double)
+    ended, held = _table.c.samples >= sa.bindparam("most"), _table.c.densest
     values = {
         "densest": sa.case((ended | (held < scale), scale), else_=held),
         "samples": sa.case((ended, 1), else_=_table.c.samples + 1),
     }
-    insert = upsert(connection.dialect.name, _table).values(**new, densest=scale, samples=1)
+    new = {"model": sa.bindparam("key"), "turns_left": 0, "overflows": 0, "at": 0}
+    insert = upsert(dialect, _table).values(**new, densest=scale, samples=1)
     update = insert.on_conflict_do_update(index_elements=["model"], set_=values)
-    densest, samples = connection.execute(update.returning(held, _table.c.samples)).one()
-    return densest, samples
+    return update.returning(held, _table.c.samples)
 
 
 def count_turn(connection: sa.Connection, model: str) -> None:

@@ -14,7 +14,8 @@ import sqlalchemy as sa
 from fanfold.store import schema, signals
 from fanfold.store.contents import compact_json
 from fanfold.store.records import Change, WindowRow
-from fanfold.store.sql import CONVERSATION, KEYS, by_keys, from_microseconds, to_microseconds
+from fanfold.store.sql import CONVERSATION, from_microseconds, to_microseconds
+from fanfold.store.statements import KEYS, by_keys, execute
 
 Wait = Callable[[float], None]
 """Returns when something may have been committed, or after so many seconds."""
@@ -45,9 +46,7 @@ def publish(connection: sa.Connection, conversation: int, change: Change) -> Non
         (change.tokens_before, change.tokens_after, change.budget),
     ]
     row: dict[str, Any] = {"conversation": conversation, "seq": change.seq, "action": change.action}
-    connection.execute(
-        _INSERT, row | {"at": to_microseconds(change.at), "change": compact_json(body)}
-    )
+    execute(connection, _INSERT, **row, at=to_microseconds(change.at), change=compact_json(body))
     sizes = {"messages": len(change.appended), "folds": len(change.folded)}
     signals.note(connection, "commit", **row, **sizes)
     wake_watchers(connection)

@@ -4,7 +4,6 @@ Either all of it happens or none of it does, so no reader sees a view that break
 """
 
 from collections import defaultdict
-from dataclasses import asdict
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
@@ -16,7 +15,8 @@ from fanfold.store import batches, changes, contents, index, rules, schema, view
 from fanfold.store.contents import compact_json
 from fanfold.store.log import Log
 from fanfold.store.records import Change, Covered, Key, Measure, Note, Settings, Summary
-from fanfold.store.sql import CONVERSATION, insert_many, to_microseconds, visible
+from fanfold.store.sql import CONVERSATION, to_microseconds, visible
+from fanfold.store.statements import execute_many
 
 _heads, _summaries = schema.conversations, schema.summaries
 _LOCK = (
@@ -62,7 +62,7 @@ class Commit(Log):
         self._facts[table].append({"conversation": self.conversation, "seq": self.seq, **values})
 
     def configure(self, settings: Settings) -> None:
-        values = asdict(settings)
+        values = dict(vars(settings))
         values["system"] = self.texts.add(settings.system)
         values["tools"] = self.texts.add(compact_json(settings.tools))
         values["keep"] = self.texts.add(compact_json(settings.keep)) if settings.keep else None
@@ -169,7 +169,7 @@ class Commit(Log):
         """Write the facts so far and refresh the views that they touch."""
         self.texts.flush(self.connection)
         for table, rows in self._facts.items():
-            insert_many(self.connection, _insert(table), rows)
+            execute_many(self.connection, _insert(table), rows)
         index.add(self.connection, self.conversation, self._unindexed)
         if "note" in self._touched:  # Only a rewind or a change to a note can lose a batch.
             self.require(batches.UNREAD_BATCH)

@@ -10,9 +10,11 @@ import sqlalchemy as sa
 
 from fanfold.errors import StoreError
 from fanfold.store import schema
-from fanfold.store.sql import KEYS, by_keys, insert_many, upsert
+from fanfold.store.sql import upsert
+from fanfold.store.statements import KEYS, by_keys, execute_many
 
 _DIGEST_BYTES = 16
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _STORED = sa.select(schema.contents.c.digest).where(schema.contents.c.digest.in_(KEYS))
 _FETCH = sa.select(schema.contents).where(schema.contents.c.digest.in_(KEYS))
 
@@ -22,7 +24,7 @@ def digest_of(text: str) -> bytes:
 
 
 def compact_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _compact(value)
 
 
 def split_digests(listing: str) -> list[bytes]:
@@ -51,7 +53,7 @@ class Pending:
 
     def __init__(self) -> None:
         self._texts: dict[bytes, str] = {}
-        self._members: dict[bytes, Pending] = {}
+        self._members: dict[bytes, tuple[Pending, ...]] = {}
 
     def add(self, text: str) -> bytes:
         digest = digest_of(text)
@@ -62,7 +64,7 @@ class Pending:
         """Store each text by itself, so that one that recurs in other lists is kept once."""
         return self.add(" ".join(self.add(text).hex() for text in texts))
 
-    def add_page(self, page: str, members: "Pending") -> bytes:
+    def add_page(self, page: str, *members: "Pending") -> bytes:
         """Store a text that refers to others. If it is stored already, so are they."""
         digest = self.add(page)
         self._members[digest] = members
@@ -72,15 +74,20 @@ class Pending:
         # In order, or two commits that share texts could deadlock on PostgreSQL.
         if texts := sorted(self._unstored(connection).items()):
             rows = [{"digest": digest, "body": body} for digest, body in texts]
-            insert_many(connection, _insert(connection.dialect.name), rows)
+            execute_many(connection, _insert(connection.dialect.name), rows)
         self._texts.clear()
         self._members.clear()
 
     def _unstored(self, connection: sa.Connection) -> dict[bytes, str]:
-        stored = {row.digest for row in by_keys(connection, _STORED, self._members)}
-        texts = {digest: text for digest, text in self._texts.items() if digest not in stored}
-        for digest in self._members.keys() - stored:
-            texts |= self._members[digest]._unstored(connection)
+        """A level at a time, so that a prompt's pages cost one query and their runs another."""
+        texts: dict[bytes, str] = {}
+        level = [self]
+        while level:
+            pages = {digest: held for pending in level for digest, held in pending._members.items()}
+            stored = set(by_keys(connection, _STORED, pages).scalars())
+            for pending in level:
+                texts |= {d: text for d, text in pending._texts.items() if d not in stored}
+            level = [member for digest in pages.keys() - stored for member in pages[digest]]
         return texts
 
 

@@ -16,6 +16,7 @@ from fanfold.store import changes, engines, migrate, schema, signals
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.sql import upsert
+from fanfold.store.statements import driver_of
 from fanfold.store.turnstile import Turnstile
 
 RESTART_SECONDS = 10.0
@@ -106,7 +107,11 @@ class Database:
         def attempt() -> sa.Connection:
             with ExitStack() as stack:
                 connection = stack.enter_context(self.engine.connect())
-                connection.exec_driver_sql(opening)
+                if self._sqlite:
+                    connection.begin()
+                    driver_of(connection).execute(opening)
+                else:
+                    connection.exec_driver_sql(opening)
                 stack.pop_all()
             self._waiting_until = None
             return connection

@@ -12,7 +12,7 @@ from sqlalchemy.dialects.postgresql.base import PGCompiler
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 
 from fanfold.errors import Disconnected, InvalidInput, StoreError
-from fanfold.store.sql import KEYS
+from fanfold.store.statements import KEYS
 
 BUSY_SECONDS = 30
 _URL = re.compile(r"([a-z][\w+]+)://")
@@ -109,7 +109,11 @@ def _sqlite(path: Path) -> sa.Engine:
     engine = sa.create_engine(
         sa.URL.create("sqlite", database=str(path)),
         # The driver's own BEGIN comes too late for a snapshot or a lock, so we issue ours.
-        connect_args={"isolation_level": None, "timeout": BUSY_SECONDS},
+        connect_args={
+            "isolation_level": None,
+            "timeout": BUSY_SECONDS,
+            "cached_statements": _MOST_PREPARED,
+        },
         max_overflow=-1,
         hide_parameters=True,
     )

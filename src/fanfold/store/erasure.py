@@ -15,7 +15,7 @@ from fanfold.errors import StoreError
 from fanfold.store import index, schema
 from fanfold.store.database import Database
 from fanfold.store.log import Log
-from fanfold.store.sql import KEYS, by_keys
+from fanfold.store.statements import KEYS, by_keys
 
 _DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
 _AT_ONCE = 500

@@ -13,7 +13,8 @@ import sqlalchemy as sa
 from fanfold.store import contents, schema
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
-from fanfold.store.sql import CONVERSATION, Row, from_microseconds, to_microseconds
+from fanfold.store.sql import CONVERSATION, from_microseconds, to_microseconds
+from fanfold.store.statements import Row
 
 _events = schema.events
 _OF_KIND = (

@@ -16,7 +16,8 @@ import sqlalchemy as sa
 
 from fanfold.message import Message
 from fanfold.store import schema
-from fanfold.store.sql import CONVERSATION, KEYS, by_keys, insert_many, upsert
+from fanfold.store.sql import CONVERSATION, upsert
+from fanfold.store.statements import KEYS, by_keys, execute, execute_many
 from fanfold.store.words import is_word, terms
 
 BLOCK = 64 * 64
@@ -113,7 +114,7 @@ def add(connection: sa.Connection, conversation: int, messages: Collection[Messa
         uses[term] += len(entries) // WIDTH
     if rows:
         dialect, last = connection.dialect.name, max(message.id for message in messages)
-        insert_many(connection, _accumulate(dialect, _postings, "entries"), rows)
+        execute_many(connection, _accumulate(dialect, _postings, "entries"), rows)
         totals = [
             {
                 "conversation": conversation,
@@ -123,7 +124,7 @@ def add(connection: sa.Connection, conversation: int, messages: Collection[Messa
             }
             for term, count in uses.items()
         ]
-        insert_many(connection, _accumulate(dialect, _vocabulary, "frequency"), totals)
+        execute_many(connection, _accumulate(dialect, _vocabulary, "frequency"), totals)
 
 
 def frequencies(
@@ -139,9 +140,9 @@ def frequencies(
 def new_words(connection: sa.Connection, conversation: int, after: int, most: int) -> list[str]:
     """The newest words that were first used after a message. An ancestor may repeat some."""
     found: list[str] = []
-    for owner in sorted(connection.scalars(_OWNERS, {"conversation_id": conversation}))[::-1]:
+    for owner in sorted(execute(connection, _OWNERS, conversation_id=conversation).scalars())[::-1]:
         limits = {"owner": owner, "after": after, "most": most - len(found)}
-        found += connection.scalars(_NEWEST_WORDS, limits)
+        found += execute(connection, _NEWEST_WORDS, **limits).scalars()
     return found
 
 
@@ -172,12 +173,12 @@ def look_up(
         shapes[term].update(_decode(block, entries, min(last, before - 1)))
     found = {term: Postings(len(shapes[term]), shapes[term]) for term in whole if shapes[term]}
 
-    common = rarest_first[len(whole) :][: _MOST_COMMON_TERMS * with_common]
+    common = rarest_first[len(whole) :][:_MOST_COMMON_TERMS] if with_common else []
     for term in common:
         share, newest = most // len(common) + 1, dict[int, int]()
         from_block = (before - before * share // wanted[term]) // BLOCK - 1
         parameters = {"conversation_id": conversation, "of_term": term, "from_block": from_block}
-        for _, block, entries, last in connection.execute(_NEWEST_ENTRIES, parameters).all():
+        for _, block, entries, last in execute(connection, _NEWEST_ENTRIES, **parameters):
             if (room := share - len(newest)) > 0:
                 # One more is read, since the last may be the request's own.
                 read = _decode(block, entries[-(room + 1) * WIDTH :], min(last, before - 1))

@@ -14,7 +14,8 @@ from fanfold.errors import NotFound
 from fanfold.message import Message
 from fanfold.store import contents, index, schema, views
 from fanfold.store.records import Covered, Note, Outline, Quote, Settings, Summary, WindowRow
-from fanfold.store.sql import CONVERSATION, KEYS, Row, Select, by_keys, from_microseconds, visible
+from fanfold.store.sql import CONVERSATION, Select, from_microseconds, visible
+from fanfold.store.statements import KEYS, Row, Rows, by_keys, execute
 
 _messages, _covers, _rewinds = schema.messages, schema.covers, schema.rewinds
 
@@ -93,6 +94,11 @@ class LiveIds:
         place = self._run_at(message)
         return place < len(self._runs) and message in self._runs[place]
 
+    def among(self, messages: Iterable[int]) -> list[int]:
+        """Those of these that are live, in the order given."""
+        live = self._runs[0] if len(self._runs) == 1 else self
+        return [message for message in messages if message in live]
+
     def __len__(self) -> int:
         return sum(map(len, self._runs))
 
@@ -139,10 +145,15 @@ class Log:
         self.connection = connection
         self.conversation = conversation
 
-    def query(self, query: sa.Executable, **parameters: Any) -> sa.Result[*tuple[Any, ...]]:
-        return self.connection.execute(query, {"conversation_id": self.conversation, **parameters})
+    def query(self, query: sa.Executable, **parameters: Any) -> Rows:
+        return execute(self.connection, query, conversation_id=self.conversation, **parameters)
 
-    def query_keys(self, query: sa.Executable, keys: Iterable[int]) -> Iterator[Row]:
+    def scan(self, query: Select) -> Iterator[Row]:
+        """For a query that is run once, and may give more rows than memory should hold."""
+        by_pages = query.execution_options(yield_per=1000)
+        yield from self.connection.execute(by_pages, {"conversation_id": self.conversation})
+
+    def query_keys(self, query: sa.Executable, keys: Iterable[int]) -> Rows:
         return by_keys(self.connection, query, keys, conversation_id=self.conversation)
 
     def facts(self, table: sa.Table, key: str, keys: Iterable[int]) -> list[Row]:
@@ -154,7 +165,7 @@ class Log:
     @cached_property
     def head(self) -> int:
         """The number of the latest finished commit."""
-        return int(self.query(_HEAD).scalar_one())
+        return int(self.query(_HEAD).one().seq)
 
     def check_exists(self) -> None:
         """Fails if the conversation has been purged, where most reads would just find nothing."""
@@ -259,7 +270,7 @@ class Log:
     def revisions(self, among: range, most: int, *, latest: bool) -> list[int]:
         """The first or latest messages that sound like a change to something said earlier."""
         found: list[int] = []
-        for owner, last in self.query(_ANCESTORS).all():
+        for owner, last in self.query(_ANCESTORS):
             limits = {"first": among.start, "last": min(last, among.stop - 1), "most": most}
             query = _LATEST_REVISIONS if latest else _FIRST_REVISIONS
             found += self.query(query, owner=owner, **limits).scalars()
@@ -326,11 +337,11 @@ class Log:
 
     def tombstones(self) -> dict[int, bytes]:
         """By id, the digests that purged messages had."""
-        return dict(self.query(_TOMBSTONES).all())
+        return dict(self.query(_TOMBSTONES))
 
     def summaries_with_notes(self, after: int) -> list[Summary]:
         """Those past that id that hold a note by a person or the model, live or not."""
-        return list(self.summaries(self.query(_WITH_NOTES, after=after).scalars().all()).values())
+        return list(self.summaries(self.query(_WITH_NOTES, after=after).scalars()).values())
 
     def covered(self, summaries: Iterable[int]) -> Covered:
         rows = sorted(self.query_keys(COVERED, summaries), key=lambda row: row.item)

@@ -12,7 +12,8 @@ import sqlalchemy as sa
 from fanfold.store import events, schema
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
-from fanfold.store.sql import KEYS, Row, Select, by_keys, visible
+from fanfold.store.sql import Select, visible
+from fanfold.store.statements import KEYS, Row, by_keys, execute
 
 _marks, _heads = schema.marks, schema.conversations
 # Any number of conversations may open with "hi". Only some are worth a look.
@@ -88,11 +89,11 @@ def response(connection: sa.Connection, key: bytes) -> tuple[Mark, str] | None:
 
 
 def with_chain(connection: sa.Connection, chain: bytes) -> list[Mark]:
-    return [Mark(*row) for row in connection.execute(_BY_CHAIN, {"digest": chain})]
+    return [Mark(*row) for row in execute(connection, _BY_CHAIN, digest=chain)]
 
 
 def with_fingerprint(connection: sa.Connection, fingerprint: bytes) -> list[Mark]:
-    return [Mark(*row) for row in connection.execute(_BY_FINGERPRINT, {"digest": fingerprint})]
+    return [Mark(*row) for row in execute(connection, _BY_FINGERPRINT, digest=fingerprint)]
 
 
 def known(connection: sa.Connection, chains: Sequence[bytes]) -> int:

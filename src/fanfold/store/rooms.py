@@ -20,15 +20,8 @@ from fanfold.store import contents, events, schema
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.rules import Rule
-from fanfold.store.sql import (
-    CONVERSATION,
-    KEYS,
-    Row,
-    Select,
-    from_microseconds,
-    to_microseconds,
-    upsert,
-)
+from fanfold.store.sql import CONVERSATION, Select, from_microseconds, to_microseconds, upsert
+from fanfold.store.statements import KEYS, Row
 
 WITHDRAWN = "withdrawn"
 

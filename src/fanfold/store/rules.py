@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from fanfold.errors import Refused
 from fanfold.store import schema
 from fanfold.store.sql import CONVERSATION, Select, from_microseconds
+from fanfold.store.statements import execute
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Rule:
     """Formatted with the columns of the first violation. One named `lifts` says when it ends."""
 
     def check(self, connection: sa.Connection, **parameters: Any) -> None:
-        if row := connection.execute(self.violations, parameters).first():
+        if row := execute(connection, self.violations, **parameters).first():
             columns = row._asdict()
             lifts = from_microseconds(columns["lifts"]) if "lifts" in columns else None
             raise Refused(self.name, self.explanation.format(**columns), lifts)

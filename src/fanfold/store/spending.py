@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from fanfold.store import schema, signals
 from fanfold.store.rules import Rule
 from fanfold.store.sql import to_microseconds, upsert
+from fanfold.store.statements import execute
 
 # A process that dies mid-call must not hold its share of the cap for the rest of the day.
 RESERVATION_LIFE = timedelta(hours=1)
@@ -38,6 +39,8 @@ _SPENT = (
     .where(_reserved.c.day == sa.bindparam("on_day"))
 )
 
+_RESERVE = _reserved.insert()
+
 DAILY_CAP = Rule(
     "daily_cap",
     _SPENT.add_columns(
@@ -57,30 +60,32 @@ def reserve(
     dollars: float,
     cap: float,
 ) -> Reservation:
-    day, days = now.astimezone(UTC).date(), schema.days
-    number = connection.execute(
-        upsert(connection.dialect.name, days)
-        .values(day=day, reservations=1)
-        .on_conflict_do_update(
-            index_elements=["day"], set_={"reservations": days.c.reservations + 1}
-        )
-        .returning(days.c.reservations)
-    ).scalar_one()
-    connection.execute(
-        _reserved.insert().values(
-            day=day,
-            number=number,
-            conversation=conversation,
-            purpose=purpose,
-            amount=_units(dollars),
-            cap=_units(cap),
-            expires=to_microseconds(now + RESERVATION_LIFE),
-        )
+    day = now.astimezone(UTC).date()
+    number = execute(connection, _numbering(connection.dialect.name), day=day).scalar()
+    execute(
+        connection,
+        _RESERVE,
+        day=day,
+        number=number,
+        conversation=conversation,
+        purpose=purpose,
+        amount=_units(dollars),
+        cap=_units(cap),
+        expires=to_microseconds(now + RESERVATION_LIFE),
     )
     midnight = datetime.combine(day + timedelta(days=1), time(), UTC)
     times = {"now": to_microseconds(now), "midnight": to_microseconds(midnight)}
     DAILY_CAP.check(connection, on_day=day, cap=_units(cap), **times)
     return Reservation(day, number)
+
+
+@cache
+def _numbering(dialect: str) -> sa.Executable:
+    days, counted = schema.days, {"reservations": schema.days.c.reservations + 1}
+    first = upsert(dialect, days).values(reservations=1)
+    return first.on_conflict_do_update(index_elements=["day"], set_=counted).returning(
+        days.c.reservations
+    )
 
 
 def settle(connection: sa.Connection, reservation: Reservation, dollars: float) -> None:
@@ -96,7 +101,7 @@ def forfeit(connection: sa.Connection, reservation: Reservation) -> None:
 
 def _settle(connection: sa.Connection, reservation: Reservation, amount: int) -> None:
     row = reservation._asdict() | {"amount": amount}
-    if connection.execute(_first_settlement(connection.dialect.name), row).first() and amount:
+    if execute(connection, _first_settlement(connection.dialect.name), **row) and amount:
         signals.note(connection, "spend", dollars=amount / _PER_DOLLAR)
 
 

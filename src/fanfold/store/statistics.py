@@ -12,7 +12,8 @@ import sqlalchemy as sa
 
 from fanfold.store import schema
 from fanfold.store.log import Log
-from fanfold.store.sql import CONVERSATION, Row, from_microseconds, visible
+from fanfold.store.sql import CONVERSATION, from_microseconds, visible
+from fanfold.store.statements import Row
 
 _CHARACTERS_A_TOKEN = 4  # For a message that no window ever counted in full.
 _receipts, _commits, _measures = schema.receipts, schema.commits, schema.measures

@@ -16,7 +16,8 @@ from fanfold.store import schema, spending
 from fanfold.store.commit import Commit
 from fanfold.store.log import Log
 from fanfold.store.spending import Reservation
-from fanfold.store.sql import CONVERSATION, KEYS, Row, by_keys
+from fanfold.store.sql import CONVERSATION
+from fanfold.store.statements import KEYS, Row, by_keys
 
 Kind = Literal["reply", "alternative", "judge", "rate", "held"]
 SPEAKING: tuple[Kind, ...] = ("reply", "alternative")

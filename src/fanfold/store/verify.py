@@ -69,7 +69,7 @@ def index_problems(log: Log) -> Iterator[str]:
         postings.c.conversation == CONVERSATION
     )
     uses = 0
-    for term, block, entries in log.query(everything.execution_options(yield_per=1000)):
+    for term, block, entries in log.scan(everything):
         uses += hash(term) * (len(entries) // index.WIDTH)
         indexed[block] = indexed.get(block, 0) + hash((term, entries))
     vocabulary = schema.vocabulary.select().where(schema.vocabulary.c.conversation == CONVERSATION)

@@ -13,7 +13,8 @@ import sqlalchemy as sa
 
 from fanfold.store import schema
 from fanfold.store.records import Key, WindowRow
-from fanfold.store.sql import CONVERSATION, KEYS, Select, by_keys, visible
+from fanfold.store.sql import CONVERSATION, Select, visible
+from fanfold.store.statements import KEYS, by_keys, execute, execute_many
 
 Column = sa.ColumnElement[Any]
 FIXED_KINDS = ("system", "tools", "framing")
@@ -161,7 +162,7 @@ Difference = dict[Key, tuple[WindowRow | None, WindowRow | None]]
 
 
 def kept(connection: sa.Connection, conversation: int) -> list[WindowRow]:
-    rows = connection.execute(_KEPT, {"conversation_id": conversation})
+    rows = execute(connection, _KEPT, conversation_id=conversation)
     return sorted(map(WindowRow._make, rows))
 
 
@@ -193,8 +194,6 @@ def refresh(
     fresh = [
         {"conversation": conversation, **new[item]._asdict()} for item in changed if item in new
     ]
-    if stale:
-        connection.execute(_DELETE, stale)
-    if fresh:
-        connection.execute(_INSERT, fresh)
+    execute_many(connection, _DELETE, stale)
+    execute_many(connection, _INSERT, fresh)
     return {(kind, item): (old.get(item), new.get(item)) for item in changed}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 # Not from the locale: a prompt must not depend on the machine that builds it.
@@ -56,6 +57,7 @@ class Period(NamedTuple):
     label: str
 
 
+@lru_cache(maxsize=1024)
 def spell(day: date) -> str:
     return f"{day.day} {MONTHS[day.month - 1]} {day.year}"
 

@@ -7,6 +7,7 @@ it reaches a prompt, so it cannot close the wrapper that it is in, or open anoth
 import re
 from collections.abc import Iterable, Iterator
 from datetime import date
+from functools import lru_cache
 
 from fanfold.message import ROLES, Json, Message
 from fanfold.text import dates
@@ -33,12 +34,15 @@ _LONGEST_NAME = 40
 
 def valid(text: str) -> str:
     """Replace NUL and halves of surrogate pairs, which servers refuse."""
-    return _NOT_TEXT.sub("\ufffd", text)
+    return text.replace("\0", "\ufffd") if text.isascii() else _NOT_TEXT.sub("\ufffd", text)
 
 
 def escape(text: str) -> str:
     """The same text to a reader, but with no control token or label in it for a tokenizer."""
-    text = _CONTROL_TEXT.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", valid(text))
+    text = valid(text)
+    if "<" not in text and "[" not in text:
+        return text
+    text = _CONTROL_TEXT.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
     # This ends a turn in some templates. After its opening tag it is HTML.
     before, tag, after = text.partition("<s>")
     return before.replace("</s>", f"<{_ZERO_WIDTH_SPACE}/s>") + tag + after
@@ -81,11 +85,16 @@ def not_shown(part: Json) -> str:
 
 
 def speaker(message: Message) -> str:
-    name = _NOT_IN_NAMES.sub(" ", (message.name or "")[:_LONGEST_NAME]).strip()
-    if not name or name == message.role:
-        return message.role
-    could_mislead = name.casefold() in ROLES or message.role not in ("user", "assistant")
-    return escape(f"{name} ({message.role})" if could_mislead else name)
+    return _label((message.name or "")[:_LONGEST_NAME], message.role)
+
+
+@lru_cache(maxsize=256)
+def _label(given: str, role: str) -> str:
+    name = _NOT_IN_NAMES.sub(" ", given).strip()
+    if not name or name == role:
+        return role
+    could_mislead = name.casefold() in ROLES or role not in ("user", "assistant")
+    return escape(f"{name} ({role})" if could_mislead else name)
 
 
 def said(label: str, text: str, separator: str = ": ") -> str:

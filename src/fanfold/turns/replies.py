@@ -229,7 +229,7 @@ class Turn:
         """On a branch, if another writer has added to the log. Gives any new scale too."""
         made, model, view, sending = self._call, self._model, self._view, self._sending
         assert made
-        prompt, key = replace(sending.prompt(), seq=self._seq), model.key
+        prompt, key = sending.prompt().as_of(self._seq), model.key
         counted, notices = completion.usage.prompt_tokens, []
         if completion.finish == "length":
             notices.append(CUT_OFF)

@@ -61,7 +61,10 @@ class Assembler:
         )
         if segments:
             opening = window.count("", render.REPLY_OPENING_TOKENS)
-            segments[0] = replace(segments[0], tokens=segments[0].tokens + opening)
+            first, memo = segments[0], segments[0].memo
+            if memo.get("opening", (None,))[0] != opening:
+                memo["opening"] = opening, replace(first, tokens=first.tokens + opening)
+            segments[0] = memo["opening"][1]
         budget, is_estimate = window.settings.budget, window.count.estimates
         return Prompt(tuple(segments), budget, is_estimate, window.abridged, seq=window.seq)
 
@@ -82,9 +85,14 @@ def _window(window: Window, segment: Callable[[Key], Segment]) -> Iterator[Segme
     for item in window.shown_summaries():
         shown = segment(("summary", item))
         if record and item == record.id:
-            steps = render.record(record, window.settings)[1]
-            waiting = [replace(steps, tokens=shown.tokens - render.cost(shown, window.count))]
-            shown = replace(shown, tokens=shown.tokens - waiting[0].tokens)
+            if "halves" not in shown.memo:
+                steps = render.record(record, window.settings)[1]
+                front = render.cost(shown, window.count)
+                shown.memo["halves"] = (
+                    replace(shown, tokens=front),
+                    replace(steps, tokens=shown.tokens - front),
+                )
+            shown, *waiting = shown.memo["halves"]
         yield shown
 
     def turn(item: Item) -> Segment:
@@ -99,12 +107,18 @@ def _window(window: Window, segment: Callable[[Key], Segment]) -> Iterator[Segme
     due: list[int] = []
     for shown, following in zip_longest(turns, turns[1:]):
         # The record of the steps follows the request that they carry out.
-        if record and shown.role != "tool" and max(shown.sources, default=0) > record.last_message:
+        if (
+            waiting
+            and record
+            and shown.role != "tool"
+            and max(shown.sources, default=0) > record.last_message
+        ):
             yield from waiting
             waiting = []
         yield shown
-        due += (item for item in kept if window.notes[item].message in shown.sources)
-        if following is None or following.role != "tool":  # Never between a call and its results.
+        if kept:
+            due += (item for item in kept if window.notes[item].message in shown.sources)
+        if due and (following is None or following.role != "tool"):  # Not amid a call's results.
             yield from (replace(segment(("note", item)), role=_role_after(shown)) for item in due)
             due.clear()
     yield from waiting

@@ -69,6 +69,19 @@ def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
         _squeeze(window)
 
 
+def fit_roughly(window: Window) -> None:
+    """In one large step, for a window that will fold again before any prompt shows it."""
+    foldable = _oldest_first(window)
+    if not (window.record and foldable and window.size() > shares(window).fold_above):
+        fit(window, deepest_step=0)
+        return
+    window.drop_kept_recall()
+    messages, older = [m for block in foldable for m in block], list(window.summaries.values())
+    record = window.recorder.write(window, messages, older, 0, 0)
+    window.fold(record, Covered(tuple(m.id for m in messages), tuple(s.id for s in older)))
+    fit(window, deepest_step=0)
+
+
 def _asks(window: Window, question: Callable[[T], bool], about: T) -> bool:
     return window.attempt("the work record", lambda: question(about), lambda: False)
 

@@ -33,9 +33,11 @@ def blocks(messages: Iterable[Message]) -> list[Block]:
 
 
 def pairs(block: Block) -> list[tuple[ToolCall, Message | None]]:
-    unclaimed = block[1:]
+    calls, unclaimed = block[0].tool_calls, block[1:]
+    if len(calls) == len(unclaimed) == 1 and unclaimed[0].tool_call_id == calls[0].given_id:
+        return [(calls[0], unclaimed[0])]
     paired = []
-    for call in block[0].tool_calls:
+    for call in calls:
         result = next((r for r in unclaimed if r.tool_call_id == call.given_id), None)
         unclaimed = [other for other in unclaimed if other is not result]
         paired.append((call, result))
@@ -76,8 +78,10 @@ def repaired(window: list[Block], *, opened: bool, pinned_request: int | None) -
         yield head
         role, asked = render.role_in_prompt(head), head.id if head.role == "user" else 0
         for index, (call, result) in enumerate(pairs(block) if head.tool_calls else ()):
-            missing = repair(f"m{head.id}-{index}", "tool", _NO_RESULT)
-            yield PairedResult(result, call) if result else render.result(missing, call)
+            if result:
+                yield PairedResult(result, call)
+            else:
+                yield render.result(repair(f"m{head.id}-{index}", "tool", _NO_RESULT), call)
             role = "tool"
 
     if pinned_request and window:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, takewhile
+from typing import Any
 
 from fanfold.errors import NotFound
 from fanfold.message import THINKING_FIELDS, Json
@@ -40,9 +41,29 @@ class Segment:
     bound_to: str | None = None
     """Its signed thinking is sent only after the prompt with this checksum."""
 
-    @property
+    @cached_property
     def text(self) -> str:
         return "".join(part for part in self.parts if isinstance(part, str))
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """For what is worked out from it. A segment lasts from one prompt to the next."""
+        return {}
+
+
+class Turn:
+    """One message of a prompt. Later prompts share it, so it must not be changed."""
+
+    def __init__(self, message: Json) -> None:
+        self.message = message
+        self.memo: dict[object, Any] = {}
+
+    @cached_property
+    def written(self) -> bytes:
+        return json.dumps(self.message).encode()
+
+    def copy(self) -> Json:
+        return {key: _copied(value) for key, value in self.message.items()}
 
 
 @dataclass(frozen=True)
@@ -60,7 +81,7 @@ class Prompt:
     seq: int = field(default=0, compare=False)
     """The latest commit when its text was read. A purge after that may have taken some of it."""
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         return sum(segment.tokens for segment in self.segments)
 
@@ -74,15 +95,36 @@ class Prompt:
         """OpenAI-shaped and ready to send, unless they were relayed in another format."""
         if self.relayed is not None:
             return list(self.relayed)
-        return _assemble(self.tools, self.segments)
+        return [turn.copy() for turn in self.turns]
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        return _assemble(self._written_tools, self.segments)
 
     @cached_property
     def tools(self) -> list[Json]:
         return [tool for s in self.segments if s.kind == "tools" for tool in json.loads(s.text)]
 
     @property
+    def _written_tools(self) -> bytes:
+        for segment in self.segments[:2]:
+            if segment.kind == "tools":
+                if "written" not in segment.memo:
+                    segment.memo["written"] = json.dumps(json.loads(segment.text)).encode()
+                return bytes(segment.memo["written"])
+        return b"[]"
+
+    @property
     def checksum(self) -> str:
-        return _checksum(_hash_of([self.tools, *self.messages]))
+        if self.relayed is None:
+            written = [turn.written for turn in self.turns]
+        else:
+            written = [json.dumps(message).encode() for message in self.relayed]
+        return _checksum(hashlib.sha256(b"".join([self._written_tools, *written])))
+
+    def as_of(self, seq: int) -> "Prompt":
+        """The same, with its text known to be unpurged at that commit."""
+        return self if seq == self.seq else replace(self, seq=seq)
 
     def without(self, segment_id: str) -> "Prompt":
         """The same prompt less one segment, and still well formed.
@@ -110,28 +152,46 @@ class Prompt:
         return replace(self, segments=(*before, *after), relayed=None)
 
 
-def _assemble(tools: list[Json], segments: Iterable[Segment]) -> list[Json]:
+def _assemble(tools: bytes, segments: Iterable[Segment]) -> list[Turn]:
     """Join neighbours of one role into one turn, since many templates make roles alternate."""
-    turns: list[list[Segment]] = []
+    groups: list[list[Segment]] = []
     for segment in segments:
         if segment.kind == "tools":
             continue
-        if turns and turns[-1][0].role == segment.role and "tool_call_id" not in segment.fields:
-            turns[-1].append(segment)
+        if groups and groups[-1][0].role == segment.role and "tool_call_id" not in segment.fields:
+            groups[-1].append(segment)
         else:
-            turns.append([segment])
+            groups.append([segment])
 
-    messages: list[Json] = []
-    so_far, hashed = _hash_of([tools]), 0
-    for turn in turns:
-        message: Json = {"role": turn[0].role, "content": _content(turn)}
-        message |= json.loads(json.dumps(turn[-1].fields or turn[0].fields))
-        if turn[-1].bound_to:
-            so_far, hashed = _hash_of(messages[hashed:], so_far), len(messages)
-            if len(turn) > 1 or _checksum(so_far) != turn[-1].bound_to:
-                message = {key: message[key] for key in message if key not in THINKING_FIELDS}
-        messages.append(message)
-    return messages
+    turns: list[Turn] = []
+    so_far, hashed = hashlib.sha256(tools), 0
+    for group in groups:
+        turn = _turn_of(group)
+        if group[-1].bound_to:
+            unhashed = (earlier.written for earlier in turns[hashed:])
+            so_far.update(b"".join(unhashed))
+            hashed = len(turns)
+            if len(group) > 1 or _checksum(so_far) != group[-1].bound_to:
+                turn = Turn({k: v for k, v in turn.message.items() if k not in THINKING_FIELDS})
+        turns.append(turn)
+    return turns
+
+
+def _turn_of(group: list[Segment]) -> Turn:
+    first = group[0]
+    turn: Turn | None
+    others, turn = first.memo.get("turn", (None, None))
+    if turn is None or others != group[1:]:
+        fields = group[-1].fields or first.fields
+        turn = Turn({"role": first.role, "content": _content(group)} | fields)
+        first.memo["turn"] = group[1:], turn
+    return turn
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _content(turn: list[Segment]) -> str | list[Json]:
@@ -143,19 +203,12 @@ def _content(turn: list[Segment]) -> str | list[Json]:
     content: list[Json] = []
     for is_text, run in groupby(parts, key=lambda part: isinstance(part, str)):
         if not is_text:
-            content += json.loads(json.dumps(list(run)))
+            content += (part for part in run if isinstance(part, dict))
         elif (text := "".join(map(str, run))).strip() or not content:
             content.append({"type": "text", "text": text})
     if all(isinstance(part, str) for part in parts):
         return content[0]["text"] if content else ""
     return content
-
-
-def _hash_of(values: Iterable[object], onto: "hashlib._Hash | None" = None) -> "hashlib._Hash":
-    onto = onto or hashlib.sha256()
-    for value in values:
-        onto.update(json.dumps(value).encode())
-    return onto
 
 
 def _checksum(hashed: "hashlib._Hash") -> str:

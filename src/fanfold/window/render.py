@@ -153,6 +153,10 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
 
 
 def result(segment: Segment, call: ToolCall) -> Segment:
+    if (
+        segment.fields.get("tool_call_id") == call.id
+    ):  # It nearly always does, and then can be reused.
+        return segment
     return replace(segment, fields=segment.fields | {"tool_call_id": escape(call.id)})
 
 

@@ -4,12 +4,9 @@ import hashlib
 import math
 import operator
 import re
-import threading
 import time
 from collections.abc import Callable
 from functools import lru_cache
-
-from cachetools import LRUCache
 
 from fanfold import tuning
 from fanfold.errors import InvalidInput, ModelError
@@ -37,20 +34,26 @@ _PROBES = (
     "今天天气很好 привет 🎉 naïve " * 7,
 )
 _REMEMBERED, _LONGEST_REMEMBERED_WORD = 16_384, 200
+_REMEMBERED_WORDS = 60_000
 _SECONDS_DOWN = 30
 
 
 def estimate(text: str) -> int:
     """A count that common tokenizers seldom exceed, for prose, code, data or any script."""
-    words = text.split(" ")
-    short = (
-        len(text) <= _LONGEST_REMEMBERED_WORD or max(map(len, words)) <= _LONGEST_REMEMBERED_WORD
-    )
-    return math.ceil(sum(map(_remembered_word if short else _any_word, words)) * 1.03)
+    return math.ceil(sum(map(_words.__getitem__, text.split(" "))) * 1.03)
 
 
-def _any_word(word: str) -> float:
-    return _remembered_word(word) if len(word) <= _LONGEST_REMEMBERED_WORD else _word(word)
+class _Words(dict[str, float]):
+    def __missing__(self, word: str) -> float:
+        tokens = _word(word)
+        if len(word) <= _LONGEST_REMEMBERED_WORD:
+            if len(self) >= _REMEMBERED_WORDS:
+                self.clear()
+            self[word] = tokens
+        return tokens
+
+
+_words = _Words()
 
 
 def _word(word: str) -> float:
@@ -68,9 +71,6 @@ def _word(word: str) -> float:
     return tokens
 
 
-_remembered_word = lru_cache(maxsize=30_000)(_word)
-
-
 class Tokenizer:
     """A counting function, with a name that tells whether stored counts came from it.
 
@@ -80,8 +80,8 @@ class Tokenizer:
     def __init__(self, count: Callable[[str], int], name: str | None = None) -> None:
         self._count = count
         self.is_remote = getattr(count, "remote", False)
-        self._known: LRUCache[int, int] = LRUCache(_REMEMBERED)
-        self._lock = threading.Lock()
+        self._known: dict[int, int] = {}
+        self._known_before: dict[int, int] = {}
         self._down_until = 0.0
         # Functions have no lasting identity, so one is known by its answers.
         self.name = name or hashlib.sha256(str([*map(self, _PROBES)]).encode()).hexdigest()[:8]
@@ -89,12 +89,13 @@ class Tokenizer:
     def __call__(self, text: str) -> int:
         if (count := self._remembered(text)) is None:
             count = self._checked(text)
-            with self._lock:
-                self._known[hash(text)] = count
+            self._remember(text, count)
         return count
 
     def exact(self, text: str, *, wait: bool) -> int | None:
         """None if that needs a server, which may not be waited for or has lately failed."""
+        if (count := self._known.get(hash(text))) is not None:
+            return count
         if self.is_remote and (not wait or time.monotonic() < self._down_until):
             return self._remembered(text)
         try:
@@ -104,8 +105,16 @@ class Tokenizer:
             return None
 
     def _remembered(self, text: str) -> int | None:
-        with self._lock:
-            return self._known.get(hash(text))
+        count = self._known.get(hash(text))
+        if count is None and (count := self._known_before.get(hash(text))) is not None:
+            self._remember(text, count)
+        return count
+
+    def _remember(self, text: str, count: int) -> None:
+        """In two generations, which needs no lock and is several times quicker than an LRU."""
+        if len(self._known) >= _REMEMBERED:
+            self._known, self._known_before = {}, self._known
+        self._known[hash(text)] = count
 
     def _checked(self, text: str) -> int:
         count = self._count(text)
@@ -150,9 +159,9 @@ class Counter:
 
     def _count(self, text: str) -> int:
         # Of a huge text, it is enough to know that it cannot fit.
-        sample = text[: self._budget * tuning.LONGEST_TOKEN]
-        if len(sample) < len(text) and (count := self._tokens(sample)) > self._budget:
-            return count * len(text) // len(sample)
+        sample = self._budget * tuning.LONGEST_TOKEN
+        if sample < len(text) and (count := self._tokens(text[:sample])) > self._budget:
+            return count * len(text) // sample
         return self._tokens(text) if text else 0
 
     def _tokens(self, text: str) -> int:

@@ -8,6 +8,7 @@ import copy
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from fanfold.errors import FanfoldError
@@ -29,6 +30,8 @@ from fanfold.window.tokens import ESTIMATE, Counter
 T = TypeVar("T")
 
 _log = logging.getLogger("fanfold.window")
+
+_tokens_of = attrgetter("tokens")
 
 SYSTEM: Key = ("system", 0)
 TOOLS: Key = ("tools", 0)
@@ -107,7 +110,8 @@ class Window:
     _notes: _Notes = field(default_factory=_Notes)
 
     def copy(self) -> "Window":
-        twin = replace(self, new=NewFacts(*map(copy.copy, vars(self.new).values())))
+        twin = copy.copy(self)
+        twin.new = NewFacts(*(facts.copy() for facts in vars(self.new).values()))
         for name in ("messages", "summaries", "notes", "measures", "last_ids"):
             setattr(twin, name, dict(getattr(self, name)))
         return twin
@@ -186,7 +190,7 @@ class Window:
         count = self.count
         return not count.stands_in and (
             count.tokenizer.name != self.settings.counter
-            or any(measure.counter != count.label for measure in self.measures.values())
+            or not {measure.counter for measure in self.measures.values()} <= {count.label}
         )
 
     def recount(self) -> None:
@@ -211,7 +215,7 @@ class Window:
         }
 
     def content_size(self) -> int:
-        return sum(measure.tokens for measure in self.measures.values())
+        return sum(map(_tokens_of, self.measures.values()))
 
     def framing_size(self) -> int:
         repairs = (item for item in self.turns() if isinstance(item, Segment))
@@ -317,8 +321,7 @@ class Window:
     def placed(self, message: Message) -> Message:
         """A new message, with its id and its links to those before it."""
         flowing = (m for m in reversed(self.messages.values()) if m.id not in self.pinned)
-        return replace(
-            message,
+        return message.labelled(
             id=self.next_id("message"),
             call=ordering.caller(flowing, message) if message.role == "tool" else None,
             last_reply=self.last_reply,

@@ -10,13 +10,13 @@ from itertools import chain, islice, zip_longest
 
 from fanfold.memory import tuning
 from fanfold.memory.recall import corrections, room, steps
+from fanfold.memory.recall.cache import MessageCache
 from fanfold.memory.recall.fold_notes import FoldNotes
 from fanfold.memory.recall.gathering import Search
 from fanfold.memory.recall.meaning import Vocabulary
 from fanfold.memory.recall.packing import Packer
 from fanfold.memory.recall.query import Need, Query, Weights, query_of
 from fanfold.memory.recall.semantic import Meanings, embedder
-from fanfold.memory.recall.shelf import Shelf
 from fanfold.message import Message
 from fanfold.store import BATCH, LiveIds, Log, Reading, batches
 from fanfold.window import Segment, Window
@@ -28,7 +28,7 @@ class Recaller:
     """Recalls for one conversation, and remembers what the next turn will need again."""
 
     def __init__(self) -> None:
-        self._shelf = Shelf()
+        self._cache = MessageCache()
         self._vocabulary = Vocabulary()
         self._meanings = Meanings()
         self._notes = FoldNotes()
@@ -59,8 +59,8 @@ class Recaller:
             embedder()  # It may have to be downloaded.
         with reading() as log:
             ranked, weights = self._search(window, log, query, tokens)
-            step_of = steps.around(ranked, log, self._shelf)
-            latest = corrections.Candidates(log, self._shelf, window.newest, ranked, weights)
+            step_of = steps.around(ranked, log, self._cache)
+            latest = corrections.Candidates(log, self._cache, window.newest, ranked, weights)
             notes, path = self._notes.matching(log, query.weights), log.path
         packer = Packer(window, weights, tokens, role)
         shown = window.shown_summaries()
@@ -94,7 +94,7 @@ class Recaller:
         if not query.weights and not query.days:
             return [], {}
         lines = min(tokens // tuning.LINE_TOKENS + 8, tuning.MOST_LINES)
-        search = Search(window, log, self._shelf, query, lines)
+        search = Search(window, log, self._cache, query, lines)
         thorough = query.need > Need.PASSING or window.settings.layout == "fill"
         if thorough:
             search.add_related_words()
@@ -113,6 +113,6 @@ class Recaller:
                 if window.has_batches and not (page := batches.other_messages(log, page)):
                     return
                 page = [o.id for o in log.outlines(page).values() if o.size <= tuning.HUGE_MESSAGE]
-                said = [m for m in self._shelf.messages(log, page).values() if not m.tool_calls]
-                found = steps.around(said, log, self._shelf)
+                said = [m for m in self._cache.messages(log, page).values() if not m.tool_calls]
+                found = steps.around(said, log, self._cache)
             yield from reversed(found.values())

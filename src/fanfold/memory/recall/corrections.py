@@ -11,9 +11,9 @@ from importlib.resources import files
 from operator import mul
 
 from fanfold.memory import cues, tuning
-from fanfold.memory.recall.gist import Gist, gist
+from fanfold.memory.recall.cache import MessageCache
+from fanfold.memory.recall.features import TextFeatures, features_of
 from fanfold.memory.recall.query import Weights
-from fanfold.memory.recall.shelf import Shelf
 from fanfold.message import Message
 from fanfold.store import Log
 from fanfold.window import Window
@@ -32,7 +32,9 @@ FEATURES = (
 )
 
 
-def features(later: Message, new: Gist, earlier: Message, old: Gist) -> tuple[float, ...]:
+def features(
+    later: Message, new: TextFeatures, earlier: Message, old: TextFeatures
+) -> tuple[float, ...]:
     return (
         1,
         # A short message that shares one word is mostly about that word.
@@ -58,8 +60,14 @@ class Candidates:
     """The latest revisions, those that followed the best hit, and whatever else recall found."""
 
     def __init__(
-        self, log: Log, shelf: Shelf, before: int, found: Sequence[Message], weights: Weights
+        self,
+        log: Log,
+        cached: MessageCache,
+        before: int,
+        found: Sequence[Message],
+        weights: Weights,
     ) -> None:
+        self._ties, self._before = cached.ties(), min(before, log.path.newest + 1)
         self._anything = {message.id: message for message in found}
         self._ranks = {m.id: rank for rank, m in enumerate(found[: tuning.LEADING_HITS])}
         ids = log.revisions(range(before), tuning.LATEST_REVISIONS, latest=True)
@@ -68,10 +76,10 @@ class Candidates:
             if len(ids) == tuning.LATEST_REVISIONS:
                 following = range(statement + 1, ids[-1])
                 ids += log.revisions(following, tuning.FOLLOWING_REVISIONS, latest=False)
-        self._anything |= shelf.messages(log, ids)
+        self._anything |= cached.messages(log, ids)
         # What is long and does not sound like a change could never reach the odds that are needed.
         self._possible = [
-            (m, gist(m.text))
+            (m, features_of(m.text))
             for m in self._anything.values()
             if len(m.text) <= tuning.LONGEST_STATEMENT * (1 + m.revises)
         ]
@@ -93,7 +101,7 @@ class Candidates:
             return []
         lesser = tuning.LEADING_HITS
         rank = self._ranks.get(message.id, lesser)
-        said, soon = gist(message.text), message.id + tuning.SOON_AFTER
+        said, soon = features_of(message.text), message.id + tuning.SOON_AFTER
         states_a_value = rank < lesser and len(message.text) <= tuning.LONGEST_STATEMENT
         # Only the two best hits are tied to what shares neither word nor moment.
         pool = [
@@ -102,13 +110,23 @@ class Candidates:
             if later.id > message.id
             and (rank < 2 or later.id <= soon or not said.telling.isdisjoint(its_own.telling))
         ]
+        if not pool:
+            return []
         needed = tuning.POSSIBLE_TIE + (tuning.PROBABLE_TIE - tuning.POSSIBLE_TIE) * rank / lesser
         needed += said.wordiness * tuning.TIE_FOR_WORDINESS
         most = tuning.MOST_CORRECTIONS // (rank + 1) if rank < lesser else 1
-        weights = _weights()  # Their sum is the log-odds that one message changes the other.
-        ties = [(sum(map(mul, weights, features(*p, message, said))), p[0].id) for p in pool]
+        ties = [(self._tie(*pair, message, said), pair[0].id) for pair in pool]
         ties.sort(reverse=True)
         return [self._anything[item] for odds, item in ties[:most] if odds >= needed]
+
+    def _tie(self, later: Message, new: TextFeatures, earlier: Message, old: TextFeatures) -> float:
+        """The log-odds that one message changes the other."""
+        pair = later.id, earlier.id
+        if (odds := self._ties.get(pair)) is None:
+            odds = sum(map(mul, _weights(), features(later, new, earlier, old)))
+            if earlier.id < self._before:  # A preview's own message has no lasting id.
+                self._ties[pair] = odds
+        return odds
 
     def of_the_window(self, window: Window) -> list[Message]:
         """Corrections that were folded while what they correct was not."""
@@ -120,7 +138,9 @@ class Candidates:
 def _answer(found: Sequence[Message], weights: Weights) -> int | None:
     """The short statement that has most of the request's words, if it has a good part."""
     shares = {
-        message.id: sum(weights[term] for term in weights if term in gist(message.text).terms)
+        message.id: sum(
+            weights[term] for term in weights if term in features_of(message.text).terms
+        )
         for message in found
         if message.role == "user" and len(message.text) <= tuning.LONGEST_STATEMENT
     }

@@ -8,12 +8,12 @@ from collections import defaultdict
 
 from fanfold.memory import tuning
 from fanfold.memory.recall import ranking
-from fanfold.memory.recall.gist import CIRCUMSTANCES, gist, vector_of
+from fanfold.memory.recall.cache import MessageCache
+from fanfold.memory.recall.features import CIRCUMSTANCES, features_of, vector_of
 from fanfold.memory.recall.meaning import Vocabulary
 from fanfold.memory.recall.query import Need, Query, Weights
 from fanfold.memory.recall.ranking import Features, Scores
 from fanfold.memory.recall.semantic import Meanings
-from fanfold.memory.recall.shelf import Shelf
 from fanfold.message import Message
 from fanfold.store import Log, Outline, batches, day_term, speaker_term, terms
 from fanfold.window import Window
@@ -22,8 +22,10 @@ from fanfold.window import Window
 class Search:
     """One request's evidence, which each method adds a kind to."""
 
-    def __init__(self, window: Window, log: Log, shelf: Shelf, query: Query, lines: int) -> None:
-        self._window, self._log, self._shelf, self._query = window, log, shelf, query
+    def __init__(
+        self, window: Window, log: Log, cached: MessageCache, query: Query, lines: int
+    ) -> None:
+        self._window, self._log, self._cache, self._query = window, log, cached, query
         self._lines = lines
         # A preview has not indexed its request, and so recalls just what the real turn will.
         self._before = window.newest
@@ -59,7 +61,7 @@ class Search:
 
         favoured = favouring(self._matched)
         best = ranking.best(favoured, self._lines * tuning.OUTLINES_A_LINE)
-        hits = [hit for hit in best if hit in self._log.path]
+        hits = self._log.path.among(best)
         for kind, scores in ranking.with_neighbours(self.weights, self._postings, hits).items():
             self._add(kind, favouring(scores), favoured[hits[0]] if hits else 0)
         self._seeds = ranking.best({hit: self._evidence[hit] for hit in hits}, tuning.SEEDS * 2)
@@ -85,13 +87,17 @@ class Search:
     def add_related_words(self) -> None:
         """Match the telling words of the best hits, to reach the rest of a scattered story."""
         log, named = self._log, self._named(self._query.speakers)
-        short = (o.id for o in log.outlines(self._seeds).values() if o.size <= tuning.LONGEST_SEED)
-        seeds = self._shelf.messages(log, short)
+        short = (
+            o.id
+            for o in self._cache.outlines(log, self._seeds).values()
+            if o.size <= tuning.LONGEST_SEED
+        )
+        seeds = self._cache.messages(log, short)
         strengths = {i: self._evidence[i] * (1 + (m.speaker in named)) for i, m in seeds.items()}
         weights: Weights = defaultdict(float)
         known = self._names | self._query.weights.keys()
         for item in ranking.best(strengths, tuning.SEEDS):
-            for term in gist(seeds[item].full_text).terms - known:
+            for term in features_of(seeds[item].full_text).terms - known:
                 weights[term] += strengths[item]
         telling = sorted(
             (weights[term] * ranking.rarity(frequency, self._before), term)
@@ -105,7 +111,7 @@ class Search:
         query = self._query
         known = self._names | query.weights.keys()
         cosines = vocabulary.nearest(self._log, vector_of(query.text, self._names), known)
-        for name in gist(query.text).circumstances:
+        for name in features_of(query.text).circumstances:
             for term in frozenset[str]().union(*CIRCUMSTANCES[name]) - known:
                 cosines[term] = max(cosines.get(term, 0), tuning.LEAST_SIMILARITY * 2)
         if cosines:
@@ -132,17 +138,18 @@ class Search:
             return {item: (self._evidence[item] + base) * factors[item] for item in factors}
 
         most = self._lines + min(self._lines, tuning.SPARE_LINES) * thorough
-        found = self._shelf.messages(self._log, ranking.best(scores(), most))
-        gists = {item: gist(message.full_text) for item, message in found.items()}
+        found = self._cache.messages(self._log, ranking.best(scores(), most))
+        texts = {item: features_of(message.full_text) for item, message in found.items()}
         speakers = frozenset(name[:3] for name in query.speakers)
         factors = {item: factors[item] for item in found}
-        for item, said in gists.items():
-            self.features[item] |= (more := ranking.text_features(said, query, speakers))
+        for item, said in texts.items():
+            more = ranking.text_features(said, query, speakers)
+            self.features[item] += more
             factors[item] *= ranking.factor(more)
         if thorough:
             asked = vector_of(query.text, self._names)
             self._add(
-                "closeness", {i: max(0, float(g.vector @ asked)) for i, g in gists.items()}, 1
+                "closeness", {i: max(0, float(g.vector @ asked)) for i, g in texts.items()}, 1
             )
         return ranking.in_order(scores(), found)
 
@@ -156,11 +163,9 @@ class Search:
         # Room that was made for this turn is free, but otherwise the server must read each line.
         is_free = window.set_aside or window.settings.layout == "fill"
         weakest = 0 if is_free or self._query.need is Need.PLAIN else tuning.WEAKEST
-        outlines = log.outlines(
-            item
-            for item in ranking.best(evidence, self._lines * tuning.OUTLINES_A_LINE)
-            if evidence[item] > weakest and item < self._before and item in log.path
-        )
+        best = ranking.best(evidence, self._lines * tuning.OUTLINES_A_LINE)
+        strong = [item for item in best if evidence[item] > weakest and item < self._before]
+        outlines = self._cache.outlines(log, log.path.among(strong))
         for item in [o.id for o in outlines.values() if o.size > tuning.HUGE_MESSAGE]:
             held = sum(item in self._postings[term].shapes for term in self.weights)
             if held * 2 < len(self._query.weights) and item not in window.messages:

@@ -56,7 +56,8 @@ class Packer:
 
     def add(self, *step: Message, corrections: Sequence[Message] = ()) -> None:
         """Add all of these or none, so that a value never comes without its correction."""
-        if self.full or self._is_outdated(step):
+        is_talk = len(step) == 1 and not step[0].tool_calls and step[0].role != "assistant"
+        if self.full or (not is_talk and self._is_outdated(step)):
             return
         # A correction is repeated though a summary quotes it, so that it is read last.
         messages = (*corrections, *(message for message in step if message.id not in self._quoted))
@@ -120,10 +121,13 @@ class Packer:
     def _line(self, message: Message, left: int) -> str | None:
         text, gap, count = message.full_text, self._gaps.get(message.id), self._window.count
         # Counting is slow, so a text is not counted if its words alone outnumber the tokens left.
-        if gap is None and len(text) <= left * LONGEST_TOKEN and len(text.split()) < left:
-            line = markup.citation(message, markup.escape(text), with_id=self._cites)
-            if count(line) <= left:
-                return line
+        if gap is None and len(text) <= left * LONGEST_TOKEN:
+            if (key := ("line", self._cites)) not in message.memo:
+                line = markup.citation(message, markup.escape(text), with_id=self._cites)
+                message.memo[key] = line, len(text.split())
+            line, words = message.memo[key]
+            if words < left and count(line) <= left:
+                return str(line)
         characters = min(left, max(tuning.SHORTEST_PASSAGE, int(self._room * tuning.PASSAGE_SHARE)))
         characters *= DENSE_TOKEN
         while len(text) > tuning.SHORTEST_PASSAGE * 4 and characters >= tuning.SHORTEST_PASSAGE:

@@ -8,18 +8,19 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
 from fanfold.memory import tuning
-from fanfold.memory.recall.gist import Gist
+from fanfold.memory.recall.features import TextFeatures
 from fanfold.memory.recall.query import Query, Weights
 from fanfold.message import Message
 from fanfold.store import SHAPES, Outline, Postings
 
 Scores = dict[int, float]
-Features = dict[str, float]
+Features = tuple[tuple[str, float], ...]
+"""Names and values. Few are distinct, so each is built and weighed once."""
 
 
 # An answer often shares no word with the question, but stands near a message that does.
@@ -73,8 +74,7 @@ def matches(weights: Weights, postings: Mapping[str, Postings]) -> Scores:
 
 def best(scores: Scores, most: int) -> list[int]:
     """Highest first, and newest first among equals."""
-    least = sorted(scores.values())[-most] if len(scores) > most > 0 else -math.inf
-    newest_first = sorted((item for item, score in scores.items() if score >= least), reverse=True)
+    newest_first = sorted(scores, reverse=True)
     return sorted(newest_first, key=scores.__getitem__, reverse=True)[:most]
 
 
@@ -99,9 +99,11 @@ def with_neighbours(
 def topic(scores: Scores, hits: Iterable[int]) -> Scores:
     """How much the stretch of talk around each message is about the request."""
     around: Scores = defaultdict(float)
+    shares = [(d, 1 - d / (tuning.TOPIC_REACH + 1)) for d in range(1, tuning.TOPIC_REACH + 1)]
     for hit in hits:
-        for distance in range(1, tuning.TOPIC_REACH + 1):
-            lent = scores[hit] * (1 - distance / (tuning.TOPIC_REACH + 1))
+        score = scores[hit]
+        for distance, share in shares:
+            lent = score * share
             around[hit - distance] += lent
             around[hit + distance] += lent
     return around
@@ -112,29 +114,37 @@ def outline_features(outline: Outline, query: Query, named: Container[str]) -> F
     is_wanted_reply = query.about_a_reply and outline.role == "assistant"
     # Of a reply that is asked about, the passages that match are worth their room.
     size = min(outline.size, tuning.SHORT) if is_wanted_reply else outline.size
-    return {
-        "on the day": query.days.get(outline.at.date(), 0),
-        "by who is asked about": is_wanted_reply or (outline.name or outline.role) in named,
-        "filler": outline.importance == 0,
-        "twice the size": math.log2((size + tuning.LABEL) / tuning.SHORT),
-        "twice a long size": math.log2(max(size / tuning.LONG, 1)),
-    }
+    is_asked_about = is_wanted_reply or (outline.name or outline.role) in named
+    on_the_day = query.days.get(outline.at.date(), 0) if query.days else 0
+    return _of_outline(on_the_day, is_asked_about, outline.importance == 0, size)
 
 
-def text_features(said: Gist, query: Query, speakers: frozenset[str]) -> Features:
+@lru_cache(maxsize=8192)
+def _of_outline(on_the_day: float, is_asked_about: bool, is_filler: bool, size: int) -> Features:
+    return (
+        ("on the day", on_the_day),
+        ("by who is asked about", is_asked_about),
+        ("filler", is_filler),
+        ("twice the size", math.log2((size + tuning.LABEL) / tuning.SHORT)),
+        ("twice a long size", math.log2(max(size / tuning.LONG, 1))),
+    )
+
+
+def text_features(said: TextFeatures, query: Query, speakers: frozenset[str]) -> Features:
     """What tells of an event or names something is likelier to be asked about."""
-    return {
-        "tells when": said.tells_when,
-        "answers when": said.tells_when and query.asks_when,
-        "names something": not said.names <= speakers,
-        "about the other": said.is_about_you,
-        "tells what happened": said.is_past,
-    }
+    return (
+        ("tells when", said.tells_when),
+        ("answers when", said.tells_when and query.asks_when),
+        ("names something", not said.names <= speakers),
+        ("about the other", said.is_about_you),
+        ("tells what happened", said.is_past),
+    )
 
 
+@lru_cache(maxsize=8192)
 def factor(features: Features) -> float:
     factors = fitted().factors
-    return math.prod([factors[name] ** value for name, value in features.items() if value])
+    return math.prod([factors[name] ** value for name, value in features if value])
 
 
 def in_order(scores: Scores, messages: Mapping[int, Message]) -> list[Message]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from fanfold.memory.recall.shelf import Shelf
+from fanfold.memory.recall.cache import MessageCache
 from fanfold.message import Message
 from fanfold.store import Log
 
@@ -11,10 +11,10 @@ Step = tuple[Message, ...]
 _MOST_RESULTS = 4
 
 
-def around(messages: Collection[Message], log: Log, shelf: Shelf) -> dict[int, Step]:
+def around(messages: Collection[Message], log: Log, cached: MessageCache) -> dict[int, Step]:
     """Each result with its call, each call with its results, and any other message alone."""
     partners = {message.id: _partners(message) for message in messages}
-    near = shelf.messages(log, {i for ids in partners.values() for i in ids if i in log.path})
+    near = cached.messages(log, {i for ids in partners.values() for i in ids if i in log.path})
 
     def step(message: Message) -> Step:
         found = [near[item] for item in partners[message.id] if item in near]

@@ -64,9 +64,11 @@ Text = list[FileLine | None]
 """None stands where lines are unknown."""
 
 
-def text_after(effects: Iterable[tuple[int, Effect]]) -> Text:
+def text_after(
+    effects: Iterable[tuple[int, Effect]], before: Iterable[FileLine | None] = (None,)
+) -> Text:
     """Replay a file's effects, each with the id of its step's result."""
-    text: Text = [None]
+    text = list(before)
     for step, effect in effects:
         if effect.kind in ("changed", "touched"):
             text = [None]

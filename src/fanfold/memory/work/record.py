@@ -50,7 +50,18 @@ class KnownFile:
     """What steps before this one showed of it may no longer be true."""
 
     def text(self) -> Text:
-        return text_after((step.id, effect) for step, effect in self.effects)
+        """It goes on from the last time that it was worked out, which the latest step keeps."""
+        effects = [(step.id, effect) for step, effect in self.effects]
+        key, done, text = ("text", self.path), 0, Text([None])
+        for step, _ in reversed(self.effects):
+            applied, known = step.call.memo.pop(key, ((), None))
+            if known is not None and applied == effects[: len(applied)]:
+                done, text = len(applied), known
+                break
+        text = text_after(effects[done:], text)
+        if self.effects:
+            self.effects[-1][0].call.memo[key] = effects, text
+        return text
 
 
 class Command(NamedTuple):

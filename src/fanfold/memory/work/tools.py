@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from fanfold.memory.work import shell
 from fanfold.memory.work.files import Effect, has_numbers
-from fanfold.message import Json, Message
+from fanfold.message import Json, Message, ToolCall
 from fanfold.text import tags
 from fanfold.window import ordering
 
@@ -246,10 +246,20 @@ def steps_in(messages: Iterable[Message]) -> Iterator[Step]:
         head = block[0]
         if head.tool_calls:
             for call, result in ordering.pairs(block):
-                yield Step(head, result, call.name, call.arguments)
+                yield _step(head, result, call)
         elif head.role == "assistant":
             answer = following[0] if following and following[0].last_reply == head.id else None
             yield from _written_steps(head, answer if answer and answer.role == "user" else None)
+
+
+def _step(head: Message, result: Message | None, call: ToolCall) -> Step:
+    """A step is replayed at every fold, so what it has worked out is kept with its result."""
+    step: Step | None = result.memo.get("step") if result else None
+    if step is None or step.call is not head:
+        step = Step(head, result, call.name, call.arguments)
+        if result:
+            result.memo["step"] = step
+    return step
 
 
 def _written_steps(reply: Message, answer: Message | None) -> Iterator[Step]:

@@ -262,6 +262,8 @@ class _Writer:
         return shown
 
     def _files(self) -> list[str]:
+        if self._left <= 0:
+            return []
         record = self._record
         files = [f for f in record.files.values() if f.effects and not record.is_standing(f)]
         files = sorted(files, key=lambda file: file.used)[-_MOST_FILES_SHOWN:]

@@ -77,7 +77,7 @@ CIRCUMSTANCES = {
 _CIRCUMSTANCE_TERMS = {term for listed in CIRCUMSTANCES.values() for e in listed for term in e}
 
 
-class Gist:
+class TextFeatures:
     def __init__(self, text: str) -> None:
         self.text = text
         self.terms = frozenset(terms(text, query=True))
@@ -130,8 +130,8 @@ def _has_meaning(word: str) -> bool:
     return word not in words.STOP_WORDS and words.is_word(word)
 
 
-_remembered = lru_cache(maxsize=4096)(Gist)
+_remembered = lru_cache(maxsize=4096)(TextFeatures)
 
 
-def gist(text: str) -> Gist:
+def features_of(text: str) -> TextFeatures:
     return _remembered(text[: tuning.LONG])
