@@ -54,6 +54,7 @@ class Case:
 
 CASES = {
     "450 messages": Case(),
+    "450, after a result": Case(roles=("tool",)),
     "450, after a person's request": Case(roles=("user",)),
     "4,500 messages": Case(4500),
     "5,000 messages": Case(5000),

@@ -1,7 +1,7 @@
 """One codec for each wire format, and a client's request read as a history."""
 
 from fanfold.formats.anthropic import ANTHROPIC, as_blocks, decode_block, input_of, portable
-from fanfold.formats.body import REPLY_CAPS, encode
+from fanfold.formats.body import REPLY_CAPS, RecentBodies, encode, split
 from fanfold.formats.chat import OPENAI, ChatReader
 from fanfold.formats.codec import Codec
 from fanfold.formats.history import (
@@ -53,6 +53,7 @@ __all__ = [
     "Kind",
     "Mention",
     "Reader",
+    "RecentBodies",
     "Request",
     "ServerEvent",
     "Settled",
@@ -73,6 +74,7 @@ __all__ = [
     "number",
     "portable",
     "read_events",
+    "split",
     "split_thinking",
     "well_formed",
     "without_reminders",

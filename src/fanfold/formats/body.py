@@ -1,6 +1,7 @@
 """A request's body as bytes. Its history is split into items, and each is parsed only if needed."""
 
 import json
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from fanfold.message import Json
 
 REPLY_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
+_UNKEPT_ITEMS = 8  # Clients move their cache markers among the last few.
+_MOST_KEPT, _LARGEST_KEPT = 4, 32_000_000
+_COMMA = re.compile(rb"\s*,\s*")
 _Field = list[Raw] | dict[str, Raw] | str | int | float | bool | None
 _fields_of = msgspec.json.Decoder(dict[str, _Field]).decode
 
@@ -22,6 +26,46 @@ class Body(NamedTuple):
     fields: Json
     """All but the history."""
     items: list[Raw]
+
+
+class _Start(NamedTuple):
+    """A body up to one of its history's items."""
+
+    field: str
+    raw: memoryview
+    first: int
+    """Where the history's first item begins."""
+    items: list[Raw]
+
+
+class RecentBodies:
+    """Comparing bytes is ten times quicker than finding where items end, so that is done once."""
+
+    def __init__(self) -> None:
+        self._starts: list[_Start] = []
+
+    def split(self, raw: bytes, field: str) -> Body:
+        starts = self._starts
+        known = next((s for s in starts if s.field == field and raw.startswith(s.raw)), None)
+        if known is None:
+            fields, new = split(raw, field)
+            earlier, first = [], raw.find(new[0])
+            position = first
+        else:
+            earlier, first, position = known.items, known.first, len(known.raw)
+            fields, new = split(raw[:first] + raw[position:], field)
+        if len(new) <= _UNKEPT_ITEMS or len(raw) > _LARGEST_KEPT:
+            return Body(fields, earlier + new)
+        for item in new[:-_UNKEPT_ITEMS]:
+            comma = raw.startswith(item, position) and _COMMA.match(raw, position + len(item))
+            if not comma:  # It was not read strictly, so its items have been written anew.
+                return Body(fields, earlier + new)
+            position = comma.end()
+        # Copied, or each would keep in memory the whole request that it came in.
+        kept = earlier + [item.copy() for item in new[:-_UNKEPT_ITEMS]]
+        start = _Start(field, memoryview(raw)[:position], first, kept)
+        self._starts = [start, *(other for other in starts if other is not known)][:_MOST_KEPT]
+        return Body(fields, kept + new[-_UNKEPT_ITEMS:])
 
 
 def split(raw: bytes, field: str) -> Body:

@@ -3,9 +3,9 @@
 A fingerprint covers all that a prompt could show of a message, and nothing of how it is spelled in
 JSON. Reasoning is the exception, since most clients drop it: `has_thinking` checks that instead.
 
-A history has three stretches. Its opening, up to the first reply, is short and always read. So are
-its latest two exchanges, where clients move their cache markers. What lies between is settled: if
-those bytes came with the last request too, they are not parsed again.
+A history has three stretches. Its opening, up to the first reply, is short and always read. So is
+its end, from the last reply or from before a cache marker, since clients move those. What lies
+between is settled: if those bytes came with the last request too, they are not parsed again.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from msgspec import Raw
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
-from fanfold.formats.body import REPLY_CAPS, parse, split
+from fanfold.formats.body import REPLY_CAPS, Body, parse, split
 from fanfold.formats.codec import REMINDER, Codec, blocks_in
 from fanfold.formats.request import number
 from fanfold.formats.template import SYSTEM_ROLES, conformed
@@ -75,6 +75,7 @@ class History:
         earlier: Earlier = lambda key: None,
         *,
         is_own: bool = False,
+        split: Callable[[bytes, str], Body] = split,
     ) -> None:
         """One that `is_own` is the caller's own conversation, whichever user it names."""
         self.codec = codec
@@ -158,8 +159,11 @@ class History:
         self.prefix_hashes = [*hashed, *chains(start, self.fingerprints[len(hashed) :])]
 
         self.settled = known
-        if len(replies) > 2:
-            position, end = replies[-2]
+        marked = (i for i in range(first, len(unsettled)) if _is_marked(unsettled[i]))
+        first_marked = next(marked, len(unsettled))
+        ends = [reply for reply in replies[1:] if reply[0] <= first_marked] or replies[1:-1]
+        if ends:
+            position, end = ends[-1]
             added = self.messages[opening + len(known.messages) : end]
             lasting = (item for item in recent[: position - first] if codec.is_lasting(item))
             self.settled = Settled(
@@ -301,11 +305,13 @@ class History:
     @property
     def marks_cache(self) -> bool:
         """Whether the client sets cache breakpoints."""
-        messages = (*self.codec.system(self.body), *self.body[self.codec.field])
-        return any(
-            "cache_control" in held
-            for held in (self.body, *self.tools, *messages, *blocks_in(messages))
+        holders = (
+            self.body,
+            *self.tools,
+            *self.codec.system(self.body),
+            *self.body[self.codec.field],
         )
+        return any(map(_is_marked, holders))
 
     @property
     def streams(self) -> bool:
@@ -357,6 +363,10 @@ def without_reminders(text: str) -> str:
 
 def _text_of(messages: Iterable[Json]) -> str:
     return "\n\n".join(Message.parse(message).text for message in messages)
+
+
+def _is_marked(item: Json) -> bool:
+    return any("cache_control" in held for held in (item, *blocks_in([item])))
 
 
 def _thoughts_in(messages: list[Json]) -> set[str]:

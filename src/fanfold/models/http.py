@@ -89,6 +89,7 @@ class Transport:
         self._report = settings.report
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
         self._lock = threading.Lock()
+        self._located: dict[str, httpx2.URL] = {}
         self._retries = True
         self.meanwhile: Callable[[], Awaitable[object]] | None = None
         """Runs once a request has been sent, and before any of its answer is read."""
@@ -273,6 +274,11 @@ class Transport:
             raise ModelError(f"cannot use the proxy or TLS settings: {error}") from None
 
     def locate(self, path: str) -> httpx2.URL:
+        if path not in self._located:
+            self._located[path] = self._locate(path)
+        return self._located[path]
+
+    def _locate(self, path: str) -> httpx2.URL:
         relative, base = httpx2.URL(path), self._base.path.rstrip("/")
         prefix = base.removesuffix("/v1") if path.startswith("/") else f"{base}/"
         url = self._base.copy_with(path=prefix + relative.path)

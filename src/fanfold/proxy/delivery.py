@@ -71,14 +71,15 @@ def explained(codec: Codec, error: Exception) -> HttpAnswer:
 
 
 class Delivery:
-    def __init__(self, codec: Codec, streams: bool, put: Callable[[Piece], None]) -> None:
+    def __init__(self, codec: Codec, put: Callable[[Piece], None]) -> None:
         self.labels: dict[str, str] = {}
         """Our own headers, for whenever the status line goes."""
         self.answered = False
         """Whether the answer has begun. Each hidden round begins it anew."""
         self.has_status = False
         """Whether the status line has gone, after which an error can only follow in the body."""
-        self.streams = streams
+        self.streams = False
+        """Whether the client asked for a stream, once its request has been read."""
         self.codec = codec
         self._put = put
         self._ending = b""

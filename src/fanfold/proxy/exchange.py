@@ -56,9 +56,11 @@ class Exchange:
     _options: turns.CallOptions
     _turn: Turn
 
-    def __init__(self, proxy: Proxy, history: History, caller: Caller, delivery: Delivery) -> None:
+    _history: History
+
+    def __init__(self, proxy: Proxy, raw: bytes, caller: Caller, delivery: Delivery) -> None:
         self._proxy = proxy
-        self._history = history
+        self._raw = raw
         self._caller = caller
         self._delivery = delivery
         self._model = proxy.upstream.model
@@ -149,9 +151,7 @@ class Exchange:
                 if notice != turns.CUT_OFF:  # The allowance is the client's own.
                     _warn(cursor.chat, notice)
             if not splicer.continues:
-                self._proxy.remember(
-                    cursor.chat, self._last or LastRequest(), len(self._history.raw)
-                )
+                self._proxy.remember(cursor.chat, self._last or LastRequest(), len(self._raw))
                 return
             self._delivery.answered = False
             if turns.PURGED in reply.notices:
@@ -164,8 +164,10 @@ class Exchange:
             await without_fail(self._turn.begin)
 
     def _connect(self) -> None:
-        """Choose the way to the model, which may mean examining its server."""
+        """Read the request and choose the way to the model, which may mean examining its server."""
         proxy, caller = self._proxy, self._caller
+        self._history = proxy.read(self._delivery.codec, self._raw, caller)
+        self._delivery.streams = self._history.streams
         proxy.upstream.check_payer(caller)
         summariser = proxy.summariser
         if summariser and not proxy.upstream.has_token(caller) and summariser.worst_case(1, 1):

@@ -49,14 +49,13 @@ class KeptAlive(Response):
     def __init__(
         self,
         codec: Codec,
-        streams: bool,
         headers: Mapping[str, str],
         work: Callable[[Delivery], Awaitable[object]],
     ) -> None:
         super().__init__()
         self._pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
-        self._delivery = Delivery(codec, streams, self._pieces.put_nowait)
-        self._hold = _hold(headers, streams)
+        self._delivery = Delivery(codec, self._pieces.put_nowait)
+        self._client_headers = headers
         # Codex's idle timer ignores comments, and the SDKs' stream helpers refuse this event.
         self._event = (
             event_of({"type": "keepalive"}).raw if _is_codex(headers) else codec.keep_alive
@@ -81,19 +80,25 @@ class KeptAlive(Response):
         self._pieces.put_nowait(None)
 
     async def _send(self, send: Send) -> None:
-        delivery, silence = self._delivery, self._hold
+        delivery, headers = self._delivery, self._client_headers
+        # Whether it streams is not known yet, and a plain body may be held for longer.
+        silence = _hold(headers, streams=True)
+        further = _hold(headers, streams=False) - silence
         while True:
             try:
                 async with asyncio.timeout(silence):
                     piece = await self._pieces.get()
             except TimeoutError:
-                filler = self._event if delivery.streams else b" "
-                delivery.send(
-                    HttpAnswer(200, STREAM_HEADERS if delivery.streams else [JSON_TYPE], filler)
-                )
+                if further and not delivery.streams:
+                    silence, further = further, 0
+                elif delivery.streams:
+                    delivery.send(HttpAnswer(200, STREAM_HEADERS, self._event))
+                else:
+                    delivery.send(HttpAnswer(200, [JSON_TYPE], b" "))
                 continue
             if piece is None:
                 break
+            further = 0
             silence = STREAM_SILENCE if delivery.streams else BODY_SILENCE
             if isinstance(piece, HttpAnswer):
                 await send(

@@ -5,7 +5,6 @@ that history reads only what is new. The store stays the truth: each use checks 
 """
 
 import threading
-from collections.abc import Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,11 +19,11 @@ from fanfold.conversation import (
     matching,
     open_conversation,
 )
-from fanfold.formats import Codec, History, Settled
+from fanfold.formats import Codec, History, RecentBodies, Settled
 from fanfold.library import Store
 from fanfold.library.history import locate, own_history
 from fanfold.models import Model
-from fanfold.proxy.upstream import Upstream
+from fanfold.proxy.upstream import Caller, Upstream, keys_in
 from fanfold.store import Layout
 
 MOST_BYTES = 64_000_000
@@ -63,16 +62,20 @@ class Proxy:
         self._live: LRUCache[str, tuple[Conversation, int]]
         self._live = LRUCache(MOST_BYTES, getsizeof=lambda held: held[1])
         self._by_history: WeakValueDictionary[bytes, Conversation] = WeakValueDictionary()
+        self._bodies = RecentBodies()
         self._lock = threading.Lock()
 
     @property
     def budget(self) -> int | None:
         return self._only.settings().chosen_budget if self._only else self._budget
 
-    def read(self, codec: Codec, raw: bytes, headers: Mapping[str, str], api_key: str) -> History:
+    def read(self, codec: Codec, raw: bytes, caller: Caller) -> History:
         if self._only:
             return own_history(self._only, codec, raw)
-        return History(codec, raw, headers, api_key, self._settled_as)
+        api_key = " ".join(dict.fromkeys(keys_in(caller).values()))
+        return History(
+            codec, raw, caller.headers, api_key, self._settled_as, split=self._bodies.split
+        )
 
     def _settled_as(self, key: bytes) -> Settled | None:
         chat = self._by_history.get(key)

@@ -19,7 +19,7 @@ from fanfold.proxy.delivery import Delivery, HttpAnswer, explained, refusal
 from fanfold.proxy.exchange import Exchange
 from fanfold.proxy.keep_alive import KeptAlive
 from fanfold.proxy.live import Proxy
-from fanfold.proxy.upstream import Caller, keys_in
+from fanfold.proxy.upstream import Caller
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -51,8 +51,6 @@ def mount(proxy: Proxy | None) -> Mount:
 
 def _forwarding(proxy: Proxy, codec: Codec, act: Callable[[Exchange], Awaitable[None]]) -> Endpoint:
     async def forward(request: Request) -> Response:
-        caller = _caller(request)
-        key = " ".join(dict.fromkeys(keys_in(caller).values()))
         encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
         if encoding not in _ENCODINGS:
             said = f"fanfold cannot read Content-Encoding {encoding}: use gzip, or no compression"
@@ -67,16 +65,15 @@ def _forwarding(proxy: Proxy, codec: Codec, act: Callable[[Exchange], Awaitable[
                     "larger --max-request-mb, or remove old images from the client's history"
                 )
                 return _response(refusal(codec, 413, "request_too_large", said))
-            history = await in_thread(partial(proxy.read, codec, raw, request.headers, key))
         except ClientDisconnect:
             return Response(status_code=400)
         except FanfoldError as error:
             return _response(explained(codec, error))
 
         async def work(delivery: Delivery) -> None:
-            await act(Exchange(proxy, history, caller, delivery))
+            await act(Exchange(proxy, raw, _caller(request), delivery))
 
-        return KeptAlive(codec, history.streams, request.headers, work)
+        return KeptAlive(codec, request.headers, work)
 
     return forward
 

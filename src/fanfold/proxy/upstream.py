@@ -122,7 +122,7 @@ class Upstream:
             return self.model
         remote = self.remote
         twin = remote.speaking(_CLIENTS[wire_format]) if wire_format else copy(remote)
-        headers = httpx2.Headers(remote.transport.headers)
+        headers = {name.lower(): value for name, value in remote.transport.headers.items()}
         key = next(filter(self._is_for_upstream, keys_in(caller).values()), None)
         twin.has_key |= key not in (None, OWN_KEY)
         if key := key or remote.transport.key:
@@ -133,7 +133,7 @@ class Upstream:
             headers.update(given)
         if wire_format == "anthropic":
             headers.setdefault("anthropic-version", _ANTHROPIC_VERSION)
-        twin.transport = remote.transport.for_caller(dict(headers))
+        twin.transport = remote.transport.for_caller(headers)
         return twin
 
     @property

@@ -17,14 +17,13 @@ import httpx2
 from fanfold import models
 from fanfold.concurrency import Background, in_thread, streamed
 from fanfold.conversation import Conversation
-from fanfold.errors import FanfoldError, InvalidInput
-from fanfold.formats import ANTHROPIC, CODECS, Codec
-from fanfold.library.history import own_history
+from fanfold.errors import InvalidInput
+from fanfold.formats import ANTHROPIC, CODECS, Codec, split
 from fanfold.models import Model, prices
 from fanfold.models.http import Unreachable
 from fanfold.models.openai import OpenAIModel
 from fanfold.models.remote import RemoteModel, Server
-from fanfold.proxy.delivery import Delivery, HttpAnswer, Piece, explained
+from fanfold.proxy.delivery import Delivery, HttpAnswer, Piece
 from fanfold.proxy.exchange import Exchange
 from fanfold.proxy.live import Proxy
 from fanfold.proxy.upstream import Caller, passed_on
@@ -113,21 +112,19 @@ class _Interceptor(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     ) -> None:
         """The SDK gets its own connection errors as they are."""
 
-        def exchange() -> tuple[Exchange, Delivery]:
-            history = own_history(self.chat, codec, request.content)
-            kind = "anthropic" if codec is ANTHROPIC else "openai"
-            model = _model(f"{kind}:{history.body.get('model')}", self.url, self.key, self.price)
+        async def work() -> None:
+            model = await in_thread(partial(self._model, codec, request.content), abandon=True)
             proxy = Proxy(self.chat, model, summariser=self.summariser, daily_cap=self.daily_cap)
             caller = Caller(request.headers, send=partial(self._send, request))
-            delivery = Delivery(codec, history.streams, put)
-            return Exchange(proxy, history, caller, delivery), delivery
+            await Exchange(proxy, request.content, caller, delivery).complete()
 
-        try:
-            made, delivery = await in_thread(exchange, abandon=True)
-        except FanfoldError as error:
-            put(explained(codec, error))
-        else:
-            await delivery.attend(made.complete)
+        delivery = Delivery(codec, put)
+        await delivery.attend(work)
+
+    def _model(self, codec: Codec, raw: bytes) -> Model:
+        kind = "anthropic" if codec is ANTHROPIC else "openai"
+        name = split(raw, codec.field).fields.get("model")
+        return _model(f"{kind}:{name}", self.url, self.key, self.price)
 
     async def _send(self, original: httpx2.Request, content: bytes) -> httpx2.Response:
         headers = [pair for pair in original.headers.raw if pair[0].lower() != b"content-length"]

@@ -115,7 +115,8 @@ class Commit(Log):
     def fold(self, summary: Summary, covered: Covered) -> None:
         quotes = [(q.message.id, q.start, q.end, q.weight, int(q.unread)) for q in summary.quotes]
         text = None if summary.text is None else self.texts.add(summary.text)
-        self.add(_summaries, **vars(summary) | {"quotes": compact_json(quotes), "text": text})
+        columns = {name: value for name, value in vars(summary).items() if name != "memo"}
+        self.add(_summaries, **columns | {"quotes": compact_json(quotes), "text": text})
         for kind, items in zip(("message", "summary"), covered, strict=True):
             for item in items:
                 self.add(schema.covers, kind=kind, item=item, summary=summary.id)

@@ -1,8 +1,8 @@
 """The typed rows that cross the store's boundary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
-from typing import Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from fanfold.message import Json, Message
 
@@ -97,6 +97,8 @@ class Summary:
     text: str | None = None
     """A model's own words, shown in place of the quotes."""
     author: str | None = None
+    memo: dict[object, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """For what upper layers work out from it."""
 
 
 class Covered(NamedTuple):

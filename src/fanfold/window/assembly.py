@@ -100,7 +100,7 @@ def _window(window: Window, segment: Callable[[Key], Segment]) -> Iterator[Segme
             return render.result(segment(("message", item.message.id)), item.call)
         if isinstance(item, Message):
             return segment(("message", item.id))
-        return replace(item, tokens=render.cost(item, window.count))
+        return render.measured(item, window.count)
 
     turns = [turn(item) for item in window.turns()]
     kept = window.kept_recall()

@@ -3,6 +3,7 @@ a user turn comes first, roles alternate, and each call is followed by exactly o
 """
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from fanfold.message import Message, ToolCall
@@ -62,29 +63,31 @@ def repaired(window: list[Block], *, opened: bool, pinned_request: int | None) -
     role = "user" if opened else None
     asked = 0  # The previous message, if it was a user's.
 
-    def repair(name: str, speaker: str, text: str) -> Segment:
-        return Segment(name, "repair", 0, speaker, (text,))
-
     for block in window:
         head = block[0]
         if head.role == "assistant":
             if role is None:
-                yield repair("opening", "user", "(start)")
+                yield _repair("opening", "user", "(start)")
         elif role == "tool":
-            yield repair(f"before-m{head.id}", "assistant", "(turn ended)")
+            yield _repair(f"before-m{head.id}", "assistant", "(turn ended)")
         elif 0 < asked < head.last_reply:
             # Its reply is folded, and without this the request would read as still open.
-            yield repair(f"before-m{head.id}", "user", "<ff:answered/>")
+            yield _repair(f"before-m{head.id}", "user", "<ff:answered/>")
         yield head
         role, asked = render.role_in_prompt(head), head.id if head.role == "user" else 0
         for index, (call, result) in enumerate(pairs(block) if head.tool_calls else ()):
             if result:
                 yield PairedResult(result, call)
             else:
-                yield render.result(repair(f"m{head.id}-{index}", "tool", _NO_RESULT), call)
+                yield render.result(_repair(f"m{head.id}-{index}", "tool", _NO_RESULT), call)
             role = "tool"
 
     if pinned_request and window:
         if role == "tool":
-            yield repair("before-request", "assistant", "(turn ended)")
-        yield repair("request", "user", notice(f"reply to #{pinned_request}, pinned above"))
+            yield _repair("before-request", "assistant", "(turn ended)")
+        yield _repair("request", "user", notice(f"reply to #{pinned_request}, pinned above"))
+
+
+@lru_cache(maxsize=1024)
+def _repair(name: str, speaker: str, text: str) -> Segment:
+    return Segment(name, "repair", 0, speaker, (text,))

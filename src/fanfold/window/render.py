@@ -54,6 +54,16 @@ def cost(segment: Segment, count: Counter) -> int:
     return count(text, extra)
 
 
+def measured(repair: Segment, count: Counter) -> Segment:
+    """A repair with its size. The same few are in one prompt after another."""
+    known: Segment | None = repair.memo.get(count.label)
+    if known is None:
+        guesses, known = count.guesses, replace(repair, tokens=cost(repair, count))
+        if count.guesses == guesses:
+            repair.memo[count.label] = known
+    return known
+
+
 def _read_by_model(fields: Json) -> Iterator[object]:
     for name, value in fields.items():
         if name == "outline":

@@ -226,7 +226,7 @@ class Window:
             opening += render.gauge_cost(self.count)
         if repeated := self.repeated_request():
             opening += repeated.tokens
-        return opening + sum(render.cost(repair, self.count) for repair in repairs)
+        return opening + sum(render.measured(repair, self.count).tokens for repair in repairs)
 
     def size(self) -> int:
         return self.content_size() + self.framing_size()

@@ -48,6 +48,8 @@ _OPENS_A_RULE = re.compile(
 _TURNS_TO_A_TASK = re.compile(
     r"(?:[,;]|,? (?:and|but)) (?:now|for now|today|right now)\b(?! or| and| on)"
 )
+# Without one of these, `_lasting_part` gives all of a sentence or none of it.
+_MAY_BE_CUT = re.compile("always|never|now|today|going forward")
 
 
 class Instruction(NamedTuple):
@@ -59,6 +61,9 @@ class Instruction(NamedTuple):
 def spot(own: str, needed: float) -> Instruction | None:
     """`own` is the author's own words."""
     said = [own[start:end].strip() for start, end in cues.sentences(own)]
+    is_unlikely = all(len(s) <= _LONGEST_SENTENCE and cues.odds(s).instructs < needed for s in said)
+    if is_unlikely and not _MAY_BE_CUT.search(own.lower()):
+        return None
     lasting = [s for s in map(_lasting_part, said) if 0 < len(s) <= _LONGEST_SENTENCE]
     odds = {s: cues.odds(s).instructs for s in lasting}
     best = max(odds.values(), default=-9.0)

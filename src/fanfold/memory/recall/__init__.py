@@ -37,6 +37,8 @@ class Recaller:
         """The window to show on this turn, which is smaller for a question about the past."""
         if not window.summaries or any(note.kind == BATCH for note in window.tail()):
             return window
+        if room.holds_its_place(window):
+            return window
         query = query_of(window)
         narrow = room.narrowed(window, query.need)
         if narrow is not window and query.need is Need.LIKELY:

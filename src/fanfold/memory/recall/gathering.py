@@ -11,7 +11,7 @@ from fanfold.memory.recall import ranking
 from fanfold.memory.recall.cache import MessageCache
 from fanfold.memory.recall.features import CIRCUMSTANCES, features_of, vector_of
 from fanfold.memory.recall.meaning import Vocabulary
-from fanfold.memory.recall.query import Need, Query, Weights
+from fanfold.memory.recall.query import Need, Query, Weights, terms_of_names
 from fanfold.memory.recall.ranking import Features, Scores
 from fanfold.memory.recall.semantic import Meanings
 from fanfold.message import Message
@@ -29,7 +29,7 @@ class Search:
         self._lines = lines
         # A preview has not indexed its request, and so recalls just what the real turn will.
         self._before = window.newest
-        self._names = frozenset(term for name in query.speakers for term in terms(name))
+        self._names = terms_of_names(query.speakers)
         self.found: dict[str, list[tuple[Scores, float]]] = defaultdict(list)
         """By kind, scores and their unit. They are kept for fitting, as `features` are."""
         self.features: dict[int, Features] = {}

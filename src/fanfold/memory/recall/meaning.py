@@ -79,6 +79,8 @@ class Vocabulary:
     def _catch_up(self, log: Log) -> None:
         import numpy as np
 
+        if (last := log.last(schema.messages)) <= self._read_to:
+            return
         used = log.new_words(self._read_to, tuning.MOST_VOCABULARY - len(self._words))
         for word in (word for word in used if word not in self._known):
             row = len(self._words)
@@ -88,4 +90,4 @@ class Vocabulary:
             self._vectors[row] = embed([word])
             self._words.append(word)
             self._known.add(word)
-        self._read_to = max(self._read_to, log.last(schema.messages))
+        self._read_to = last

@@ -1,10 +1,10 @@
 """What the current turn is about, and how much it needs of the past."""
 
 import re
-from collections.abc import Set
 from dataclasses import dataclass, field
 from datetime import date
 from enum import IntEnum
+from functools import lru_cache
 
 from fanfold.memory import cues, tuning
 from fanfold.store import terms
@@ -82,6 +82,11 @@ def weights_of(text: str) -> Weights:
     return dict.fromkeys(found, 1.0)
 
 
+@lru_cache(maxsize=256)
+def terms_of_names(names: frozenset[str]) -> frozenset[str]:
+    return frozenset(term for name in names for term in terms(name))
+
+
 def _ends(text: str) -> str:
     """In a long text, what is wanted is nearly always at the start or the end."""
     sample = tuning.REQUEST_SAMPLE
@@ -96,7 +101,7 @@ def query_of(window: Window) -> Query:
     weights = weights_of(text)
     said = (m for m in window.on_show() if m.role in ("user", "assistant"))
     speakers = frozenset(message.name for message in said if message.name)
-    need = _need(text, {term for name in speakers for term in terms(name)})
+    need = _need(text, terms_of_names(speakers))
     if len(weights) < 2 and (before := window.messages.get(asked.id - 1)):
         context = weights_of(before.text)  # "And when was that?" says little by itself.
         weights = {term: min(0.2, 0.6 / len(context)) for term in context} | weights
@@ -116,7 +121,8 @@ def query_of(window: Window) -> Query:
     )
 
 
-def _need(text: str, names: Set[str]) -> Need:
+@lru_cache(maxsize=8)  # A turn asks twice.
+def _need(text: str, names: frozenset[str]) -> Need:
     """Too much room costs a turn some time, and too little costs it the answer."""
     said = [text[start:end] for start, end in cues.sentences(text)]
     asking = [s for s in said if _ASKS.search(s) and not _TAG.search(s)]

@@ -15,7 +15,7 @@ def tokens(window: Window, need: Need) -> int:
         ample = 0 if window.record else int(share.room * tuning.PASSING_RECALL_SHARE)
         return min(free, share.recall, max(tuning.PASSING_RECALL, ample))
     # Recall that stays in the window, or stands beside work, must not push the rest out.
-    return min(free, share.recall if _holds_its_place(window) else window_tuning.MOST_STEADY_RECALL)
+    return min(free, share.recall if holds_its_place(window) else window_tuning.MOST_STEADY_RECALL)
 
 
 def narrowed(window: Window, need: Need) -> Window:
@@ -24,7 +24,7 @@ def narrowed(window: Window, need: Need) -> Window:
     Nothing is folded, so they are back on the next turn, and what stands before them stays cached.
     """
     share = shares(window)
-    if need is Need.PASSING or share.recall >= tuning.AMPLE_RECALL or _holds_its_place(window):
+    if need is Need.PASSING or share.recall >= tuning.AMPLE_RECALL:
         return window
     spared, left = 0, share.room * tuning.KEPT_SHARE
     for message in reversed(window.messages.values()):
@@ -44,7 +44,7 @@ def narrowed(window: Window, need: Need) -> Window:
     return narrow if narrow.size() < window.size() else window
 
 
-def _holds_its_place(window: Window) -> bool:
+def holds_its_place(window: Window) -> bool:
     """Signed thinking is bound to the prompt before it, and tool work needs its latest steps."""
     settings = window.settings
     at_work = window.record is not None or any(

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from functools import cache, partial
@@ -103,6 +104,19 @@ class WorkRecord:
         self._by_name: dict[str, list[KnownFile]] = defaultdict(list)
         self._without_text, self._kept = set(without_text), kept
         self.add(messages)
+
+    def continued(self, messages: Iterable[Message]) -> "WorkRecord":
+        """A copy that has gone on with later messages."""
+        twin = copy(self)
+        twin.requests, twin.steps = list(self.requests), list(self.steps)
+        twin.standing, twin._commands = dict(self.standing), dict(self._commands)
+        twin.files, twin._by_name = {}, defaultdict(list)
+        for path, file in self.files.items():
+            twin.files[path] = KnownFile(**vars(file))
+            twin.files[path].effects = list(file.effects)
+            twin._by_name[path.rpartition("/")[2]].append(twin.files[path])
+        twin.add(messages)
+        return twin
 
     def add(self, messages: Iterable[Message]) -> None:
         """Go on with later messages."""
@@ -259,8 +273,29 @@ def replayed(window: Window, messages: Iterable[Message], older: Iterable[Summar
 
 
 def record_of(window: Window) -> WorkRecord:
-    """Where the work stands now."""
-    return replayed(window, window.messages.values(), window.summaries.values())
+    """Where the work stands now. Between folds, each step is replayed only once."""
+    messages, summaries = list(window.messages.values()), list(window.summaries.values())
+    settled = [message for message in messages if message.id < window.last_reply]
+    latest = messages[len(settled) :]  # The last reply may still get results.
+    if not window.record or len(summaries) > 1 or _answers_earlier(latest):
+        return replayed(window, messages, summaries)
+    if window.record.last_message >= window.last_reply:
+        return replayed(window, messages, summaries)
+    key = "replayed", window.settings.keep
+    record: WorkRecord | None
+    known, record = window.record.memo.get(key, ([], None))
+    added = settled[len(known) :]
+    is_prefix = settled[: len(known)] == known and not _answers_earlier(added)
+    if record is None or not is_prefix:
+        record = replayed(window, settled, summaries)
+    elif added:
+        record = record.continued(added)
+    window.record.memo[key] = settled, record
+    return record.continued(latest)
+
+
+def _answers_earlier(messages: list[Message]) -> bool:
+    return any(message.call and message.call < messages[0].id for message in messages)
 
 
 def outdated_in(window: Window) -> Callable[[Iterable[Message]], bool]:
