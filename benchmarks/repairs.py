@@ -13,7 +13,7 @@ from pathlib import Path
 
 import fanfold
 from fanfold import models
-from fanfold.agent import Agent, Controls, Driver, Phase, RunLimits, workshop
+from fanfold.agent import Agent, Controls, Driver, Phase, RunLimits, toolset
 from fanfold.agent.tools.shell import Shell
 from fanfold.sandbox import Sandbox
 from harness import heading, row
@@ -70,7 +70,7 @@ def repair(root: Path, name: str, model: models.Model, limits: RunLimits) -> str
             closing(Shell(sandbox, interrupted=driver.must_end)) as shell,
         ):
             status = Agent(
-                driver, model, lambda budget: workshop.equip(driver, shell, "", budget), limits
+                driver, model, lambda budget: toolset.equip(driver, shell, "", budget), limits
             ).run()
             took = time.monotonic() - began
             (folder / "judge.py").write_text(test_of(shown | held_back))

@@ -12,10 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 import fanfold
-from fanfold.agent import workshop
+from fanfold.agent import stream_source, toolset
 from fanfold.agent.controls import Phase
 from fanfold.agent.driver import Driver
-from fanfold.cli import agent_run
 from fanfold.sandbox.confinement import Sandbox
 from fanfold.store.database import Database
 from support.agents import Bench, bash, call, finish, noise, sent
@@ -62,20 +61,20 @@ def scripting(request):
 @pytest.fixture
 def feed(monkeypatch, tmp_path):
     """Gives every agent in the test a stream, as `--stream` would."""
-    equip, path = workshop.equip, tmp_path / "ledger.log"
+    equip, path = toolset.equip, tmp_path / "ledger.log"
 
     def feed(text, command=None, thinks=False):
         path.write_text(text)
-        source = agent_run.named(None if command else str(path), command, follow=False)
+        source = stream_source.named(None if command else str(path), command, follow=False)
 
         def with_stream(driver, shell, *rest):
             kit, options = equip(driver, shell, *rest), {"approve": None, "thinks": thinks}
-            agent_run.stream_reader(
+            stream_source.stream_reader(
                 driver, shell.sandbox, source, stack, given=True, **options
             ).join(kit)
             return kit
 
-        monkeypatch.setattr(workshop, "equip", with_stream)
+        monkeypatch.setattr(toolset, "equip", with_stream)
         return text
 
     with ExitStack() as stack:
@@ -242,12 +241,14 @@ def test_the_command_resumes_its_stream_by_name_after_kill_9(tmp_path):
 
 def test_a_source_that_the_model_could_redirect_is_not_read(bench, tmp_path):
     (path := bench.folder / "in.log").write_text("")
-    source = agent_run.named(str(path), None, follow=False)
+    source = stream_source.named(str(path), None, follow=False)
     path.unlink()
     (tmp_path / "private").write_text("hunter2\n")
     path.symlink_to(tmp_path / "private")
     with Driver.of(bench.chat) as driver, Sandbox(bench.folder) as box, ExitStack() as stack:
-        agent_run.stream_reader(driver, box, source, stack, given=False, approve=None, thinks=False)
+        stream_source.stream_reader(
+            driver, box, source, stack, given=False, approve=None, thinks=False
+        )
     assert "has become a link" in bench.news("notice")[-1].text
 
 

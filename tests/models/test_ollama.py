@@ -104,3 +104,18 @@ def test_a_clients_own_sampling_and_format_are_passed_on(connect, ask):
     (sent,) = server.requests
     assert (sent["options"]["temperature"], sent["options"]["stop"]) == (0, ["END"])
     assert sent["format"] == {"type": "object"}
+
+
+@pytest.mark.parametrize(
+    ("family", "asked", "sent"),
+    [
+        ("gptoss", {"thinking": True, "effort": "xhigh"}, "high"),
+        ("gptoss", {"thinking": False}, "low"),
+        ("qwen3", {"thinking": True, "effort": "high"}, True),
+    ],
+)
+def test_effort_goes_only_to_a_model_that_takes_levels(connect, ask, family, asked, sent):
+    server = FakeOllama()
+    server.routes["POST /api/show"] = {"model_info": {"general.architecture": family}}
+    ask(connect(server, "ollama:test"), **asked)
+    assert server.requests[0]["think"] == sent

@@ -5,7 +5,7 @@ import json
 import threading
 from contextlib import closing, contextmanager
 
-from fanfold.agent import Checkpointer, workshop
+from fanfold.agent import Checkpointer, toolset
 from fanfold.agent.controls import NEWS, Controls, news
 from fanfold.agent.driver import Driver
 from fanfold.agent.loop import Agent, RunLimits
@@ -77,7 +77,7 @@ class Bench:
                 driver.remembered("folder", str(self.folder))
 
             def equip(budget):
-                return workshop.equip(driver, shell, "", budget, self.checkpoints and recorder)
+                return toolset.equip(driver, shell, "", budget, self.checkpoints and recorder)
 
             with closing(recorder):
                 return Agent(driver, self.model, equip, RunLimits(**limits), summariser).run()

@@ -7,12 +7,14 @@ from fanfold.agent.journal import Phase
 from fanfold.agent.kit import Kit, Tool
 from fanfold.agent.loop import Agent, RunLimits
 from fanfold.agent.overview import AgentStatus, Overview
+from fanfold.agent.start import AgentConfig, open_agent
 from fanfold.agent.undo import Checkpointer, checkpoints_of
 
 __all__ = [
     "POLL_SECONDS",
     "REPORTED",
     "Agent",
+    "AgentConfig",
     "AgentStatus",
     "Checkpointer",
     "Controls",
@@ -24,6 +26,7 @@ __all__ = [
     "RunLimits",
     "Tool",
     "checkpoints_of",
+    "open_agent",
 ]
 
-SUBMODULES = ("irc", "journal", "tools", "undo", "workshop")
+SUBMODULES = ("irc", "journal", "tools", "undo", "toolset")

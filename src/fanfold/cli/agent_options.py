@@ -15,7 +15,7 @@ def _option(help: str, **details: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Reach:
+class Permissions:
     network: bool = _option("Let commands use the network.", is_flag=True, default=False)
     mount: tuple[Path, ...] = _option(
         "Let commands read this path, and not write it.",
@@ -74,12 +74,12 @@ class Reach:
     )
 
     @classmethod
-    def take(cls, values: dict[str, Any]) -> "Reach":
+    def take(cls, values: dict[str, Any]) -> "Permissions":
         return cls(**{option.name: values.pop(option.name) for option in fields(cls)})
 
 
 def options(command: Command) -> Command:
-    for option in reversed(fields(Reach)):
+    for option in reversed(fields(Permissions)):
         name = option.name.replace("_", "-")
         command = click.option(
             f"--{name}/--no-{name}" if option.metadata.get("is_flag") else f"--{name}",

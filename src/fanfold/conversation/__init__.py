@@ -7,6 +7,7 @@ from fanfold.conversation.conversation import (
     despite_outage,
     open_conversation,
 )
+from fanfold.conversation.cursor import Cursor, new_name
 from fanfold.conversation.edit import PURGED_REPLY, Edit
 from fanfold.conversation.incoming import Said, as_openai, plain
 from fanfold.conversation.inputs import (
@@ -19,7 +20,6 @@ from fanfold.conversation.inputs import (
 from fanfold.conversation.matching import LastRequest, Match
 from fanfold.conversation.rebuilding import repair, upgrade
 from fanfold.conversation.receipts import Receipt
-from fanfold.conversation.sync import Cursor, new_name
 from fanfold.conversation.view import View, WriteConflict
 
 __all__ = [

@@ -19,7 +19,7 @@ import sqlalchemy as sa
 
 from fanfold.errors import NotFound
 from fanfold.formats import History, Settled, chains, without_reminders
-from fanfold.store import Log, Mark, Row, marks
+from fanfold.store import Log, Prefix, Row, prefixes
 
 _MOST_NEW_IN_OPENING = 8
 _LONGEST_OPENING = 16
@@ -32,12 +32,12 @@ _ACKNOWLEDGEMENT = re.compile(r"(?:ok|okay|understood)\W*", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Match:
-    mark: Mark | None = None
+    prefix: Prefix | None = None
     """The last of the history's messages that is already logged."""
     known: int = 0
     """The messages from this position on are new."""
     newest: int | None = None
-    """If the history takes over the mark's conversation, that one's newest message as seen."""
+    """If the history takes over the prefix's conversation, that one's newest message as seen."""
     trimmed: bool = False
     """The log has earlier messages that the client no longer sends."""
     opening: int = 0
@@ -56,7 +56,7 @@ class LastRequest:
 
     key: bytes = b""
     settled: Settled = field(default_factory=Settled)
-    reply: Mark | None = None
+    reply: Prefix | None = None
     """With the reply to it, the history ends here."""
     length: int = 0
     seq: int = 0
@@ -104,17 +104,17 @@ class _Matcher:
 
     def _resumed(self, response_id: str) -> Match:
         if not (
-            stored := marks.response(self._connection, self._history.response_key(response_id))
+            stored := prefixes.response(self._connection, self._history.response_key(response_id))
         ):
             raise NotFound(
                 f"previous response {response_id[:100]!r} not found: it must be one that this "
                 "server stored, for the same key and user"
             )
-        mark, system = stored
-        found = self._exact(mark.chain)
-        if not found.mark:
-            newest = self._log(mark.conversation).path.newest
-            found = Match(mark, 0, newest if self._ends_at(mark) else None)
+        prefix, system = stored
+        found = self._exact(prefix.chain)
+        if not found.prefix:
+            newest = self._log(prefix.conversation).path.newest
+            found = Match(prefix, 0, newest if self._ends_at(prefix) else None)
         return replace(found, trimmed=True, system=system)
 
     def _exact(self, start: bytes) -> Match:
@@ -123,39 +123,41 @@ class _Matcher:
         links = (
             history.prefix_hashes if start == history.seed else chains(start, history.fingerprints)
         )
-        if not (count := marks.known(self._connection, links)):
+        if not (count := prefixes.known(self._connection, links)):
             return Match()
-        alike = marks.with_chain(self._connection, links[count - 1])
+        alike = prefixes.with_chain(self._connection, links[count - 1])
         for fits in (self._ends_at, self._ends_soon_after):
-            if mark := next(filter(fits, alike), None):
-                return Match(mark, count, self._log(mark.conversation).path.newest)
+            if prefix := next(filter(fits, alike), None):
+                return Match(prefix, count, self._log(prefix.conversation).path.newest)
         return Match(alike[-1], count)
 
-    def _ends_at(self, mark: Mark) -> bool:
+    def _ends_at(self, prefix: Prefix) -> bool:
         """Give or take hidden rounds that came to nothing."""
-        log = self._log(mark.conversation)
-        if log.path.newest == mark.message:
+        log = self._log(prefix.conversation)
+        if log.path.newest == prefix.message:
             return True
-        return mark.message in log.path and not any(self._shown(log, log.path.after(mark.message)))
+        return prefix.message in log.path and not any(
+            self._shown(log, log.path.after(prefix.message))
+        )
 
     def _shown(self, log: Log, messages: Iterator[int]) -> Iterator[int]:
         """Those that the client has seen."""
         while page := list(islice(messages, 2 * _SLACK)):
-            rows = marks.of_messages(log, page)
+            rows = prefixes.of_messages(log, page)
             hidden = {row.message for row in rows if row.chain == self._history.hidden_chain}
             yield from (message for message in page if message not in hidden)
 
-    def _ends_soon_after(self, mark: Mark) -> bool:
+    def _ends_soon_after(self, prefix: Prefix) -> bool:
         """All that follows is a reply to regenerate, or in a named conversation one exchange."""
-        roles = self._roles_after(mark)
+        roles = self._roles_after(prefix)
         return roles == ["assistant"] or (self._history.is_named and 0 < len(roles) <= _EXCHANGE)
 
-    def _roles_after(self, mark: Mark) -> list[str]:
-        """Of the next few messages, asides apart. Empty if the mark itself was abandoned."""
-        log = self._log(mark.conversation)
-        if mark.message not in log.path:
+    def _roles_after(self, prefix: Prefix) -> list[str]:
+        """Of the next few messages, asides apart. Empty if the prefix itself was abandoned."""
+        log = self._log(prefix.conversation)
+        if prefix.message not in log.path:
             return []
-        following = log.outlines(islice(self._shown(log, log.path.after(mark.message)), _SLACK))
+        following = log.outlines(islice(self._shown(log, log.path.after(prefix.message)), _SLACK))
         return [outline.role for outline in following.values() if outline.role != "system"]
 
     def _revised(self, exact: Match) -> Match | None:
@@ -166,14 +168,14 @@ class _Matcher:
         history, sent = self._history, self._history.fingerprints[exact.known :]
         if not history.is_named or len(sent) > _MOST_LOGGED_AGAIN:
             return None
-        for mark in (
-            [exact.mark] if exact.mark else marks.with_chain(self._connection, history.seed)
+        for prefix in (
+            [exact.prefix] if exact.prefix else prefixes.with_chain(self._connection, history.seed)
         ):
-            log = self._log(mark.conversation)
-            logged = self._in_order(log, log.path.after(mark.message), len(sent))
-            is_live = not mark.message or mark.message in log.path
+            log = self._log(prefix.conversation)
+            logged = self._in_order(log, log.path.after(prefix.message), len(sent))
+            is_live = not prefix.message or prefix.message in log.path
             if is_live and 0 < len(logged) < len(sent) and logged[-1].fingerprint in sent:
-                return Match(mark, exact.known, log.path.newest)
+                return Match(prefix, exact.known, log.path.newest)
         return None
 
     def _trimmed(self, exact: Match, reply: int) -> Match:
@@ -182,41 +184,41 @@ class _Matcher:
         # If a turn was deleted, only the messages before it are still in step with the log.
         earliest = range(exact.known, min(latest.stop + 1, exact.known + _MOST_NEW_IN_OPENING + 1))
         for anchor in (*latest, *earliest):
-            for mark in self._like(anchor):
-                if found := self._aligned(mark, anchor, exact.known):
+            for prefix in self._like(anchor):
+                if found := self._aligned(prefix, anchor, exact.known):
                     return found
         return exact
 
-    def _aligned(self, mark: Mark, anchor: int, prefix: int) -> Match | None:
-        """The match, if `mark` is at position `anchor` and the oldest messages were dropped."""
-        log, sent = self._log(mark.conversation), self._history.fingerprints
-        before = self._in_order(log, log.path.before(mark.message + 1), anchor + 1 + _SLACK)
+    def _aligned(self, prefix: Prefix, anchor: int, exact: int) -> Match | None:
+        """The match, if `prefix` is at position `anchor` and the oldest messages were dropped."""
+        log, sent = self._log(prefix.conversation), self._history.fingerprints
+        before = self._in_order(log, log.path.before(prefix.message + 1), anchor + 1 + _SLACK)
         dropped = len(before) - (anchor + 1)
-        if mark.message not in log.path or dropped <= 0:
+        if prefix.message not in log.path or dropped <= 0:
             return None
-        after = self._in_order(log, log.path.after(mark.message), len(sent) + _SLACK)
+        after = self._in_order(log, log.path.after(prefix.message), len(sent) + _SLACK)
         logged = [*before[dropped:], *after][: len(sent)]
         same = [i for i, row in enumerate(logged) if row.fingerprint == sent[i]]
-        first = known = next(position for position in same if position >= prefix)
+        first = known = next(position for position in same if position >= exact)
         while known < len(logged) and logged[known].fingerprint == sent[known]:
             known += 1
-        if first > prefix + _MOST_NEW_IN_OPENING:
+        if first > exact + _MOST_NEW_IN_OPENING:
             return None
         is_one_stretch = same[:known] == list(range(known))
-        if not is_one_stretch and (self._has_turns(log, first) or (dropped, first) == (1, prefix)):
+        if not is_one_stretch and (self._has_turns(log, first) or (dropped, first) == (1, exact)):
             return None
 
-        def mark_at(position: int) -> Mark:
+        def prefix_at(position: int) -> Prefix:
             row = logged[position]
-            return mark._replace(message=row.message, chain=row.chain, tokens=row.tokens)
+            return prefix._replace(message=row.message, chain=row.chain, tokens=row.tokens)
 
-        latest = mark_at(max(anchor, known - 1))
+        latest = prefix_at(max(anchor, known - 1))
         goes_on = (
             self._ends_at(latest) or self._ends_soon_after(latest) or self._has_last_reply(log)
         )
         if not goes_on and known - first <= _EXCHANGE:
             return None
-        return Match(mark_at(known - 1), known, log.path.newest if goes_on else None, True, first)
+        return Match(prefix_at(known - 1), known, log.path.newest if goes_on else None, True, first)
 
     def _has_turns(self, log: Log, length: int) -> bool:
         """Whether the history's first messages hold turns of the chat, and so are no opening.
@@ -239,24 +241,24 @@ class _Matcher:
 
     def is_logged(self, log: Log, position: int) -> bool:
         """Whether the log has one of the history's messages among its turns."""
-        alike = (mark.message for mark in self._like(position) if mark.message in log.path)
+        alike = (prefix.message for prefix in self._like(position) if prefix.message in log.path)
         fingerprint, opening = self._history.fingerprints[position], self._history.opening_chain
-        rows = marks.of_messages(log, alike)
+        rows = prefixes.of_messages(log, alike)
         return any(row.fingerprint == fingerprint and row.chain != opening for row in rows)
 
     def _has_last_reply(self, log: Log) -> bool:
         """Whether the log ends with the history's latest reply, and that is no common one."""
         reply = self._history.last_reply
-        ending = [row.fingerprint for row in marks.of_messages(log, [log.path.newest])]
+        ending = [row.fingerprint for row in prefixes.of_messages(log, [log.path.newest])]
         if ending != [self._history.fingerprints[reply]]:
             return False
         return _is_distinctive(self._history.said(reply).full_text)
 
     def _in_order(self, log: Log, messages: Iterator[int], count: int) -> list[Row]:
-        """The marks of the first `count` of these that the client has seen, openings apart."""
+        """The hashes of the first `count` of these that the client has seen, openings apart."""
         found: list[Row] = []
         while len(found) < count and (page := list(islice(messages, count - len(found)))):
-            rows = marks.of_messages(log, page)
+            rows = prefixes.of_messages(log, page)
             found += (row for row in rows if row.chain != self._history.hidden_chain)
         in_place = (row for row in found if row.chain != self._history.opening_chain)
         return sorted(in_place, key=lambda row: row.message)
@@ -268,24 +270,24 @@ class _Matcher:
             return None
         latest = range(reply, reply - _SLACK, -1)
         replies = (i for i in latest if i >= 0 and history.messages[i]["role"] == "assistant")
-        holders = (mark for i in replies for mark in self._like(i) if self._ends_at(mark))
-        for mark in islice(holders, _EXCHANGE):
-            if (behind := self._behind_opening(mark)) and behind.known >= found.known:
+        holders = (prefix for i in replies for prefix in self._like(i) if self._ends_at(prefix))
+        for prefix in islice(holders, _EXCHANGE):
+            if (behind := self._behind_opening(prefix)) and behind.known >= found.known:
                 return behind
         return None
 
-    def _behind_opening(self, last: Mark) -> Match | None:
+    def _behind_opening(self, last: Prefix) -> Match | None:
         history, log, sent = self._history, self._log(last.conversation), self._history.fingerprints
         if len(log.path) > 2 * len(sent):
             return None
-        marked = marks.of_messages(log, log.path.after(0))
-        rows = [r for r in marked if r.chain not in (history.hidden_chain, history.opening_chain)]
+        hashed = prefixes.of_messages(log, log.path.after(0))
+        rows = [r for r in hashed if r.chain not in (history.hidden_chain, history.opening_chain)]
         logged = [row.fingerprint for row in rows]
         if history.is_named and len(rows) >= len(sent):
             return None  # It may have dropped messages, which are then to be kept.
-        # A message with no mark was never the client's, so the two cannot be shown to be the same.
+        # A message with no hash was never the client's, so the two cannot be shown to be the same.
         if (
-            len(marked) < len(log.path)
+            len(hashed) < len(log.path)
             or sent[_LONGEST_OPENING] not in logged[: 2 * _LONGEST_OPENING]
         ):
             return None
@@ -303,30 +305,32 @@ class _Matcher:
         is_speech = not any(m.tool_calls or m.call for m in replaced) and not any(
             m.get("tool_calls") or m["role"] == "tool" for m in history.messages[:first]
         )
-        was_edited = common > first + shift + 1 or len(rows) < len(marked)
+        was_edited = common > first + shift + 1 or len(rows) < len(hashed)
         is_worth_it = was_edited or known - first > _MOST_LOGGED_AGAIN
         if not (first and is_speech and is_worth_it and len(rows) - known - shift <= 4 * _SLACK):
             return None
         chain = history.prefix_hashes[known - 1]
-        mark = last._replace(message=kept.message, chain=chain, tokens=kept.tokens)
-        return Match(mark, known, log.path.newest, opening=first, common=common)
+        prefix = last._replace(message=kept.message, chain=chain, tokens=kept.tokens)
+        return Match(prefix, known, log.path.newest, opening=first, common=common)
 
     def _reworded(self, found: Match, reply: int) -> Match:
         """The same chat going on from its latest reply, with something earlier changed in place."""
         sent = self._history.fingerprints
-        holders = {mark.conversation: mark for mark in self._like(reply) if self._ends_at(mark)}
-        if found.mark:
-            alike = marks.with_chain(self._connection, found.mark.chain)
+        holders = {
+            prefix.conversation: prefix for prefix in self._like(reply) if self._ends_at(prefix)
+        }
+        if found.prefix:
+            alike = prefixes.with_chain(self._connection, found.prefix.chain)
             holders = {m.conversation: m for m in alike if self._roles_after(m)}
-        for mark in holders.values():
-            log = self._log(mark.conversation)
-            last = [row.fingerprint for row in marks.of_messages(log, [log.path.newest])]
+        for prefix in holders.values():
+            log = self._log(prefix.conversation)
+            last = [row.fingerprint for row in prefixes.of_messages(log, [log.path.newest])]
             positions = (i for i in range(reply, found.known - 1, -1) if sent[i] in last)
             if any(self._answers(log, position) for position in islice(positions, 1)):
-                if found.mark:
-                    return replace(found, mark=mark, newest=log.path.newest)
+                if found.prefix:
+                    return replace(found, prefix=prefix, newest=log.path.newest)
                 if len(log.path) <= len(sent):
-                    start = mark._replace(message=0, chain=self._history.seed, tokens=0)
+                    start = prefix._replace(message=0, chain=self._history.seed, tokens=0)
                     return Match(start, 0, log.path.newest)
         return found
 
@@ -342,9 +346,9 @@ class _Matcher:
         has_remark = pair[0] != pair[1] or len(said) < len(latest)
         return shorter in longer and (has_remark or _is_distinctive(said[-1].full_text))
 
-    def _like(self, position: int) -> list[Mark]:
+    def _like(self, position: int) -> list[Prefix]:
         fingerprints = self._history.fingerprints[max(0, position) : position + 1]
-        return [m for f in fingerprints for m in marks.with_fingerprint(self._connection, f)]
+        return [m for f in fingerprints for m in prefixes.with_fingerprint(self._connection, f)]
 
 
 def _is_distinctive(text: str) -> bool:

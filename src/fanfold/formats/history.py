@@ -90,9 +90,9 @@ class History:
         self.seed = _digest(_canonical(scope).encode())
         """Starts every digest, so that nothing matches across keys, users or conversation ids."""
         self.opening_chain = link(self.seed, b"opening")
-        """Marks the messages that stand outside a log's order: see `matching`."""
+        """The prefix hash of messages that stand outside a log's order: see `matching`."""
         self.hidden_chain = link(self.seed, b"hidden")
-        """Marks the model's calls to fanfold's own tool and their results, which no client sees."""
+        """That of the model's calls to fanfold's tool and their results, which no client sees."""
         self.previous_id: str | None = codec.previous_id(fields)
         """The response that it goes on from, in which case it holds only what is new."""
         self.body = fields

@@ -30,7 +30,7 @@ from fanfold.errors import InvalidInput, NotFound
 from fanfold.formats import CODECS, OPENAI, Codec, History, link
 from fanfold.message import Json, Message
 from fanfold.models import Usage, prices
-from fanfold.store import Log, Mark, marks, schema, spending
+from fanfold.store import Log, Prefix, prefixes, schema, spending
 from fanfold.window import Prompt
 
 
@@ -79,37 +79,37 @@ def _as_json(message: Mapping[str, Any] | Message) -> Json:
 def locate(chat: Conversation, history: History) -> Match:
     """Where the history stands in this conversation, which it takes over."""
     while True:
-        _mark_the_rest(chat, history)
+        _hash_the_rest(chat, history)
         with chat.log() as log, suppress(WriteConflict):
             return _place(log, history)
 
 
-def _mark_the_rest(chat: Conversation, history: History) -> None:
+def _hash_the_rest(chat: Conversation, history: History) -> None:
     """Make known to the matcher what was logged in other ways, such as by an import."""
     with chat.log() as log:
-        if not log.path.newest or _own_mark(log, log.path.newest):
+        if not log.path.newest or _own_prefix(log, log.path.newest):
             return
     with chat.edit("mark") as edit:
         commit, seed = edit.commit, history.seed
-        if not _own_mark(commit, 0):
-            marks.add(commit, 0, seed, seed, 0)
+        if not _own_prefix(commit, 0):
+            prefixes.add(commit, 0, seed, seed, 0)
         earlier = commit.path.before(commit.path.newest + 1)
-        ids = [*takewhile(lambda item: not _own_mark(commit, item), earlier)][::-1]
-        last = _own_mark(commit, next(commit.path.before(ids[0]), 0)) if ids else None
+        ids = [*takewhile(lambda item: not _own_prefix(commit, item), earlier)][::-1]
+        last = _own_prefix(commit, next(commit.path.before(ids[0]), 0)) if ids else None
         chain, tokens = (last.chain, last.tokens) if last else (seed, 0)
         for item, message in sorted(commit.messages(ids).items()):
             fingerprint = history.fingerprint(message.as_openai())
             if chain != seed or message.role not in ("system", "developer"):
                 chain = link(chain, fingerprint)
             tokens += len(message.full_text) // tuning.DENSE_TOKEN
-            marks.add(commit, item, fingerprint, chain, tokens)
+            prefixes.add(commit, item, fingerprint, chain, tokens)
 
 
-def _own_mark(log: Log, message: int) -> Mark | None:
-    """A branch inherits marks too, but they are in its parent's scope."""
+def _own_prefix(log: Log, message: int) -> Prefix | None:
+    """A branch inherits prefixes too, but they are in its parent's scope."""
     for row in log.facts(schema.marks, "message", [message]):
         if row.conversation == log.conversation:
-            return Mark(row.conversation, "", message, row.chain, row.tokens)
+            return Prefix(row.conversation, "", message, row.chain, row.tokens)
     return None
 
 
@@ -118,36 +118,36 @@ def _place(log: Log, history: History) -> Match:
         if history.previous_id:
             raise NotFound(f"previous response {history.previous_id[:100]!r} is not in this log")
         return Match()
-    if not (last := _own_mark(log, newest)):
+    if not (last := _own_prefix(log, newest)):
         raise WriteConflict
-    if not marks.with_chain(log.connection, history.seed):
+    if not prefixes.with_chain(log.connection, history.seed):
         raise InvalidInput("this conversation is kept by the proxy: branch it, and use the branch")
     found = matching.match(log.connection, history)
     if found.newest is not None:
         return found
-    if found.trimmed and found.mark:
+    if found.trimmed and found.prefix:
         return replace(found, newest=newest)
     # The program may have started afresh. Then this may be its second try, or its next turn.
-    ending = [row.fingerprint for row in marks.of_messages(log, log.path.latest(len(history)))]
+    ending = [row.fingerprint for row in prefixes.of_messages(log, log.path.latest(len(history)))]
     tried = (n for n in range(len(ending), 0, -1) if ending[-n] == history.fingerprints[0])
     resent = next((n for n in tried if ending[-n:] == history.fingerprints[:n]), 0)
     # A message was edited or deleted. A shared greeting is no evidence of that, but an exchange is.
-    mark, known = _common_start(log, history, found.known)
+    prefix, known = _common_start(log, history, found.known)
     roles = [message["role"] for message in history.messages[:known]]
     starts_alike = "user" in roles and "assistant" in roles[roles.index("user") :]
     if starts_alike or (resent <= history.last_reply and matching.shares_exchange(log, history)):
-        return Match(mark, known, newest)
+        return Match(prefix, known, newest)
     return Match(last, resent, newest, trimmed=True)
 
 
-def _common_start(log: Log, history: History, most: int) -> tuple[Mark | None, int]:
+def _common_start(log: Log, history: History, most: int) -> tuple[Prefix | None, int]:
     """The last of the history's first messages that the log also starts with, and their number."""
     links = [history.seed, *history.prefix_hashes[:most]]
     for known in range(most, 0, -1):
-        for mark in marks.with_chain(log.connection, links[known]):
-            if mark.message in log.path:
-                return mark, known
-    return _own_mark(log, 0), 0
+        for prefix in prefixes.with_chain(log.connection, links[known]):
+            if prefix.message in log.path:
+                return prefix, known
+    return _own_prefix(log, 0), 0
 
 
 def record(

@@ -178,7 +178,7 @@ class Transport:
                 raise Unreachable(f"cannot reach {self.url}: {cause}", transient=True) from None
             if isinstance(error, httpx2.TimeoutException):
                 # The server may still be working, so a retry could be paid for twice.
-                advice = ", or raise --patience" * (timeout == self.patience)
+                advice = ", or raise --patience" if timeout == self.patience else ""
                 raise Failure(
                     f"{self.url} sent nothing for {timeout:g} s: check on it{advice}"
                 ) from None

@@ -36,7 +36,7 @@ from fanfold.proxy.relay import Relay, WrongFormat
 from fanfold.proxy.side_calls import is_side_call
 from fanfold.proxy.translation import Translation
 from fanfold.proxy.upstream import Caller
-from fanfold.store import events, marks
+from fanfold.store import events, prefixes
 from fanfold.text.excerpts import RECALL_TOOL
 from fanfold.turns import Call, Prepared, Sending, SideCall, Turn
 from fanfold.window import Prompt, Window, shares
@@ -223,18 +223,18 @@ class Exchange:
         history = self._history
         if is_side_call(history, self._caller.headers):
             return True
-        if not history.is_named or found.mark or history.last_reply >= 0:
+        if not history.is_named or found.prefix or history.last_reply >= 0:
             return False
         # Clients send small jobs under their chat's id, with no history and another system prompt.
         with self._proxy.database.reading() as connection:
-            named = marks.with_chain(connection, history.seed)
-        chats = (self._proxy.conversation(mark.name) for mark in named[:1])
+            named = prefixes.with_chain(connection, history.seed)
+        chats = (self._proxy.conversation(prefix.name) for prefix in named[:1])
         return any(chat.settings().system != history.system for chat in chats)
 
     def _side_call(self, found: Match) -> SideCall:
         settings = self._settings
-        if found.mark and found.newest == found.mark.message and not found.opening:
-            chat = self._proxy.conversation(found.mark.name)
+        if found.prefix and found.newest == found.prefix.message and not found.opening:
+            chat = self._proxy.conversation(found.prefix.name)
         else:
             chat, found = self._proxy.blank(), Match()
             settings = settings | {"chosen_budget": self._proxy.budget}
@@ -249,21 +249,21 @@ class Exchange:
             found = Match()
         if found.newest is None:
             history.since(found.known)  # A bad message must leave no conversation behind.
-        if found.mark is None:
+        if found.prefix is None:
             settings = self._settings | {"chosen_budget": proxy.budget}
             allowed = turns.allowance_for(proxy.blank(), self._model, settings, history.reply_cap)
             chat = proxy.conversation(new_name(), budget=allowed.budget, **self._settings)
         else:
-            chat = proxy.conversation(found.mark.name)
+            chat = proxy.conversation(found.prefix.name)
             if found.newest is None:
-                chat = proxy.conversation(chat.branch(new_name(), found.mark.message).name)
+                chat = proxy.conversation(chat.branch(new_name(), found.prefix.message).name)
 
         cursor, window = Cursor(chat, history, found), _window_of(chat)
         self._offer_recall(window)
         if not cursor.defer(window):
             settings = self._settings
             # The turn adapts too, but what is new should be fitted beside the right fixed parts.
-            if not found.mark or any(getattr(window.settings, k) != settings[k] for k in _FIXED):
+            if not found.prefix or any(getattr(window.settings, k) != settings[k] for k in _FIXED):
                 turns.adapt(chat, self._model, partial(_warn, chat), settings, history.reply_cap)
             cursor.catch_up()
         activity.note_client(chat, self._caller.headers.get("user-agent", ""), history.client_id)
@@ -307,20 +307,26 @@ class Exchange:
     def _new_turn(self, cursor: Cursor) -> Turn:
         splicer = self._relay.splicer
 
-        def mark(edit: Edit, completion: Completion) -> None:
+        def note_reply(edit: Edit, completion: Completion) -> None:
             events.add_request(edit.commit, self._ticket, completion.message.id)
             if splicer.continues:
-                cursor.mark_hidden(edit, completion.message)
+                cursor.hash_hidden(edit, completion.message)
             else:
                 seen = splicer.as_seen(completion.message)
-                self._last = cursor.mark_reply(edit, completion.message, seen, splicer.reply_id)
+                self._last = cursor.hash_reply(edit, completion.message, seen, splicer.reply_id)
 
         coming = tuple(entry.message for entry in cursor.pending)
         view = View(
             coming, self._settings, latest=cursor.newest, seq=self._found.seq if coming else None
         )
         return Turn(
-            cursor.chat, self._model, view, self._options, self._send, mark, cursor.mark_pending
+            cursor.chat,
+            self._model,
+            view,
+            self._options,
+            self._send,
+            note_reply,
+            cursor.hash_pending,
         )
 
     def _note_failure(self, error: BaseException) -> None:

@@ -10,7 +10,7 @@ from fanfold.store.database import Database
 from fanfold.store.erasure import CHANGED_IN_PLACE, Holds, written
 from fanfold.store.index import SHAPES, Postings, day_term, speaker_term
 from fanfold.store.log import LiveIds, Log, Reading
-from fanfold.store.marks import Mark
+from fanfold.store.prefixes import Prefix
 from fanfold.store.records import (
     BATCH,
     DIRECTIVE_KINDS,
@@ -53,7 +53,6 @@ __all__ = [
     "Layout",
     "LiveIds",
     "Log",
-    "Mark",
     "Measure",
     "Note",
     "NoteKind",
@@ -61,6 +60,7 @@ __all__ = [
     "Outline",
     "Pending",
     "Postings",
+    "Prefix",
     "Quote",
     "Reading",
     "Reservation",
@@ -95,7 +95,7 @@ SUBMODULES = (
     "events",
     "keys",
     "locks",
-    "marks",
+    "prefixes",
     "rooms",
     "schema",
     "signals",

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 from fanfold.streams import expected, fields
 from fanfold.streams.asking import Ask
+from fanfold.streams.cases import CaseChooser
 from fanfold.streams.checks import RowReducer, Totals, difference
 from fanfold.streams.fields import Record
 from fanfold.streams.forms import FORMS, Drafter
 from fanfold.streams.reducer import Fault, Plan, Runs, clipped
 from fanfold.streams.sampler import Sampler
-from fanfold.streams.witnesses import Witnesses
 
 _DEFAULT_TASK = "Keep the running totals or current values that these lines describe."
 _USUAL_MISTAKE = "a special case for a new key. Use result.get(key, 0)"
@@ -138,7 +138,7 @@ class Author:
         """Two agree. They must also give what is worked out from the task, and are not repaired."""
         view = self._view
         dissenters = [d.reducer for d in drafts if d is not kept and d is not second]
-        records = Witnesses(view, kept.reducer).chosen(dissenters)
+        records = CaseChooser(view, kept.reducer).chosen(dissenters)
         numbers = ", ".join(f"{record.number:,}" for record in records)
         got = kept.reducer.outcome(records)
         is_figure = len(kept.outcome) == 1 and [*got] == [*kept.outcome]

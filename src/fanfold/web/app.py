@@ -44,7 +44,7 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
         """One page serves every address. It holds nothing private, and asks for what it shows."""
         if access.sign_in(request, request.query_params.get("token", "")):
             rest = request.url.remove_query_params("token").query  # Out of the browser's history.
-            return RedirectResponse(quote(request.url.path) + f"?{rest}" * bool(rest), 303)
+            return RedirectResponse(quote(request.url.path) + (f"?{rest}" if rest else ""), 303)
         return FileResponse(_STATIC / "index.html")
 
     def rooms(request: Request) -> Response:

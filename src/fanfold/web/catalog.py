@@ -12,7 +12,7 @@ from fanfold.formats import without_reminders
 from fanfold.library import Store
 from fanfold.message import Json
 from fanfold.proxy import activity
-from fanfold.store import Log, batches, changes, events, marks, rooms, tasks
+from fanfold.store import Log, batches, changes, events, prefixes, rooms, tasks
 from fanfold.text.markup import valid
 from fanfold.web import views
 
@@ -82,7 +82,7 @@ def _kind(log: Log) -> str:
         return "agent"
     if batches.delivered(log):
         return "stream"
-    if marks.of_messages(log, log.path.latest(1)):
+    if prefixes.of_messages(log, log.path.latest(1)):
         return "proxy"
     first = log.messages(islice(log.path.after(0), 1)).values()
     return "import" if any(m.origin in ("import", "import end") for m in first) else "chat"

@@ -50,7 +50,8 @@ def shares(window: Window, *, at_work: bool = False) -> Shares:
 def _at_work(window: Window, fixed: int, room: int) -> Shares:
     fills, budget = window.settings.layout == "fill", window.settings.budget
     held = max(int(room * tuning.WORK_RECALL_SHARE), min(tuning.LEAST_WORK_RECALL, room // 8))
-    held *= window.asked() is window.request()
+    if window.asked() is not window.request():  # Between steps there is no recall.
+        held = 0
     return Shares(
         room=room,
         fold_above=budget - held if window.summaries or window.has_batches else budget,

@@ -290,7 +290,8 @@ def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
         body = list(markup.by_day((q.message, quote(q)) for q in quotes))
     else:
         days = " to ".join(dict.fromkeys(map(dates.spell, (summary.first_day, summary.last_day))))
-        span += f", {days}" * bool(quotes and all(q.message.dated for q in quotes))
+        if quotes and all(q.message.dated for q in quotes):
+            span += f", {days}"
         span, body, quotes = f"{span}, retold", [escape(summary.text), "\n"], []
     parts = (f"<ff:history of {span}>\n", *body, "</ff:history>")
     sources = tuple(q.message.id for q in quotes)

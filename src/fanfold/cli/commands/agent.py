@@ -52,7 +52,7 @@ def agent_command(options: Options, name: str, **given: Any) -> None:
     """
     from fanfold.cli import agent_run
 
-    agent_run.run(options, name, agent_options.Reach.take(given), agent_run.Run(**given))
+    agent_run.run(options, name, agent_options.Permissions.take(given), given)
 
 
 @click.command("status")

@@ -76,7 +76,7 @@ def spot(own: str, needed: float) -> Instruction | None:
     if lasting == said and len(own) <= _LONGEST_WHOLE:
         # A closing question has been answered by the time that the directive is shown.
         asks = len(said) > 1 and said[-1].endswith("?") and odds[said[-1]] < max(odds.values())
-        return Instruction(own.strip().removesuffix(said[-1] * asks).strip(), best)
+        return Instruction(own.strip().removesuffix(said[-1] if asks else "").strip(), best)
     return Instruction(" … ".join(s for s in odds if odds[s] >= max(needed, min(best, 1.0))), best)
 
 

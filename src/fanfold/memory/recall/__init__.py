@@ -107,7 +107,7 @@ class Recaller:
 
     def _latest_steps(
         self, window: Window, path: LiveIds, reading: Reading
-    ) -> Iterator[steps.Step]:
+    ) -> Iterator[steps.Group]:
         """What the window does not hold, newest first. A batch returns only when asked about."""
         older = (item for item in path.before(window.newest) if item not in window.messages)
         while page := list(islice(older, _PAGE)):

@@ -137,7 +137,7 @@ class Search:
             base = ranking.fitted().evidence["any"]
             return {item: (self._evidence[item] + base) * factors[item] for item in factors}
 
-        most = self._lines + min(self._lines, tuning.SPARE_LINES) * thorough
+        most = self._lines + (min(self._lines, tuning.SPARE_LINES) if thorough else 0)
         found = self._cache.messages(self._log, ranking.best(scores(), most))
         texts = {item: features_of(message.full_text) for item, message in found.items()}
         speakers = frozenset(name[:3] for name in query.speakers)

@@ -6,17 +6,17 @@ from fanfold.memory.recall.cache import MessageCache
 from fanfold.message import Message
 from fanfold.store import Log
 
-Step = tuple[Message, ...]
+Group = tuple[Message, ...]
 
 _MOST_RESULTS = 4
 
 
-def around(messages: Collection[Message], log: Log, cached: MessageCache) -> dict[int, Step]:
+def around(messages: Collection[Message], log: Log, cached: MessageCache) -> dict[int, Group]:
     """Each result with its call, each call with its results, and any other message alone."""
     partners = {message.id: _partners(message) for message in messages}
     near = cached.messages(log, {i for ids in partners.values() for i in ids if i in log.path})
 
-    def step(message: Message) -> Step:
+    def step(message: Message) -> Group:
         found = [near[item] for item in partners[message.id] if item in near]
         if message.call:
             return (*found, message)

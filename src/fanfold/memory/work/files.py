@@ -142,9 +142,12 @@ def _with_part(text: Text, part: list[FileLine]) -> Text:
             others += [*apart(stretch), None]
             continue
         start, stop, agrees = overlap
-        seam: Text = [] if agrees else [None]
         head, tail = apart(stretch[:start]), apart(stretch[stop:])
-        merged = [*head, *seam * bool(head), *merged, *seam * bool(tail), *tail]
+        if head and not agrees:
+            head.append(None)
+        if tail and not agrees:
+            tail.insert(0, None)
+        merged = [*head, *merged, *tail]
         position = len(others) if position is None else position
     if None not in text:  # All of the file was known, so it has changed if this is not in it.
         return [None, *part, None] if position is None else merged

@@ -22,7 +22,7 @@ from fanfold.conversation.view import View, WriteConflict
 from fanfold.formats import Entry, History, link
 from fanfold.memory import admit
 from fanfold.message import Message, ToolCall
-from fanfold.store import Log, Mark, marks
+from fanfold.store import Log, Prefix, prefixes
 from fanfold.text.excerpts import RECALL_TOOL
 from fanfold.window import Window, render, shares
 
@@ -51,8 +51,10 @@ class Opening(NamedTuple):
 def changed_opening(log: Log, history: History, length: int, upto: int) -> Opening:
     """How the history's first `length` messages differ from the log's, up to a message."""
     sent = history.fingerprints[:length]
-    earlier = [m for m in marks.latest_with_chain(log, history.opening_chain) if m.message <= upto]
-    first = marks.of_messages(log, islice(log.path.after(0), length))
+    earlier = [
+        m for m in prefixes.latest_with_chain(log, history.opening_chain) if m.message <= upto
+    ]
+    first = prefixes.of_messages(log, islice(log.path.after(0), length))
     held = {row.fingerprint for row in (*earlier, *first)}
     new = [position for position in range(length) if sent[position] not in held]
     replaced = [row.message for row in earlier if row.fingerprint not in sent]
@@ -69,14 +71,14 @@ def changed_opening(log: Log, history: History, length: int, upto: int) -> Openi
     if not replaced:
         replaced = [first[i].message for i in new if i < len(first) and was_changed(i)]
     entries = (history.entry(position) for position in new)
-    added = [Entry(replace(message, origin="opening"), mark) for message, mark in entries]
+    added = [Entry(replace(message, origin="opening"), digest) for message, digest in entries]
     kept = [log.message(row.message) for row in first[:1] if row.fingerprint == sent[0]]
     return Opening(added, replaced, [message for message in kept if message.role == "user"])
 
 
 def rewritten_opening(log: Log, history: History, length: int, common: int) -> Opening:
     """What makes the log's messages before `common` the same as the history's first `length`."""
-    rows = marks.of_messages(log, log.path.after(0))
+    rows = prefixes.of_messages(log, log.path.after(0))
     held = (row for row in rows if row.message < common or row.chain == history.opening_chain)
     wanted, replaced, added = Counter(history.fingerprints[:length]), [], []
     for row in held:
@@ -100,14 +102,14 @@ class Cursor:
     def __init__(self, chat: Conversation, history: History, found: Match) -> None:
         """`chat` is the matched conversation if the history takes it over, and else a new one."""
         self.chat = chat
-        self.message = found.mark.message if found.mark else 0
+        self.message = found.prefix.message if found.prefix else 0
         """The last of the history's messages to be logged."""
         self.newest = self.message
         """The same, or a hidden message after it."""
         self._logged_in = chat.id
-        self.tokens = found.mark.tokens if found.mark else 0
+        self.tokens = found.prefix.tokens if found.prefix else 0
         """The size of the log up to there."""
-        self._chain = found.mark.chain if found.mark else history.seed
+        self._chain = found.prefix.chain if found.prefix else history.seed
         self._history = history
         self._found = found
         self.pending: list[Entry] = []
@@ -132,11 +134,11 @@ class Cursor:
         """That of the log, with what is pending."""
         return self.tokens + sum(_size(window, entry.message) for entry in self.pending)
 
-    def mark_pending(self, edit: Edit) -> None:
+    def hash_pending(self, edit: Edit) -> None:
         """In the commit that logs them."""
         ahead = copy(self)  # The commit may be undone and tried again.
         for message, entry in zip(edit.window.new.messages, self.pending, strict=True):
-            ahead._mark(edit, message, entry.fingerprint)
+            ahead._hash(edit, message, entry.fingerprint)
         edit.afterwards.append(partial(self._move_to, ahead))
 
     def _move_to(self, ahead: "Cursor") -> None:
@@ -164,42 +166,42 @@ class Cursor:
                 if edit.window.newest != newest:
                     raise WriteConflict
                 if not newest:  # So that a named conversation can be found by its name alone.
-                    marks.add(edit.commit, 0, history.seed, history.seed, 0)
+                    prefixes.add(edit.commit, 0, history.seed, history.seed, 0)
                 if newest != self.message:
                     edit.rewind(self.message)
                 elif not new:  # So that a retry finds this branch, and makes no other.
                     last = history.fingerprints[-1]
-                    marks.add(edit.commit, self.message, last, self._chain, self.tokens)
+                    prefixes.add(edit.commit, self.message, last, self._chain, self.tokens)
                 if (found.trimmed or found.common) and new and not start:
                     self._renew_opening(edit)
                 batch = new[start : start + _AT_ONCE]
                 fine = _FOLDED_FINELY - (len(new) - start - len(batch))
                 logged = edit.extend([entry.message for entry in batch], max(0, fine))
                 for message, entry in zip(logged, batch, strict=True):
-                    self._mark(edit, message, entry.fingerprint)
+                    self._hash(edit, message, entry.fingerprint)
                     if message.id in edit.window.pinned:  # The log took it for a system prompt.
                         edit.window.unpin([message])
             newest = self.newest = self.message
 
-    def mark_reply(
+    def hash_reply(
         self, edit: Edit, reply: Message, seen: Message | None = None, reply_id: str | None = None
     ) -> LastRequest:
         """`seen` is what the client got, if that differs, and `reply_id` the id that it has."""
         history, commit = self._history, edit.commit
         after = copy(self)  # This commit may be undone and tried again.
-        after._mark(edit, reply, history.fingerprint((seen or reply).as_openai()))
+        after._hash(edit, reply, history.fingerprint((seen or reply).as_openai()))
         if reply_id and history.is_stored:
             key = history.response_key(reply_id)
-            marks.add_response(edit.commit, reply.id, key, history.lasting_system)
+            prefixes.add_response(edit.commit, reply.id, key, history.lasting_system)
         if commit.conversation != self.chat.id:
             return LastRequest(history.key, history.settled)
-        mark = Mark(self.chat.id, self.chat.name, reply.id, after._chain, after.tokens)
-        return LastRequest(history.key, history.settled, mark, len(history) + 1, commit.seq)
+        prefix = Prefix(self.chat.id, self.chat.name, reply.id, after._chain, after.tokens)
+        return LastRequest(history.key, history.settled, prefix, len(history) + 1, commit.seq)
 
-    def mark_hidden(self, edit: Edit, message: Message) -> None:
+    def hash_hidden(self, edit: Edit, message: Message) -> None:
         """For a call to the recall tool or its result. They stay in prompts, but match nothing."""
         hidden = self._history.hidden_chain
-        marks.add(edit.commit, message.id, hidden, hidden, 0)
+        prefixes.add(edit.commit, message.id, hidden, hidden, 0)
         self.newest, self._logged_in = message.id, edit.commit.conversation
 
     def answer_lookups(self) -> None:
@@ -218,7 +220,7 @@ class Cursor:
             if edit.window.newest != self.newest:
                 raise WriteConflict
             for result in results:
-                self.mark_hidden(edit, edit.append(result))
+                self.hash_hidden(edit, edit.append(result))
 
     def move_to_branch(self) -> None:
         """Go on by itself from its newest message, since another request has taken the log."""
@@ -237,7 +239,7 @@ class Cursor:
             edit.replace_message(item, edit.window.next_id("message"))
         for entry in added:
             kept.append(admit(edit.window, replace(entry.message, at=commit.now)))
-            marks.add(commit, kept[-1].id, entry.fingerprint, history.opening_chain, 0)
+            prefixes.add(commit, kept[-1].id, entry.fingerprint, history.opening_chain, 0)
         for message in kept:  # Or what the client has dropped could push out what it still sends.
             is_small = (
                 edit.window.count(message.full_text) * _OPENING_SHARE <= shares(edit.window).room
@@ -247,10 +249,10 @@ class Cursor:
         if found.trimmed and (added or replaced):  # Now the log is no exact prefix of any history.
             self._chain = link(self._chain, history.opening_chain)
 
-    def _mark(self, edit: Edit, message: Message, fingerprint: bytes) -> None:
+    def _hash(self, edit: Edit, message: Message, fingerprint: bytes) -> None:
         self.message, self._chain = message.id, link(self._chain, fingerprint)
         self.tokens += _size(edit.window, message)
-        marks.add(edit.commit, message.id, fingerprint, self._chain, self.tokens)
+        prefixes.add(edit.commit, message.id, fingerprint, self._chain, self.tokens)
 
 
 def _size(window: Window, message: Message) -> int:

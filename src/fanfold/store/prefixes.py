@@ -1,7 +1,8 @@
-"""Marks: what the proxy knows a client's messages by when they are sent again.
+"""Prefix hashes, by which the proxy knows a client's messages when they are sent again.
 
-A mark holds only digests, which are salted with the caller's key and hold neither it nor any text.
-A reply that a client knows by an id has a second mark for that, under its own number negated.
+Each message has a row in the table `marks`, with its own digest and that of the history up to it.
+Digests are salted with the caller's key, and hold neither it nor any text. A reply that a client
+knows by an id has a second row for that, under its own number negated.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from fanfold.store.log import Log
 from fanfold.store.sql import Select, visible
 from fanfold.store.statements import KEYS, Row, by_keys, execute
 
-_marks, _heads = schema.marks, schema.conversations
+_prefixes, _heads = schema.marks, schema.conversations
 # Any number of conversations may open with "hi". Only some are worth a look.
 _MOST_WEIGHED = 200
 _MOST_ALIKE = 8
@@ -23,7 +24,7 @@ _AT_ONCE = 8
 _SYSTEM = "lasting system prompt"
 
 
-class Mark(NamedTuple):
+class Prefix(NamedTuple):
     conversation: int
     name: str
     message: int
@@ -34,16 +35,16 @@ class Mark(NamedTuple):
 
 
 def _alike(column: sa.Column[bytes]) -> Select:
-    """Of the newest marks with a digest, those nearest to the end of their conversations."""
+    """Of the newest prefixes with a digest, those nearest to the end of their conversations."""
     newest = (
-        _marks.select()
+        _prefixes.select()
         .where(column == sa.bindparam("digest"))
-        .order_by(_marks.c.conversation.desc(), _marks.c.message.desc())
+        .order_by(_prefixes.c.conversation.desc(), _prefixes.c.message.desc())
         .limit(_MOST_WEIGHED)
         .subquery()
     )
-    last = sa.select(sa.func.max(_marks.c.message))
-    last = last.where(_marks.c.conversation == newest.c.conversation)
+    last = sa.select(sa.func.max(_prefixes.c.message))
+    last = last.where(_prefixes.c.conversation == newest.c.conversation)
     return (
         sa.select(newest.c.conversation, _heads.c.name, *newest.c["message", "chain", "tokens"])
         .join_from(newest, _heads, _heads.c.id == newest.c.conversation)
@@ -52,13 +53,13 @@ def _alike(column: sa.Column[bytes]) -> Select:
     )
 
 
-_BY_CHAIN, _BY_FINGERPRINT = _alike(_marks.c.chain), _alike(_marks.c.fingerprint)
-_KNOWN = sa.select(_marks.c.chain).where(_marks.c.chain.in_(KEYS)).distinct()
-_OWN = visible(_marks, *_marks.c["seq", "message", "fingerprint", "chain", "tokens"])
-_OF_MESSAGES = _OWN.where(_marks.c.message.in_(KEYS))
+_BY_CHAIN, _BY_FINGERPRINT = _alike(_prefixes.c.chain), _alike(_prefixes.c.fingerprint)
+_KNOWN = sa.select(_prefixes.c.chain).where(_prefixes.c.chain.in_(KEYS)).distinct()
+_OWN = visible(_prefixes, *_prefixes.c["seq", "message", "fingerprint", "chain", "tokens"])
+_OF_MESSAGES = _OWN.where(_prefixes.c.message.in_(KEYS))
 _LATEST_WITH_CHAIN = (
-    _OWN.where(_marks.c.chain == sa.bindparam("digest"))
-    .order_by(_marks.c.message.desc())
+    _OWN.where(_prefixes.c.chain == sa.bindparam("digest"))
+    .order_by(_prefixes.c.message.desc())
     .limit(_MOST_WEIGHED)
 )
 
@@ -74,26 +75,26 @@ def add_response(commit: Commit, reply: int, key: bytes, system: str) -> None:
         events.add(commit, _SYSTEM, system, message=reply)
 
 
-def response(connection: sa.Connection, key: bytes) -> tuple[Mark, str] | None:
+def response(connection: sa.Connection, key: bytes) -> tuple[Prefix, str] | None:
     """None too if a server gave the same id twice, since either could be meant."""
     if len(found := with_fingerprint(connection, key)) != 1:
         return None
-    mark = found[0]._replace(message=-found[0].message)
-    log, system = Log(connection, mark.conversation), ""
-    for row in of_messages(log, [mark.message]):  # A purge may have taken it.
-        mark = mark._replace(chain=row.chain, tokens=row.tokens)
-    for row in log.facts(_marks, "message", [-mark.message]):
+    prefix = found[0]._replace(message=-found[0].message)
+    log, system = Log(connection, prefix.conversation), ""
+    for row in of_messages(log, [prefix.message]):  # A purge may have taken it.
+        prefix = prefix._replace(chain=row.chain, tokens=row.tokens)
+    for row in log.facts(_prefixes, "message", [-prefix.message]):
         given = events.after(log, _SYSTEM, row.seq - 1, 1)
         system = "".join(event.text for event in given if event.seq == row.seq)
-    return mark, system
+    return prefix, system
 
 
-def with_chain(connection: sa.Connection, chain: bytes) -> list[Mark]:
-    return [Mark(*row) for row in execute(connection, _BY_CHAIN, digest=chain)]
+def with_chain(connection: sa.Connection, chain: bytes) -> list[Prefix]:
+    return [Prefix(*row) for row in execute(connection, _BY_CHAIN, digest=chain)]
 
 
-def with_fingerprint(connection: sa.Connection, fingerprint: bytes) -> list[Mark]:
-    return [Mark(*row) for row in execute(connection, _BY_FINGERPRINT, digest=fingerprint)]
+def with_fingerprint(connection: sa.Connection, fingerprint: bytes) -> list[Prefix]:
+    return [Prefix(*row) for row in execute(connection, _BY_FINGERPRINT, digest=fingerprint)]
 
 
 def known(connection: sa.Connection, chains: Sequence[bytes]) -> int:
@@ -108,7 +109,7 @@ def known(connection: sa.Connection, chains: Sequence[bytes]) -> int:
 
 
 def of_messages(log: Log, messages: Iterable[int]) -> list[Row]:
-    """In log order. A branch's own mark outranks one that it inherits."""
+    """In log order. A branch's own prefix outranks one that it inherits."""
     rows = sorted(log.query_keys(_OF_MESSAGES, messages), key=lambda row: (row.message, row.seq))
     return list({row.message: row for row in rows}.values())
 

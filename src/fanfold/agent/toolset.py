@@ -56,7 +56,10 @@ def equip(
     finisher = Finisher(driver, shell.run_for_user)
     scorer = Scorer(driver, shell.run_for_user, criteria, recorder) if criteria.score else None
     tools = [*shell.tools(), *files.tools(), *LogTools(driver.chat, page).tools(), finisher.tool()]
-    tools += [EDIT_WINDOW] * (budget >= _EDITABLE_FROM) + (scorer.tools() if scorer else [])
+    if budget >= _EDITABLE_FROM:
+        tools.append(EDIT_WINDOW)
+    if scorer:
+        tools += scorer.tools()
     tools += further_tools
     schemas = render.tools(Settings(tools=tuple(tool.schema for tool in tools)))
     tokens = render.cost(schemas, count)
@@ -67,11 +70,15 @@ def equip(
             f"{_TOOLS_SHARE:.0%} of the budget of {budget:,}: raise --budget, or choose some "
             "with --mcp SERVER:TOOL,TOOL"
         )
-    role = [ROLE, *[state_file.INSTRUCTION, _reach(shell.sandbox)] * roomy]
-    role += [_CHECKED.format(escape(criteria.check))] * bool(criteria.check)
-    role += [scorer.instruction] if scorer else []
+    role = [ROLE]
+    if roomy:
+        role += [state_file.INSTRUCTION, _confinement(shell.sandbox)]
+    if criteria.check:
+        role.append(_CHECKED.format(escape(criteria.check)))
+    if scorer:
+        role.append(scorer.instruction)
     instructions = [" ".join(role), extra_instructions, _guide(driver, files, count, budget)]
-    essential = ["bash", FINISH] + ["wait"] * (budget >= _WAITS_FROM)
+    essential = ["bash", FINISH, "wait"] if budget >= _WAITS_FROM else ["bash", FINISH]
     state_file.keep_out_of_git(files.folder.root)
     notes = state_file.StateFile(driver, files.folder, shell.seen)
     kit = Kit(
@@ -92,7 +99,7 @@ def equip(
     return kit
 
 
-def _reach(sandbox: Sandbox) -> str:
+def _confinement(sandbox: Sandbox) -> str:
     """Told nothing, a model spends its steps on installing packages with no network."""
     if not sandbox.confined:
         return "Commands have no sandbox: change nothing outside the folder."

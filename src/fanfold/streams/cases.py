@@ -16,7 +16,7 @@ from fanfold.streams.sampler import Sampler
 _PAIRED, _TRIED = 50, 6
 
 
-class Witnesses:
+class CaseChooser:
     def __init__(self, view: Sampler, reducer: RowReducer) -> None:
         self._view, self._reducer = view, reducer
         self._stories: dict[str, list[Record]] = defaultdict(list)
@@ -29,7 +29,7 @@ class Witnesses:
                 self._skipped.append(record)
         self._used = [record for story in self._stories.values() for record in story]
         words = [view.task_words(record) for record in self._used]
-        self._marks = frozenset.intersection(*words) if words else frozenset()
+        self._common_words = frozenset.intersection(*words) if words else frozenset()
         """The words of the task that every used record has."""
 
     def chosen(self, dissenters: Sequence[RowReducer]) -> list[Record]:
@@ -52,7 +52,7 @@ class Witnesses:
         """Code judges this, since a small model that is shown a line seldom says to skip it."""
         view = self._view
         is_unnamed = view.has_cases and skipped.kind not in view.named
-        return is_unnamed or not self._marks <= view.task_words(skipped)
+        return is_unnamed or not self._common_words <= view.task_words(skipped)
 
     def _repeats(self) -> list[Record]:
         """A key that is met twice, and each kind that the task names after another kind."""
