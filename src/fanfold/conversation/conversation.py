@@ -15,7 +15,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from fanfold.conversation import branching, loading, manual_folds, receipts
-from fanfold.conversation.edit import Edit, append, reconfigured
+from fanfold.conversation.edit import Edit, previewed
 from fanfold.conversation.incoming import Said
 from fanfold.conversation.inputs import budget_setting, in_batches, parse, parse_all
 from fanfold.conversation.matching import LastRequest
@@ -23,7 +23,7 @@ from fanfold.conversation.receipts import Receipt
 from fanfold.conversation.view import View, WriteConflict
 from fanfold.errors import Disconnected, FanfoldError, InvalidInput, NotFound, Refused
 from fanfold.formats import Settled
-from fanfold.memory import Hit, Meanings, Recaller, admit, search
+from fanfold.memory import Hit, Meanings, Recaller, search
 from fanfold.memory.directives import standing
 from fanfold.message import Message, Time
 from fanfold.store import (
@@ -47,7 +47,7 @@ from fanfold.window import Assembler, Counter, Prompt, Segment, Tokenizer, Windo
 
 T = TypeVar("T")
 
-_FITTED_ONE_BY_ONE, _FOLDED_FINELY = 50, 1000
+_FOLDED_FINELY = 1000
 
 
 @dataclass(frozen=True)
@@ -358,20 +358,7 @@ class Conversation:
     def fitted(self, window: Window, view: View) -> Window:
         """Only this asks the model's server for counts, outside any transaction."""
         window.count = Counter(window.settings, self.tokenizer, waits=True)
-        window.recount()
-        if any(getattr(window.settings, name) != value for name, value in view.settings.items()):
-            window = reconfigured(window, self._covered_by, view.settings)
-        now = datetime.now().astimezone()
-        for message in view.coming:
-            if len(view.coming) <= _FITTED_ONE_BY_ONE:
-                append(window, message, now)
-            else:
-                admit(window, replace(message, at=message.at or now))
-        if view.budget:
-            window = reconfigured(window, self._covered_by, {"budget": view.budget})
-        folding.hide_images(window, view.without_images)
-        folding.fit(window)
-        return window
+        return previewed(window, view, self._covered_by)
 
     def is_unsaved(self, window: Window) -> bool:
         """Whether a preview differs from the window that it was made from."""

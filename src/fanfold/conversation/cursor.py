@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from fanfold import limits
 from fanfold.conversation import lookup
 from fanfold.conversation.conversation import Conversation
-from fanfold.conversation.edit import Edit
+from fanfold.conversation.edit import FITTED_ONE_BY_ONE, Edit
 from fanfold.conversation.matching import LastRequest, Match
 from fanfold.conversation.view import View, WriteConflict
 from fanfold.formats import Entry, History, link
@@ -29,7 +29,6 @@ from fanfold.window import Window, render, shares
 _COMPARED, _ALIKE = 400, 0.5
 # A long history goes in by steps, so that other writers get their turn.
 _AT_ONCE, _FOLDED_FINELY = 400, 200
-_MOST_DEFERRED = 50
 _OPENING_SHARE = 3
 # What one round of the recall tool may fetch: a share of the room, in characters, and a ceiling.
 _LOOKUP_CHARACTERS_A_TOKEN, _LONGEST_LOOKUP = 0.6, 16_000
@@ -124,7 +123,7 @@ class Cursor:
         added = history.messages[found.known :]
         # Recall reads the store, which must hold all but the request by then.
         needs_no_store = len(added) == 1 or (
-            0 < len(added) <= _MOST_DEFERRED and added[-1]["role"] == "tool"
+            0 < len(added) <= FITTED_ONE_BY_ONE and added[-1]["role"] == "tool"
         )
         if is_an_addition and needs_no_store and not _waiting_lookups(window):
             self.pending = history.since(found.known)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from fanfold.conversation import loading, receipts
+from fanfold.conversation.view import View
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.memory import admit, work
 from fanfold.message import Json, Message
@@ -27,6 +28,8 @@ from fanfold.window import (
     state,
 )
 
+FITTED_ONE_BY_ONE = 50
+"""A preview of up to this many messages folds just as appending them would."""
 _COARSE_STEP = 200
 _LEAST_ROOM = 100
 
@@ -165,6 +168,24 @@ class Edit:
             if self._saved.get(key) != measure:
                 commit.measure(key, measure)
         return measures
+
+
+def previewed(window: Window, view: View, uncover: folding.Uncover) -> Window:
+    """The window with all that a view would change, fitted."""
+    window.recount()
+    if any(getattr(window.settings, name) != value for name, value in view.settings.items()):
+        window = reconfigured(window, uncover, view.settings)
+    now = datetime.now().astimezone()
+    for message in view.coming:
+        if len(view.coming) <= FITTED_ONE_BY_ONE:
+            append(window, message, now)
+        else:
+            admit(window, message.labelled(at=message.at or now))
+    if view.budget:
+        window = reconfigured(window, uncover, {"budget": view.budget})
+    folding.hide_images(window, view.without_images)
+    folding.fit(window)
+    return window
 
 
 def append(window: Window, message: Message, now: datetime) -> Message:

@@ -55,7 +55,6 @@ class Exchange:
     _relay: Relay
     _options: turns.CallOptions
     _turn: Turn
-
     _history: History
 
     def __init__(self, proxy: Proxy, raw: bytes, caller: Caller, delivery: Delivery) -> None:
@@ -142,10 +141,9 @@ class Exchange:
                 await in_thread(cursor.move_to_branch)
                 continue
             except FanfoldError as error:
+                # The client still waits for the end of its reply, so it must be told.
                 if splicer.continues and not isinstance(error, ModelError):
-                    self._delivery.answered = (
-                        False  # It still waits for its reply, so it must be told.
-                    )
+                    self._delivery.answered = False
                 raise
             for notice in reply.notices:
                 if notice != turns.CUT_OFF:  # The allowance is the client's own.
@@ -287,7 +285,7 @@ class Exchange:
         relay.splicer.hides = window.abridged and is_offered
         relay.own_tools = (tool,) if relay.splicer.hides else ()
 
-    def _next_round(self) -> Call | None:
+    def _next_round(self) -> Call:
         cursor, relay = self._cursor, self._relay
         assert cursor
         is_last = len(relay.splicer.rounds) == RECALL_ROUNDS

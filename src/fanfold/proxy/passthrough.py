@@ -122,7 +122,7 @@ class Passthrough(Relay):
                 raise WrongFormat
             self._delivery.start(missing)
             raise self._refused()
-        return self._so_far()
+        return await concurrency.in_thread(self._so_far)  # A long stream takes a while to read.
 
     def _so_far(self) -> Completion:
         if not self._is_sent:
