@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
-from fanfold.parts import NATIVE_FIELDS, Part, content_parts, reply_parts, result_part
+from fanfold.parts import NATIVE_FIELDS, Part, content_parts, item_in, reply_parts, result_part
 from fanfold.parts import Json as Json
 from fanfold.parts import ToolCall as ToolCall
 from fanfold.parts import is_text as is_text
@@ -114,7 +114,7 @@ class Message:
             return "model"
         if self.role in ("tool", "function"):
             return "tool"
-        is_an_item = any(part["type"] == "opaque" for part in self.attachments)
+        is_an_item = any(map(item_in, self.attachments))
         return "person" if self.role == "user" and not is_an_item else "client"
 
     @property
@@ -157,8 +157,8 @@ class Message:
     def text(self) -> str:
         """The content's text, without images or tool calls."""
         if isinstance(self.content, tuple):
-            legible = (part for part in self.content if is_text(part) or part["type"] == "opaque")
-            return "\n".join(str(part.get("text", "")) for part in legible)
+            legible = (part for part in self.content if is_text(part) or item_in(part))
+            return "\n".join(part["text"] for part in legible)
         return self.content or ""
 
     @cached_property

@@ -214,12 +214,12 @@ def reply_parts(
     content: tuple[Content, ...], calls: Sequence[ToolCall], fields: Json, wire_format: str | None
 ) -> list[Part]:
     """A prompt may have dropped the reasoning or changed the text, so the outline only guides."""
-    stored_blocks = fields.get("thinking_blocks") or []
-    blocks = [block for block in stored_blocks if block["type"] in _THINKING_BLOCKS]
+    stored_blocks = _objects(fields.get("thinking_blocks"))
+    blocks = [block for block in stored_blocks if block.get("type") in _THINKING_BLOCKS]
     signed = [Reasoning(block.get("thinking", ""), block) for block in blocks]
-    details = fields.get("reasoning_details") or ()
+    details = _objects(fields.get("reasoning_details"))
     seals = [d["data"] for d in details if d.get("format") == _ENCRYPTED["format"] and "data" in d]
-    thought = fields.get("reasoning_content") or fields.get("reasoning") or ""
+    thought = str(fields.get("reasoning_content") or fields.get("reasoning") or "")
 
     outline = _outline(fields, wire_format)
     if len(blocks) < len(stored_blocks):
@@ -230,7 +230,7 @@ def reply_parts(
         return [*signed, *plain, *content, *calls]
 
     text = "".join(part.text for part in content if isinstance(part, Text))
-    texts = _pieces(text, outline, "text", fields.get("outline", {}).get("separator", ""))
+    texts = _pieces(text, outline, "text", (outline_of(fields) or {}).get("separator", ""))
     thoughts = _pieces(thought, outline, "reasoning", _BETWEEN_THOUGHTS)
     parts: list[Part] = []
     waiting = list(calls)
@@ -253,26 +253,52 @@ def reply_parts(
     return [*parts, *(Text(rest) for rest in texts if rest), *waiting]
 
 
-def _outline(fields: Json, wire_format: str | None) -> list[Json]:
+def outline_of(fields: Json) -> Json | None:
+    """None too for a field of that name that is somebody else's."""
     match fields.get("outline"):
-        case {"format": name, "parts": list(parts)} if wire_format in (None, name):
-            return parts
-    return []
+        case {"format": str(), "parts": list(parts), **rest} if all(map(_is_entry, parts)):
+            return dict(fields["outline"]) if isinstance(rest.get("separator", ""), str) else None
+    return None
+
+
+def _is_entry(entry: object) -> bool:
+    match entry:
+        case {"part": "opaque", "value": {"type": str()}}:
+            return True
+        case {"part": "text" | "call" | "reasoning" | "block" | "result", **rest}:
+            return type(rest.get("length", 0)) is int and type(rest.get("extras", {})) is dict
+    return False
+
+
+def item_in(part: Json) -> Opaque | None:
+    """The whole item of a wire format that a part of a message's content holds, if it does."""
+    found = _content_part(part) if part["type"] == "opaque" else None
+    return found if isinstance(found, Opaque) and found.format else None
+
+
+def _outline(fields: Json, wire_format: str | None) -> list[Json]:
+    outline = outline_of(fields)
+    return outline["parts"] if outline and wire_format in (None, outline["format"]) else []
+
+
+def _objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _entry_among_blocks(block: Json) -> Json:
     """Stores of formats 1 and 2 hold a reply's outline in its `thinking_blocks`."""
-    if block["type"] == "text":
-        return {"part": "text", "length": block["length"]}
-    if block["type"] == "tool_use":
-        return {"part": "call", "extras": {k: v for k, v in block.items() if k != "type"}}
-    if block["type"] in _THINKING_BLOCKS:
-        return {"part": "block"}
+    match block:
+        case {"type": "text", "length": length}:
+            return {"part": "text", "length": length if isinstance(length, int) else 0}
+        case {"type": "tool_use", **extras}:
+            return {"part": "call", "extras": extras}
+        case {"type": "thinking" | "redacted_thinking"}:
+            return {"part": "block"}
     return {"part": "opaque", "value": block}
 
 
 def _pieces(text: str, outline: list[Json], kind: str, separator: str) -> Iterator[str]:
-    """The last takes all that is left, since escapes may have made the text longer."""
+    """The last takes all that is left, such as a notice that a prompt has added."""
     lengths = [entry["length"] for entry in outline if entry["part"] == kind and "length" in entry]
     for length in lengths[:-1]:
         yield text[:length]

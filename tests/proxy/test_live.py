@@ -173,6 +173,30 @@ def test_a_history_that_is_read_in_steps_is_the_one_that_is_read_whole(name, ind
     assert skipped > 1000
 
 
+MARKED = user([{"type": "text", "text": "A guide.", "cache_control": {"type": "ephemeral"}}])
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        [user("Hi."), assistant("Yes?"), MARKED, *talk(30)[1:]],
+        [assistant("Welcome."), *talk(30)],
+        talk(31),
+    ],
+    ids=["a marker that stays", "a greeting first", "plain"],
+)
+def test_what_has_settled_still_counts_when_a_client_goes_back(whole):
+    codec, bodies, kept = CODECS["anthropic"], RecentBodies(), {}
+    for length in [n + step for n in range(2, len(whole)) for step in (1, 0)]:
+        body = {"metadata": {"examples": whole[:length]}, "messages": whole[:length]}
+        raw = json.dumps(body).encode()
+        stepwise = History(codec, raw, {}, "", kept.get, split=bodies.split)
+        cold, kept = History(codec, raw, {}, ""), {stepwise.key: stepwise.settled}
+        for field in ("messages", "prefill", "marks_cache"):
+            assert getattr(stepwise, field) == getattr(cold, field)
+        assert stepwise.body["metadata"] == body["metadata"]
+
+
 def test_few_conversations_stay_in_memory(sqlite, monkeypatch):
     monkeypatch.setattr(live, "MOST_CONVERSATIONS", 5)
     model = ScriptedModel(lambda request: "Yes.")

@@ -157,7 +157,7 @@ def _responses_fault(body):
         return "this server stores nothing"
     items = body["input"] if isinstance(body.get("input"), list) else []
     made, answered = (
-        [item["call_id"] for item in items if item.get("type", "").endswith(ending)]
+        [item["call_id"] for item in items if "call_id" in item and item["type"].endswith(ending)]
         for ending in ("_call", "_output")
     )
     return "each call needs one output" if sorted(made) != sorted(answered) else None

@@ -195,7 +195,8 @@ class Conversation:
 
     def prompt(self, message: Said | None = None) -> Prompt:
         """What the model would get now, or if `message` were said next. Writes nothing."""
-        return self.build(self.preview(View(() if message is None else (parse(message),))))
+        coming = () if message is None else (parse(message),)
+        return self.build(self.preview(View(coming, {"wire_format": None})))
 
     def receipt(self, message_id: int) -> Receipt:
         """The prompt behind a reply, byte for byte."""

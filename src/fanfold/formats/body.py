@@ -26,6 +26,8 @@ class Body(NamedTuple):
     fields: Json
     """All but the history."""
     items: list[Raw]
+    is_strict: bool = True
+    """False if the items had to be parsed and written anew."""
 
 
 class _Start(NamedTuple):
@@ -48,24 +50,35 @@ class RecentBodies:
         starts = self._starts
         known = next((s for s in starts if s.field == field and raw.startswith(s.raw)), None)
         if known is None:
-            fields, new = split(raw, field)
-            earlier, first = [], raw.find(new[0])
+            body = split(raw, field)
+            earlier, first = [], raw.find(body.items[0])
             position = first
         else:
             earlier, first, position = known.items, known.first, len(known.raw)
-            fields, new = split(raw[:first] + raw[position:], field)
-        if len(new) <= _UNKEPT_ITEMS or len(raw) > _LARGEST_KEPT:
-            return Body(fields, earlier + new)
+            body = split(raw[:first] + raw[position:], field)
+        fields, new = body.fields, body.items
+        is_worth_keeping = len(new) > _UNKEPT_ITEMS and len(raw) <= _LARGEST_KEPT
+        if not (body.is_strict and is_worth_keeping and (known or _opens(raw[:first], field))):
+            return body._replace(items=earlier + new)
         for item in new[:-_UNKEPT_ITEMS]:
-            comma = raw.startswith(item, position) and _COMMA.match(raw, position + len(item))
-            if not comma:  # It was not read strictly, so its items have been written anew.
-                return Body(fields, earlier + new)
+            if not (
+                comma := raw.startswith(item, position) and _COMMA.match(raw, position + len(item))
+            ):
+                return body._replace(items=earlier + new)
             position = comma.end()
         # Copied, or each would keep in memory the whole request that it came in.
         kept = earlier + [item.copy() for item in new[:-_UNKEPT_ITEMS]]
         start = _Start(field, memoryview(raw)[:position], first, kept)
         self._starts = [start, *(other for other in starts if other is not known)][:_MOST_KEPT]
         return Body(fields, kept + new[-_UNKEPT_ITEMS:])
+
+
+def _opens(start: bytes, field: str) -> bool:
+    """Whether these bytes end where the history begins. Another field may hold the same item."""
+    try:
+        return [*_fields_of(start + b"]}")][-1] == field
+    except (ValueError, msgspec.MsgspecError):
+        return False
 
 
 def split(raw: bytes, field: str) -> Body:
@@ -105,7 +118,7 @@ def _split_leniently(raw: bytes, field: str) -> Body:
     if not isinstance(items, list):
         raise InvalidInput(f"{field} must be a list of objects")
     limits.check_nesting(fields, "the request's body")
-    return Body(fields, [Raw(json.dumps(item)) for item in items])
+    return Body(fields, [Raw(json.dumps(item)) for item in items], is_strict=False)
 
 
 def _parsed(value: bytes) -> Any:

@@ -52,7 +52,7 @@ class Settled(NamedTuple):
 
     items: Sequence[Raw] = ()
     lasting: Sequence[Json] = ()
-    """The first item, and those that bear on every later request."""
+    """Those that a codec must still see: the first, and any with a tool or a marker."""
     messages: Sequence[Json] = ()
     fingerprints: Sequence[bytes] = ()
     prefix_hashes: Sequence[bytes] = ()
@@ -81,7 +81,7 @@ class History:
         self.codec = codec
         self.raw = raw
         self.is_own = is_own
-        fields, self.items = split(raw, codec.field)
+        fields, self.items, self._is_strict = split(raw, codec.field)
         self.client_id = next(filter(None, map(headers.get, _CONVERSATION_HEADERS)), "")
         self.is_named = bool(self.client_id)
         """The client says which of its conversations this is."""
@@ -121,7 +121,7 @@ class History:
             raise InvalidInput(f"{self._place}: {error}") from None
         except RecursionError:
             raise limits.too_deep("a message") from None
-        except (AttributeError, LookupError, TypeError, UnicodeDecodeError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else error
             raise InvalidInput(f"{self._place} is malformed: {fault}") from None
 
@@ -146,7 +146,10 @@ class History:
             b"".join([self.seed, codec.name.encode(), *self.fingerprints, self.items[first]])
         )
         known = earlier(self.key)
-        if known is None or not self._goes_on_from(known, first):
+        # A last reply is a prefill only if a user spoke before it, which the opening must then show.
+        is_clear = any(item.get("role") == "user" for item in head)
+        is_clear = is_clear or not codec.is_reply(self._parsed(self.items[-1]))
+        if known is None or not (is_clear and self._goes_on_from(known, first)):
             known = Settled()
         self.messages += known.messages
         self.fingerprints += known.fingerprints
@@ -165,10 +168,13 @@ class History:
         if ends:
             position, end = ends[-1]
             added = self.messages[opening + len(known.messages) : end]
-            lasting = (item for item in recent[: position - first] if codec.is_lasting(item))
+            settling = recent[: position - first]
+            lasting = [*(known.lasting or settling[:1])]
+            others = settling if known.lasting else settling[1:]
+            lasting += (item for item in others if codec.is_lasting(item) or _is_marked(item))
             self.settled = Settled(
                 self.items[first : position + len(known.items)],
-                [*(known.lasting or recent[:1]), *lasting],
+                lasting,
                 self.messages[opening:end],
                 self.fingerprints[opening:end],
                 self.prefix_hashes[:end],
@@ -297,6 +303,10 @@ class History:
         return conformed(self.messages) == self.messages and not any(
             message["role"] == "system" for message in self.messages
         )
+
+    def whole(self) -> list[Raw] | list[Json]:
+        """All of its items, for `encode`, which can mend only those that are parsed."""
+        return self.items if self._is_strict else [*map(parse, self.items)]
 
     def everything(self) -> list[Json]:
         """All of the request's messages as it wrote them, system prompt first."""

@@ -566,6 +566,9 @@ def as_items(messages: Sequence[Json], tools: dict[str, Json]) -> list[Json]:
                     )
                 case Reasoning():
                     items += _reasoning_items(part)
+                case Opaque() if any(isinstance(p, Reasoning) and not p.extras for p in parts):
+                    # By its id, OpenAI would look for the reasoning before it, which has none here.
+                    items.append({key: value for key, value in part.value.items() if key != "id"})
                 case Opaque():
                     items.append(part.value)
     return items

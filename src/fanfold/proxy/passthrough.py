@@ -77,7 +77,7 @@ class Passthrough(Relay):
             self._content = encode(body | changes)
             return partial(codec.everything, body)
         as_received = body is history.body and all(body.get(k) == v for k, v in changes.items())
-        whole = body | changes | {codec.field: history.items}
+        whole = body | changes | {codec.field: history.whole()}
         self._content = history.raw if as_received else encode(whole)
         return history.everything
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from fanfold import limits
 from fanfold.message import Json
+from fanfold.parts import outline_of
 from fanfold.text.excerpts import Span, joined
 
 REMOVED = "[removed]"
@@ -59,6 +60,15 @@ def in_json(value: Any, find: Finder) -> Any:
             return in_text(value, find)
         case list() | tuple():
             return type(value)(in_json(item, find) for item in value)
+        case dict() if outline := outline_of(value):
+            # The rest of an outline is ours, and the message could not be read back without it.
+            entries = [
+                entry
+                | {key: in_json(entry[key], find) for key in entry.keys() & {"value", "extras"}}
+                for entry in outline["parts"]
+            ]
+            others = {key: item for key, item in value.items() if key != "outline"}
+            return in_json(others, find) | {"outline": outline | {"parts": entries}}
         case dict():
             return {
                 key if key in _FRAME else in_text(key, find): (

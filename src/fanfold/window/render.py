@@ -10,6 +10,7 @@ from typing import Any
 
 from fanfold import limits
 from fanfold.message import Json, Message, ToolCall, is_text
+from fanfold.parts import Reasoning, Text, item_in, outline_of
 from fanfold.store import BATCH, WORK_RECORD, Note, Quote, Settings, Summary
 from fanfold.text import dates, markup
 from fanfold.text.excerpts import READ_TOOL, RECALL_TOOL, excerpt
@@ -38,7 +39,7 @@ _LOW_DETAIL_IMAGE_TOKENS = 85
 def cost(segment: Segment, count: Counter) -> int:
     extra, text = TURN_TOKENS, segment.text
     for part in segment.parts:
-        if isinstance(part, dict) and part["type"] == "opaque":
+        if isinstance(part, dict) and item_in(part):
             text += json.dumps(part["value"], ensure_ascii=False)
         elif isinstance(part, dict):
             extra += _attachment_tokens(part)
@@ -177,11 +178,26 @@ def _native_fields(
     fields: Json = {}
     if message.is_error and settings.wire_format == "anthropic":
         fields["is_error"] = True
-    match message.fields.get("outline"):
-        case {"format": name, "parts": list(parts)} if is_signed or name == settings.wire_format:
-            kept = [entry for entry in parts if is_whole or "value" not in entry]
-            fields["outline"] = message.fields["outline"] | {"parts": kept}
+    outline = outline_of(message.fields)
+    if outline and (is_signed or outline["format"] == settings.wire_format):
+        entries = _escaped_entries(message, outline) if is_whole else _cut_entries(outline)
+        fields["outline"] = outline | {"parts": entries}
     return fields
+
+
+def _escaped_entries(message: Message, outline: Json) -> list[Json]:
+    """An escape makes a text longer, and a server's own tool may have fetched any text."""
+    entries = json.loads(escape(json.dumps(outline["parts"], ensure_ascii=False)))
+    for entry, part in zip(entries, message.parts(), strict=False):
+        if "length" in entry and isinstance(part, Text | Reasoning):
+            entry["length"] = len(escape(part.text))
+    return list(entries)
+
+
+def _cut_entries(outline: Json) -> list[Json]:
+    """An excerpt is one text, and stands for the server's own blocks too."""
+    texts = [entry for entry in outline["parts"] if entry["part"] == "text"]
+    return texts[-1:] + [e for e in outline["parts"] if e["part"] in ("call", "result")]
 
 
 def _whole(message: Message, show_images: bool, wire_format: str | None = None) -> list[Part]:
@@ -193,10 +209,10 @@ def _whole(message: Message, show_images: bool, wire_format: str | None = None) 
         shown: Part
         if is_text(part):
             shown = escape(part["text"])
-        elif part["type"] == "opaque":
-            is_native = wire_format is not None and part.get("format") == wire_format
-            whole = escape(json.dumps(part, ensure_ascii=False))
-            shown = json.loads(whole) if is_native else escape(str(part.get("text", "")))
+        elif (item := item_in(part)) and item.format == wire_format:
+            shown = json.loads(escape(json.dumps(part, ensure_ascii=False)))
+        elif item:
+            shown = escape(item.text)
         elif show_images:
             shown = json.loads(valid(json.dumps(part, ensure_ascii=False)))
         else:
