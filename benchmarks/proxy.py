@@ -1,4 +1,4 @@
-"""What the proxy adds before the first byte, how that grows, and 50 conversations at once.
+"""What the proxy adds before the first byte, how that grows, and many conversations.
 
     python benchmarks/proxy.py [--db URL]
 
@@ -143,6 +143,29 @@ def crowd(db, count=50, turns=12):
     )
 
 
+def memory(db, count=1000):
+    """Each conversation outgrows its budget, and takes two turns. This reads Linux's /proc."""
+    sizes = []
+    with Upstream(default=REPLY) as upstream:
+        options = ("--model", "openai:test", "--base-url", upstream.url, "--budget", 2048)
+        with served("--db", db, *options) as proxy:
+            server = Path("/proc/thread-self/children").read_text().split()[-1]
+            for number in range(1, count + 1):
+                said = [
+                    {"role": m["role"], "content": m["content"]} for m in chatter(21, number, 300)
+                ]
+                for history in (said, [*said, assistant(REPLY), user("And the river?")]):
+                    post(connect(proxy), history, f"memory-{number}")
+                upstream.calls.clear()
+                upstream.requests.clear()
+                if number % (count // 4) == 0:
+                    status = Path(f"/proc/{server}/status").read_text()
+                    sizes.append(
+                        f"{int(re.search(r'VmRSS:.(.*) kB', status)[1]) // 1000} MB at {number}"
+                    )
+    print(f"\nThe server's memory, by conversations: {', '.join(sizes)}.")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--db", help="an empty store [default: a temporary SQLite file]")
@@ -150,3 +173,4 @@ if __name__ == "__main__":
         location = parser.parse_args().db or f"{folder}/proxy.db"
         timing(location)
         crowd(location)
+        memory(location)

@@ -146,7 +146,7 @@ class History:
             b"".join([self.seed, codec.name.encode(), *self.fingerprints, self.items[first]])
         )
         known = earlier(self.key)
-        # A last reply is a prefill only if a user spoke before it, which the opening must then show.
+        # A last reply is a prefill only if a user spoke before it, so that must be in sight.
         is_clear = any(item.get("role") == "user" for item in head)
         is_clear = is_clear or not codec.is_reply(self._parsed(self.items[-1]))
         if known is None or not (is_clear and self._goes_on_from(known, first)):
