@@ -49,7 +49,7 @@ def embed(words: Iterable[str]) -> "Vector":
     """Of unit length, or zero if there are no words."""
     import numpy as np
 
-    total: Vector = np.add.reduce([np.zeros(_DIMENSIONS, "float32"), *map(_sum, words)])
+    total: Vector = sum(map(_sum, words), np.zeros(_DIMENSIONS, "float32"))
     return total / (float(total @ total) ** 0.5 or 1)
 
 

@@ -74,7 +74,7 @@ class Command(NamedTuple):
 
     @property
     def ending(self) -> shell.Ending:
-        ending = shell.ending(self.step.output)
+        ending = self.step.ending
         return ending._replace(failed=ending.failed or self.step.refused)
 
     @property

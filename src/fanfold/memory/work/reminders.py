@@ -3,13 +3,13 @@
 import re
 
 from fanfold import tuning
-from fanfold.memory.work import shell
 from fanfold.memory.work.files import FileLine
 from fanfold.memory.work.passages import best_text, recent_text
 from fanfold.memory.work.record import FAILED, Command, record_of
 from fanfold.memory.work.tools import Step, steps_in
 from fanfold.memory.work.writing import command_line
 from fanfold.message import Message
+from fanfold.store import Summary
 from fanfold.window import Segment, Window, shares
 
 _FILE_NAME = re.compile(r"(?<![\w-])[\w-]++\.[A-Za-z]\w{0,5}\b")
@@ -52,10 +52,10 @@ def _unchanged_text(window: Window, step: Step) -> tuple[list[str], list[Step]]:
 
 def _edited_text(window: Window, step: Step) -> tuple[list[str], list[Step]]:
     """One edit to a file is seldom the last. If the record left the file out, it comes now."""
+    if not (edited := {effect.path for effect in step.effects if effect.kind == "edited"}):
+        return [], []
     shown = _shown(window)
-    paths = {
-        e.path for e in step.effects if e.kind == "edited" and f"<ff:file {e.path}>" not in shown
-    }
+    paths = {path for path in edited if f"<ff:file {path}>" not in shown}
     share = shares(window)
     room = min(share.room * tuning.RETURNING_SHARE, share.fold_above - window.size() - 40)
     if not (paths and window.record and room >= tuning.LEAST_RETURNING):
@@ -73,29 +73,29 @@ def _shown(window: Window) -> str:
 
 def _failed_attempts(window: Window, step: Step) -> tuple[list[str], list[Step]]:
     """Folded commands that failed on the same file or script, or with the same error."""
-    record = window.record
-    if record is None or not (
-        failed := {q.message.id for q in record.quotes if q.weight == FAILED}
-    ):
+    if window.record is None or not (failures := _failures(window.record)):
         return [], []
-    shown = _shown(window)
-    results = [
-        q.message
-        for q in record.quotes
-        if q.message.id in failed and f"#{q.message.id} `" not in shown
-    ]
-    calls = {result.call for result in results}
-    held = sorted(
-        [*results, *(q.message for q in record.quotes if q.message.id in calls)], key=lambda m: m.id
-    )
-    names = _names(step)
-    found = [s for s in steps_in(held) if s.id in failed and names & _names(s)][-_MOST_FAILURES:]
+    names, shown = _names(step), _shown(window)
+    alike = (attempt for attempt, its_names in failures if names & its_names)
+    found = [attempt for attempt in alike if f"#{attempt.id} `" not in shown][-_MOST_FAILURES:]
     lines = [command_line(Command(attempt), in_full=True) for attempt in found]
     return ["<ff:tried earlier>\n", *lines, "</ff:tried>"] if found else [], found
 
 
+def _failures(record: Summary) -> list[tuple[Step, set[str]]]:
+    """The failed attempts that a record carries, each with what it names."""
+    if "failures" not in record.memo:
+        failed = {q.message.id: q.message.call for q in record.quotes if q.weight == FAILED}
+        wanted = {*failed, *failed.values()}
+        held = sorted(
+            (q.message for q in record.quotes if q.message.id in wanted), key=lambda m: m.id
+        )
+        record.memo["failures"] = [(s, _names(s)) for s in steps_in(held) if s.id in failed]
+    return list(record.memo["failures"])
+
+
 def _names(step: Step) -> set[str]:
-    ending = shell.ending(step.output) if step.kind == "command" else None
+    ending = step.ending if step.kind == "command" else None
     errors = " ".join(ending.lines) if ending and ending.failed else ""
     named = _FILE_NAME.findall(f"{step.path} {step.command[:500]} {errors}")
     named += _SCRIPT.findall(step.command[:500])

@@ -135,6 +135,10 @@ class Step:
         return given if given is not None and self.kind != "todos" else is_set and self.arguments
 
     @cached_property
+    def ending(self) -> shell.Ending:
+        return shell.ending(self.output)
+
+    @cached_property
     def refused(self) -> bool:
         """The tool said that it did nothing. A command that ran and failed is not refused."""
         is_long = self.kind in ("read", "skill") and len(self.output) > _LONGEST_STUB
