@@ -23,7 +23,7 @@ from fanfold import transcripts
 from fanfold.models import ScriptedModel
 from harness import heading, read_chats, row
 
-ROUNDS, TURNS, WARM = 3, 150, 10
+ROUNDS, TURNS, WARM = 5, 150, 10
 TALK_WINDOW, WORK_WINDOW = 8192, 32_768
 
 

@@ -14,7 +14,7 @@ from fanfold.message import Json, Message
 from fanfold.parts import tool_call
 from fanfold.transcripts.blocks import ReplyBlocks, injected, time_of, tool_result
 from fanfold.transcripts.builder import branch, newest_leaf, off_branch
-from fanfold.transcripts.records import Record, optional, records, require
+from fanfold.transcripts.records import JsonEntry, optional, records, require
 from fanfold.transcripts.source import EMPTY, Report, Skipped, Thread, TranscriptFile, reporting
 
 # Private-use marks, each a kind and its fields, that the web page draws as links and widgets.
@@ -35,7 +35,7 @@ def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
         yield Thread(_messages(record, report), str(title) if title else None)
 
 
-def _messages(record: Record, report: Report) -> Iterator[Message]:
+def _messages(record: JsonEntry, report: Report) -> Iterator[Message]:
     thread = _Thread(report)
     with reporting(report, record.line):
         path = _path(record.value)

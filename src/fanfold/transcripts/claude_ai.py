@@ -9,7 +9,7 @@ from fanfold.message import Json, Message
 from fanfold.parts import tool_call
 from fanfold.transcripts.blocks import injected, said, time_of, tool_result
 from fanfold.transcripts.builder import MessageBuilder, blocks_of, branch, off_branch
-from fanfold.transcripts.records import Record, optional, records, require
+from fanfold.transcripts.records import JsonEntry, optional, records, require
 from fanfold.transcripts.source import EMPTY, Report, Thread, TranscriptFile, reporting
 
 _ROOT = "00000000-0000-4000-8000-000000000000"
@@ -27,7 +27,7 @@ def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
         yield Thread(_messages(record, report), str(title) if title else None)
 
 
-def _messages(record: Record, report: Report) -> Iterator[Message]:
+def _messages(record: JsonEntry, report: Report) -> Iterator[Message]:
     builder = MessageBuilder()
     with reporting(report, record.line):
         shown = _last_shown(record.value)

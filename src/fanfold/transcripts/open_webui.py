@@ -24,7 +24,7 @@ from fanfold.transcripts.builder import (
     newest_leaf,
     off_branch,
 )
-from fanfold.transcripts.records import Record, optional, records, require
+from fanfold.transcripts.records import JsonEntry, optional, records, require
 from fanfold.transcripts.source import EMPTY, Report, Thread, TranscriptFile, reporting
 
 _DETAILS = re.compile(
@@ -54,7 +54,7 @@ def _chat(record: object) -> Json:
     return {}
 
 
-def _messages(record: Record, report: Report) -> Iterator[Message]:
+def _messages(record: JsonEntry, report: Report) -> Iterator[Message]:
     chat, builder = _chat(record.value), MessageBuilder()
     with reporting(report, record.line):
         history = require(chat, "history", dict)

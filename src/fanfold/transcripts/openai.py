@@ -11,7 +11,7 @@ from typing import Any
 from fanfold.errors import InvalidInput
 from fanfold.message import Message, parse_time
 from fanfold.transcripts.blocks import ReplyBlocks, said, tool_result
-from fanfold.transcripts.records import Record, records, require
+from fanfold.transcripts.records import JsonEntry, records, require
 from fanfold.transcripts.source import Report, Thread, TranscriptFile, reporting
 
 _TIME_FIELDS = ("timestamp", "created_at", "createdAt", "create_time", "time", "date", "ts")
@@ -61,13 +61,13 @@ def _title(run: object) -> str | None:
     return next((str(fields[key]) for key in _TITLE_FIELDS if fields.get(key)), None)
 
 
-def _bare_messages(group: Iterable[Record], report: Report) -> Iterator[Message]:
+def _bare_messages(group: Iterable[JsonEntry], report: Report) -> Iterator[Message]:
     for line, value in group:
         with reporting(report, line):
             yield from _messages(value)
 
 
-def _run_messages(run: Record, report: Report) -> Iterator[Message]:
+def _run_messages(run: JsonEntry, report: Report) -> Iterator[Message]:
     if isinstance(run.value, dict) and run.value.get("system"):
         with reporting(report, run.line):
             yield said("system", run.value["system"], None)

@@ -10,7 +10,7 @@ from fanfold.message import Json, Message
 from fanfold.parts import tool_call
 from fanfold.transcripts.blocks import ReplyBlocks, injected, said, time_of, tool_result
 from fanfold.transcripts.builder import blocks_of, image
-from fanfold.transcripts.records import Record, optional, records, require
+from fanfold.transcripts.records import JsonEntry, optional, records, require
 from fanfold.transcripts.source import (
     EMPTY,
     OWN_SUMMARY,
@@ -40,21 +40,21 @@ def conversations(source: TranscriptFile, report: Report) -> Iterator[Thread]:
             continue
         for record in group:
             info = _info(record) or {}
-            entries = [Record(record.line, entry) for entry in record.value["messages"]]
+            entries = [JsonEntry(record.line, entry) for entry in record.value["messages"]]
             undone = (
                 info["revert"].get("messageID") if isinstance(info.get("revert"), dict) else None
             )
             yield Thread(_messages(entries, undone, report), str(info.get("title") or "") or None)
 
 
-def _info(record: Record) -> Json | None:
+def _info(record: JsonEntry) -> Json | None:
     match record.value:
         case {"info": dict(info), "messages": list()}:
             return info
     return None
 
 
-def _messages(entries: list[Record], undone: object, report: Report) -> Iterator[Message]:
+def _messages(entries: list[JsonEntry], undone: object, report: Report) -> Iterator[Message]:
     """`undone` is the first message that /undo took back."""
     for number, (line, entry) in enumerate(entries, 1):
         with reporting(report, line, f"message {number} of the session: "):

@@ -22,7 +22,7 @@ from fanfold.transcripts import (
     opencode,
     pi,
 )
-from fanfold.transcripts.records import Record, scan
+from fanfold.transcripts.records import JsonEntry, scan
 from fanfold.transcripts.source import (
     Problem,
     Report,
@@ -176,7 +176,7 @@ def _recognise(source: TranscriptFile) -> str:
         return "irc"
     problems: list[Problem] = []
     for item in islice(scan(source, lambda value: bool(_format_of(value))), _RECORDS_TRIED):
-        if not isinstance(item, Record):
+        if not isinstance(item, JsonEntry):
             problems.append(item)
         elif format := _format_of(item.value):
             return format

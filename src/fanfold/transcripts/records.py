@@ -31,12 +31,12 @@ _MOST_FAULTS = 5000
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text", int: "a number"}
 
 
-class Record(NamedTuple):
+class JsonEntry(NamedTuple):
     line: int
     value: Any
 
 
-def records(source: TranscriptFile, recognises: Recogniser, report: Report) -> Iterator[Record]:
+def records(source: TranscriptFile, recognises: Recogniser, report: Report) -> Iterator[JsonEntry]:
     """The intact records. After damage, reading resumes at an object that `recognises` accepts."""
     for item in scan(source, recognises):
         if isinstance(item, Problem):
@@ -45,7 +45,7 @@ def records(source: TranscriptFile, recognises: Recogniser, report: Report) -> I
             yield item
 
 
-def scan(source: TranscriptFile, recognises: Recogniser) -> Iterator[Record | Problem]:
+def scan(source: TranscriptFile, recognises: Recogniser) -> Iterator[JsonEntry | Problem]:
     """The records and the damage, in the file's order."""
     if _is_document(source.sample()):
         if source.size > limits.DOCUMENT:
@@ -63,7 +63,7 @@ def scan(source: TranscriptFile, recognises: Recogniser) -> Iterator[Record | Pr
             pass
         else:
             if line.isascii() or not UNDECODED.search(line):
-                yield Record(number, value)
+                yield JsonEntry(number, value)
                 continue
         yield from _Text(line, number, source.undecodable).walk(recognises)
 
@@ -100,7 +100,7 @@ class _Text:
         self._faults = 0
         self._reported: set[int] = set()
 
-    def walk(self, recognises: Recogniser) -> Iterator[Record | Problem]:
+    def walk(self, recognises: Recogniser) -> Iterator[JsonEntry | Problem]:
         in_array = damaged = False
         while mark := self._next_mark():
             if mark in "]}" and damaged:
@@ -109,7 +109,7 @@ class _Text:
             elif mark == ("]" if in_array else "[") and not damaged:
                 in_array = not in_array
                 self.position += 1
-            elif isinstance(item := self._decode(), Record):
+            elif isinstance(item := self._decode(), JsonEntry):
                 yield item
             else:
                 damaged = True
@@ -124,7 +124,7 @@ class _Text:
         self.position = separators.end()
         return self.text[self.position : self.position + 1]
 
-    def _resume(self, recognises: Recogniser) -> Iterator[Record | Problem]:
+    def _resume(self, recognises: Recogniser) -> Iterator[JsonEntry | Problem]:
         """Pass over the pieces of a broken record, up to and including the next whole one."""
         while found := _OBJECT.search(self.text, self.position):
             if self._faults > _MOST_FAULTS:
@@ -142,7 +142,7 @@ class _Text:
                 return
         self.position = len(self.text)
 
-    def _decode(self) -> Record | Problem:
+    def _decode(self) -> JsonEntry | Problem:
         """Read the value here and move past it, or failing that move one character on."""
         start = self.position
         self.position += 1
@@ -160,7 +160,7 @@ class _Text:
             # All else about it is sound, so the file is probably in another encoding.
             return Problem(self._line_at(byte.start()), self._undecodable, is_damage=False)
         self.position = end
-        return Record(self._line_at(start), value)
+        return JsonEntry(self._line_at(start), value)
 
     def _diagnose(self, error: json.JSONDecodeError) -> Problem:
         position = error.pos
