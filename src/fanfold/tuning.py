@@ -63,7 +63,7 @@ BLIND_BACKOFF = 0.6
 """Of a prompt that was refused with no size given. Four such steps span a factor of eight."""
 MOST_LIMITED_TURNS = 32
 OVERFLOW_ATTEMPTS = 7
-"""Enough to retreat from 128,000 tokens to 6,000."""
+"""Enough to back off from 128,000 tokens to 6,000."""
 LARGE_PROMPT = 1000
 """Tokens beside the fixed parts. With fewer, a refusal that names no reason is not about size."""
 MOST_HALVINGS = 6
