@@ -202,7 +202,7 @@ class Conversation:
         """The prompt behind a reply, byte for byte."""
         with self.log() as log:
             receipt = receipts.rebuild(log, message_id)
-            return replace(receipt, prompt=replace(receipt.prompt, seq=log.head))
+            return replace(receipt, prompt=receipt.prompt.as_of(log.head))
 
     def next_to_fold(self) -> list[int]:
         """The ids of the messages that the next fold would take, first to go first."""
@@ -294,10 +294,8 @@ class Conversation:
                 raise WriteConflict
             if fitted:
                 edit.window = fitted.copy()
-                edit.window.answering, edit.window.count = (
-                    None,
-                    Counter(fitted.settings, self.tokenizer),
-                )
+                edit.window.answering = None
+                edit.window.count = Counter(fitted.settings, self.tokenizer)
             edit.window.recount()
             yield edit
             saved = edit.save()

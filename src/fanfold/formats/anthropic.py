@@ -344,7 +344,7 @@ class AnthropicMessages(Codec):
         return event
 
     def is_last(self, event: ServerEvent) -> bool:
-        return event.name == "message_stop"
+        return event.name == "message_stop" or super().is_last(event)
 
     def model(self, name: str) -> Json:
         return {

@@ -302,9 +302,6 @@ class ChatCompletions(Codec):
                 event.closers += [(choice, "finish_reason"), (payload, "usage")]
         return event
 
-    def is_last(self, event: ServerEvent) -> bool:
-        return event.data == DONE
-
 
 OPENAI = ChatCompletions()
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from fanfold.formats.reply import Counts, Event, Reader, Writer
 from fanfold.formats.request import Request
-from fanfold.formats.sse import ServerEvent, event_of
+from fanfold.formats.sse import DONE, ServerEvent, event_of
 from fanfold.message import Json
 
 REMINDER = "<system-reminder>"
@@ -134,8 +134,9 @@ class Codec(ABC):
     @abstractmethod
     def event(self, payload: Json) -> Event: ...
 
-    @abstractmethod
-    def is_last(self, event: ServerEvent) -> bool: ...
+    def is_last(self, event: ServerEvent) -> bool:
+        """Gateways end streams of every format as Chat Completions does."""
+        return event.data == DONE
 
     def is_preamble(self, event: ServerEvent) -> bool:
         """Whether it comes before the server has read the prompt, so that a refusal may follow."""

@@ -396,7 +396,7 @@ class Responses(Codec):
         return event
 
     def is_last(self, event: ServerEvent) -> bool:
-        return event.name in _LAST
+        return event.name in _LAST or super().is_last(event)
 
     def is_preamble(self, event: ServerEvent) -> bool:
         return not event.data or event.name in _PREAMBLE

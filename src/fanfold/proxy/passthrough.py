@@ -15,7 +15,6 @@ import httpx2
 from fanfold import concurrency
 from fanfold.errors import ContextOverflow, ModelError
 from fanfold.formats import (
-    DONE,
     OPENAI,
     REPLY_CAPS,
     EventSplitter,
@@ -182,7 +181,7 @@ class Passthrough(Relay):
                     # The first event may yet say that the prompt is too long.
                     has_begun = not all(map(self.codec.is_preamble, held))
                     if has_begun or (held and self._delivery.answered):
-                        if any(self.codec.is_last(e) or e.data == DONE for e in held):
+                        if any(map(self.codec.is_last, held)):
                             # Reading on to the end lets the connection be used again.
                             closing.reschedule(
                                 asyncio.get_running_loop().time() + _SECONDS_TO_CLOSE

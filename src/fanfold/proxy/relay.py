@@ -154,7 +154,7 @@ class Relay(ABC):
             data = self._edited(event.data, self.splicer)
             if data is None or (data == DONE and self.splicer.continues):
                 continue
-            self._ending |= self._history.codec.is_last(event) or event.data == DONE
+            self._ending |= self._history.codec.is_last(event)
             if self._ending:
                 delivery.end_with(_with_data(event, data).raw)
             else:

@@ -127,7 +127,7 @@ class Turn:
                     raise
 
     def fit(self) -> Prepared:
-        """What is to be sent. This writes nothing, unless there are folds to summarise."""
+        """What is to be sent. Saving it is left to `begin` only if the view has new messages."""
         chat, model, view = self._chat, self._model, self._view
         calibration.count_with(chat, model)
         key = model.key
