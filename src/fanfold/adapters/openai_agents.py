@@ -9,7 +9,12 @@ from dataclasses import replace
 from itertools import dropwhile
 from typing import Any
 
-from agents import FunctionTool
+from agents import (
+    FunctionTool,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolInputGuardrailData,
+)
 from agents.memory import SessionABC
 from agents.run import CallModelData, ModelInputData
 
@@ -17,7 +22,15 @@ from fanfold.conversation import Conversation, parse_all
 from fanfold.formats import OPENAI, as_items
 from fanfold.library import record
 from fanfold.message import Json
+from fanfold.text.markers import CopiedMarker, guard_for
 from fanfold.window import Prompt
+
+_GUARDRAIL = "fanfold"
+# It does not quote the marker, which in a result would pass for real text.
+_COPIED = (
+    "Nothing was done: the call copies a marker from your prompt, which stands for text that you "
+    "were not shown. Read that text, or change only the lines that you have seen."
+)
 
 
 class FanfoldSession(SessionABC):
@@ -103,7 +116,25 @@ class FanfoldSession(SessionABC):
         if unsaved:
             self._add(unsaved)
         self._prompt = prompt = self.chat.prompt()
+        for tool in call.agent.tools:
+            if isinstance(tool, FunctionTool):
+                others = [g for g in tool.tool_input_guardrails or () if g.name != _GUARDRAIL]
+                tool.tool_input_guardrails = [
+                    ToolInputGuardrail(self._check_call, _GUARDRAIL),
+                    *others,
+                ]
         system = [message["content"] for message in prompt.messages if message["role"] == "system"]
         items: list[Any] = as_items(prompt.messages[len(system) :], {})
         self._logged_early = [*unsaved, *items] if unsaved else []
         return ModelInputData(items, system[0] if system else None)
+
+    async def _check_call(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+        """The SDK runs a tool before it shows a session the call, so the guard goes on the tool."""
+        arguments = data.context.tool_arguments
+        if "ff:" in arguments:
+            window = await asyncio.to_thread(self.chat.preview)
+            try:
+                guard_for(window.messages.values()).check(arguments)
+            except CopiedMarker:
+                return ToolGuardrailFunctionOutput.reject_content(_COPIED)
+        return ToolGuardrailFunctionOutput.allow()

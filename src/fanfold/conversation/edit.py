@@ -225,7 +225,7 @@ def reconfigured(window: Window, uncover: folding.Uncover, changes: Mapping[str,
         "scale",
     }
     window.remeasure([key for key in window.contents() if all_stale or key not in window.measures])
-    if changed - {"scale", "chosen_budget"}:
+    if changed - {"scale", "chosen_budget", "wire_format"}:
         window.drop_kept_recall()
     folding.check_room(window)
     if after.budget > before.budget or "layout" in changed:

@@ -8,9 +8,10 @@ from inspect import isawaitable
 import anyio
 
 from fanfold import concurrency, turns
-from fanfold.conversation import Conversation, Said, View, parse_all
+from fanfold.conversation import Conversation, Edit, Said, View, parse_all
 from fanfold.errors import InvalidInput
-from fanfold.models import Delta, Model
+from fanfold.models import Completion, Delta, Model
+from fanfold.text.markers import guard_for
 from fanfold.turns import DAILY_CAP, CallOptions, Reply
 
 
@@ -29,7 +30,7 @@ def ask(
     """
     options = CallOptions(daily_cap=daily_cap, on_delta=on_delta, summariser=summariser)
     _say(chat, message, model)
-    return turns.turn(chat, model, View(), options)
+    return turns.turn(chat, model, View(), options, _refuse_markers)
 
 
 async def ask_async(
@@ -65,7 +66,7 @@ async def stream(
         options = CallOptions(daily_cap, on_delta=put, check=check, summariser=summariser)
         await concurrency.without_fail(partial(_say, chat, message, model))
         await concurrency.in_thread(model.profile, abandon=True)  # It may have to load.
-        put(await turns.Turn(chat, model, View(), options).take_async())
+        put(await turns.Turn(chat, model, View(), options, on_commit=_refuse_markers).take_async())
 
     async with aclosing(concurrency.streamed(produce)) as items:
         async for item in items:
@@ -94,6 +95,16 @@ def _say(chat: Conversation, message: Said | None, model: Model) -> None:
     _check(model)
     for said in () if message is None else parse_all([message]):
         turns.say(chat, said)
+
+
+def _refuse_markers(edit: Edit, completion: Completion) -> None:
+    """A call may write a file, where a marker would replace the text that it stands for.
+
+    A reply with no call is let through: a small model echoes markers, and its chat must go on.
+    """
+    reply, window = completion.message, edit.window
+    if reply.tool_calls and window.abridged and "ff:" in reply.full_text:
+        guard_for(window.messages.values()).check_reply(reply)
 
 
 def _check(model: Model) -> None:

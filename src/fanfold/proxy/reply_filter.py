@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from fanfold.formats import Event, Slot
-from fanfold.text.markers import MarkerGuard
+from fanfold.text.markers import MarkerGuard, guard_for
 from fanfold.text.markup import Unescaper, is_escaped
 from fanfold.window import Prompt, Segment, Window
 
@@ -30,7 +30,7 @@ class ReplyFilter:
     def _guard(self) -> MarkerGuard | None:
         if "<ff:note>" not in self._ours:
             return None
-        return MarkerGuard(m.text for m in self._window.messages.values() if m.author != "model")
+        return guard_for(self._window.messages.values())
 
     @property
     def is_needed(self) -> bool:

@@ -60,6 +60,11 @@ class MarkerGuard:
             self.check(call.arguments, f"call {call.id}")
 
 
+def guard_for(shown: Iterable[Message]) -> MarkerGuard:
+    """For a reply to these messages. What the model itself wrote is no proof of a real marker."""
+    return MarkerGuard(message.text for message in shown if message.author != "model")
+
+
 def _plain(text: str) -> str:
     for escaped, bracket in _BRACKETS.items():
         text = text.replace(escaped, bracket)
