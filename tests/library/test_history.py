@@ -179,3 +179,14 @@ def test_tools_reach_what_was_folded(chat):
     assert ("read_message" in tools, "rm" in tools) == (True, False)
     assert tools.schemas("anthropic")[0]["input_schema"]["required"] == ["query"]
     assert json.dumps(tools.schemas("responses")).count('"type": "function"') == 2
+
+
+def test_usage_is_read_from_a_reply_that_shows_no_format(chat):
+    chat.append("Hi.")
+    reply = {
+        "role": "assistant",
+        "content": "Yes.",
+        "usage": {"input_tokens": 7, "output_tokens": 2},
+    }
+    usage = chat.receipt(fanfold.record(chat, reply, chat.prompt()).id).usage
+    assert (usage["prompt_tokens"], usage["reply_tokens"]) == (7, 2)

@@ -27,7 +27,7 @@ from fanfold.conversation import (
     plain,
 )
 from fanfold.errors import InvalidInput, NotFound
-from fanfold.formats import CODECS, OPENAI, Codec, History, link
+from fanfold.formats import ANTHROPIC, CODECS, OPENAI, Codec, Counts, History, link
 from fanfold.message import Json, Message
 from fanfold.models import Usage, prices
 from fanfold.store import Log, Prefix, prefixes, schema, spending
@@ -199,6 +199,8 @@ def priced(
 
 
 def _usage(model: str, answer: Mapping[str, Any]) -> Usage:
-    codec = next((codec for codec in CODECS.values() if codec.is_answer(dict(answer))), OPENAI)
-    counts = codec.counts(answer.get("usage") or {})
+    """Of an answer that shows no format, the usage is read by the first codec that can."""
+    its_own = [codec for codec in CODECS.values() if codec.is_answer(dict(answer))]
+    read = (codec.counts(answer.get("usage") or {}) for codec in its_own or (OPENAI, ANTHROPIC))
+    counts = next((each for each in read if each.prompt or each.reply), Counts())
     return priced(model, counts.prompt, counts.reply, counts.cache_read, counts.cache_write)
