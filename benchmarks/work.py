@@ -1,190 +1,176 @@
 """Working memory: does the prompt hold what a real run's next step went on to use?
 
 Each transcript is replayed, and the prompt before each of the model's turns is scored once the
-history no longer fits. The scoring knows nothing of how fanfold reads a tool call.
+history no longer fits. docs/benchmarks.md defines the measures.
 """
 
 import argparse
 import json
 import os
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from functools import cache, lru_cache, partial
+from itertools import accumulate
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
 import fanfold
-from fanfold import Message, transcripts
+from fanfold import Message
 from harness import Json, heading, row
-from harness import remembered_count as count
+from work_needs import BY_SHARE, MEASURES, flat, is_from_a_person, needs_of, runs_in, text_of
 
-MEASURES = ("edits", "names", "files", "plan", "reuse")
-SHORTEST_LINE = 16
-# A path, or an identifier with an underscore or an inner capital.
-NAME = re.compile(r"[\w.@-]*(?:/[\w.@-]+)+|\b[A-Za-z]\w*(?:_\w+|[a-z][A-Z]\w*)\b")
-REPLACED = ("old_string", "oldText", "old_str")
-WRITTEN = (*REPLACED, "content", "file_text", "edits", "new_str")
-REFUSED = re.compile(
-    r"(?i)\W*(?:observation:\s*)?(?:error|<tool_use_error|the user doesn't|could not)"
-)
+Prompts = Iterator[tuple[int, list[Json]]]
+"""The position of each reply, and the prompt before it."""
 
 
-def strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings(item)
+@cache
+def _tokenizer() -> Tokenizer:
+    # GPT-2's spends a token on each space of indentation, which no coding model's does.
+    return Tokenizer.from_file(hf_hub_download("HuggingFaceTB/SmolLM3-3B", "tokenizer.json"))
 
 
-def arguments_of(message: Message) -> list[Json]:
-    return [json.loads(call.arguments) for call in message.tool_calls]
+@lru_cache(maxsize=200_000)
+def count(text: str) -> int:
+    return len(_tokenizer().encode(text, add_special_tokens=False))
 
 
-def text_of(message: Message) -> str:
-    return "\n".join([message.text, *strings(arguments_of(message))])
+def size_of(*messages: Json) -> int:
+    return sum(count(Message.of(message).full_text) + 3 for message in messages)
 
 
-def size_of(message: Message) -> int:
-    return count(message.full_text) + 6
+def folded(run: list[Json], budget: int, **settings: Any) -> Prompts:
+    with fanfold.open(":memory:") as store:
+        system = "You are a coding agent."
+        chat = store.conversation("run", budget=budget, system=system, tokenizer=count, **settings)
+        for position, message in enumerate(run):
+            if message["role"] == "assistant":
+                yield position, chat.prompt().messages
+            chat.append(message)
 
 
-class Stepped:
-    """The newest messages, cut to 60% of the budget when they no longer fit."""
-
-    def __init__(self, budget: int) -> None:
-        self.budget, self.messages = budget, list[Message]()
-
-    def append(self, message: Message) -> None:
-        self.messages.append(message)
-
-    def make_room(self) -> None:
-        size = sum(map(size_of, self.messages))
-        last = max(i for i, message in enumerate(self.messages) if message.role != "tool")
-        while last and (size > self.budget * 0.6 or self.messages[0].role == "tool"):
-            size, last = size - size_of(self.messages.pop(0)), last - 1
-
-    def prompt(self) -> list[Message]:
-        if sum(map(size_of, self.messages)) > self.budget:
-            self.make_room()
-        if (excess := sum(map(size_of, self.messages)) - self.budget) > 0:
-            longest = max(self.messages, key=lambda message: len(message.text))
-            kept = int(len(longest.text) * max(0, 1 - excess / size_of(longest)))
-            self.messages[self.messages.index(longest)] = replace(
-                longest, content=longest.text[:kept]
-            )
-        return list(self.messages)
-
-
-class Blanked(Stepped):
-    """When it is full, all tool output but the last ten is blanked, and then it is cut."""
-
-    def make_room(self) -> None:
-        results = [i for i, message in enumerate(self.messages) if message.role == "tool"]
-        for i in results[:-10]:
-            self.messages[i] = replace(self.messages[i], content="[output removed]")
-        if sum(map(size_of, self.messages)) > self.budget * 0.6:
-            super().make_room()
-
-
-class Folded:
-    def __init__(self, store: fanfold.Store, budget: int, layout: str | None) -> None:
-        name = str(len(store.conversations()))
-        self.chat = store.conversation(name, budget=budget, layout=layout, tokenizer=count)
-        self.append = self.chat.append
-
-    def prompt(self) -> list[Message]:
-        return [Message.parse(message) for message in self.chat.prompt().messages]
-
-
-def disguised(message: Message) -> Message:
-    """The same message from a client whose tools and arguments have names that mean nothing."""
+def renamed(run: list[Json], budget: int) -> Prompts:
+    """From a client whose tools and arguments have names that mean nothing."""
 
     def hidden(value: Any) -> Any:
         if isinstance(value, dict):
             return {key[::-1]: hidden(item) for key, item in value.items()}
         return [hidden(item) for item in value] if isinstance(value, list) else value
 
-    shaped = message.as_openai()
-    for call in shaped.get("tool_calls") or ():
-        name, written = call["function"]["name"], json.loads(call["function"]["arguments"])
-        call["function"] = {"name": name[::-1], "arguments": json.dumps(hidden(written))}
-    return Message.parse(shaped, message.at)
+    disguised = json.loads(json.dumps(run))
+    for call in (call for message in disguised for call in message.get("tool_calls") or ()):
+        name, given = call["function"]["name"], json.loads(call["function"]["arguments"])
+        call["function"] = {"name": name[::-1], "arguments": json.dumps(hidden(given))}
+    return folded(disguised, budget)
 
 
-def replay(
-    run: list[Message], budget: int, window: Any, *, unknown: bool
-) -> Iterator[tuple[str, float, int]]:
-    """Each score of each turn, with its weight."""
-    history, total, previous = "", 0, ""
-    changed, plan, waiting = set[str](), list[str](), dict[str, Json]()
-    for message in run:
-        calls = arguments_of(message)
-        if message.role == "assistant" and history:
-            prompt = "\n".join(map(text_of, window.prompt()))
-            if total > budget:
-                edits = [edit for call in calls for edit in call.get("edits") or [call]]
-                replaced = "\n".join(edit.get(key) or "" for edit in edits for key in REPLACED)
-                lines = {line.strip() for line in replaced.split("\n")}
-                needs = {
-                    "edits": {line for line in lines if len(line) >= SHORTEST_LINE},
-                    "names": {name for text in strings(calls) for name in NAME.findall(text)},
-                    "plan": plan,
-                }
-                for measure, needed in needs.items():
-                    if known := [text for text in needed if text in history]:
-                        yield measure, all(text in prompt for text in known), 1
-                if changed:
-                    yield "files", sum(path in prompt for path in changed) / len(changed), 1
-                same = os.path.commonprefix([previous, prompt])  # noqa: RUF071
-                yield "reuse", len(same) / len(prompt), len(prompt)
-            previous = prompt
-        waiting |= {call.id: made for call, made in zip(message.tool_calls, calls, strict=True)}
-        made = waiting.pop(message.tool_call_id or "", {})
-        if made.keys() & WRITTEN and not REFUSED.match(message.text):
-            changed.add(made.get("path") or made["file_path"])
-        plan = [item["content"] for item in made["todos"]] if "todos" in made else plan
-        history, total = f"{history}\n{text_of(message)}", total + size_of(message)
-        window.append(disguised(message) if unknown else message)
+def stepped(run: list[Json], budget: int, whole_results: int | None = None) -> Prompts:
+    """The latest request and the newest messages, cut to 60% of the budget when it is full."""
+    window: list[Json] = []
+    request: list[Json] = []
+    results = 1
+
+    def prompt() -> list[Json]:
+        return [m for m in request if not any(m is shown for shown in window)] + window
+
+    for position, message in enumerate(run):
+        if message["role"] == "assistant":
+            if whole_results and size_of(*window) > budget:
+                old = [i for i, m in enumerate(window) if m["role"] == "tool"][:-whole_results]
+                for index in old:
+                    window[index] = window[index] | {"content": "[cleared]"}
+            if size_of(*prompt()) > budget:
+                while window[1:] and (
+                    size_of(*prompt()) > budget * 0.6 or window[0]["role"] == "tool"
+                ):
+                    del window[0]
+            yield position, prompt()
+            results = len(message.get("tool_calls") or ()) or 1
+        window.append(capped(message, budget * 0.4 / (results if message["role"] == "tool" else 1)))
+        request = window[-1:] if is_from_a_person(message) else request
 
 
-def percent(weighed: list[list[float]]) -> str:
-    return f"{100 * fmean(*zip(*weighed, strict=True)):.1f}" if weighed else "-"
+def capped(message: Json, tokens: float) -> Json:
+    """Without its middle, if it is too long."""
+    text = message["content"]
+    keep = len(text) // 2
+    while keep > 100 and (size := size_of(message)) > tokens:
+        keep = int(keep * min(0.9, tokens / size))
+        message = message | {"content": f"{text[:keep]}\n...\n{text[-keep:]}"}
+    return message
 
 
-def runs_in(path: Path) -> Iterator[list[Message]]:
-    several = path.suffix == ".json" and len(json.loads(path.read_bytes()))
-    for pick in map(str, range(1, several + 1)) if several else [None]:
-        yield list(transcripts.read(path, pick=pick, on_problem=lambda problem: None))
+def cliff(run: list[Json], budget: int) -> Prompts:
+    from cliffcompaction import config, dialects, engine
+    from cliffcompaction.dialects import openai_chat  # noqa: F401
+
+    # It takes four characters for a token, so its threshold is put in those terms.
+    scale = engine.estimate_tokens({"messages": run}) / size_of(*run)
+    compactor = engine.Engine(config.Config(threshold_tokens=int(budget * scale)))
+    for position in (i for i, message in enumerate(run) if message["role"] == "assistant"):
+        request = compactor.prepare({"messages": run[:position]}, dialects.openai_chat.DIALECT)
+        yield position, request.outgoing_body()["messages"]
+
+
+WINDOWS: dict[str, Callable[[list[Json], int], Prompts]] = {
+    "fanfold, default settings": folded,
+    "fanfold, `fill`": partial(folded, layout="fill"),
+    "fanfold, tools renamed": renamed,
+    "Newest messages, cut to 60% when full": stepped,
+    "Old output blanked, the last ten kept": partial(stepped, whole_results=10),
+    "CliffCompaction": cliff,
+}
+
+
+class Score:
+    def __init__(self) -> None:
+        self.got: Counter[str] = Counter()
+        self.of: Counter[str] = Counter()
+
+    def add(self, run: list[Json], prompts: Prompts, budget: int) -> None:
+        needs, history = needs_of(run), [0, *accumulate(map(size_of, run))]
+        previous, previous_position = "", 0
+        for position, prompt in prompts:
+            text = "".join(f"<{message['role']}>{text_of(message)}" for message in prompt)
+            if history[position] > budget:
+                self._held(needs[position], flat(text))
+                cached = len(os.path.commonprefix([previous, text])) / len(text)  # noqa: RUF071
+                self.got["reread"] += round(size_of(*prompt) * (1 - cached))
+                self.of["reread"] += min(
+                    history[position] - history[previous_position], budget // 2
+                )
+            previous, previous_position = text, position
+
+    def _held(self, needs: dict[str, set[str]], prompt: str) -> None:
+        for measure, texts in needs.items():
+            held = [text in prompt for text in texts]
+            if measure not in BY_SHARE:
+                held = [all(held)] if held else []
+            self.got[measure] += sum(held)
+            self.of[measure] += len(held)
+
+    def cells(self) -> list[str]:
+        shares = (f"{100 * self.got[m] / self.of[m]:.1f}" if self.of[m] else "-" for m in MEASURES)
+        return [*shares, f"{self.got['reread'] / max(1, self.of['reread']):.2f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", type=Path, nargs="+", help="transcripts of tool work")
-    parser.add_argument("--budget", type=int, nargs="+", default=[30720, 8192])
+    parser.add_argument("--budget", type=int, nargs="+", default=[24576, 8192])
     parser.add_argument("--only", default="", help="a pattern for the rows to run")
     given = parser.parse_args()
     runs = [run for path in given.files for run in runs_in(path)]
-    with fanfold.open(":memory:") as store:
-        windows: dict[str, Callable[[int], Any]] = {
-            "fanfold, default settings": lambda budget: Folded(store, budget, None),
-            "Newest messages, cut to 60% when full": Stepped,
-            "Old tool output blanked, the last ten kept": Blanked,
-            "fanfold, `fill`": lambda budget: Folded(store, budget, "fill"),
-            "fanfold, unknown tools": lambda budget: Folded(store, budget, None),
-        }
-        for budget in given.budget:
-            heading(f"{budget:,} tokens", *MEASURES)
-            for name in filter(re.compile(given.only).search, windows):
-                scores = defaultdict(list)
-                for run in runs:
-                    window, unknown = windows[name](budget), "unknown" in name
-                    for measure, *weighed in replay(run, budget, window, unknown=unknown):
-                        scores[measure].append(weighed)
-                row(name, *(percent(scores[measure]) for measure in MEASURES))
-            row("Turns scored", *(len(scores[measure]) for measure in MEASURES))
+    for budget in given.budget:
+        heading(f"{budget:,} tokens", *MEASURES, "reread")
+        for name in filter(re.compile(given.only).search, WINDOWS):
+            score = Score()
+            for run in runs:
+                score.add(run, WINDOWS[name](run, budget), budget)
+            row(name, *score.cells())
 
 
 if __name__ == "__main__":

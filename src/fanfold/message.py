@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from fanfold import limits
+from fanfold import harness, limits
 from fanfold.errors import InvalidInput
 from fanfold.parts import NATIVE_FIELDS, Part, content_parts, item_in, reply_parts, result_part
 from fanfold.parts import Json as Json
@@ -108,14 +108,18 @@ class Message:
             return reply_parts(content, self.tool_calls, self.fields, wire_format)
         return list(content)
 
-    @property
+    @cached_property
     def author(self) -> Author:
         if self.role == "assistant":
             return "model"
         if self.role in ("tool", "function"):
             return "tool"
-        is_an_item = any(map(item_in, self.attachments))
-        return "person" if self.role == "user" and not is_an_item else "client"
+        if self.role != "user" or any(map(item_in, self.attachments)):
+            return "client"
+        turn = harness.read(self.text)
+        if turn.is_output:
+            return "tool"
+        return "person" if turn.words or self.attachments or not self.text.strip() else "client"
 
     @property
     def is_error(self) -> bool:

@@ -75,16 +75,19 @@ COST_MARGIN = 1.25
 # Tool work. Shares are of the same room as above. benchmarks/work.py measures each.
 
 WORK_FROM = 0.25
-"""The share of a full window that calls and results take, from which it is folded as work."""
-WORK_FOLD_TO = 0.5
-"""Lower, and edits miss their text after a fold. Higher, and folds void the cache too often."""
-PLAIN_FOLD_TO = 0.64
-"""Where no file is known, as with unknown tools, only the steps themselves hold what is needed."""
-FILL_WORK_FOLD_TO = 0.9
-RECENT_STEPS_SHARE = 0.06
-"""Steps that stay word for word. The record holds a file's text in far less room than they do."""
-WORK_OUTPUT_SHARE = 0.65
-"""A file that was just read is what the next edit needs, so it is cut only as a last resort."""
+"""The share of a window that calls and results take, from which it is at work."""
+WORK_FOLD_TO, FILL_WORK_FOLD_TO = 0.3, 0.9
+"""Up to here a record holds whatever there is. Beyond it, only what is worth its room."""
+FREE_AFTER_FOLD = 0.18
+"""With less, edits more often find their text, but a small window folds every other step."""
+FREE_AFTER_LATER_FOLD = 0.1
+"""One that leaves the front as it is costs the server little, so it may come sooner."""
+LEAST_ROOM_FOR_LATER_FOLDS = 5000
+"""Tokens. In less, the first record leaves no room for another."""
+RECENT_STEPS_SHARE = 0.02
+"""Steps that stay word for word, beside the last. The record holds their text in far less room."""
+WORK_OUTPUT_SHARE = 0.45
+"""A file that was just read is what the next edit needs, but it must leave room for the story."""
 COMMAND_OUTPUT_SHARE = 0.2
 """A command says how it went at its start and its end, and its output is soon outdated."""
 WORK_RECALL_SHARE, LEAST_WORK_RECALL = 0.05, 240
@@ -92,28 +95,34 @@ WORK_RECALL_SHARE, LEAST_WORK_RECALL = 0.05, 240
 RETURNING_SHARE, LEAST_RETURNING = 0.1, 1200
 """For a folded file that is edited again. In a small window that only hastens the next fold."""
 
-# The most that each part of a work record may take. The text of files has what they leave.
+# The most that each part of a work record may take, in the order of their claims
 
-LEAST_RECORD_SHARE = 0.15
-"""For all parts together, even beside a large result."""
-STANDING_SHARE = 0.4
+RULES_SHARE = 0.4
 """Project rules are written to be in every prompt, and are often 2,000 tokens long."""
-TASK_SHARE = 0.2
-"""For one request or plan that is shown whole, such as a bug report."""
-CHANGED_FILES_SHARE = 0.2
-"""About 130 paths at 8,192 tokens."""
-COMMANDS_SHARE, REQUESTS_SHARE, READ_FILES_SHARE, UNKNOWN_CALLS_SHARE = 0.05, 0.03, 0.02, 0.02
-"""Lists that are useful at any length, so each gives way to the text of files."""
+PLAN_SHARE = 0.15
+"""For one plan or report."""
+FAILURES_SHARE = 0.15
+CHANGED_FILES_SHARE, PATHS_SHARE = 0.2, 0.1
+"""For their names, which is about 300 at 8,192 tokens, and then for their whole paths."""
+NOTICE_SHARE = 0.1
+PEOPLE_SHARE, REMARKS_SHARE = 0.3, 0.2
+"""In real runs both together take far less. These only bound a run that is mostly talk."""
+FINDINGS_SHARE, RESULTS_SHARE = 0.06, 0.03
+"""Subagents' reports and fetched issues; and the short results of tools that are not known."""
+READ_RULES_SHARE = 0.05
+"""For those that the model chose to read, and can read again."""
+WHOLE_REQUESTS_SHARE = 0.15
+"""For the rest of long requests, beyond their first paragraphs."""
+REPORTS_SHARE, COMMANDS_SHARE, READ_FILES_SHARE, OLD_REMARKS_SHARE = 0.04, 0.04, 0.02, 0.02
+"""Lists that are useful at any length, so each gives way to passages."""
 
-# Which passages of files are shown. A regression fitted to real edits did worse than these.
+# Passages. Their worth is the use that they are expected to have, for each character.
 
-HALF_LIFE = 20
-"""After this many messages, a line is half as likely to be edited next."""
-FOCUS = 10
-"""A line counts for less the more lines were read with it, beyond about this many."""
-NEARNESS = 0.98
-"""What a line keeps of its neighbour's worth."""
-CHANGED_BONUS = 1.0
-"""A file that was changed is twice as likely to be edited as one that was only read."""
-SHARED_NAMES = 2.0
-"""The weight of a passage's names being in the latest steps or the plan."""
+PASSAGE_OVERHEAD = 150
+"""Characters, for its label, and so that a short one does not win by its size alone."""
+LEAST_WORTH = 3.5e-5
+"""The server must read each one. Half of this adds about 5 points of edits, and 0.4 to reread."""
+VITAL_WORTH = 3.5e-4
+"""If one of these does not fit behind the front, the front is written afresh."""
+LEAST_TEXT_SHARE, LEAST_LATER_TEXT_SHARE = 0.1, 0.01
+"""What passages may take whatever their worth, in a first record and in a later one."""

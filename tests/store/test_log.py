@@ -138,6 +138,7 @@ def test_no_query_of_a_turn_scans_the_log(tmp_path):
         "rewinds",
         "conversations",
         "calibrations",
+        "snapshots",
     }
     statements = {s for s in statements if s.startswith(("SELECT", "UPDATE", "DELETE"))}
     with closing(sqlite3.connect(path)) as connection:

@@ -24,7 +24,7 @@ def working(chat, first="a line\n"):
 @pytest.mark.parametrize(
     ("broken", "part"),
     [
-        ("fanfold.memory.work.record.steps_in", "the work record"),
+        ("fanfold.memory.work.WorkState.advanced", "the work record"),
         ("fanfold.memory.recall.query_of", "recall"),
         ("fanfold.memory.labels.rate", "labelling"),
     ],
@@ -51,7 +51,7 @@ def test_a_record_that_fails_late_keeps_the_request_and_states_nothing_stale(sto
     chat = store.conversation("c", budget=1500)
     working(chat)
     chat.append("Go on.")
-    monkeypatch.setattr("fanfold.memory.work.writing.replayed", lambda *_: 1 / 0)
+    monkeypatch.setattr("fanfold.memory.work.story.entries", lambda *_: 1 / 0)
     for step in range(30, 60):
         chat.extend([calls(str(step)), result(str(step), f"Line of step {step}.\n" * 30)])
     assert "<ff:work" not in text_of(chat.prompt())

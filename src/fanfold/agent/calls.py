@@ -108,6 +108,5 @@ class CallRunner:
                 events.add(commit, "notice", f"warned of repetition: {reason}")
 
     def _refuse(self, call: ToolCall, why: str, *, failed: bool = True) -> None:
-        """The work record knows by the first word that such a call changed nothing."""
         result = Result(f"Error: {why}", failed)
         self._driver.commit("result", lambda edit: record.add(edit, call, result))

@@ -8,40 +8,18 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from fanfold.agent import goals, journal, record, replies
+from fanfold.agent import goals, journal, record
 from fanfold.agent.driver import Driver
 from fanfold.agent.journal import Phase
 from fanfold.agent.kit import RepeatableTool, Result
 from fanfold.conversation import Edit
 from fanfold.errors import InvalidInput
+from fanfold.memory.work import Call, Step
 from fanfold.message import ToolCall
 from fanfold.store import Log, events
 
 FINISH = "finish"
 REPORTED = "Reported."
-
-_RUNS_TESTS = re.compile(
-    r"""(?:^|[;&|(\n]) [ \t]*+
-        (?:\w+=\S{0,300}\s+ | timeout\s+\S{1,20}\s+ | (?:uv|poetry|pdm)\s+run\s+ | npx\s+){0,20}
-        (?:\S{0,300}/)? (?:
-            (?:py\.?test|tox|nox|jest|vitest|mocha|ctest|rspec|phpunit|bats|prove)\b
-          | (?:python[\d.]*|node|ruby|php|(?:ba)?sh|make|cargo|go|p?npm|yarn|bun|deno|dotnet|mvnw?
-              |gradlew?|mix|swift|just)
-            \s [^;&|\n"']{0,300}? (?<![a-z])(?:py|unit|doc|nex)?tests?(?![a-z])
-          | make\s+check\b
-          | (?<=/)[\w.-]{0,100}?(?<![a-z])tests?(?![a-z])
-        )""",
-    re.VERBOSE,
-)
-_NOT_A_RUN = re.compile(r"\b(?:install|add)\b|--(?:version|help|collect-only)\b")
-# A pipe into `tail` hides the exit status, so the runner's own summary counts too.
-_TESTS_FAILED = re.compile(
-    r"\b[1-9]\d* (?:of \d+ )?(?:tests? )?(?:failed|failing|failures?)\b|\b[1-9]\d* errors? in \d"
-    r"|^(?:--- )?FAIL(?:ED)?\b|^not ok \d|\btest result: FAILED|^[#ℹ] fail [1-9]",
-    re.MULTILINE,
-)
-_TESTS_PASSED = re.compile(r"\b[1-9]\d* (?:passed|passing)\b|^OK\b|^ok\s|\bresult: ok", re.M)
-_SUMMARY = 2000
 
 _ADMITS = re.compile(
     r"""\b(?:tests?|checks?|specs?|cases?|suite|build|test_\w+)
@@ -68,16 +46,11 @@ _CLAUSE_END = re.compile(
 
 
 def tests_passed(call: ToolCall, result: Result) -> bool | None:
-    """None unless this call ran tests to their end."""
-    if call.name not in ("bash", "wait") or result.waiting or result.text.startswith("[running"):
+    """None unless this call ran tests to their end, and showed how they went."""
+    if call.name not in ("bash", "wait"):
         return None
-    command, summary = replies.command_of(call), result.text[-_SUMMARY:]
-    is_run = _RUNS_TESTS.search(command[:_SUMMARY]) and not _NOT_A_RUN.search(command)
-    if _TESTS_FAILED.search(summary):
-        return False
-    if is_run:
-        return not result.failed
-    return True if _TESTS_PASSED.search(summary) and not result.failed else None
+    step = Step(Call(0, call.given_id, call.name, call.arguments), record.as_message(call, result))
+    return step.tests_passed
 
 
 def admits_failure(report: str) -> bool:

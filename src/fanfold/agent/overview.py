@@ -12,7 +12,7 @@ from fanfold.agent import journal, record, undo
 from fanfold.agent.journal import Criteria, Phase, Undo
 from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError
-from fanfold.memory.work import record_of
+from fanfold.memory.work import state_of
 from fanfold.store import Log, events, locks, spending
 from fanfold.text.excerpts import one_line
 from fanfold.window import Window, state
@@ -149,8 +149,8 @@ def overview_of(chat: Conversation) -> Overview:
         touched = [str(path) for path in checkpoints.touched(MOST_LISTED)]
     with chat.log() as log:
         window, step, best = chat.window(log), events.last(log, "step"), journal.best_score(log)
-        work, folder = record_of(window), journal.setting(log, "folder")
-        named = (os.path.relpath(Path(folder, file.path), folder or ".") for file in work.changed)
+        work, folder = state_of(window), journal.setting(log, "folder")
+        named = (os.path.relpath(Path(folder, path), folder or ".") for path in work.changed)
         return Overview(
             status=status,
             model=_model(log),
@@ -158,7 +158,7 @@ def overview_of(chat: Conversation) -> Overview:
             last_step_at=step.at if step else None,
             plan=_plan(window),
             changed_files=touched or list(dict.fromkeys(named))[-MOST_LISTED:],
-            failures=record.failures(work),
+            failures=record.failures(log, work),
             criteria=journal.criteria(log),
             checks=[
                 CheckRun(journal.step_at(log, run.seq), run.at, run.passed, run.result)

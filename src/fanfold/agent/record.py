@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from fanfold.agent import journal, replies
 from fanfold.agent.journal import Phase
 from fanfold.agent.kit import Result
 from fanfold.conversation import Edit
-from fanfold.memory.work import Step, WorkRecord, record_of
+from fanfold.memory.work import Step, WorkState, state_of, steps_in
 from fanfold.message import Message, ToolCall
 from fanfold.store import Log, batches, events
 from fanfold.text.excerpts import one_line
@@ -17,7 +18,7 @@ from fanfold.window import Window, shares
 
 OUTCOME_BITS = 31
 _LATEST, _FAILURES, _FILES, _STATUSES = 5, 3, 10, 4
-_RECENT, _RECORDS = 8, 3
+_RECENT, _RECORDS, _LOOKED_BACK = 8, 3, 100
 _ARGUMENT_WIDTH, _CALL_WIDTH, _OUTCOME_WIDTH = 80, 200, 140
 _DURATION = re.compile(
     r"(?<!\d)\d++(?:\.\d++)? ?(?:m?s|sec(?:ond)?s?)\b|\b\d\d:\d\d:\d\d\b|0x[0-9a-f]{8,}"
@@ -59,9 +60,14 @@ def _hash(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:4]) >> 1
 
 
+def as_message(call: ToolCall, result: Result) -> Message:
+    fields = {"tool_call_id": call.given_id, "is_error": result.failed}
+    return Message("tool", result.text, fields=fields)
+
+
 def add(edit: Edit, call: ToolCall, result: Result, warning: str = "") -> Message:
     text = f"{result.text}\n[{warning}]" if warning else result.text
-    logged = edit.append(Message("tool", text, fields={"tool_call_id": call.given_id}))
+    logged = edit.append(as_message(call, replace(result, text=text)))
     journal.add_attempt(edit.commit, logged.id, fingerprint(call, result))
     return logged
 
@@ -78,15 +84,16 @@ def unanswered(log: Log) -> tuple[ToolCall, ...]:
 
 def account(log: Log, window: Window, tokens: float | None = None) -> str:
     """Where things stand, for the model to answer from. No search finds "what is going on?"."""
-    work = record_of(window)
-    latest, failed = [_outcome(step) for step in work.steps[-_LATEST:]], failures(work)
-    if not latest:
+    work, recent = state_of(window), batches.other_messages(log, log.path.latest(_LOOKED_BACK))
+    steps = list(steps_in(log.messages(recent).values()))[-_LATEST:]
+    latest, failed = [_outcome(step) for step in steps], failures(log, work)
+    if not work.steps:
         return ""
     lines = [f"Your record, after {journal.steps_taken(log)} steps. Answer questions from it."]
     for state, reason, _ in map(journal.transition, events.latest(log, "status", _STATUSES)):
         if state in _SETBACKS and reason:
             lines[1:] = [f"You halted, {state}: {one_line(reason, 2 * _OUTCOME_WIDTH)}"]
-    if changed := [file.path for file in work.changed[::-1]]:
+    if changed := work.changed[::-1]:
         names = one_line(", ".join(map(json.dumps, changed[:_FILES])), 2 * _OUTCOME_WIDTH)
         lines.append(f"Files changed ({len(changed)}), latest first: {names}")
     if best := journal.best_score(log):
@@ -119,18 +126,24 @@ def trend(log: Log, window: Window, tokens: int) -> str:
     return "\n".join(["Scores so far, and what was tried:", *map(lines.__getitem__, ordered)])
 
 
-def failures(work: WorkRecord) -> list[CallResult]:
-    """The latest calls that failed, and have not passed since."""
-    commands = work.commands
+def failures(log: Log, work: WorkState) -> list[CallResult]:
+    """The latest calls that failed, and have not succeeded since."""
     # Each claim to be done is worded differently, but a later one supersedes it all the same.
-    claims = [command for command in commands if command.step.tool == "finish"][:-1]
-    failed = [c for c in commands if c.ending.failed and not c.mended_by and c not in claims]
-    return [_outcome(c.step, " | ".join(c.ending.lines)) for c in failed[-_FAILURES:]]
+    claims = [run for run in work.runs.values() if run.tool == "finish"][:-1]
+    failed = [run for run in work.runs.values() if run.is_open_failure and run not in claims]
+    found = []
+    for run in failed[-_FAILURES:]:
+        calls = log.message(run.call).tool_calls
+        call = next((call for call in calls if call.given_id == run.given_id), None)
+        told = one_line(" | ".join(run.ending.lines), 2 * _OUTCOME_WIDTH)
+        told = told or ending(log.message(run.step).text)
+        found.append(CallResult(run.step, describe(call) if call else run.tool, told))
+    return found
 
 
-def _outcome(step: Step, gist: str = "") -> CallResult:
-    call = describe(ToolCall("", step.tool, step.written, None))
-    return CallResult(step.id, call, one_line(gist, 2 * _OUTCOME_WIDTH) or ending(step.output))
+def _outcome(step: Step) -> CallResult:
+    call = describe(ToolCall("", step.call.tool, step.call.written, None))
+    return CallResult(step.id, call, ending(step.result.text if step.result else ""))
 
 
 def describe(call: ToolCall) -> str:

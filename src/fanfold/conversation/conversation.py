@@ -388,7 +388,7 @@ class Conversation:
 
         def recall(window: Window, role: str) -> Segment | None:
             # Between the steps of tool work the prompt only grows, and the record holds the past.
-            if window.record and window.asked() is not window.request() and not window.answering:
+            if window.records and window.asked() is not window.request() and not window.answering:
                 return None
             return window.attempt(
                 "recall", lambda: recaller.recall(self.log, window, role), lambda: None

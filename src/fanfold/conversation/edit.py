@@ -11,7 +11,7 @@ from fanfold.conversation.view import View
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.memory import admit, work
 from fanfold.message import Json, Message
-from fanfold.store import Commit, Key, Log, Measure, Settings, batches, calibrations
+from fanfold.store import Commit, Key, Log, Measure, Settings, batches, calibrations, snapshots
 from fanfold.text.masks import REMOVED
 from fanfold.window import (
     FRAMING,
@@ -160,6 +160,11 @@ class Edit:
         for item, rating in window.new.ratings.items():
             commit.rate(item, *rating)
         window.new = NewFacts()
+        if any(summary.last_message > window.work_saved for summary in window.summaries.values()):
+            followed = window.followed()
+            if body := followed.encoded():
+                snapshots.save(commit, followed.through, body)
+            window.work_saved = followed.through
 
         absent = Measure(0, None, "")
         framing = Measure(window.framing_size(), None, "")

@@ -1,12 +1,26 @@
 """From the store's rows to a window. The cost follows the window's size, not the log's."""
 
+from collections.abc import Iterator
+from itertools import islice, takewhile
+
 from fanfold.errors import NotFound
-from fanfold.memory import work
+from fanfold.memory import summaries, work
 from fanfold.message import Message
-from fanfold.store import Key, Log, Measure, Settings, Summary, WindowRow, batches, schema
+from fanfold.store import (
+    Key,
+    Log,
+    Measure,
+    Settings,
+    Summary,
+    WindowRow,
+    batches,
+    schema,
+    snapshots,
+)
 from fanfold.window import Counter, Recorder, Window
 
-_RECORDER = Recorder(work.is_work, work.is_command, work.write_record)
+_RECORDER = Recorder(work.is_command, work.can_follow, work.write_record)
+_AT_ONCE = 500
 
 
 def measures(rows: list[WindowRow]) -> dict[Key, Measure]:
@@ -18,7 +32,7 @@ def measures(rows: list[WindowRow]) -> dict[Key, Measure]:
 
 
 def empty(settings: Settings, count: Counter) -> Window:
-    return Window(settings, count, work.carrying_steps, _RECORDER)
+    return Window(settings, count, summaries.extract, _RECORDER, work.WorkState())
 
 
 def window(
@@ -33,8 +47,9 @@ def window(
     loaded = Window(
         settings,
         count,
-        work.carrying_steps,
+        summaries.extract,
         _RECORDER,
+        work.WorkState(),
         messages=log.messages(items("message")),
         summaries=log.summaries(items("summary")),
         notes=log.notes(items("note")),
@@ -47,10 +62,32 @@ def window(
     if loaded.newest:
         newest = loaded.messages.get(loaded.newest) or log.message(loaded.newest)
         loaded.last_reply = newest.id if newest.role == "assistant" else newest.last_reply
+    if loaded.summaries:
+        _restore_work(log, loaded)
     keys = loaded.contents()
     loaded.measures = {key: known[key] for key in keys if key in known}
     loaded.remeasure([key for key in keys if key not in known])
     return loaded
+
+
+def _restore_work(log: Log, loaded: Window) -> None:
+    """From the last snapshot. After a purge, an upgrade or a long rewind, from the log."""
+    saved = next(filter(None, map(work.WorkState.decoded, snapshots.latest_first(log))), None)
+    if saved is None and not (loaded.records or snapshots.has_results(log)):
+        return
+    state = saved or work.WorkState()
+    loaded.work_saved, last = state.through, max(s.last_message for s in loaded.summaries.values())
+
+    def folded_since() -> Iterator[Message]:
+        ids = takewhile(lambda item: item <= last, log.path.after(state.through))
+        while page := list(islice(ids, _AT_ONCE)):
+            yield from log.messages(batches.other_messages(log, page)).values()
+
+    loaded.work = loaded.attempt(
+        "the work record",
+        lambda: state.advanced(folded_since(), loaded.settings.keep),
+        lambda: state.forgetting(last),
+    )
 
 
 def covered_by(log: Log, summary: int) -> tuple[dict[int, Message], dict[int, Summary]]:

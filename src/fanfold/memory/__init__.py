@@ -7,4 +7,4 @@ from fanfold.memory.search import Hit
 
 __all__ = ["Hit", "Meanings", "Recaller", "admit", "embedder", "rate_text"]
 
-SUBMODULES = ("directives", "labels", "relabelling", "search", "work")
+SUBMODULES = ("directives", "labels", "relabelling", "search", "summaries", "work")

@@ -37,8 +37,15 @@ def extract(
 
     `earlier` are messages that the older summaries cover but do not quote, and that it may.
     """
+    summary = outline(window, messages, older)
+    quoting = partial(_with_quotes, window, summary, messages, older, allowance, earlier)
+    return window.attempt("quoting", quoting, lambda: summary)
+
+
+def outline(window: Window, messages: Sequence[Message], older: Sequence[Summary]) -> Summary:
+    """A summary that says nothing yet."""
     days = [markup.day_of(message) for message in messages]
-    summary = Summary(
+    return Summary(
         id=window.next_id("summary"),
         first_message=min([m.id for m in messages] + [s.first_message for s in older]),
         last_message=max([m.id for m in messages] + [s.last_message for s in older]),
@@ -46,8 +53,6 @@ def extract(
         first_day=min(days + [s.first_day for s in older]),
         last_day=max(days + [s.last_day for s in older]),
     )
-    quoting = partial(_with_quotes, window, summary, messages, older, allowance, earlier)
-    return window.attempt("quoting", quoting, lambda: summary)
 
 
 def _with_quotes(
@@ -72,7 +77,7 @@ def _with_quotes(
     worthy = [message for message in worthy if message.id not in rules]
     quotes = [q for m in worthy[: most // 2 + 1] if (q := _best_quote(m, unread=m.id in unread))]
     quotes += rules.values()
-    quotes += (quote for summary in older for quote in summary.quotes)
+    quotes += (quote for summary in older for quote in summary.quotes if quote.end)
     # Newest first among equals, so that a value is not kept in place of its correction.
     quotes.sort(key=lambda quote: (quote.weight, quote.message.id), reverse=True)
     # Possible rules may take about half the room, so that facts keep the rest.

@@ -7,9 +7,8 @@ that neither of them changes goes on byte for byte.
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from fanfold import tuning
 from fanfold.formats import DONE, Codec, History, ServerEvent, event_of, number
@@ -21,7 +20,7 @@ from fanfold.proxy.reply_filter import ReplyFilter
 from fanfold.proxy.splicing import Splicer
 from fanfold.proxy.upstream import Caller, Upstream
 from fanfold.turns import Allowance, Outgoing, Prepared, Sending
-from fanfold.window import Segment, Window
+from fanfold.window import Segment
 
 _MISSING = (404, 405, 501)
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
@@ -91,7 +90,7 @@ class Relay(ABC):
             prompt = replace(prompt, segments=segments)
         else:
             varies = bool(prompt.tail) and not window.settings.keeps_recall
-            segments = tuple(_within_steps([*map(self._for_this_caller, prompt.segments)], window))
+            segments = tuple(map(self._for_this_caller, prompt.segments))
             prompt = replace(prompt, segments=segments)
             said = [turn.message for turn in prompt.turns if turn.message["role"] != "system"]
             turns = Request(said, self.own_tools, stable=len(said) - varies)
@@ -202,20 +201,3 @@ def lacks_route(status: int | None) -> bool:
 
 class WrongFormat(Exception):
     """The server does not have the route that was tried, so the request must start again."""
-
-
-def _within_steps(segments: list[Segment], window: Window) -> Iterator[Segment]:
-    """A harness's system message in the middle of a tool loop joins the step. No turn has ended."""
-    nudges = {f"m{m.id}" for m in window.messages.values() if m.role == "system"}
-    if not nudges:
-        yield from segments
-        return
-    joining = False
-    for index, segment in enumerate(segments):
-        joining &= segment.role == "user"
-        if segment.role == "assistant" and segment.id.removeprefix("before-") in nudges:
-            run = takewhile(lambda later: later.role == "user", segments[index + 1 :])
-            joining = all(later.id in nudges for later in run if later.kind == "message")
-            if joining:
-                continue
-        yield replace(segment, role="tool") if joining else segment

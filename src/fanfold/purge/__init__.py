@@ -17,14 +17,13 @@ import sqlalchemy as sa
 
 from fanfold.conversation import Edit, loading
 from fanfold.errors import InvalidInput, NotFound, Refused
-from fanfold.memory import work
 from fanfold.purge import plans, rewriting
 from fanfold.purge.plans import PurgePlan
 from fanfold.purge.rewriting import Found
 from fanfold.purge.secret import Secret
 from fanfold.store import Commit, Database, Log, checkpoint_files, erasure, schema
 from fanfold.text.masks import REMOVED
-from fanfold.window import SYSTEM, TOOLS, Counter, folding
+from fanfold.window import SYSTEM, TOOLS, Counter
 
 _heads, _messages = schema.conversations, schema.messages
 
@@ -172,7 +171,5 @@ def _remeasure(commit: Commit, changed: dict[sa.Table, set[int]]) -> None:
     for note in list(window.notes.values()):
         if note.parts == (REMOVED,):
             window.retire_note(note.id)
-    if changed[schema.summaries] and not window.record and work.is_work(window):
-        folding.fold_work(window, [])  # Its text went with the message, and the rest is needed.
     edit.save()
     commit.finish()

@@ -14,7 +14,6 @@ from fanfold.store.prefixes import Prefix
 from fanfold.store.records import (
     BATCH,
     DIRECTIVE_KINDS,
-    WORK_RECORD,
     Change,
     Covered,
     Key,
@@ -41,7 +40,6 @@ __all__ = [
     "CHANGED_IN_PLACE",
     "DIRECTIVE_KINDS",
     "SHAPES",
-    "WORK_RECORD",
     "Calibration",
     "Change",
     "Commit",
@@ -99,6 +97,7 @@ SUBMODULES = (
     "rooms",
     "schema",
     "signals",
+    "snapshots",
     "spending",
     "statistics",
     "tasks",

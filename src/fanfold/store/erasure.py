@@ -62,10 +62,11 @@ def forget_derived(connection: sa.Connection, conversation: int, changed: Collec
     """Bring up to date whatever was computed from these messages before they changed."""
     reindex(connection, conversation, changed)
     _delete(connection, schema.vectors, conversation, messages=changed)
-    # Each mark's chain is a hash of all the messages up to it.
+    # Each mark's chain is a hash of all the messages up to it, and a snapshot may quote any.
     for viewer, last_seen in viewers(connection, conversation).items():
         if (first := min(changed)) <= last_seen:
             _delete(connection, schema.marks, viewer, after=first - 1)
+            _delete(connection, schema.snapshots, viewer, after=first - 1)
 
 
 def reindex(connection: sa.Connection, conversation: int, messages: Iterable[int]) -> None:
@@ -194,9 +195,9 @@ _LISTED = {
     Holds.RECORD: "batches.cursor",
     Holds.DERIVED: """contents.digest contents.body messages.bound_to receipts.checksum
         marks.fingerprint marks.chain postings.term postings.entries vocabulary.term
-        vectors.vector tombstones.digest calibrations.model""",
+        vectors.vector tombstones.digest calibrations.model snapshots.body""",
     Holds.OURS: """commits.action commits.change settings.layout settings.counter messages.role
-        messages.origin settings.wire_format
+        messages.origin settings.wire_format summaries.kind
         summaries.quotes covers.kind notes.kind notes.sources retirements.kind measures.kind
         measures.counter receipts.usage alternatives.without reservations.purpose pinners.cookie
         pinners.address judgments.decision notices.cause events.kind tasks.kind tasks.without

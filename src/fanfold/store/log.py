@@ -277,10 +277,11 @@ class Log:
         return [item for item in sorted(found, reverse=latest)[:most] if item in self.path]
 
     def latest_request(self) -> int:
-        """The id of the newest user message, or 0."""
+        """The id of the newest message from a person, or 0."""
         older = self.path.before(schema.UNLIMITED)
         while page := list(islice(older, 50)):
-            if said := [o.id for o in self.outlines(page).values() if o.role == "user"]:
+            turns = [o.id for o in self.outlines(page).values() if o.role == "user"]
+            if said := [m.id for m in self.messages(turns).values() if m.author == "person"]:
                 return max(said)
         return 0
 
@@ -303,6 +304,7 @@ class Log:
                 ),
                 texts.get(row.text),
                 row.author,
+                row.kind,
             )
             for row in rows
         }

@@ -8,9 +8,6 @@ from fanfold.message import Json, Message
 
 Layout = Literal["steady", "fill"]
 
-WORK_RECORD = "work record"
-"""The author of a summary that is one. See `memory.work`."""
-
 NoteKind = Literal["directive", "follow-up", "recall", "state", "reduced", "batch"]
 BATCH: Final = "batch"
 DIRECTIVE_KINDS = ("directive", "follow-up")
@@ -68,7 +65,7 @@ class WindowRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Quote:
-    """A stretch of an original message's text. An empty one only names a step of tool work."""
+    """A stretch of an original message's text. An empty one keeps it for the next fold."""
 
     message: Message
     start: int
@@ -95,8 +92,11 @@ class Summary:
     last_day: date
     quotes: tuple[Quote, ...] = ()
     text: str | None = None
-    """A model's own words, shown in place of the quotes."""
+    """Shown in place of the quotes. A record that has none has yet to be written."""
     author: str | None = None
+    """Of an extract's text."""
+    kind: Literal["extract", "record"] = "extract"
+    """A record stands for tool work: see `memory.work`."""
     memo: dict[object, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
     """For what upper layers work out from it."""
 

@@ -152,8 +152,19 @@ summaries = _per_conversation(
     _required("quotes", sa.Text),  # Offsets into the originals, so a quote cannot drift.
     _optional("text", Digest),
     _optional("author", sa.Text),
+    sa.Column("kind", sa.Text, nullable=False, server_default="extract"),
     sa.Index("summaries_by_last_message", "conversation", "last_message"),
     _partial_index("summaries_with_notes", "id", where=HAS_NOTE),
+)
+
+# Its rows are large, which a table without row ids is bad at. See snapshots.py.
+snapshots = sa.Table(
+    "snapshots",
+    metadata,
+    _key("conversation"),
+    _key("message"),
+    _required("seq"),
+    _required("body", sa.LargeBinary),
 )
 
 covers = _per_conversation(

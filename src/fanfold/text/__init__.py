@@ -1,3 +1,3 @@
 """Text in and out of prompts: escaping, dates, excerpts, masks and encodings."""
 
-SUBMODULES = ("dates", "encoding", "excerpts", "markers", "markup", "masks", "tags")
+SUBMODULES = ("dates", "encoding", "excerpts", "markers", "markup", "masks")

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 
+from fanfold import tags
 from fanfold.errors import InvalidInput
 from fanfold.formats import as_blocks
 from fanfold.message import Message
-from fanfold.text import tags
 from fanfold.transcripts.blocks import ReplyBlocks, injected, said, time_of, tool_result
 from fanfold.transcripts.records import records, require
 from fanfold.transcripts.source import (

@@ -15,7 +15,6 @@ from fanfold.errors import NotFound
 from fanfold.message import Json, Message
 from fanfold.room import RETRYABLE
 from fanfold.store import (
-    WORK_RECORD,
     Change,
     Log,
     Notice,
@@ -51,7 +50,7 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
             f"s{item}": {
                 "covers": summary.message_count,
                 "author": "record"
-                if summary.author == WORK_RECORD
+                if summary.kind == "record"
                 else model_name(summary.author or ""),
             }
             for item, summary in window.summaries.items()
@@ -293,7 +292,7 @@ def summary(log: Log, bot: str, item: int) -> Json:
         ids += covered.messages
         unopened = covered.summaries
     parts: Iterable[Segment]
-    if found[item].author == WORK_RECORD:
+    if found[item].kind == "record":
         parts = render.record(found[item], log.settings())
     else:
         parts = [render.summary(found[item], {r.item for r in log.window_rows() if r.pinned})]

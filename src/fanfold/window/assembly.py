@@ -16,7 +16,7 @@ from fanfold.message import Message
 from fanfold.store import BATCH, Key, Measure
 from fanfold.window import folding, render, state
 from fanfold.window.layouts import shares
-from fanfold.window.ordering import Item, PairedResult
+from fanfold.window.ordering import Aside, Item, PairedResult
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.window import SYSTEM, TOOLS, Window
 
@@ -81,23 +81,30 @@ def _window(window: Window, segment: Callable[[Key], Segment]) -> Iterator[Segme
     if standing := window.shown_directives():
         tokens = render.cost(render.directives([]), window.count) + window.tokens("note", standing)
         yield replace(render.directives([window.notes[item] for item in standing]), tokens=tokens)
-    record, waiting = window.record, list[Segment]()
+    # Each part of a record waits for its place among the messages: after the one that it names.
+    waiting: list[tuple[int, Segment]] = []
     for item in window.shown_summaries():
-        shown = segment(("summary", item))
-        if record and item == record.id:
-            if "halves" not in shown.memo:
-                steps = render.record(record, window.settings)[1]
-                front = render.cost(shown, window.count)
-                shown.memo["halves"] = (
-                    replace(shown, tokens=front),
-                    replace(steps, tokens=shown.tokens - front),
-                )
-            shown, *waiting = shown.memo["halves"]
-        yield shown
+        shown, summary = segment(("summary", item)), window.summaries[item]
+        if summary.kind != "record":
+            yield shown
+            continue
+        if "halves" not in shown.memo:
+            steps, front = (
+                render.record(summary, window.settings)[1],
+                render.cost(shown, window.count),
+            )
+            shown.memo["halves"] = (
+                replace(shown, tokens=front),
+                replace(steps, tokens=shown.tokens - front),
+            )
+        story, steps = shown.memo["halves"]
+        waiting += [(waiting[-1][0] if waiting else 0, story), (summary.last_message, steps)]
 
     def turn(item: Item) -> Segment:
         if isinstance(item, PairedResult):
             return render.result(segment(("message", item.message.id)), item.call)
+        if isinstance(item, Aside):
+            return replace(segment(("message", item.message.id)), role="tool")
         if isinstance(item, Message):
             return segment(("message", item.id))
         return render.measured(item, window.count)
@@ -106,22 +113,20 @@ def _window(window: Window, segment: Callable[[Key], Segment]) -> Iterator[Segme
     kept = window.kept_recall()
     due: list[int] = []
     for shown, following in zip_longest(turns, turns[1:]):
-        # The record of the steps follows the request that they carry out.
-        if (
-            waiting
-            and record
-            and shown.role != "tool"
-            and max(shown.sources, default=0) > record.last_message
-        ):
-            yield from waiting
-            waiting = []
+        if waiting and shown.role != "tool":
+            # A repair goes with the message that it stands before.
+            place = max(
+                (following or shown).sources if shown.kind == "repair" else shown.sources, default=0
+            )
+            while waiting and waiting[0][0] < max(place, 1):
+                yield waiting.pop(0)[1]
         yield shown
         if kept:
             due += (item for item in kept if window.notes[item].message in shown.sources)
         if due and (following is None or following.role != "tool"):  # Not amid a call's results.
             yield from (replace(segment(("note", item)), role=_role_after(shown)) for item in due)
             due.clear()
-    yield from waiting
+    yield from (part for _, part in waiting)
 
 
 def gauge(window: Window, role: str) -> Segment | None:

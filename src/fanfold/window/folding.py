@@ -29,15 +29,18 @@ Uncover = Callable[[int], tuple[dict[int, Message], dict[int, Summary]]]
 
 def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
     state.settle(window)
-    if window.record and (newest := window.messages.get(window.newest)) and newest.call:
+    records = window.records
+    if records and (newest := window.messages.get(window.newest)) and newest.call:
         block = [m for m in window.messages.values() if newest.call in (m.id, m.call)]
         cap = int(shares(window).room * tuning.COMMAND_OUTPUT_SHARE)
         if window.tokens_of([newest]) > cap and _asks(window, window.recorder.is_command, block):
             shorten_together(window, [newest], cap)
     settle_directives(window)
+    if any(record.text is None for record in records):
+        fold_work(window, [])
     if window.size() <= shares(window).fold_above:
         return
-    if window.record or _asks(window, window.recorder.is_work, window):
+    if window.at_work:
         _fit_work(window)
         return
     shorten_oversized(window)
@@ -71,15 +74,13 @@ def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
 
 def fit_roughly(window: Window) -> None:
     """In one large step, for a window that will fold again before any prompt shows it."""
-    foldable = _oldest_first(window)
-    if not (window.record and foldable and window.size() > shares(window).fold_above):
+    if not (window.records and (foldable := _oldest_first(window))):
         fit(window, deepest_step=0)
-        return
-    window.drop_kept_recall()
-    messages, older = [m for block in foldable for m in block], list(window.summaries.values())
-    record = window.recorder.write(window, messages, older, 0, 0)
-    window.fold(record, Covered(tuple(m.id for m in messages), tuple(s.id for s in older)))
-    fit(window, deepest_step=0)
+    elif window.size() > shares(window).fold_above:
+        window.drop_kept_recall()
+        messages, older = [m for block in foldable for m in block], list(window.summaries.values())
+        record = window.recorder.write(window, messages, older, 0, 0)
+        window.fold(record, Covered(tuple(m.id for m in messages), tuple(s.id for s in older)))
 
 
 def _asks(window: Window, question: Callable[[T], bool], about: T) -> bool:
@@ -87,55 +88,78 @@ def _asks(window: Window, question: Callable[[T], bool], about: T) -> bool:
 
 
 def _fit_work(window: Window) -> None:
-    """Tool work folds oldest first and in one large step, into a record that is written afresh."""
+    """Tool work folds oldest first and in one large step."""
     share = shares(window, at_work=True)
     newest = window.blocks()[-1:]
     shorten_oversized(window, newest, share)  # Cutting an older block would void the cache too.
     settle_directives(window)
-    if window.size() > share.fold_above:
+    if window.size() > share.fold_above and not _fold_behind_records(window):
         shorten_oversized(window, window.blocks(), share)
         fold_work(window)
     if window.size() > window.settings.budget:
         _squeeze(window)
 
 
+def _fold_behind_records(window: Window) -> bool:
+    """Condense only the steps since the last fold, if that frees enough. The front stays cached."""
+    share, records = shares(window), window.records
+    if share.room < tuning.LEAST_ROOM_FOR_LATER_FOLDS or not records:
+        return False
+    if len(window.shown_summaries()) != len(records) or len(window.summaries) != len(records):
+        return False
+    blocks = [block for block in _oldest_first(window) if block[0].id > records[-1].last_message]
+    directing = {note.message for note in window.directives() if note.weight >= 0}
+    if not blocks or any(block[0].id in directing for block in blocks):  # Those move to the front.
+        return False
+    later = [i for i in window.kept_recall() if window.notes[i].message > records[-1].last_message]
+    rest = window.size() - _tokens(window, blocks) - window.tokens("note", later)
+    most = share.fold_above - share.room * tuning.FREE_AFTER_LATER_FOLD
+    if rest > most or not _asks(window, window.recorder.can_follow, window):
+        return False
+    messages, kept = _all_but_latest(window, blocks, share.room * tuning.RECENT_STEPS_SHARE)
+    record = window.recorder.write(window, messages, (), 0, share.fold_above - rest - kept)
+    if record.kind != "record" or record.text is None:
+        return False
+    for item in later:
+        window.retire_note(item)
+    window.fold(record, Covered(tuple(message.id for message in messages), ()))
+    settle_directives(window)
+    return window.size() <= share.fold_above
+
+
+def _all_but_latest(window: Window, blocks: list[Block], room: float) -> tuple[list[Message], int]:
+    """What folds if the latest blocks stay as far as so many tokens go, and what those take."""
+    taken, kept = list(blocks), 0
+    room -= _tokens(window, window.blocks()[-1:])
+    while taken[1:] and kept + window.tokens_of(taken[-1]) <= room:
+        kept += window.tokens_of(taken.pop())
+    return [message for block in taken for message in block], kept
+
+
 def fold_work(window: Window, blocks: list[Block] | None = None) -> None:
-    """Rewrite the record, with these blocks or else all but the latest folded into it."""
+    """Write one record afresh, with these blocks or else all but the latest folded into it."""
     window.drop_kept_recall()
     share, older = shares(window, at_work=True), list(window.summaries.values())
     foldable = _oldest_first(window) if blocks is None else blocks
     rest = window.size() - window.tokens("summary", window.summaries) - _tokens(window, foldable)
-    recent = share.room * tuning.RECENT_STEPS_SHARE - _tokens(window, window.blocks()[-1:])
-
-    def written(kept: float) -> tuple[list[Message], Summary]:
-        """The record, if the latest blocks stay as far as so many tokens go."""
-        taken, used = list(foldable), 0
-        while blocks is None and taken[1:] and used + window.tokens_of(taken[-1]) <= kept:
-            used += window.tokens_of(taken.pop())
-        messages = [message for block in taken for message in block]
-        most = share.fold_above - rest - used - _RECORD_MARGIN
-        least = min(most, int(share.room * tuning.LEAST_RECORD_SHARE))
-        allowance = max(least, min(most, share.fold_to - rest - used))
-        return messages, window.recorder.write(window, messages, older, allowance, most)
-
     if foldable or older:
-        messages, record = written(recent)
-        # Where the record has little to say, as of unknown tools, more steps stay instead.
-        fold_to = max(share.fold_to, share.fold_above - share.room * (1 - tuning.PLAIN_FOLD_TO))
-        is_plain = not any(quote.weight for quote in record.quotes)
-        spare = (
-            (fold_to if is_plain else share.fold_to)
-            - rest
-            - render.record_cost(record, window.settings, window.count)
-        )
-        if spare > max(0, recent) + share.room // 20:
-            messages, record = written(spare)
+        recent = share.room * tuning.RECENT_STEPS_SHARE if blocks is None else 0
+        messages, kept = _all_but_latest(window, foldable, recent)
+        most = max(1, share.fold_above - rest - kept - _RECORD_MARGIN)
+        allowance = min(most, share.fold_to - rest - kept)
+        record = window.recorder.write(window, messages, older, allowance, most)
         window.fold(record, Covered(tuple(m.id for m in messages), tuple(s.id for s in older)))
         settle_directives(window)
 
 
 def _oldest_first(window: Window) -> list[Block]:
-    return sorted(order(window, spare=0), key=lambda block: block[0].id)
+    """What may fold in tool work. The record holds whatever a client's notice still has to say."""
+    request = window.request()
+    safe = {window.newest, request.id if request else 0}
+    blocks = window.blocks()
+    # A client's note may follow the result that the model has yet to read.
+    latest = next((b for b in reversed(blocks) if b[0].author != "client"), [])
+    return [b for b in blocks if b is not latest and not any(m.id in safe for m in b)]
 
 
 def order(window: Window, spare: int = tuning.SPARED_MESSAGES) -> list[Block]:
@@ -168,7 +192,7 @@ def next_to_fold(window: Window) -> list[int]:
     That fold is set off by a message that has yet to come, which is allowed for at its usual most.
     """
     share = shares(window)
-    if window.record:
+    if window.records:
         taken = _enough(window, _oldest_first(window), share.fold_above - share.fold_to)
         return [message.id for block in taken for message in block]
     latest = [window.tokens_of([m]) for m in list(window.messages.values())[-8:]]
@@ -199,7 +223,7 @@ def _enough(window: Window, blocks: list[Block], excess: int) -> list[Block]:
 
 
 def _fold(window: Window, blocks: list[Block]) -> None:
-    if window.record:
+    if window.records:
         fold_work(window, blocks)
         return
     window.drop_kept_recall()

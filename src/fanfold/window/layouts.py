@@ -26,7 +26,7 @@ def shares(window: Window, *, at_work: bool = False) -> Shares:
     fixed += window.tokens("note", window.shown_directives())
     fixed += window.tokens("note", (note.id for note in window.tail()))
     room = max(0, budget - fixed)
-    if at_work or window.record:
+    if at_work or window.records:
         return _at_work(window, fixed, room)
     if window.settings.layout == "steady":
         recall = min(int(room * tuning.STEADY_RECALL_SHARE), tuning.MOST_STEADY_RECALL)
@@ -73,6 +73,9 @@ def settle_directives(window: Window) -> None:
     in_place = {item for item in window.messages if measures["message", item].keep is None}
     # A directive that is still in its own turn would come after what was said of it later.
     in_place -= {item for note in notes if note.message not in in_place for item in note.sources}
+    # A record that shows the whole message says more, and says it in its place in the story.
+    told = {quote.message.id for record in window.records for quote in record.quotes if quote.end}
+    in_place |= {note.message for note in notes if note.weight < 0} & told
     for_doubtful = room * tuning.DOUBTFUL_DIRECTIVE_SHARE
     for note in sorted(notes, key=_claim, reverse=True):
         if note.weight < 0 and left > for_doubtful:

@@ -20,7 +20,13 @@ class PairedResult(NamedTuple):
     call: ToolCall
 
 
-Item = Message | PairedResult | Segment
+class Aside(NamedTuple):
+    """A client's own words after a result. They join that result, since no turn has ended."""
+
+    message: Message
+
+
+Item = Message | PairedResult | Aside | Segment
 """A segment here is a repair."""
 
 _NO_RESULT = notice("no result was recorded; the outcome is unknown")
@@ -68,13 +74,16 @@ def repaired(window: list[Block], *, opened: bool, pinned_request: int | None) -
         if head.role == "assistant":
             if role is None:
                 yield _repair("opening", "user", "(start)")
+        elif role == "tool" and head.author == "client" and not head.attachments:
+            yield Aside(head)
+            continue
         elif role == "tool":
             yield _repair(f"before-m{head.id}", "assistant", "(turn ended)")
         elif 0 < asked < head.last_reply:
             # Its reply is folded, and without this the request would read as still open.
             yield _repair(f"before-m{head.id}", "user", "<ff:answered/>")
         yield head
-        role, asked = render.role_in_prompt(head), head.id if head.role == "user" else 0
+        role, asked = render.role_in_prompt(head), head.id if head.author == "person" else 0
         for index, (call, result) in enumerate(pairs(block) if head.tool_calls else ()):
             if result:
                 yield PairedResult(result, call)

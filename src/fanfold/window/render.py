@@ -11,7 +11,7 @@ from typing import Any
 from fanfold import limits
 from fanfold.message import Json, Message, ToolCall, is_text
 from fanfold.parts import Reasoning, Text, item_in, outline_of
-from fanfold.store import BATCH, WORK_RECORD, Note, Quote, Settings, Summary
+from fanfold.store import BATCH, Note, Quote, Settings, Summary
 from fanfold.text import dates, markup
 from fanfold.text.excerpts import READ_TOOL, RECALL_TOOL, excerpt
 from fanfold.text.markup import escape, not_shown, notice, valid
@@ -299,8 +299,6 @@ def quote(quote: Quote) -> str:
 def summary(summary: Summary, pinned: Container[int] = ()) -> Segment:
     first, last = summary.first_message, summary.last_message
     span = f"#{first}" if first == last else f"{summary.message_count} messages in #{first}-{last}"
-    if summary.author == WORK_RECORD:
-        return Segment(f"s{summary.id}", "summary", 0, "user", (summary.text or "",))
     quotes = [q for q in summary.quotes if q.end and q.message.id not in pinned]
     if summary.text is None:
         body = list(markup.by_day((q.message, quote(q)) for q in quotes))
@@ -318,9 +316,9 @@ def record(summary: Summary, settings: Settings) -> tuple[Segment, Segment]:
     """A work record's two parts, which stand before and after the request that is under way."""
     front, opening, back = (summary.text or "").partition(RECORD_OPENING)
     tool = read_tool(settings)
-    way_back = ("\n", notice(f"{tool} fetches any earlier message")) if tool else ()
+    way_back = ("\n", notice(f"{tool} fetches any earlier message")) if tool and back else ()
     return (
-        Segment(f"s{summary.id}", "summary", 0, "user", (front,)),
+        Segment(f"s{summary.id}", "summary", 0, "user", (front,) if front else ()),
         Segment(f"w{summary.id}", "record", 0, "user", (opening + back, *way_back)),
     )
 

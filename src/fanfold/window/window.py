@@ -8,6 +8,7 @@ import copy
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +16,6 @@ from fanfold.errors import FanfoldError
 from fanfold.message import Message
 from fanfold.store import (
     DIRECTIVE_KINDS,
-    WORK_RECORD,
     Covered,
     Key,
     Measure,
@@ -26,6 +26,7 @@ from fanfold.store import (
 from fanfold.window import ordering, render
 from fanfold.window.prompt import Segment
 from fanfold.window.tokens import ESTIMATE, Counter
+from fanfold.window.work import Work, is_work
 
 T = TypeVar("T")
 
@@ -45,9 +46,10 @@ Summarise = Callable[["Window", Sequence[Message], Sequence[Summary], int], Summ
 class Recorder(NamedTuple):
     """How tool work is folded."""
 
-    is_work: Callable[["Window"], bool]
     is_command: Callable[[ordering.Block], bool]
     """Whether a block only runs commands, and shows no file."""
+    can_follow: Callable[["Window"], bool]
+    """Whether the window's records still hold, so that the next may come after them."""
     write: Callable[["Window", Sequence[Message], Sequence[Summary], int, int], Summary]
     """As `Summarise`, but also given the most tokens that what is vital may take."""
 
@@ -81,6 +83,10 @@ class Window:
     count: Counter
     summarise: Summarise
     recorder: Recorder
+    work: Work
+    """It may lag behind the messages. `followed` brings it up to date."""
+    work_saved: int = 0
+    """The last message that the stored snapshot of it takes in."""
     messages: dict[int, Message] = field(default_factory=dict)
     """In log order, pinned or not."""
     summaries: dict[int, Summary] = field(default_factory=dict)
@@ -118,6 +124,7 @@ class Window:
 
     def without(self, messages: Iterable[int]) -> "Window":
         """A copy to build one prompt from. It must not be saved."""
+        self.followed()
         twin = self.copy()
         twin._remove("message", messages)
         twin.set_aside = True
@@ -145,6 +152,17 @@ class Window:
             self.failures.add(failure)
             return plain()
 
+    def followed(self) -> Work:
+        work = self.work
+        new = list(takewhile(lambda m: m.id > work.through, reversed(self.messages.values())))
+        if new:
+            self.work = self.attempt(
+                "the work record",
+                lambda: work.advanced(reversed(new), self.settings.keep),
+                lambda: work.forgetting(new[0].id),
+            )
+        return self.work
+
     def next_id(self, kind: str) -> int:
         return self.last_ids.get(kind, 0) + 1
 
@@ -156,7 +174,7 @@ class Window:
                 return render.pin(self.messages[item], self.settings)
             case "message", item:
                 return render.message(self.messages[item], keep, self.settings)
-            case "summary", item if self.summaries[item].author == WORK_RECORD:
+            case "summary", item if self.summaries[item].kind == "record":
                 return render.record(self.summaries[item], self.settings)[0]
             case "summary", item:
                 return render.summary(self.summaries[item], self.pinned)
@@ -168,7 +186,7 @@ class Window:
         (kind, item), guesses = key, self.count.guesses
         if kind != "message" and keep == 0:
             tokens = 0
-        elif kind == "summary" and self.summaries[item].author == WORK_RECORD:
+        elif kind == "summary" and self.summaries[item].kind == "record":
             tokens = render.record_cost(self.summaries[item], self.settings, self.count)
         elif kind == "note" and self.notes[item].kind in DIRECTIVE_KINDS:
             tokens = self.count(render.directive(self.notes[item]), 1)
@@ -237,8 +255,12 @@ class Window:
         return ordering.blocks(m for m in self.messages.values() if m.id not in self.pinned)
 
     @property
-    def record(self) -> Summary | None:
-        return next((s for s in self.summaries.values() if s.author == WORK_RECORD), None)
+    def records(self) -> list[Summary]:
+        return [summary for summary in self.summaries.values() if summary.kind == "record"]
+
+    @property
+    def at_work(self) -> bool:
+        return bool(self.records) or is_work(self.messages, self.pinned)
 
     def shown_summaries(self) -> list[int]:
         return [item for item in self.summaries if self.measures["summary", item].keep != 0]
@@ -285,8 +307,8 @@ class Window:
         return [*self.messages.values(), *(quote.message for quote in quotes)]
 
     def request(self) -> Message | None:
-        """The user message being worked on."""
-        said = (m for m in reversed(self.messages.values()) if m.role == "user")
+        """The person's message that is being worked on."""
+        said = (m for m in reversed(self.messages.values()) if m.author == "person")
         return next((message for message in said if message.origin != "opening"), None)
 
     def asked(self) -> Message | None:
@@ -378,6 +400,7 @@ class Window:
         )
 
     def fold(self, summary: Summary, covered: Covered) -> None:
+        self.followed()
         self._remove("message", covered.messages)
         self._remove("summary", covered.summaries)
         self.summaries[summary.id] = summary
@@ -410,6 +433,7 @@ class Window:
         self._remove("note", [item])
 
     def retire_message(self, item: int, cause: int) -> None:
+        self.followed()
         self.new.retired_messages[item] = cause
         self.pinned -= {item}
         self._remove("message", [item])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from fanfold.memory import cues, tuning
 from fanfold.memory.directives import authorship, follow_ups, spotting
@@ -43,7 +42,7 @@ def read(window: Window, message: Message) -> Message:
     if not found:
         return message
     margin = min(found.odds, tuning.CERTAIN_DIRECTIVE) - (
-        tuning.CLEAR_AT_WORK if _at_work(window) else tuning.CLEAR_DIRECTIVE
+        tuning.CLEAR_AT_WORK if window.at_work else tuning.CLEAR_DIRECTIVE
     )
     if margin < 0:  # Doubtful ones have little room, so the short go first.
         margin -= len(found.text) / 200
@@ -80,14 +79,10 @@ def passed_over(
 def _needed(window: Window, message: Message) -> float:
     previous = window.messages.get(window.newest)
     if not (message.name and previous and previous.role == "user" and previous.name):
-        return tuning.POSSIBLE_AT_WORK if _at_work(window) else tuning.POSSIBLE_DIRECTIVE
+        return tuning.POSSIBLE_AT_WORK if window.at_work else tuning.POSSIBLE_DIRECTIVE
     if previous.name != message.name and previous.name in message.text:
         return math.inf  # It speaks to that person.
     return tuning.POSSIBLE_AMONG_PEOPLE + len(message.text) / 100
-
-
-def _at_work(window: Window) -> bool:
-    return any(m.tool_calls for m in islice(reversed(window.messages.values()), RECENT))
 
 
 def remove(window: Window, item: int) -> None:

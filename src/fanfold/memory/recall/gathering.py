@@ -151,7 +151,13 @@ class Search:
             self._add(
                 "closeness", {i: max(0, float(g.vector @ asked)) for i, g in texts.items()}, 1
             )
-        return ranking.in_order(scores(), found)
+        ordered = ranking.in_order(scores(), found)
+        if self._window.at_work:
+            # Code shares common words with any question, and an id that stands once does not.
+            rare = (held.shapes for term, held in self._postings.items() if not term.isalpha())
+            alone = {item for holders in rare if len(holders) == 1 for item in holders}
+            ordered.sort(key=lambda message: message.id not in alone)
+        return ordered
 
     def _outlines(self) -> dict[int, Outline]:
         """Those of the best candidates that the window does not already show."""

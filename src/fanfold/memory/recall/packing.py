@@ -156,7 +156,7 @@ class Packer:
 
 
 def _quotes_on_show(summary: Summary) -> tuple[Quote, ...]:
-    return summary.quotes if summary.text is None and summary.author is None else ()
+    return summary.quotes if summary.text is None or summary.kind == "record" else ()
 
 
 def _reminder(window: Window) -> list[str]:

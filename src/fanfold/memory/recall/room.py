@@ -12,7 +12,7 @@ def tokens(window: Window, need: Need) -> int:
         return min(free, share.recall)
     if need is Need.PASSING:
         # Beside a work record, which already holds the past, it would only spoil the cache.
-        ample = 0 if window.record else int(share.room * tuning.PASSING_RECALL_SHARE)
+        ample = 0 if window.records else int(share.room * tuning.PASSING_RECALL_SHARE)
         return min(free, share.recall, max(tuning.PASSING_RECALL, ample))
     # Recall that stays in the window, or stands beside work, must not push the rest out.
     return min(free, share.recall if holds_its_place(window) else window_tuning.MOST_STEADY_RECALL)
@@ -47,7 +47,4 @@ def narrowed(window: Window, need: Need) -> Window:
 def holds_its_place(window: Window) -> bool:
     """Signed thinking is bound to the prompt before it, and tool work needs its latest steps."""
     settings = window.settings
-    at_work = window.record is not None or any(
-        message.tool_calls for message in window.messages.values()
-    )
-    return at_work or settings.keeps_recall or settings.layout == "fill"
+    return settings.keeps_recall or settings.layout == "fill" or window.at_work

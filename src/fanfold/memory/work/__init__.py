@@ -1,30 +1,46 @@
 """The work record: what tool calls and their results add up to, derived with no model.
 
-    tools      which call is a read, an edit, a command or a plan, for each client
-    shell      what a command line does to files, and which lines of its output tell how it ended
-    files      a file's current text, from reads with later edits applied
-    record     the steps replayed into requests, plan, files, commands and standing context
-    passages   which of the files' text to show
+A step is read by these:
+
+    tools         which call is a read, an edit, a command or a plan, for each client
+    results       a result without its client's wrapping, and the text of a file in it
+    shell_syntax  the simple commands in a command line
+    shell         what those do to files
+    effects       what a step does to a file, and the formats of edits
+    outcomes      whether it succeeded, failed, or nothing tells
+    steps         all of that, for one call and its result
+
+Each step updates the state, once:
+
+    files         a file's text
+    printed       other output
+    runs          commands and jobs
+    todos         the plan
+    state         all of them together
+
+A fold writes the record from the state and the story:
+
+    story      what people and the model said
+    lists      tasks, jobs, files and commands
+    passages   pieces of files and output, which `ranking` puts in order
     writing    the record as text, within an allowance
     reminders  what one step brings back between folds
-
-A record is stored as a summary. Its quotes are empty, and name the steps that still matter, so the
-next fold replays those and no more. It covers only what is folded, so a rewind voids just as much.
 """
 
-from fanfold.memory.work.record import WorkRecord, is_work, outdated_in, record_of
-from fanfold.memory.work.reminders import remind
-from fanfold.memory.work.tools import Step, is_command
-from fanfold.memory.work.writing import carrying_steps, write_record
+from fanfold.memory.work.reminders import outdated_in, remind
+from fanfold.memory.work.state import WorkState
+from fanfold.memory.work.steps import Call, Step, is_command, steps_in
+from fanfold.memory.work.writing import can_follow, state_of, write_record
 
 __all__ = [
+    "Call",
     "Step",
-    "WorkRecord",
-    "carrying_steps",
+    "WorkState",
+    "can_follow",
     "is_command",
-    "is_work",
     "outdated_in",
-    "record_of",
     "remind",
+    "state_of",
+    "steps_in",
     "write_record",
 ]

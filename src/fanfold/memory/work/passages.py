@@ -1,107 +1,157 @@
-"""Choosing the passages of known files that the work is likeliest to need."""
+"""Passages of files and of other output: cutting them, and showing those that are chosen."""
 
-import math
-import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import NamedTuple
 
-from fanfold import tuning
-from fanfold.memory.work.files import FileLine, Text
-from fanfold.memory.work.record import KnownFile
-from fanfold.message import Message
+from fanfold.memory.work.files import Stretch
+from fanfold.memory.work.printed import Printed
+from fanfold.memory.work.state import File, WorkState
 from fanfold.text.excerpts import one_line
-from fanfold.text.markup import GAP, escape
-from fanfold.window import Window
+from fanfold.text.markup import GAP, escape, notice
 
-_PASSAGE_LINES = 8
-_MISSES_ALLOWED = 8
-_NAME = re.compile(r"[A-Za-z_]\w{4,}")
+_LINES, _CHARACTERS, _WIDTH = 10, 800, 100
+_SHORTEST_TELLING, _MISSES_ALLOWED = 12, 8
 
 
-class _Passage(NamedTuple):
-    worth: float
-    path: str
+class Passage(NamedTuple):
+    source: str | Printed
+    """A file's path, or some output."""
+    stretch: int
+    """Which of the file's."""
     start: int
-    lines: list[FileLine]
+    """Its place in that stretch, or in the output."""
+    lines: tuple[str, ...]
+    step: int
+    """The last that showed or wrote any of it."""
+    worth: float = 0
+    """How much use the next steps are likely to make of it, for each character."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines) + "\n"
+
+    @property
+    def place(self) -> tuple[object, int]:
+        return self.source if isinstance(self.source, str) else id(self.source), self.stretch
 
 
-def best_text(
-    window: Window,
-    files: list[KnownFile],
-    may_show: Callable[[FileLine], bool],
-    about: str,
-    room: float,
-) -> list[str]:
-    """A block for each file, of the passages that the work is likeliest to need.
-
-    `about` is what was said lately. Passages that share names with it go first.
-    """
-    texts = {file.path: file.text() for file in files}
-    passages = (p for f in files for p in _passages(window, f, texts[f.path], may_show, about))
-    chosen: dict[str, list[_Passage]] = {}
-    places: set[tuple[str, int]] = set()
-    misses, gap = 0, window.count(f"{GAP}\n")
-    for passage in sorted(passages, key=lambda passage: -passage.worth):
-        edges = {(passage.path, passage.start), (passage.path, passage.start + len(passage.lines))}
-        tokens = window.count("".join(f"{line.text}\n" for line in passage.lines))
-        tokens += gap * (1 - len(edges & places))  # Each neighbour that it joins saves a marker.
-        tokens += 0 if passage.path in chosen else window.count(_block(passage.path, GAP))
-        if tokens <= room:
-            places |= edges
-            chosen.setdefault(passage.path, []).append(passage)
-            room -= tokens
-        elif (misses := misses + 1) > _MISSES_ALLOWED:
-            break
-    return [
-        _block(path, _joined(chosen[path], len(texts[path]))) for path in texts if path in chosen
-    ]
+def telling(lines: Iterable[str]) -> set[str]:
+    return {text for line in lines if len(text := line.strip()) >= _SHORTEST_TELLING}
 
 
-def recent_text(messages: Iterable[Message]) -> str:
-    return "\n".join(message.full_text[-4000:] for message in list(messages)[-6:])
+def of_file(path: str, file: File, may_show: Callable[[int], bool]) -> Iterator[Passage]:
+    """`may_show` is asked of the step that each line comes from."""
+    for index, stretch in enumerate(file.text.stretches):
+        allowed = {step: may_show(step) for step in set(stretch.seen)}
+        shown = (
+            line if allowed[s] else None
+            for line, s in zip(stretch.lines, stretch.seen, strict=True)
+        )
+        for start, lines in _cut(shown):
+            yield Passage(path, index, start, lines, max(stretch.seen[start : start + len(lines)]))
 
 
-def path_label(path: str) -> str:
-    return escape(one_line(path, 300)).replace(">", "\\>")
+def of_output(printed: Printed) -> Iterator[Passage]:
+    for start, lines in _cut(printed.lines):
+        yield Passage(printed, 0, start, lines, printed.step)
 
 
-def _passages(
-    window: Window, file: KnownFile, text: Text, may_show: Callable[[FileLine], bool], about: str
-) -> Iterator[_Passage]:
-    def fresh(step: int) -> float:
-        return 1 / (1 + (window.newest - step) / tuning.HALF_LIFE)
-
-    heat = [
-        fresh(line.step) / math.log(line.among + tuning.FOCUS) if line else 0.0 for line in text
-    ]
-    for order in (range(len(text)), reversed(range(len(text)))):  # Work spreads to neighbours.
-        for before, index in pairwise(order):
-            heat[index] = max(heat[index], heat[before] * tuning.NEARNESS)
-    wanted, is_named = set(_NAME.findall(about)), file.path.rpartition("/")[2] in about
-    weight = fresh(file.used) * (1 + tuning.CHANGED_BONUS * bool(file.changed)) * (1 + is_named)
-    numbered = ((i, line) for i, line in enumerate(text) if line and may_show(line))
-    for _, run in groupby(enumerate(numbered), key=lambda pair: pair[1][0] - pair[0]):
-        lines = [pair for _, pair in run]
-        for start in range(0, len(lines), _PASSAGE_LINES):
-            places, passage = zip(*lines[start : start + _PASSAGE_LINES], strict=True)
-            names = set(_NAME.findall(" ".join(line.text for line in passage)))
-            shared = len(names & wanted) / (len(names) + 2)
-            worth = weight * max(heat[i] for i in places) * (1 + tuning.SHARED_NAMES * shared)
-            yield _Passage(worth, file.path, places[0], list(passage))
+def _cut(lines: Iterable[str | None]) -> Iterator[tuple[int, tuple[str, ...]]]:
+    run: list[str] = []
+    size = 0
+    for index, line in enumerate([*lines, None]):
+        if run and (line is None or len(run) == _LINES or size + len(line) > _CHARACTERS):
+            yield index - len(run), tuple(run)
+            run, size = [], 0
+        if line is not None:
+            run.append(line)
+            size += len(line)
 
 
-def _joined(passages: list[_Passage], length: int) -> str:
-    pieces, position = [], 0
-    for passage in sorted(passages, key=lambda passage: passage.start):
-        if passage.start > position:
-            pieces.append(GAP)
-        pieces.append(escape("\n".join(line.text for line in passage.lines)))
-        position = passage.start + len(passage.lines)
-    if position < length:
-        pieces.append(GAP)
-    return "\n".join(pieces)
+class Choice:
+    """Passages are passed over if they only repeat the lines that are `shown`."""
+
+    def __init__(self, shown: set[str], count: Callable[[str], int]) -> None:
+        self.chosen: list[Passage] = []
+        self.tokens = 0
+        self._shown, self._count = shown, count
+        self._edges: set[tuple[object, int]] = set()
+        self._opened: set[object] = set()
+
+    def fill(self, ranked: Iterable[Passage], room: float) -> bool:
+        """Add the first that fit, up to so many tokens in all. Says whether all did."""
+        misses, mark = 0, self._count("<ff:lines 100-200>\n")
+        for passage in ranked:
+            place, start = passage.place, passage.start
+            edges = {(place, start), (place, start + len(passage.lines))}
+            lines, joins = telling(passage.lines), len(edges & self._edges)
+            # Code repeats itself, and a gap in the midst of a file would fail the edit across it.
+            if lines and lines <= self._shown and not (joins and isinstance(passage.source, str)):
+                continue
+            tokens = self._count(passage.text) + mark * (1 - joins)
+            tokens += 0 if place[0] in self._opened else self._count(_block(passage.source, ""))
+            if self.tokens + tokens <= room:
+                self.tokens += tokens
+                self.chosen.append(passage)
+                self._edges |= edges
+                self._shown |= lines
+                self._opened.add(place[0])
+            elif (misses := misses + 1) > _MISSES_ALLOWED:
+                break
+        return not misses
 
 
-def _block(path: str, text: str) -> str:
-    return f"<ff:file {path_label(path)}>\n{text}\n</ff:file>\n"
+def blocks(state: WorkState, chosen: Iterable[Passage]) -> list[str]:
+    """One for each source, the latest last, with its passages in order."""
+    by_source: dict[object, list[Passage]] = {}
+    for passage in sorted(chosen, key=lambda passage: (passage.stretch, passage.start)):
+        by_source.setdefault(passage.place[0], []).append(passage)
+    groups = sorted(by_source.values(), key=lambda group: max(each.step for each in group))
+    return [_block(group[0].source, "".join(_pieces(state, group))) for group in groups]
+
+
+def _pieces(state: WorkState, passages: list[Passage]) -> Iterator[str]:
+    source = passages[0].source
+    if isinstance(source, str):
+        stretches = state.files[source].text.stretches
+        seen = (stretches[p.stretch].seen[p.start : p.start + len(p.lines)] for p in passages)
+        if min(map(min, seen)) < state.formatted:
+            yield notice(f"#{state.formatted} may have reformatted it since") + "\n"
+    for index, group in groupby(passages, key=lambda passage: passage.stretch):
+        position = 0
+        for start, lines in _joined(group):
+            if isinstance(source, str):
+                yield _numbers(state.files[source].text.stretches[index], start, len(lines))
+            elif start > position:
+                yield f"{GAP}\n"
+            yield escape("\n".join(lines)) + "\n"
+            position = start + len(lines)
+        if isinstance(source, Printed) and position < len(source.lines):
+            yield f"{GAP}\n"
+
+
+def _joined(passages: Iterable[Passage]) -> list[tuple[int, tuple[str, ...]]]:
+    runs: list[tuple[int, tuple[str, ...]]] = []
+    for passage in passages:
+        if runs and runs[-1][0] + len(runs[-1][1]) == passage.start:
+            runs[-1] = runs[-1][0], runs[-1][1] + passage.lines
+        else:
+            runs.append((passage.start, passage.lines))
+    return runs
+
+
+def _numbers(stretch: Stretch, start: int, lines: int) -> str:
+    first = stretch.first + start
+    return f"<ff:lines {first}-{first + lines - 1}>\n" if stretch.first else "<ff:lines ?>\n"
+
+
+def _block(source: str | Printed, text: str) -> str:
+    if isinstance(source, str):
+        return f"<ff:file {label(source)}>\n{text}</ff:file>\n"
+    what = "input" if source.kind == "written" else "output"
+    return f"<ff:{what} of #{source.step} {label(source.label, _WIDTH)}>\n{text}</ff:{what}>\n"
+
+
+def label(text: str, width: int = 300) -> str:
+    return escape(one_line(text, width)).replace(">", "\\>")

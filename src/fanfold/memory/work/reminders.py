@@ -1,15 +1,15 @@
 """What one step brings back between folds. It follows that step's result, so the cache holds."""
 
 import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 
 from fanfold import tuning
-from fanfold.memory.work.files import FileLine
-from fanfold.memory.work.passages import best_text, recent_text
-from fanfold.memory.work.record import FAILED, Command, record_of
-from fanfold.memory.work.tools import Step, steps_in
-from fanfold.memory.work.writing import command_line
+from fanfold.memory.work import passages, shell
+from fanfold.memory.work.lists import run_line
+from fanfold.memory.work.steps import Step, steps_in
+from fanfold.memory.work.writing import ranked, state_of
 from fanfold.message import Message
-from fanfold.store import Summary
 from fanfold.window import Segment, Window, shares
 
 _FILE_NAME = re.compile(r"(?<![\w-])[\w-]++\.[A-Za-z]\w{0,5}\b")
@@ -19,51 +19,58 @@ _RARE_WORD = re.compile(
 _SCRIPT = re.compile(r"(?:^|[;&|] *)(?:(?:ba)?sh +|\./)(\w[\w./-]*)")
 _MOST_FAILURES = 2
 
+_Reminder = tuple[list[str], set[int]]
+"""Its text, and the messages that this comes from."""
+
 
 def remind(window: Window, result: Message) -> None:
     if not (result.call and window.summaries and result.call in window.messages):
         return
-    block = (m for m in window.messages.values() if result.call in (m.id, m.call))
-    for step in steps_in(block):
-        if step.id == result.id:
-            if [effect.kind for effect in step.effects] == ["same"]:
-                texts, steps = _unchanged_text(window, step)
-            else:
-                texts, steps = _failed_attempts(window, step)
-                texts, steps = (texts, steps) if texts else _edited_text(window, step)
-            sources = sorted({m.id for s in steps for m in (s.call, s.result) if m})
-            if texts:
-                window.keep_recall(
-                    result.id, Segment("", "", 0, "tool", tuple(texts), tuple(sources))
-                )
+    for step in steps_in([window.messages[result.call], result]):
+        if step.says_unchanged:
+            texts, sources = _unchanged_text(window, step)
+        else:
+            texts, sources = _failed_attempts(window, step)
+            texts, sources = (texts, sources) if texts else _edited_text(window, step)
+        if texts:
+            segment = Segment("", "", 0, "tool", tuple(texts), tuple(sorted(sources)))
+            window.keep_recall(result.id, segment)
 
 
-def _unchanged_text(window: Window, step: Step) -> tuple[list[str], list[Step]]:
+def _unchanged_text(window: Window, step: Step) -> _Reminder:
     """A client answers a second read with "unchanged", but the first may have been folded."""
 
-    def is_missing(line: FileLine) -> bool:
-        measure = window.measures.get(("message", line.step))
+    def is_missing(item: int) -> bool:
+        measure = window.measures.get(("message", item))
         return measure is None or measure.keep is not None
 
-    file = record_of(window).files[step.path]
-    texts = best_text(window, [file], is_missing, "", shares(window).tool_output)
-    return texts, [source for source, _ in file.effects]
+    return _text_of(window, {step.path}, is_missing, shares(window).tool_output)
 
 
-def _edited_text(window: Window, step: Step) -> tuple[list[str], list[Step]]:
+def _edited_text(window: Window, step: Step) -> _Reminder:
     """One edit to a file is seldom the last. If the record left the file out, it comes now."""
-    if not (edited := {effect.path for effect in step.effects if effect.kind == "edited"}):
-        return [], []
-    shown = _shown(window)
-    paths = {path for path in edited if f"<ff:file {path}>" not in shown}
-    share = shares(window)
+    edited = {effect.path for effect in step.effects if effect.kind == "edited"}
+    if not (edited and window.records):
+        return [], set()
+    shown, share = _shown(window), shares(window)
+    paths = {path for path in edited if f"<ff:file {passages.label(path)}>" not in shown}
     room = min(share.room * tuning.RETURNING_SHARE, share.fold_above - window.size() - 40)
-    if not (paths and window.record and room >= tuning.LEAST_RETURNING):
-        return [], []
-    files = [file for path, file in record_of(window).files.items() if path in paths]
-    about = recent_text(window.messages.values())
-    texts = best_text(window, files, lambda line: line.step not in window.messages, about, room)
-    return texts, [source for file in files for source, _ in file.effects]
+    if not paths or room < tuning.LEAST_RETURNING:
+        return [], set()
+    return _text_of(window, paths, lambda item: item not in window.messages, room)
+
+
+def _text_of(
+    window: Window, paths: set[str], may_show: Callable[[int], bool], room: float
+) -> _Reminder:
+    state = state_of(window)
+    files = {path: state.files[path] for path in sorted(paths & state.files.keys())}
+    found = [p for path, file in files.items() for p in passages.of_file(path, file, may_show)]
+    events = (event for file in files.values() for event in file.events)
+    sources = {item for event in events for item in (event.call, event.step)}
+    choice = passages.Choice(set(), window.count)
+    choice.fill(ranked(window, found), room)
+    return passages.blocks(state, choice.chosen), sources
 
 
 def _shown(window: Window) -> str:
@@ -71,32 +78,48 @@ def _shown(window: Window) -> str:
     return "".join([*(summary.text or "" for summary in window.summaries.values()), *kept])
 
 
-def _failed_attempts(window: Window, step: Step) -> tuple[list[str], list[Step]]:
+def _failed_attempts(window: Window, step: Step) -> _Reminder:
     """Folded commands that failed on the same file or script, or with the same error."""
-    if window.record is None or not (failures := _failures(window.record)):
-        return [], []
-    names, shown = _names(step), _shown(window)
-    alike = (attempt for attempt, its_names in failures if names & its_names)
-    found = [attempt for attempt in alike if f"#{attempt.id} `" not in shown][-_MOST_FAILURES:]
-    lines = [command_line(Command(attempt), in_full=True) for attempt in found]
-    return ["<ff:tried earlier>\n", *lines, "</ff:tried>"] if found else [], found
+    runs = state_of(window).runs.values() if window.records else ()
+    failed = [run for run in runs if run.is_open_failure and run.is_command and not run.check]
+    if not (failed := [run for run in failed if run.step not in window.messages]):
+        return [], set()
+    errors = step.ending.faults if step.command else ()
+    names = _names(f"{step.path} {step.command}", step.command, errors)
+    alike = [run for run in failed if names & _names(run.what, run.what, run.ending.lines)]
+    shown = _shown(window) if alike else ""
+    found = [run for run in alike if f"\n#{run.step} " not in shown][-_MOST_FAILURES:]
+    lines = [run_line(run, in_full=True) for run in found]
+    sources = {item for run in found for item in (run.call, run.step)}
+    return ["<ff:tried earlier>\n", *lines, "</ff:tried>"] if found else [], sources
 
 
-def _failures(record: Summary) -> list[tuple[Step, set[str]]]:
-    """The failed attempts that a record carries, each with what it names."""
-    if "failures" not in record.memo:
-        failed = {q.message.id: q.message.call for q in record.quotes if q.weight == FAILED}
-        wanted = {*failed, *failed.values()}
-        held = sorted(
-            (q.message for q in record.quotes if q.message.id in wanted), key=lambda m: m.id
+@lru_cache(maxsize=256)
+def _names(call: str, command: str, errors: tuple[str, ...]) -> frozenset[str]:
+    told = " ".join(errors)
+    named = _FILE_NAME.findall(f"{call[:500]} {told}") + _SCRIPT.findall(command[:500])
+    return frozenset([*named, *_RARE_WORD.findall(told)])
+
+
+def outdated_in(window: Window) -> Callable[[Iterable[Message]], bool]:
+    """A test of whether a call and its results show text that a file may no longer have."""
+
+    def is_outdated(messages: Iterable[Message]) -> bool:
+        return any(
+            state_of(window).may_have_changed(path, since=step.id)
+            for step in steps_in(messages)
+            for path in _files_shown(step)
         )
-        record.memo["failures"] = [(s, _names(s)) for s in steps_in(held) if s.id in failed]
-    return list(record.memo["failures"])
+
+    def is_or_may_be(messages: Iterable[Message]) -> bool:
+        return window.attempt("the work record", partial(is_outdated, messages), lambda: True)
+
+    return is_or_may_be
 
 
-def _names(step: Step) -> set[str]:
-    ending = step.ending if step.kind == "command" else None
-    errors = " ".join(ending.lines) if ending and ending.failed else ""
-    named = _FILE_NAME.findall(f"{step.path} {step.command[:500]} {errors}")
-    named += _SCRIPT.findall(step.command[:500])
-    return {*named, *_RARE_WORD.findall(errors)}
+def _files_shown(step: Step) -> list[str]:
+    if step.shown:
+        return [step.shown.path]
+    if step.only_looks:
+        return shell.PATH.findall(f"{step.path} {step.command[:2000]}")
+    return [effect.path for effect in step.effects if effect.kind == "wrote"]

@@ -1,252 +1,341 @@
-"""What a command line does to files, and which lines of its output tell how it ended."""
+"""What a command line does to files. Whatever is not known only to read may write what it names."""
 
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
-from itertools import dropwhile, groupby, pairwise
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
-from fanfold.memory.work.files import Effect
-from fanfold.text.excerpts import one_line
-
-_LOOKS = frozenset(
-    """[ for awk basename cat cd column cut diff dirname du echo egrep fd file find grep head jq
-    less ls nl printf pwd readlink realpath rg sed sleep sort stat tail test tr tree true uniq wc
-    which""".split()  # noqa: SIM905
-)
-_GIT_LOOKS = frozenset(("blame", "diff", "grep", "log", "ls-files", "rev-parse", "show", "status"))
-_WRITES_OPERANDS = frozenset(("mv", "rm", "tee", "touch", "truncate"))
-_MAY_WRITE_ANYTHING = re.compile(
-    r"\bgit (?:-C \S+ )?(?:am|apply|cherry-pick|clean|merge|pull|rebase|reset|restore|revert"
-    r"|stash(?! (?:list|show))|(?:checkout|switch)(?! -[bc]\b))\b"
-    r"|(?:^|[ /])(?:autopep8|black|isort|patch|rsync|rustfmt|unzip|yapf|pre-commit)(?: |$)"
-    r"|\b(?:fmt|format|fix|codemod|codegen)(?: |$)| --(?:write|fix|in-place|apply)\b|\bgofmt -w"
-    r"|\bfind .{0,300} -(?:delete|exec (?!grep|cat|wc|ls))"
-    r"|\bxargs (?:-\S{1,40} ){0,9}(?:sed|perl|rm|mv)"
-)
-_CHECK = re.compile(
-    r"(?:^|[ /])(?:pytest|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|mypy|pyright|tsc"
-    r"|tsgo|eslint|ruff|flake8|make|gcc|rustc|test|tests|check|build|lint|vet|clippy)(?:[ :]|$)"
-)
-_LAUNCHERS = frozenset(
-    ("-m", "env", "exec", "npx", "poetry", "python", "python3", "run", "sudo", "uv")
-)
-_HEREDOC = re.compile(r"<<-? ?(['\"]?)(\w+)\1")
-_PATH = re.compile(r"(?<![\w@~./-])[\w@~./-]{0,300}\w\.[A-Za-z]\w{0,9}\b")
-_PREFIX = re.compile(r"\w+=|(?:do|done|then|else|fi|if|while|time|sudo|[!{}])$")
-_OPERATORS = ("&&", "||", ";", "&", "\n", "(", ")")
-
-_EXIT = re.compile(
-    r"(?i)(?:exit(?:ed)?(?: with)?[ _](?:code|status)|returncode|killed by signal)\W{0,4}(\d{1,9})"
-)
-_VERDICT = re.compile(
-    r"\b\d+ (?:passed|failed|passing|failing|errors?)\b|^(?:OK|FAILED|PASS|FAIL|ok)\b|^test result"
-)
-_FAULT = re.compile(
-    r"^\s*(?:FAILED|FAIL|ERROR|E {2,}|not ok|fatal|panic|--- FAIL|[✗✕×●] )"
-    r"|\berror(?:\[\w+\]| \w+\d)?: |^\s*[\w.]*(?:Error|Exception)\b(?::|$)"
-    r"|\b[1-9]\d* (?:failed|failing|errors?)\b"
-    r"|command not found|No such file or directory|Permission denied|timed out"
-)
-_NOISE = re.compile(
-    r"^(?:OBSERVATION:|Chunk ID|Wall time|Original token count|Output:|</?\w+>$)"
-    r"|^npm (?:error|ERR!) |^\W*$|\[ *\d+%\]$|\[Python Interpreter"
-    r"|^[^\s@]{1,60}@[^\s:]{1,100}:.* [#$] ?$|[Dd]ebugger"
-)
-_CLIENTS_WORDS = re.compile(
-    r"(?s)\AOBSERVATION:\n"
-    r"|(?<!\n)\n*+\[(?:Python Interpreter|Command finished|The command completed|exit status).*"
-)
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_READ_AT_EACH_END, _MOST_FAULTS, _WIDTH = 20_000, 4, 200
+from fanfold.memory.work import effects
+from fanfold.memory.work.effects import EVERY_FILE, Effect, joined
+from fanfold.memory.work.shell_syntax import UNKNOWN, Command, commands_in
 
 
-class Parsed(NamedTuple):
-    only_looks: bool
-    changes: tuple[Effect, ...]
-    shows: Effect | None
-    """What its output is, if that is text of one file. The text itself is left empty."""
-    gist: tuple[str, ...]
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_READERS = _set(
+    """[ ag awk basename bat cat cmp column comm cut date df diff dirname du echo egrep fd fgrep
+    file find grep head hexdump jq less ls lsof md5sum nl od printenv printf ps pwd readlink
+    realpath rg sed set sha256sum sleep sort stat tac tail test tr tree true type uniq wc which"""
+)
+_GIT_READERS = _set(
+    "blame cat-file diff grep log ls-files ls-tree merge-base rev-list rev-parse show status"
+)
+_GIT_WRITERS = _set(
+    "am apply checkout cherry-pick clean merge pull rebase reset restore revert stash switch"
+)
+_UTILITIES = _set("cat chmod cp echo ln mkdir mv printf rm rmdir tee touch true")
+"""These print an error if they fail."""
+_REWRITERS = _set(
+    "autopep8 black isort patch pre-commit rsync rustfmt unzip yapf checkout codegen codemod"
+)
+_REWRITES = re.compile(
+    r"(?:\w+:)?(?:fmt|format|fix)(?::(?!check)\w+)?|--(?:write|fix|in-place|apply)"
+)
+_ONLY_CHECKS = _set("--check --diff --dry-run -check")
+_INTERPRETER = re.compile(r"python[\d.]*|node|ruby|php|perl|(?:ba|z)?sh|bun|deno|tsx|source|\.")
+_LAUNCHERS = _set("-m bunx command env exec nohup npx pdm poetry run sudo time timeout uv uvx")
+_RUNNERS = _set("pytest py.test unittest tox nox jest vitest mocha ctest rspec phpunit bats prove")
+_CHECKERS = _set("mypy pyright tsc tsgo eslint ruff flake8 make biome golangci-lint shellcheck")
+_TEST = re.compile(r"(?<![a-z])(?:py|unit|doc|nex)?tests?(?![a-z])")
+_CHECK = re.compile(r"(?:type-?)?check|build|lint|vet|clippy|compile")
+_RUNS_TASKS = _set("bun just make mise npm pnpm task turbo yarn")
+_TAKES_TASKS = _RUNS_TASKS | _set("cargo deno dotnet go gradle gradlew mix mvn mvnw swift")
+_NOT_A_RUN = _set("add install --collect-only --help --version")
+PATH = re.compile(r"(?<![\w@~./-])[\w@~./-]{0,300}\w\.[A-Za-z]\w{0,9}\b")
+_ANY_FILE = re.compile(rf"(?:\$(?:_|f|file)|[\w./-]*\*[\w./*-]*)?{UNKNOWN}")
+"""What xargs or a loop is given, or a pattern."""
+_DEEPEST = 3
+_LONGEST = 30_000  # Characters. The parser is slow on some texts that are far longer.
+
+
+class View(NamedTuple):
+    """Output that is the text of one file."""
+
+    path: str
+    first: int
+    """The number of its first line, or 0 if that is not known."""
+    most: int | None
+    """How many lines were asked for, if not all."""
+    is_numbered: bool
+
+
+class Line(NamedTuple):
+    folder: str
+    """Where its work is done."""
+    only_looks: bool = False
+    effects: tuple[tuple[Effect, bool], ...] = ()
+    """Each with whether the line's success proves it."""
+    view: View | None = None
+    gist: tuple[str, ...] = ()
     """The words that say what is run, the same however the output is piped or trimmed."""
-
-
-@lru_cache(maxsize=2048)
-def parse(command: str) -> Parsed:
-    command, documents = _without_documents(command)
-    folder, only_looks = "", True
-    changes: list[Effect] = []
-    gist: list[str] = []
-    pipelines = list(_pipelines(re.sub(r"\$\([^()]*\)", "$_", command)))
-    for pipeline in pipelines:
-        if pipeline[0][0] == "cd":
-            folder = posixpath.join(folder, *pipeline[0][1:2])
-            continue
-        for words in pipeline:
-            document = documents.pop(0) if "<<" in words and documents else None
-            found = list(_changes(words, document))
-            changes += (e._replace(path=e.path and _within(folder, e.path)) for e in found)
-            only_looks &= not found and _looks(words)
-        if not _looks(pipeline[0]):
-            gist += (word for word in _without_redirections(pipeline[0]) if word not in _LAUNCHERS)
-    others = [pipeline for pipeline in pipelines if pipeline[0][0] != "cd"]
-    shows = _shows(others[0]) if only_looks and len(others) == 1 else None
-    shows = shows and shows._replace(path=_within(folder, shows.path))
-    return Parsed(only_looks, tuple(changes), shows, (folder, *gist))
-
-
-def _without_documents(command: str) -> tuple[str, list[str]]:
-    """A command with each here-document taken out, and those documents."""
-    lines = command.split("\n")
-    last = {line.lstrip(): index for index, line in enumerate(lines)}
-    kept, documents, index = [], [], 0
-    while index < len(lines):
-        line, index = lines[index], index + 1
-        opening = next((m for m in _HEREDOC.finditer(line) if last.get(m[2], -1) >= index), None)
-        if opening:
-            end = next(i for i in range(index, len(lines)) if lines[i].lstrip() == opening[2])
-            documents.append("\n".join(lines[index:end]))
-            line, index = (
-                f"{line[: opening.start()]}<< {opening[2]}{line[opening.end() :]}",
-                end + 1,
-            )
-        kept.append(line)
-    return "\n".join(kept), documents
-
-
-def is_check(command: str) -> bool:
+    runs_tests: bool = False
+    is_check: bool = False
     """Tests, builds and linters are run again and again. Anything else may be a one-off."""
-    return bool(_CHECK.search(" ".join(parse(command).gist[1:4])))
+    hides_status: bool = True
+    """It may exit with 0 though its work failed, as after `| tail`."""
+    fails_aloud: bool = False
+    """It prints something unless all of it worked."""
+    is_patch: bool = False
 
 
-def _pipelines(command: str) -> Iterator[list[list[str]]]:
-    lexer = shlex.shlex(
-        command[:4000].replace("\\\n", " "), posix=True, punctuation_chars="();<>|&\n"
+@lru_cache(maxsize=1024)
+def parse(line: str, folder: str = "") -> Line:
+    if "*** Begin Patch" in line and (patch := re.match(r"(?:cd (\S+) && )?apply_?patch\b", line)):
+        folder = joined(folder, patch[1]) if patch[1] else folder
+        changes = tuple((effect.within(folder), True) for effect in effects.of_patch(line))
+        return Line(folder, effects=changes, hides_status=False, is_patch=True)
+    commands = commands_in(line, folder) if len(line) <= _LONGEST else None
+    if not commands:
+        named = dict.fromkeys(PATH.findall(line)) if commands is None else ()
+        return Line(folder, effects=tuple((Effect("touched", p), False) for p in named))
+    commands = [inner for command in commands for inner in _really_run(command)]
+    fails_aloud = all(map(_fails_aloud, commands))
+    changes = tuple(
+        (_placed(effect, command.folder), command.is_certain and (command.decides or fails_aloud))
+        for command in commands
+        for effect in _effects(command)
     )
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        words = list(lexer)
-    except ValueError:
-        words = command.split()
-    for is_operator, run in groupby(words, lambda w: w.strip("\n") in _OPERATORS or w == "\n"):
-        piped = (stage for is_pipe, stage in groupby(run, "|".__eq__) if not is_pipe)
-        stages = [words for stage in piped if (words := list(dropwhile(_PREFIX.match, stage)))]
-        if stages and not is_operator:
-            yield stages
+    working = [command for command in commands if not _only_looks(command)]
+    gist = tuple(word for command in working if not command.is_filter for word in command.words)
+    return Line(
+        folder=(working or commands)[-1].folder.replace(UNKNOWN, "?"),
+        only_looks=not working,
+        effects=changes,
+        view=None if working else _view(commands),
+        gist=gist,
+        runs_tests=any(_runs_tests(command.words) for command in working),
+        is_check=any(_is_check(command.words) for command in working),
+        hides_status=not all(command.decides for command in working),
+        fails_aloud=fails_aloud,
+    )
 
 
-def _within(folder: str, path: str) -> str:
-    return posixpath.normpath(posixpath.join("" if path[0] == "~" else folder, path))
+def _really_run(command: Command, depth: int = 0) -> list[Command]:
+    """What `xargs`, `find -exec` and `sh -c` are given to run."""
+    words = command.words = _unwrapped(command.words)
+    program, inner = _program(words), None
+    if program == "xargs" or (program == "find" and "-exec" in words):
+        run = words[words.index("-exec") + 1 :] if program == "find" else words[1:]
+        run = list(dropwhile(lambda word: re.match(r"-|\d+$|\{\}", word), run)) or ["echo"]
+        run = [word.replace("{}", "$_") for word in run]
+        inner = [replace(command, words=[*run, UNKNOWN], is_certain=False)]
+    elif program in ("sh", "bash", "zsh") and words[1:2] in (["-c"], ["-lc"]) and words[2:]:
+        inner = commands_in(words[2].removesuffix(UNKNOWN), command.folder)
+        for each in inner or ():
+            each.is_certain &= command.is_certain
+            each.decides &= command.decides
+        if inner:
+            inner[-1].targets += command.targets
+    if not inner or depth > _DEEPEST:
+        return [command]
+    return [found for each in inner for found in _really_run(each, depth + 1)]
 
 
-def _looks(words: list[str]) -> bool:
-    return words[0] in _LOOKS or (words[0] == "git" and not _GIT_LOOKS.isdisjoint(words[1:3]))
+def _unwrapped(words: list[str]) -> list[str]:
+    """`uv run python -m pytest` is `pytest`."""
+
+    def launches(word: str) -> bool:
+        return word in _LAUNCHERS or bool(re.fullmatch(r"\w+=.*|\d+[smh]?", word))
+
+    rest = list(dropwhile(launches, words))
+    if rest[1:2] in (["-m"], ["exec"]) and rest[2:]:
+        rest = rest[2:]
+    return rest or words
 
 
-def _without_redirections(words: list[str]) -> list[str]:
-    cut = next((i for i, word in enumerate(words) if word[:1] in ("<", ">") or word == "&>"), None)
-    return words if cut is None else words[: cut - (words[cut - 1] in ("1", "2"))]
+def _program(words: list[str]) -> str:
+    return posixpath.basename(words[0])
 
 
-def _changes(words: list[str], document: str | None) -> Iterator[Effect]:
-    program, plain = posixpath.basename(words[0]), _without_redirections(words)
-    operands = [word for word in plain[1:] if word and word[0] != "-"]
-    written = []
-    for sign, target in pairwise(words):
-        if sign in (">", ">>", "&>") and target and not target.startswith("/dev/"):
-            if plain == ["cat"] and sign == ">" and document is not None:
-                yield Effect("wrote", target, document)
-            else:
-                written.append(target)
-    if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z]*i|--in-place", w) for w in plain):
-        written += [word for word in operands[1:] if " " not in word] or ["*"]
-    elif program in _WRITES_OPERANDS or plain[:2] in (["git", "mv"], ["git", "rm"]):
-        written += operands[program == "git" :]
-    elif program in ("cp", "install", "ln"):
-        written += operands[-1:]
-    elif _MAY_WRITE_ANYTHING.search(" ".join(word for word in plain if " " not in word)):
-        named = [word for word in operands if _PATH.fullmatch(word)]
-        is_narrow = named and named[-1] == operands[-1] and ("--" in plain or "git" not in plain)
-        if program == "find" or not _looks(words):
-            is_narrow = is_narrow and program not in ("find", "patch", "unzip", "xargs")
-            yield from (Effect("touched", path) for path in (named if is_narrow else [""]))
-    elif (
-        not _looks(words) and program != "git"
-    ):  # Code that is given inline may write what it names.
-        code = " ".join(
-            [document or "", *(word for word in operands if " " in word or "(" in word)]
-        )
-        yield from (Effect("touched", path) for path in dict.fromkeys(_PATH.findall(code)))
-    for path in written:
-        is_plain = not set(path) & set("*?$`{")
-        yield Effect("changed", path) if is_plain else Effect("touched", "")
+def _operands(words: list[str]) -> list[str]:
+    return [word for word in words[1:] if word and word[0] != "-"]
 
 
-def _shows(pipeline: list[list[str]]) -> Effect | None:
-    (program, *rest), *filters = pipeline
-    if not all(f[0] in ("head", "tail") or _is_range(f) for f in filters) or not rest:
+def _git_words(words: list[str]) -> list[str]:
+    """From the subcommand on."""
+    rest = words[1:]
+    while rest and rest[0].startswith("-"):
+        rest = rest[2 if rest[0] in ("-C", "-c") else 1 :]
+    return rest or [""]
+
+
+def _only_looks(command: Command) -> bool:
+    words, program = command.words, _program(command.words)
+    if any(not target.startswith("/dev/") for _, target in command.targets):
+        return False
+    if program == "git":
+        verb, *rest = _git_words(words)
+        lists = verb in ("branch", "remote", "stash", "worktree")
+        asks = rest[:1] in (["list"], ["show"], ["-v"], ["-vv"], ["-a"], ["--show-current"])
+        return verb in _GIT_READERS or (lists and (asks or (verb != "stash" and not rest)))
+    return program in _READERS and not _writes_in_place(words)
+
+
+def _writes_in_place(words: list[str]) -> bool:
+    flag = {
+        "sed": r"-[a-zA-Z]*i|--in-place",
+        "perl": r"-[a-z0]*i",
+        "awk": r"inplace|.*> *\"",
+        "sort": r"-[a-z]*o|--output",
+        "find": r"-delete|-exec|-ok|-fprint",
+    }.get(_program(words))
+    return bool(flag) and any(re.match(str(flag), word) for word in words[1:])
+
+
+def _fails_aloud(command: Command) -> bool:
+    is_muted = any(sign[0] in "2&" for sign, _ in command.targets)
+    return _program(command.words) in _UTILITIES and command.is_certain and not is_muted
+
+
+def _placed(effect: Effect, folder: str) -> Effect:
+    placed = effect.within(folder)
+    return Effect("touched", EVERY_FILE) if UNKNOWN in placed.path else placed
+
+
+def _effects(command: Command) -> Iterator[Effect]:
+    words, document = command.words, command.document
+    for sign, target in command.targets:
+        if words == ["cat"] and sign == ">" and document and UNKNOWN not in document:
+            yield Effect("wrote", target, document)
+        elif not target.startswith("/dev/"):
+            yield Effect("changed", target)
+    if not _only_looks(Command(words, "", True, True)):
+        yield from _program_effects(words, document or "")
+
+
+def _program_effects(words: list[str], document: str) -> Iterator[Effect]:
+    program, operands = _program(words), _operands(words)
+    if program == "git":
+        yield from _git_effects(words)
+    elif program == "rm":
+        yield from (Effect("removed", path) for path in operands)
+    elif program in ("mv", "cp", "ln", "install") and len(operands) > 1:
+        # The last may be a folder, and with -n or -u nothing may happen.
+        is_plain = len(operands) == 2 and not re.search(r" -\w*[nuit]", " ".join(words))
+        if program == "mv":
+            yield from (Effect("removed" if is_plain else "tried", path) for path in operands[:-1])
+        is_file = is_plain and PATH.fullmatch(operands[-1])
+        yield Effect("changed" if is_file else "tried", operands[-1])
+    elif program == "tee":
+        yield from (Effect("changed", path) for path in operands if not path.startswith("/dev/"))
+    elif program in ("touch", "truncate"):
+        yield from (Effect("changed", path) for path in operands if not path.isdigit())
+    elif program == "find":
+        yield Effect("touched", EVERY_FILE)
+    elif program in ("sed", "perl") and _writes_in_place(words):
+        # An expression may look like a path, but not like the name of a file.
+        named = [word for word in operands[1:] if PATH.fullmatch(word) or UNKNOWN in word]
+        yield from (Effect("tried", path) for path in dict.fromkeys([*named, *operands[-1:]]))
+    elif _rewrites(words) and program in _RUNS_TASKS and not any(map(PATH.fullmatch, operands)):
+        yield Effect("formatted", EVERY_FILE)
+    elif _rewrites(words):
+        named = [word for word in operands if PATH.fullmatch(word)]
+        is_narrow = named[-1:] == operands[-1:] != [] and program not in ("patch", "tar", "unzip")
+        yield from (Effect("touched", path) for path in (named if is_narrow else [EVERY_FILE]))
+    elif program not in _UTILITIES and not _is_check(words):
+        if _INTERPRETER.fullmatch(program) and operands and PATH.fullmatch(operands[0]):
+            words = [word for word in words if word != operands[0]]  # The script is only read.
+        named = [word for word in words[1:] if re.fullmatch(r"[\w@~./][\w@~./-]*\w/?", word)]
+        named += PATH.findall(" ".join([*words[1:], document]))
+        named += filter(_ANY_FILE.fullmatch, words[1:])
+        yield from (Effect("touched", path) for path in dict.fromkeys(named))
+
+
+def _git_effects(words: list[str]) -> Iterator[Effect]:
+    verb, *rest = _git_words(words)
+    starts_branch = verb in ("checkout", "switch") and rest[:1] in (["-b"], ["-c"]) and not rest[2:]
+    if verb in ("mv", "rm") and "--cached" not in rest:
+        yield from _program_effects([verb, *rest], "")
+    elif verb in _GIT_WRITERS and not starts_branch and rest[:1] != ["--soft"]:
+        named = rest[rest.index("--") + 1 :] if "--" in rest else []
+        if verb == "restore" or (
+            verb == "checkout" and rest and "/" in rest[-1] and PATH.fullmatch(rest[-1])
+        ):
+            named = named or _operands([verb, *rest])
+        if named and "." not in named and "-C" not in words:
+            yield from (Effect("tried", path) for path in named)
+        else:
+            yield Effect("touched", EVERY_FILE)
+
+
+def _rewrites(words: list[str]) -> bool:
+    """Formatters and the like, which change files that they do not name."""
+    if not _ONLY_CHECKS.isdisjoint(words):
+        return False
+    formats = re.search(r"fmt|prettier|imports", _program(words)) and "-w" in words
+    if _program(words) == "tar":
+        return bool(re.fullmatch(r"-?[a-wyz]{0,9}x[a-z]{0,9}|--extract", "".join(words[1:2])))
+    tasks = takewhile(lambda word: word[:1] != "-", words[1:4])
+    asked = [*tasks, *(word for word in words if word.startswith("--"))]
+    is_known = not _REWRITERS.isdisjoint([_program(words), *words[1:3]])
+    return bool(formats or is_known or any(map(_REWRITES.fullmatch, asked)))
+
+
+def _runs_tests(words: list[str]) -> bool:
+    program = _program(words)
+    if not _NOT_A_RUN.isdisjoint(words):
+        return False
+    if program in _RUNNERS or words[:2] == ["make", "check"]:
+        return True
+    if program in _TAKES_TASKS or _INTERPRETER.fullmatch(program):
+        named = (word for word in words[1:6] if " " not in word and "\n" not in word)
+        return any(_TEST.search(posixpath.basename(word)) for word in named)
+    return "/" in words[0] and bool(_TEST.search(program))
+
+
+def _is_check(words: list[str]) -> bool:
+    program, tasks = _program(words), _operands(words)[:4]
+    if program in _TAKES_TASKS and _NOT_A_RUN.isdisjoint(words):
+        checks = any(_CHECK.match(task) or task in _CHECKERS for task in tasks)
+        return checks or _runs_tests(words) or (program == "make" and not tasks)
+    return (program in _CHECKERS and program != "make") or _runs_tests(words)
+
+
+def _view(commands: list[Command]) -> View | None:
+    source, *filters = commands
+    *options, path = source.words
+    if len(filters) > 1 or not all(command.is_filter for command in filters):
         return None
-    *options, path = rest
-    flags = "".join(word[1:] for word in options if word[:1] == "-")
-    operands = [word for word in options if word[:1] != "-" and not word.lstrip("+").isdigit()]
-    if not _PATH.fullmatch(path):
+    if not options or path.startswith("-") or UNKNOWN in source.folder + path:
         return None
-    if program in ("cat", "nl", "head", "tail") and not (
-        operands or set(flags) - set("nba0123456789")
-    ):
-        return Effect("read" if program in ("cat", "nl") and not filters else "saw", path)
-    if program == "grep" and len(operands) == 1 and not set(flags) - set("nABCEFiw0123456789"):
-        return Effect(
-            "saw", path, old="grep" + "n" * ("n" in flags) + "C" * bool(set(flags) & set("ABC"))
-        )
-    return Effect("saw", path) if _is_range([program, *options]) else None
+    is_numbered = options in (["cat", "-n"], ["nl", "-ba"])
+    if is_numbered or options == ["cat"]:
+        span = _span(filters[0].words) if filters else (1, None)
+    else:
+        span = None if filters else _span(options)
+    return span and View(joined(source.folder, path), *span, is_numbered)
 
 
-def _is_range(words: list[str]) -> bool:
-    return words[:2] == ["sed", "-n"] and bool(re.fullmatch(r"\d+,[\d$]+p", "".join(words[2:])))
+def _span(words: list[str]) -> tuple[int, int | None] | None:
+    """The first line that a filter lets through, and how many."""
+    written = " ".join(words)
+    if found := re.fullmatch(r"sed -n (\d{1,9}),(\d{1,9})p", written):
+        return int(found[1]), int(found[2]) - int(found[1]) + 1
+    if found := re.fullmatch(r"(head|tail)(?: -(?:n ?)?(\d{1,9}))?", written):
+        return int(found[1] == "head"), int(found[2] or 10)
+    return None
 
 
-def shown_by(shows: Effect, output: str) -> Iterator[Effect]:
-    """The stretches of a file in the output of a command that only shows it."""
-    if not shows.old:
-        yield shows._replace(text=output)
-        return
-    if "n" in shows.old:
-        output = re.sub(r"(?m)^(\d+)[:-]", r"\1→", output)
-    for part in output.split("\n--\n") if {*"nC"} & {*shows.old[4:]} else ():
-        yield Effect("saw", shows.path, part)
+def covers(wider: tuple[str, ...], narrower: tuple[str, ...]) -> bool:
+    """Whether one check runs all that another does, as `pytest` does for `pytest tests/a.py`."""
 
+    def parts(gist: tuple[str, ...]) -> tuple[list[str], list[str]]:
+        plain = [w for w in gist[1:] if not re.fullmatch(r"-[qvsx]+|--tb.*|--no-header|run", w)]
+        paths = [word for word in plain if re.search(r"^[^-].*[/.]|^\.$|^tests$", word)]
+        return [word for word in plain if word not in paths], paths
 
-def bare(output: str) -> str:
-    """Output without what the client puts around it."""
-    if found := re.search(r"(?s)(?:^Output:\n|<output>\n)(.*?)(?:</output>\s*)?\Z", output, re.M):
-        return found[1]
-    return _CLIENTS_WORDS.sub("", output)
+    def holds(folder: str, path: str) -> bool:
+        folder, path = (re.sub(r"^\./|\.\.\.\0?$|^\.$", "", each) for each in (folder, path))
+        return path == folder or path.startswith((folder.rstrip("/") + "/", folder + "::"))
 
-
-class Ending(NamedTuple):
-    failed: bool
-    lines: tuple[str, ...]
-    """The failing tests and their errors, and the verdict."""
-
-
-@lru_cache(maxsize=512)
-def ending(output: str) -> Ending:
-    if len(output) > 2 * _READ_AT_EACH_END:
-        output = f"{output[:_READ_AT_EACH_END]}\n{output[-_READ_AT_EACH_END:]}"
-    output = _COLOUR.sub("", output.partition("<system-reminder>")[0])
-    lines = [line.rstrip() for line in output.splitlines() if not _NOISE.search(line)]
-    codes = _EXIT.findall(f"{output[:300]}\n{output[-300:]}")
-    verdict = [line.strip("= ") for line in lines if _VERDICT.search(line)][-1:]
-    faults = [line for line in lines if _FAULT.search(line) and line.strip("= ") not in verdict]
-    # A pipe into `head` hides the status, so the words count even after a zero.
-    failed = bool(faults or any(map(_FAULT.search, verdict)) or (codes and int(codes[-1])))
-    if verdict and not _FAULT.search(verdict[0]) and not (codes and int(codes[-1])):
-        failed, faults = False, []
-    faults.sort(key=lambda line: not line.lstrip().startswith(("FAILED", "--- FAIL", "not ok")))
-    named, errors = faults[: _MOST_FAULTS // 2], faults[_MOST_FAULTS // 2 :]
-    errors.sort(key=lambda line: line.lstrip().startswith("FAILED"))
-    telling = [*list(dict.fromkeys([*named, *errors]))[:_MOST_FAULTS], *verdict]
-    telling = telling or [line for line in lines if not _EXIT.search(line)][-1 - failed :]
-    return Ending(failed, tuple(one_line(line, _WIDTH) for line in telling))
+    (options, folders), (others, paths) = parts(wider), parts(narrower)
+    selects = others[len(options) :][:1] in ([], ["-k"], ["-run"], ["-t"])
+    if wider[:1] != narrower[:1] or others[: len(options)] != options or not selects:
+        return False
+    is_everything = not folders or any(holds(folder, "") for folder in folders)
+    return is_everything or (bool(paths) and all(any(holds(f, p) for f in folders) for p in paths))

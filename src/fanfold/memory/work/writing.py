@@ -1,297 +1,320 @@
-"""The work record as text. What is vital comes first, and the text of files has the rest."""
+"""The work record as text. What cannot be looked up again goes first, and passages last."""
 
-import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 from fanfold import tuning
-from fanfold.memory.summaries import extract
-from fanfold.memory.work.passages import best_text, path_label, recent_text
-from fanfold.memory.work.record import Command, WorkRecord, replayed
+from fanfold.memory.allocation import Allocation
+from fanfold.memory.summaries import extract, outline
+from fanfold.memory.work import passages, story
+from fanfold.memory.work.lists import Claims, Key, Lists
+from fanfold.memory.work.passages import Passage
+from fanfold.memory.work.state import WorkState, is_kept
+from fanfold.memory.work.story import Entry
 from fanfold.message import Message
-from fanfold.store import WORK_RECORD, Summary
-from fanfold.text import markup
-from fanfold.text.excerpts import excerpt, one_line
-from fanfold.text.markup import GAP, escape
+from fanfold.store import Quote, Summary
 from fanfold.window import Window, render, shares
 
-_REQUEST_WIDTH, _COMMAND_WIDTH, _OUTPUT_WIDTH = 200, 140, 100
-_MOST_FILES_SHOWN = 20
-_UNKNOWN = "\ue000"  # Holds the place of a marker in text that is still to be escaped.
+_LONG, _USUAL, _BRIEF, _SHORT = 4000, 1100, 450, 120
+"""The lengths, in characters, to which an entry may be abridged."""
+_MOST_CARRIED = {
+    "person": 80,
+    "report": 30,
+    "remark": 60,
+    "finding": 20,
+    "result": 20,
+    "ending": 20,
+    "rules": 12,
+    "guide": 6,
+}
+_HEADINGS_TOKENS, _RECENT = 130, 24
+_HEADINGS = {
+    "since": "Said since that request, oldest first:",
+    "changed": "Files changed:",
+    "removed": "Files removed:",
+    "may have changed": "Files that may have changed, by calls whose effect is unknown:",
+    "refused": "Files that a call failed to change:",
+    "read": "Files read:",
+    "runs": "Commands and calls, each with how it last ended:",
+    "text": "Text of files as last seen, with later edits applied. Output is as it was then:",
+    "jobs": "Started in the background, with no end seen:",
+    "todos": "Your to-do list, as you last set it:",
+}
+
+
+def state_of(window: Window) -> WorkState:
+    state = window.followed()
+    assert isinstance(state, WorkState)
+    return state
 
 
 def write_record(
     window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int, most: int
 ) -> Summary:
-    """Within the allowance, or for rules, the plan and the changed files within `most`."""
+    """Within the allowance, or for what cannot be looked up again within `most`.
+
+    It follows any records that are not among the `older`, and does not repeat them.
+    """
     return window.attempt(
         "the work record",
         partial(_record, window, messages, older, allowance, most),
-        partial(_without_steps, window, messages, older, min(allowance, shares(window).summaries)),
+        partial(_requests, window, messages, older, min(allowance, shares(window).summaries)),
     )
 
 
-def _without_steps(
+def _requests(
     window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int
 ) -> Summary:
-    """Quotes of what was said. No step is carried: a record that missed one would be false."""
-    carried = (quote.message for summary in older for quote in summary.quotes if not quote.end)
-    requests = [replace(m, importance=4) for m in carried if m.role == "user"]
-    said = [replace(m, importance=4) if m.role == "user" else m for m in messages]
-    return extract(window, said, _spoken(older), allowance, earlier=requests)
-
-
-def _spoken(summaries: Sequence[Summary]) -> list[Summary]:
-    return [replace(s, quotes=tuple(q for q in s.quotes if q.end)) for s in summaries]
+    carried = (quote.message for summary in older for quote in summary.quotes)
+    earlier = [replace(m, importance=4) for m in carried if m.author == "person"]
+    said = [replace(m, importance=4) if m.author == "person" else m for m in messages]
+    return extract(window, said, [replace(s, quotes=()) for s in older], allowance, earlier)
 
 
 def _record(
     window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int, most: int
 ) -> Summary:
-    record = replayed(window, messages, older)
-    bare = [replace(summary, quotes=()) for summary in older]
-    summary = replace(
-        extract(window, messages, bare, 0), quotes=record.carried(), author=WORK_RECORD
-    )
-    # What stays in the window tells what matters now and what is outdated, but gives no text.
-    folded = {message.id for message in messages}
-    staying = [message for message in window.messages.values() if message.id not in folded]
-    record = replayed(window, window.messages.values(), older)
+    summary = replace(outline(window, messages, older), kind="record")
+    carried = {quote.message.id: quote.message for each in older for quote in each.quotes}
+    folded = carried | {message.id: message for message in messages}
+    entries = _latest(story.entries(folded.values(), window.settings.keep))
+    if not most:  # It will be folded again before a prompt shows it.
+        return replace(summary, quotes=_quotes(entries, set()))
+    front = [record for record in window.records if record not in older]
+    if front:  # Its passages may come from any step, and a purge must find that out.
+        summary = replace(summary, first_message=front[0].first_message)
     while True:
-        text = _Writer(window, record, staying, summary.last_message, allowance, most).text()
-        summary = replace(summary, text=text)
+        writer = _Writer(window, entries, messages, front, summary.last_message)
+        text = writer.text(allowance, most)
+        summary = replace(summary, text=text, quotes=_quotes(entries, writer.whole))
         excess = render.record_cost(summary, window.settings, window.count) - most
-        if excess <= 0 or most <= 0:
+        if excess <= 0 or most <= 0 or text is None:
             return summary
         allowance, most = min(allowance, most - excess), most - excess
 
 
-def carrying_steps(
-    window: Window, messages: Sequence[Message], older: Sequence[Summary], allowance: int
-) -> Summary:
-    """An extract that also carries the steps in it, so that a later record misses no edit."""
-    spoken = _spoken(older)
-    summary = extract(window, messages, spoken, allowance)
-    if spoken == list(older) and not any(message.call for message in messages):
-        return summary
+def can_follow(window: Window) -> bool:
+    """Whether the records may stay as they are, with another after them."""
 
-    def with_steps() -> Summary:
-        record = replayed(window, (m for m in messages if m.call or m.tool_calls), older)
-        steps = (q for q in record.carried() if q.message.call or q.message.tool_calls)
-        return replace(summary, quotes=(*summary.quotes, *steps))
+    def holds() -> bool:
+        shown = "".join(record.text or "" for record in window.records)
+        since = window.records[-1].last_message
+        lost = (path for path, file in state_of(window).files.items() if file.lost > since)
+        return not any(f"<ff:file {passages.label(path)}>" in shown for path in lost)
 
-    return window.attempt("the work record", with_steps, lambda: summary)
+    return window.attempt("the work record", holds, lambda: False)
+
+
+def _latest(entries: list[Entry]) -> list[Entry]:
+    """A bounded number of each kind, and the first request, which usually holds the task."""
+    kept = {id(e) for e in [entry for entry in entries if entry.kind == "person"][:1]}
+    for kind in {entry.kind for entry in entries}:
+        kept.update(map(id, [e for e in entries if e.kind == kind][-_MOST_CARRIED.get(kind, 3) :]))
+    return [entry for entry in entries if id(entry) in kept]
+
+
+def _quotes(entries: list[Entry], whole: set[int]) -> tuple[Quote, ...]:
+    """The story's messages, for the next fold. Those that are shown whole are quoted whole."""
+    held = {message.id: message for entry in entries for message in entry.messages}
+    return tuple(
+        Quote(message, 0, len(message.text) * (item in whole), 0)
+        for item, message in sorted(held.items())
+    )
 
 
 class _Writer:
     def __init__(
         self,
         window: Window,
-        record: WorkRecord,
-        staying: list[Message],
+        entries: list[Entry],
+        messages: Sequence[Message],
+        front: list[Summary],
         last: int,
-        allowance: int,
-        most: int,
     ) -> None:
-        self._window, self._record, self._last = window, record, last
-        self._staying = {message.id for message in staying}
-        self._recent = recent_text(staying)
-        self._room = shares(window).room
-        self._left, self._spare = allowance - 90, most - allowance  # Less the headings.
+        self._window, self._state, self._last = window, state_of(window), last
+        self._staying = window.messages.keys() - {message.id for message in messages}
+        self._front = "".join(record.text or "" for record in front)
+        self._since = front[-1].last_message if front else 0
+        self._request = window.request()
+        self._entries = entries
+        self._lists = Lists(self._state, self._since, last, self._staying, self._front)
+        self._room = Allocation[Key](window.count)
+        self.whole: set[int] = set()
+        """The messages whose text it shows in full."""
 
-    def text(self) -> str:
-        # In the order of their claims on the room.
-        standing, todos, changed = self._standing(), self._todos(), self._changed()
-        requests, commands, said = self._requests(), self._commands(), self._said()
-        read, files = self._read(), self._files()
-        sections = {
-            "Files changed:": changed,
-            "Files read:": read,
-            "Commands and calls, each with how it last ended:": commands,
-            "Text of files as last seen, with later edits applied:": files,
-            "Your latest to-do list:": todos,
-            "Your latest words:": said,
-        }
-        body = "".join(f"{title}\n{''.join(lines)}" for title, lines in sections.items() if lines)
-        front = "".join(
-            [*standing, "<ff:requests so far, oldest first>\n", *requests, "</ff:requests>"]
+    def text(self, allowance: int, most: int) -> str | None:
+        """None if it follows other records, and they leave it too little room."""
+        room, grant = shares(self._window).room, self._room.grant
+        most -= _HEADINGS_TOKENS
+        minor = room / 2 if self._front else room  # For what the work can best do without.
+        # Only what the work cannot do without may leave no room for the next steps.
+        ample = max(most - room * tuning.FREE_AFTER_FOLD, min(allowance, most) * 0.8)
+        people, reports = self._newest("person"), self._newest("report")
+        answered = [e for e in reports[:1] if self._request and e.id <= self._request.last_reply]
+        remarks, findings = self._newest("remark"), self._newest("finding")
+
+        grant(self._rules(), room * tuning.RULES_SHARE, most)
+        grant(self._told(answered, _LONG, _USUAL, _BRIEF), room * tuning.PLAN_SHARE, most)
+        grant(self._lists.todos(), room * tuning.RULES_SHARE, most)
+        grant(self._told(self._newest("plan")[:1]), room * tuning.PLAN_SHARE, most)
+        grant(self._lists.jobs(), room * tuning.COMMANDS_SHARE, most)
+        grant(self._lists.failures(), room * tuning.FAILURES_SHARE, most)
+        grant(self._lists.changes(by_name=True), room * tuning.CHANGED_FILES_SHARE, most)
+        grant(self._told(self._newest("notice")), room * tuning.NOTICE_SHARE, most)
+
+        first_and_latest = [*people[:3], *people[-1:], *people[3:]]
+        grant(
+            self._told(first_and_latest, _USUAL, _BRIEF, _SHORT), room * tuning.PEOPLE_SHARE, most
         )
-        return f"{front}{render.RECORD_OPENING}of the steps up to #{self._last}>\n{body}</ff:work>"
+        latest = [*reports[:1], *[entry for entry in reports if len(entry.text) > 200][:1]]
+        grant(self._told(latest, _USUAL, _BRIEF, _SHORT), room * tuning.PLAN_SHARE, most)
+        grant(self._told(self._newest("ending"), _BRIEF), room * tuning.NOTICE_SHARE, most)
+        grant(self._lists.changes(by_name=False), room * tuning.PATHS_SHARE, most)
+        grant(self._told(remarks[:20], _BRIEF, _SHORT), room * tuning.REMARKS_SHARE, most)
+        grant(self._told(findings, _USUAL, _BRIEF), room * tuning.FINDINGS_SHARE, ample)
 
-    def _take(self, lines: Iterable[str], share: float, *, vital: bool = False) -> list[str]:
-        """As many as fit in this share of the room. Vital ones may exceed the allowance."""
-        left, taken = min(self._room * share, self._left + self._spare * vital), []
-        for line in lines:
-            if (tokens := self._window.count(line)) > left:
-                break
-            taken.append(line)
-            left, self._left = left - tokens, self._left - tokens
-        return taken
+        grant(self._told(self._newest("guide")), minor * tuning.READ_RULES_SHARE, ample)
 
-    def _fitted(
-        self, label: str, text: str, item: int, share: float, *, vital: bool = False
-    ) -> list[str]:
-        """One text, whole if there is room and otherwise without its middle."""
-        keep, room = len(text), min(self._room * share, self._left + self._spare * vital)
-        while keep > _REQUEST_WIDTH // 2:
-            shown = excerpt(text, keep, item, tool=None).replace(f"\n{_UNKNOWN}", f"\n{GAP}")
-            line = markup.said(label, shown) + "\n"
-            if (tokens := self._window.count(line)) <= room:
-                break
-            keep = int(keep * min(0.9, room / tokens))
-        else:
-            short = _one_line(text.replace(_UNKNOWN, ""), _REQUEST_WIDTH // 2)
-            line = markup.said(label, short) + "\n"
-        return self._take([line], share, vital=vital)
+        proposals = self._proposals()
+        grant(self._told(first_and_latest, None, _LONG), room * tuning.WHOLE_REQUESTS_SHARE, ample)
+        grant(self._told(reports[:1], None, _LONG), room * tuning.REPORTS_SHARE, ample)
+        grant(self._told(proposals, _SHORT), room * tuning.REPORTS_SHARE, ample)
+        grant(self._told(proposals, _USUAL, _BRIEF), room * tuning.REPORTS_SHARE, ample)
+        grant(self._told(self._newest("result"), _BRIEF), minor * tuning.RESULTS_SHARE, ample)
+        told = {key[1][0] for key in self._room.granted if isinstance(key[1], tuple)}
+        grant(self._lists.runs(told), room * tuning.COMMANDS_SHARE, ample)
+        grant(self._lists.read(), minor * tuning.READ_FILES_SHARE, ample)
+        grant(self._told(remarks[20:], _BRIEF), room * tuning.OLD_REMARKS_SHARE, allowance)
 
-    def _is_folded(self, item: int) -> bool:
-        return item not in self._staying
+        used = self._room.used
+        if self._front:
+            ample = most - room * tuning.FREE_AFTER_LATER_FOLD
+        least = room * (tuning.LEAST_LATER_TEXT_SHARE if self._front else tuning.LEAST_TEXT_SHARE)
+        blocks = self._passages(
+            min(ample - used, max(allowance - _HEADINGS_TOKENS - used, least)), ample - used
+        )
+        return None if blocks is None else self._joined(blocks)
 
-    def _standing(self) -> list[str]:
-        record, before, shown = self._record, self._left, []
-        texts = [(held[-1].id, text) for held, text in record.standing.values()]
-        for file in filter(record.is_standing, record.files.values()):
-            held = [line for line in file.text() if line is None or self._is_folded(line.step)]
-            if known := [line for line in held if line]:
-                lines = "\n".join(_UNKNOWN if line is None else line.text for line in held)
-                texts.append((max(line.step for line in known), f"{file.path}:\n{lines}"))
-        for item, text in sorted(texts):
-            if self._is_folded(item):
-                share = tuning.STANDING_SHARE - (before - self._left) / max(1, self._room)
-                shown += self._fitted(f"#{item}", text, item, share, vital=True)
-        # Like a system prompt it is always there, so the rest of the record gives up only a part.
-        refund = min(self._spare, (before - self._left) // 2)
-        self._left, self._spare = self._left + refund, self._spare - refund
-        return ["<ff:context that still applies>\n", *shown, "</ff:context>\n"] if shown else []
+    def _joined(self, blocks: list[str]) -> str:
+        sections: dict[str, list[str]] = {"text": blocks}
+        for (section, _), text in sorted(self._room.granted.items(), key=lambda pair: pair[0]):
+            sections.setdefault(section, []).append(text)
+        for index, entry in enumerate(self._entries):
+            is_whole = self._room.granted.get(self._key(index)) == entry.line()
+            if is_whole and entry.text == entry.messages[-1].text.strip():
+                self.whole.add(entry.id)
+        listed = {key for key in self._room.granted if key[0] in ("changed", "removed")}
+        changed = [p for p, c in self._lists.changed() if c in ("changed", "removed")]
+        if len(listed) < len(changed):
+            sections.setdefault("changed", []).append("and others, changed earlier\n")
 
-    def _todos(self) -> list[str]:
-        if (step := self._record.todos) is None or not self._is_folded(step.call.id):
-            return []
-        todos = step.todos
-        if not isinstance(todos, str):  # Claude Code repeats each item for its spinner.
-            todos = re.sub(
-                r', "activeForm": "(?:[^"\\]|\\.)*"', "", json.dumps(todos, ensure_ascii=False)
+        def wrapped(section: str, opening: str, closing: str) -> str:
+            return (
+                f"{opening}\n{''.join(sections[section])}{closing}\n" if section in sections else ""
             )
-        return self._fitted(
-            f"#{step.call.id} {escape(step.tool)}", todos, step.call.id, 0.5, vital=True
+
+        front = wrapped("rules", "<ff:context that still applies>", "</ff:context>")
+        front += wrapped("story", "<ff:said earlier, oldest first>", "</ff:said>")
+        body = "".join(
+            f"{heading}\n{''.join(sections[section])}"
+            for section, heading in _HEADINGS.items()
+            if sections.get(section)
         )
+        span = f"of the steps up to #{self._last}"
+        if self._front:
+            span = f"of the steps from #{self._since + 1} to #{self._last}; it overrides the above"
+            if "changed" in sections:
+                span += ", where the text of these changed files is out of date"
+        return f"{front.rstrip()}{render.RECORD_OPENING}{span}>\n{body}</ff:work>"
 
-    def _changed(self) -> list[str]:
-        changed = [file for file in self._record.changed if self._is_folded(file.first_changed)]
-        lines = (f"{path_label(file.path)}\n" for file in reversed(changed))
-        shown = sorted(self._take(lines, tuning.CHANGED_FILES_SHARE, vital=True))
-        return shown + ["and others, changed earlier\n"] * (len(shown) < len(changed))
+    # The story
 
-    def _read(self) -> list[str]:
-        files = sorted(self._record.files.values(), key=lambda file: -file.used)
-        read = (
-            f"{path_label(f.path)}\n" for f in files if not f.changed and self._is_folded(f.used)
-        )
-        return sorted(self._take(read, tuning.READ_FILES_SHARE))
+    def _newest(self, kind: story.Kind) -> list[Entry]:
+        shown = (e for e in reversed(self._entries) if e.id not in self._staying)
+        return [entry for entry in shown if entry.kind == kind]
 
-    def _requests(self) -> list[str]:
-        requests = self._record.requests
-        folded = [(message, own) for message, own in requests if self._is_folded(message.id)]
-        shown: dict[int, list[str]] = {}
-        # The task is usually in the first, or in the longest of the last few: "go on" says little.
-        longest = sorted(folded[-3:], key=lambda pair: -len(pair[1]))[:1]
-        for message, own in (*longest, *folded[:1]):
-            if message.id not in shown:
-                label = f"#{message.id} {markup.speaker(message)}"
-                shown[message.id] = self._fitted(
-                    label, own, message.id, tuning.TASK_SHARE, vital=not shown
-                )
-        others = [(m, own) for m, own in reversed(folded) if m.id not in shown and m.importance]
-        lines = (
-            f"#{m.id} {markup.speaker(m)}: {escape(one_line(own, _REQUEST_WIDTH))}\n"
-            for m, own in others
-        )
-        taken = self._take(lines, tuning.REQUESTS_SHARE)
-        shown |= {message.id: [line] for (message, _), line in zip(others, taken, strict=False)}
-        listed = [line for item in sorted(shown) for line in shown[item]]
-        if requests and (current := requests[-1][0].id) < self._last:
-            place = (
-                "above" if self._is_folded(current) or current in self._window.pinned else "below"
-            )
-            listed.append(
-                f"#{current}, {place}, is under way. The work record tells what is done.\n"
-            )
-        return listed
+    def _key(self, index: int) -> Key:
+        entry, request = self._entries[index], self._request
+        if entry.kind in ("rules", "guide"):
+            return "rules", (entry.id, index)
+        is_shown = request and request.id > self._since and request.id not in self._window.pinned
+        follows = request and entry.id > request.id and is_shown
+        return "since" if follows else "story", (entry.id, index)
 
-    def _commands(self) -> list[str]:
-        commands = [c for c in self._record.commands if self._is_folded(c.step.id)]
-        failing = [c for c in commands if c.ending.failed and not c.mended_by][-2:]
-        shown: dict[int, list[str]] = {}
-        # An open failure is what the work turns on, so a line of it may exceed the allowance.
-        for command in reversed(failing):
-            whole = [] if shown else [self._command(command, in_full=True)]
-            shown[command.step.id] = self._take(whole, tuning.COMMANDS_SHARE) or self._take(
-                [self._command(command, in_full=False)], tuning.TASK_SHARE, vital=True
-            )
-        last_check = [c for c in commands if c.is_check][-1:]
-        # A check can be run again at no risk, and a one-off command cannot.
-        order = sorted(
-            (c for c in commands if c.step.id not in shown),
-            key=lambda c: (c not in last_check, c.is_check or not c.step.command, -c.step.id),
-        )
-        lines = (self._command(command, in_full=False) for command in order)
-        known = any(command.step.command for command in commands)
-        taken = self._take(lines, tuning.COMMANDS_SHARE if known else tuning.UNKNOWN_CALLS_SHARE)
-        shown |= {c.step.id: [line] for c, line in zip(order, taken, strict=False)}
-        return [line for item in sorted(shown) for line in shown[item]]
+    def _told(self, entries: Iterable[Entry], *lengths: int | None) -> Claims:
+        places = {id(entry): index for index, entry in enumerate(self._entries)}
+        for entry in entries:
+            ladder = lengths or (None, 2 * _LONG, _LONG, 2 * _USUAL, _USUAL, _BRIEF, _SHORT)
+            yield self._key(places[id(entry)]), map(entry.line, ladder)
 
-    def _command(self, command: Command, *, in_full: bool) -> str:
-        edits = (file.changed.id for file in self._record.files.values() if file.changed)
-        is_old = command.is_check and any(command.step.id < item <= self._last for item in edits)
-        return command_line(command, in_full=in_full, is_old=is_old)
+    def _proposals(self) -> list[Entry]:
+        """Reports, the newest first. A short answer makes no sense without the one before it."""
+        said = [entry for entry in self._entries if entry.kind in ("person", "report")]
+        answers = pairwise(said)
+        briefly = {a.id for a, b in answers if b.kind == "person" and len(b.text) < _SHORT}
+        reports = self._newest("report")
+        return sorted(reports, key=lambda e: reports.index(e) / (1 + 2 * (e.id in briefly)))
 
-    def _said(self) -> list[str]:
-        record, shown = self._record, []
-        plan, said = record.plan, record.last_said
-        if (
-            plan
-            and self._is_folded(plan.call.id)
-            and not (record.todos and record.todos.id > plan.id)
-        ):
-            text = max(map(str, plan.arguments.values()), key=len, default="")
-            shown += self._fitted(f"#{plan.call.id} plan", text, plan.call.id, tuning.TASK_SHARE)
-        if said and self._is_folded(said.id):
-            shown += self._fitted(f"#{said.id}", said.text.strip(), said.id, tuning.TASK_SHARE)
-        return shown
+    def _rules(self) -> Claims:
+        for path, file in self._state.files.items():
+            if is_kept(path, self._window.settings.keep):
+                found = list(passages.of_file(path, file, self._lists.is_new))
+                sizes = (len(found) >> halvings for halvings in range(len(found).bit_length()))
+                forms = ("".join(passages.blocks(self._state, found[:size])) for size in sizes)
+                yield ("rules", (file.used, -1)), forms
+        rules = self._newest("rules")
+        yield from self._told(rules, _USUAL, _BRIEF, _SHORT)
+        yield from self._told(rules)
 
-    def _files(self) -> list[str]:
-        if self._left <= 0:
-            return []
-        record = self._record
-        files = [f for f in record.files.values() if f.effects and not record.is_standing(f)]
-        files = sorted(files, key=lambda file: file.used)[-_MOST_FILES_SHOWN:]
-        about = self._recent + (record.todos.written if record.todos else "")
-        return best_text(
-            self._window, files, lambda line: self._is_folded(line.step), about, self._left
-        )
+    # Passages
+
+    def _passages(self, free: float, most: float) -> list[str] | None:
+        """The worthiest have the `free` room, and may take up to `most` if they are worth that."""
+        if most <= 0:
+            return None if self._front else []
+        window, state = self._window, self._state
+        found = [
+            passage
+            for path, file in state.files.items()
+            if not is_kept(path, window.settings.keep)
+            for passage in passages.of_file(path, file, self._lists.is_folded)
+        ]
+        for printed in state.printed.values():
+            found += passages.of_output(printed) if self._lists.is_folded(printed.step) else ()
+        said = [*self._newest("report")[:1], *self._newest("plan")[:1], *self._newest("person")[:1]]
+        granted = set(self._room.granted.values())
+        guides = (e.text for e in self._newest("guide") if e.line() in granted)
+        told = "\n".join([self._front, *self._room.granted.values(), *guides])
+        shown = passages.telling(told.split("\n"))
+        found = [p for p in found if not (self._front and p.text in self._front)]
+        found = ranked(window, found, *(entry.text for entry in said))
+        choice = passages.Choice(shown, window.count)
+        least, vital = tuning.LEAST_WORTH, tuning.VITAL_WORTH
+        if not choice.fill((p for p in found if p.worth >= vital), most) and self._front:
+            return None
+        choice.fill((p for p in found if least <= p.worth < vital), most)
+        # Old output is seldom of use, and unlike a file's text it may mislead.
+        others = [passage for passage in found if passage.worth < least]
+        choice.fill((p for p in others if isinstance(p.source, str)), free)
+        outputs = ((p, p.source) for p in others if not isinstance(p.source, str))
+        choice.fill((p for p, source in outputs if source.kind != "command"), free / 2)
+        return passages.blocks(state, choice.chosen)
 
 
-def command_line(command: Command, *, in_full: bool, is_old: bool = False) -> str:
-    """What was run and how it ended. `is_old` says that files have been changed since."""
-    step, ending = command.step, command.ending
-    lines = ending.lines if in_full else ending.lines[:1] if ending.failed else ending.lines[-1:]
-    if step.result is None:
-        how = "has no result, and may have run"
-    elif command.mended_by:
-        how, lines = f"failed, but passed later in #{command.mended_by}", ()
-    elif ending.failed:
-        how = "failed, and was not run again after later edits" if is_old else "failed"
-    else:
-        how = "ran"
-    what = step.command or f"{step.tool}({step.path or step.written})"
-    told = "".join(f"  > {line if in_full else one_line(line, _OUTPUT_WIDTH)}\n" for line in lines)
-    return f"#{step.id} `{_one_line(what, _COMMAND_WIDTH)}` {how}\n{escape(told)}"
+def ranked(window: Window, found: list[Passage], *aims: str) -> list[Passage]:
+    from fanfold.memory.work import ranking  # It needs numpy, which is slow to import.
 
-
-def _one_line(text: str, width: int) -> str:
-    """Escaped, and with the marker if it is cut, since the model may copy it."""
-    line = one_line(text, width)
-    is_cut = line.endswith(" …")
-    return f"{escape(line.removesuffix('…'))}{GAP}" if is_cut else escape(line)
+    request, state = window.request(), state_of(window)
+    todos = [state.todos.text] if state.todos else []
+    open_tasks = (task for task in state.tasks.values() if task.status != "completed")
+    todos += (f"{task.subject} {task.description}" for task in open_tasks)
+    texts = [*aims, *todos, request.text if request else ""]
+    context = ranking.Context(
+        window.newest,
+        request.id if request else 0,
+        list(window.messages.values())[-_RECENT:],
+        "\n".join(text[: 2 * _LONG] for text in texts),
+    )
+    return ranking.ranked(state, found, context)

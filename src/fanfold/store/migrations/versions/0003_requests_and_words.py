@@ -1,4 +1,4 @@
-"""The proxy's requests by number, words by their first use, and a prompt's wire format."""
+"""Requests by number, words by their first use, a prompt's wire format, and the state of work."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -29,4 +29,13 @@ def upgrade() -> None:
         ["conversation", "first_use"],
         sqlite_where=is_word,
         postgresql_where=is_word,
+    )
+    op.add_column("summaries", sa.Column("kind", sa.Text, nullable=False, server_default="extract"))
+    op.execute("UPDATE summaries SET kind = 'record', author = NULL WHERE author = 'work record'")
+    op.create_table(
+        "snapshots",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("message", sa.Integer, primary_key=True),
+        sa.Column("seq", sa.Integer, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
     )

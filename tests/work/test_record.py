@@ -1,60 +1,17 @@
 """The work record: after any number of folds, the prompt says where the work stands."""
 
 import json
-import random
 
 import pytest
 
 import fanfold
 from fanfold.conversation import lookup
-from fanfold.memory.work import record_of, shell
-from fanfold.memory.work.files import Effect, text_after
-from support.talk import assert_sound, assistant, result, segments, text_of, user, words
+from fanfold.memory.work import WorkState, state_of
+from fanfold.store import schema
+from support.talk import assistant, result, segments, text_of, user, words
+from support.work import FAILED, NEW, OLD, PATCH, SOURCE, Work
 
 LAYOUTS = pytest.mark.parametrize("layout", ["steady", "fill"])
-SOURCE = "def total(items):\n    subtotal = sum(items)\n    return subtotal + SHIPPING_FEE\n"
-OLD, NEW = "    return subtotal + SHIPPING_FEE", "    return subtotal + shipping(items)"
-FAILED = """..FF                                [100%]
-=================== FAILURES ===================
-E       assert 12 == 15
-FAILED tests/test_cart.py::test_total - assert 12 == 15
-========= 1 failed, 3 passed in 0.04s =========
-[exit status 1]"""
-
-
-class Work:
-    def __init__(self, store, opening="Fix the cart's total.", budget=1200, **settings):
-        self.chat = store.conversation("c", budget=budget, tokenizer=words, **settings)
-        self.chat.append(user(opening))
-        self.steps = 0
-
-    def step(self, tool, output="ok", **arguments):
-        self.steps += 1
-        function = {"name": tool, "arguments": json.dumps(arguments)}
-        call = {"id": f"c{self.steps}", "type": "function", "function": function}
-        self.chat.extend([assistant(None, tool_calls=[call]), result(call["id"], output)])
-
-    def fold(self, times=1):
-        """Search on until there have been so many more folds. Gives the prompt's text."""
-        wanted = self.chat.status().folds + times
-        while self.chat.status().folds < wanted:
-            self.step("grep", f"match{self.steps} " * 190, pattern="x")
-        return self.text()
-
-    def text(self, ask=None):
-        assert_sound(prompt := self.chat.prompt(ask), words)
-        return text_of(prompt)
-
-
-@pytest.fixture
-def sqlite():
-    with fanfold.open(":memory:") as store:
-        yield store
-
-
-@pytest.fixture
-def work(sqlite):
-    return Work(sqlite)
 
 
 @LAYOUTS
@@ -66,12 +23,7 @@ def test_after_ten_folds_it_says_what_was_asked_changed_and_failed(store, layout
     work.step("bash", FAILED, command="pytest -q")
     work.step("todowrite", todos=[{"content": "Fix shipping", "status": "pending"}])
     text = work.fold(10)
-    told = [
-        "is under way",
-        "Fix the cart's total.",
-        "Files changed:\ncart.py",
-        "manage migrate` ran",
-    ]
+    told = ["Fix the cart's total.", "Files changed:\ncart.py", "manage migrate` gave no status"]
     told += ["test_total - assert 12 == 15", SOURCE.replace(OLD, NEW), "Fix shipping"]
     assert sorted(told, key=text.index) == told
     assert OLD not in text and "[100%]" not in text
@@ -88,18 +40,20 @@ def test_only_the_latest_plan_is_shown_whatever_the_tool_is_called(work):
     for status in ("pending", "completed"):
         work.step("set_list", todos=[{"content": "Backfill", "status": status}])
         text = work.fold(2)
-    assert '"status": "completed"' in text and "pending" not in text
+    assert "[completed] Backfill" in text and "pending" not in text
 
 
 def test_a_mended_failure_does_not_read_as_open(work):
     work.step("bash", FAILED, command="python -m pytest tests/test_cart.py::test_total -q")
     work.step("edit", path="cart.py", old=OLD, new=NEW)
-    assert "failed, and was not run again after later edits" in work.fold(2)
+    assert "-q` failed, before later edits" in work.fold(2)
     work.step("bash", "3 passed in 0.1s", command="pytest tests/test_other.py")
-    assert "passed later" not in work.fold(2)
+    assert "failed; later" not in work.fold(2)
     work.step("bash", "4 passed in 0.1s", command="uv run pytest 2>&1 | tail -5")
     text = work.fold(2)
-    assert "failed, but passed later" in text and "12 == 15" not in text
+    assert (
+        "failed; later `uv run pytest 2>&1 | tail -5` succeeded" in text and "12 == 15" not in text
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,6 +69,15 @@ def test_a_mended_failure_does_not_read_as_open(work):
         "for f in shop/*.py; do sed -i s/a/b/ $f; done",
         "python - <<'E'\nopen('shop/cart.py', 'w').write('')\nE",
         "grep -rl FEE . | xargs sed -i s/FEE/COST/",
+        "find . -name '*.py' -exec sh -c 'rewrite {}' +",
+        "npx prettier -w shop/cart.py",
+        "curl -sS -o shop/cart.py https://example.org/cart",
+        "python bump.py shop/cart.py",
+        "sort -o shop/cart.py shop/cart.py",
+        "gh pr checkout 12",
+        "bash -lc 'cd shop; cp ../other.py cart.py'",
+        "npm run format -- shop/cart.py",
+        "echo 'never closed > shop/cart.py",
     ],
 )
 def test_text_that_a_command_may_have_changed_is_not_shown(work, command):
@@ -125,6 +88,32 @@ def test_text_that_a_command_may_have_changed_is_not_shown(work, command):
     assert OLD not in work.fold(2)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pytest -q shop/cart.py",
+        "python shop/cart.py",
+        "git add shop/cart.py && git commit -m 'format shop/cart.py'",
+        "git checkout -b mine",
+        "ruff format --check .",
+        "find shop -name '*.py' | xargs -I{} sh -c 'wc -l {}'",
+        "echo 'rm shop/cart.py'",
+    ],
+)
+def test_text_stays_after_a_command_that_only_reads_it(work, command):
+    work.step("read", SOURCE, path="shop/cart.py")
+    work.step("bash", command=command)
+    assert SOURCE in work.fold(2) and "Files changed" not in work.text()
+
+
+def test_a_task_that_sounds_like_a_formatter_puts_text_in_doubt_until_it_is_read_again(work):
+    work.step("read", SOURCE, path="shop/cart.py")
+    work.step("bash", command="npm run lint:fix")
+    assert f"#5 may have reformatted it since</ff:note>\n<ff:lines 1-3>\n{SOURCE}" in work.fold(2)
+    work.step("read", SOURCE, path="shop/cart.py")
+    assert f"<ff:file shop/cart.py>\n<ff:lines 1-3>\n{SOURCE}" in work.fold(2)
+
+
 def test_a_formatter_that_says_it_changed_nothing_is_believed(work):
     work.step("read", SOURCE, path="shop/cart.py")
     work.step("bash", "3 files left unchanged", command="ruff format .")
@@ -133,7 +122,6 @@ def test_a_formatter_that_says_it_changed_nothing_is_believed(work):
     assert OLD not in work.fold(2)
 
 
-PATCH = f"*** Begin Patch\n*** Update File: cart.py\n@@ def total\n-{OLD}\n+{NEW}\n*** End Patch"
 BLOCK = f"------- SEARCH\n{OLD}\n=======\n{NEW}\n+++++++ REPLACE"
 
 
@@ -190,6 +178,54 @@ CLIENTS = {
             {"command": "str_replace", "path": "cart.py", "old_str": OLD, "new_str": NEW},
         ),
     ],
+    "Cline, with absolute paths": [
+        ("read_file", SOURCE, {"absolutePath": "cart.py"}),
+        ("replace_in_file", "Saved.", {"absolutePath": "cart.py", "diff": BLOCK}),
+    ],
+    "Codex's exec": [
+        ("shell", SOURCE, {"command": "cat cart.py"}),
+        (
+            "exec",
+            "Script completed\nWall time 0.0 seconds\nOutput:\n\n{}",
+            {"input": f"text(await tools.apply_patch({json.dumps(PATCH)}));"},
+        ),
+    ],
+    "Copilot CLI": [
+        ("view", numbered("{}. {}"), {"path": "cart.py"}),
+        ("edit", "File cart.py updated.", {"path": "cart.py", "old_str": OLD, "new_str": NEW}),
+    ],
+    "Crush": [
+        ("view", f"<file>\n{numbered('{:6}|{}')}\n</file>\n", {"file_path": "cart.py"}),
+        (
+            "edit",
+            "Content replaced",
+            {"file_path": "cart.py", "old_string": OLD, "new_string": NEW},
+        ),
+    ],
+    "Roo": [
+        ("read_file", f"File: cart.py\n{numbered('{} | {}')}", {"path": "cart.py"}),
+        ("apply_patch", "Applied.", {"patch": PATCH}),
+    ],
+    "Hermes": [
+        (
+            "read_file",
+            json.dumps({"content": numbered("{}|{}"), "total_lines": 3}),
+            {"path": "cart.py"},
+        ),
+        ("patch", '{"success": true}', {"path": "cart.py", "old_string": OLD, "new_string": NEW}),
+    ],
+    "Continue": [
+        ("Read", f"Content of cart.py:\n{SOURCE}", {"filepath": "cart.py"}),
+        (
+            "single_find_and_replace",
+            "Successfully edited cart.py",
+            {"filepath": "cart.py", "old_string": OLD, "new_string": NEW},
+        ),
+    ],
+    "Goose": [
+        ("shell", SOURCE, {"command": "cat cart.py"}),
+        ("edit", "Edited cart.py", {"path": "cart.py", "before": OLD, "after": NEW}),
+    ],
     "a shell": [
         ("terminal", "", {"command": f"cat > cart.py <<'E'\n{SOURCE}E"}),
         ("shell", "Done", {"command": ["bash", "-lc", f"apply_patch <<'E'\n{PATCH}\nE"]}),
@@ -216,7 +252,7 @@ WRITTEN = {
     ),
     "Aider": (
         f"cart.py\n```python\n<<<<<<< SEARCH\n{OLD}\n=======\n{NEW}\n>>>>>>> REPLACE\n```",
-        "Now the next one.",
+        "I updated the files.",
     ),
     "a shell": (f"```bash\ncat > cart.py <<E\n{NEW}\nE\n```", "<returncode>0</returncode>"),
 }
@@ -242,7 +278,9 @@ def test_the_text_comes_back_when_a_read_is_answered_with_unchanged(work):
     work.step("read", SOURCE, path="cart.py")
     for number in range(30):
         work.step(
-            "read", "\n".join(f"line {n} of {number}" for n in range(40)), path=f"{number}.py"
+            "read",
+            "\n".join(f"    total_{n} = shipping_fee({number})" for n in range(40)),
+            path=f"{number}.py",
         )
     assert OLD not in work.text()
     work.step("read", "File unchanged since last read.", path="cart.py")
@@ -321,77 +359,57 @@ def test_what_is_carried_stays_bounded(sqlite):
     work.chat.extend(steps())
     with work.chat.log() as log:
         window = work.chat.window(log)
-    assert len(window.record.quotes) < 700 and record_of(window).changed[-1].path == "f1999.py"
+    state = state_of(window)
+    assert (
+        len(state.files) <= 100 and len(state.changes) <= 1500 and state.changed[-1] == "f1999.py"
+    )
     assert segments(work.chat.prompt(), "record")[0].tokens < 2000
 
 
-def test_known_text_is_always_text_that_the_file_has_now():
-    assert [seed for seed in range(300) if not replays_truly(seed)] == []
+def test_the_state_is_saved_at_folds_and_can_always_be_made_again(store, monkeypatch):
+    work = Work(store)
+    work.step("read", SOURCE, path="cart.py")
+    work.step("edit", path="cart.py", old=OLD, new=NEW)
+    work.step("bash", FAILED, command="pytest")
+    work.fold(6)
+
+    def loaded():
+        work.chat._remembered = None
+        with work.chat.log() as log:
+            return state_of(work.chat.window(log))
+
+    taken, advanced = [], WorkState.advanced
+
+    def counting(state, messages, keep):
+        taken.extend(messages := list(messages))
+        return advanced(state, messages, keep)
+
+    monkeypatch.setattr(WorkState, "advanced", counting)
+    saved = loaded()
+    assert len(taken) < 4 and saved.changed == ["cart.py"]
+    with store.database.writing() as connection:
+        assert connection.execute(schema.snapshots.delete()).rowcount == 3
+    assert loaded() == saved and len(taken) >= work.chat.status().messages
 
 
-def test_a_snippet_that_a_formatter_has_been_at_does_not_void_a_repetitive_file():
-    def case(n, call):
-        return [
-            f"def test_number_{n}():",
-            "    cache = make_a_cache()",
-            "    cache.fill_it()",
-            *call,
-        ]
-
-    whole = [line for n in range(9) for line in case(n, ["    check(cache, strictly)"])]
-    snippet = [*case(4, ["    check(", "        cache, strictly", "    )"]), "def test_number_5():"]
-    effects = [Effect("wrote", "a.py", "\n".join(whole)), Effect("saw", "a.py", "\n".join(snippet))]
-    known = [line.text for line in text_after(enumerate(effects)) if line]
-    assert known == [*whole[:16], *snippet, *whole[21:]]
+def test_in_a_large_window_most_folds_leave_the_front_as_it_is(sqlite):
+    work = Work(sqlite, budget=12000)
+    work.step("read", SOURCE, path="cart.py")
+    front = work.fold().partition("</ff:work>")[0]
+    work.step("edit", path="cart.py", old=OLD, new=NEW, remark="The fee depends on the items.")
+    later = work.fold()
+    assert later.startswith(front) and "it overrides the above" in later
+    assert NEW in later and "The fee depends on the items." in later
+    work.step("bash", command="./codemod cart.py")
+    assert "subtotal" not in work.fold() and sqlite.verify() == []
 
 
-def test_the_first_page_of_a_file_is_not_taken_for_all_of_it():
-    page = "a = 1\n<ff:note>lines 1-1 of 900; read offset 2 for more</ff:note>"
-    assert text_after([(1, Effect("read", "a.py", page))])[-1] is None
-
-
-def replays_truly(seed):
-    rng = random.Random(seed)
-    fresh = (f"    value_{number} = compute({number})" for number in range(10**6))
-    common = ("", "    return None", "}")
-
-    def lines(count):
-        return [rng.choice(common) if rng.random() < 0.3 else next(fresh) for _ in range(count)]
-
-    file, effects = lines(60), []
-    for step in range(25):
-        start = rng.randrange(len(file))
-        stop = start + rng.randint(1, 12)
-        old, whole = "\n".join(file[start:stop]), "\n".join(file)
-        if rng.random() < 0.5 or "value" not in old:
-            effects.append((step, Effect("saw", "f", old) if step else Effect("read", "f", whole)))
-            effects = effects if seed % 2 or step else []
-        else:
-            new = [next(fresh), *lines(rng.randint(0, 5)), next(fresh)]
-            effects.append((step, Effect("edited", "f", "\n".join(new), old)))
-            file[start:stop] = new
-    known = [line.text for line in text_after(effects) if line and "value" in line.text]
-    return known and set(known) <= set(file) and len(set(known)) == len(known)
-
-
-@pytest.mark.parametrize(
-    ("output", "failed", "told"),
-    [
-        (FAILED, True, "FAILED tests/test_cart.py::test_total - assert 12 == 15"),
-        (
-            "Traceback:\n  File x\nKeyError: 'id'\n[Command finished with exit code 1]",
-            True,
-            "KeyError: 'id'",
-        ),
-        ("a.ts(3,1): error TS2304: Cannot find name 'x'.", True, "error TS2304"),
-        ("--- FAIL: TestSum (0.00s)\nFAIL\nexit status 1", True, "--- FAIL: TestSum"),
-        ("ERROR logged on purpose\n=== 12 passed in 1s ===", False, "12 passed"),
-        ("test result: ok. 3 passed; 0 failed", False, "3 passed"),
-    ],
-)
-def test_the_lines_that_tell_how_a_command_ended(output, failed, told):
-    ending = shell.ending(output)
-    assert ending.failed == failed and told in ending.lines[0]
+def test_a_purge_reaches_a_passage_that_a_later_record_shows(sqlite):
+    work = Work(sqlite, budget=12000)
+    work.step("read", "password = hunter2hunter2", path="secrets.ini")
+    work.fold(3)
+    sqlite.purge(conversation="c", message=3)
+    assert "hunter2" not in work.text() + work.fold() and sqlite.verify() == []
 
 
 def test_named_tools_and_files_never_fold(store):
