@@ -23,7 +23,7 @@ BUDGETS = (6000, 12000, 24576)
 TREES, DEPTH = 120, 4
 AHEAD, FADING = 30, 0.92
 """How many replies after a fold count, and by how much less each does than the one before."""
-NAME_WORTH = 0.15
+NAME_WORTH = 0.06
 """Of a name that a step uses, where all the lines of an edit are worth 1."""
 
 Samples = tuple[np.ndarray, np.ndarray]

@@ -78,8 +78,8 @@ WORK_FROM = 0.25
 """The share of a window that calls and results take, from which it is at work."""
 WORK_FOLD_TO, FILL_WORK_FOLD_TO = 0.3, 0.9
 """Up to here a record holds whatever there is. Beyond it, only what is worth its room."""
-FREE_AFTER_FOLD = 0.18
-"""With less, edits more often find their text, but a small window folds every other step."""
+FREE_AFTER_FOLD = 0.3
+"""With less, no later fold fits behind the first, and edits find their text no more often."""
 FREE_AFTER_LATER_FOLD = 0.1
 """One that leaves the front as it is costs the server little, so it may come sooner."""
 LEAST_ROOM_FOR_LATER_FOLDS = 5000

@@ -103,7 +103,8 @@ def _fit_work(window: Window) -> None:
 def _fold_behind_records(window: Window) -> bool:
     """Condense only the steps since the last fold, if that frees enough. The front stays cached."""
     share, records = shares(window), window.records
-    if share.room < tuning.LEAST_ROOM_FOR_LATER_FOLDS or not records:
+    is_steady = window.settings.layout == "steady"
+    if not (records and is_steady) or share.room < tuning.LEAST_ROOM_FOR_LATER_FOLDS:
         return False
     if len(window.shown_summaries()) != len(records) or len(window.summaries) != len(records):
         return False

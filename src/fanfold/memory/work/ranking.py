@@ -7,7 +7,8 @@ import json
 import math
 import posixpath
 import re
-from collections import Counter
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from importlib import resources
@@ -25,6 +26,7 @@ from fanfold.memory.work.steps import steps_in
 from fanfold.message import Message
 
 _NAME = re.compile(r"[A-Za-z_]\w{4,}")
+_FILE_NAME = re.compile(r"(?<![\w.-])[\w-]{0,100}+(?:\.[\w-]{1,100}+){1,4}")
 _COMPOUND = re.compile(r"[a-z][A-Z]|[a-zA-Z]_[a-zA-Z]")
 _MATCH = re.compile(r"^(?:[^\s:]+?[:-])?\d+[:-]|^[+ ]")
 _KINDS = ("edited", "wrote", "read in part", "read", "written", "diff", "listing", "search")
@@ -77,7 +79,8 @@ def features(state: WorkState, passages: list[Passage], context: Context) -> NDA
     ]
     found = {_MATCH.sub("", line).strip(): p.step for p in searches for line in p.lines if line}
     sources = {passage.place[0]: passage.source for passage in passages}
-    about = {key: _of_source(state, source, context, said) for key, source in sources.items()}
+    usage = _Usage(state, context)
+    about = {key: usage.of(source) for key, source in sources.items()}
     rows = []
     for passage in passages:
         names = _names(passage.lines)
@@ -154,37 +157,45 @@ def _of_place(state: WorkState, passage: Passage, newest: int) -> tuple[float, .
     )
 
 
-def _of_source(
-    state: WorkState, source: str | Printed, context: Context, said: list[Message]
-) -> tuple[float, ...]:
-    """How lately and how often its file was used, edited and named."""
-    newest = context.newest
-    if isinstance(source, str):
-        paths, used = [source], state.files[source].used
-    else:
-        paths = [path for path in state.files if posixpath.basename(path) in source.names]
-        used = max([source.step, *(state.files[path].used for path in paths)])
-    files = [state.files[path] for path in paths]
-    names = (
-        [posixpath.basename(source)]
-        if isinstance(source, str)
-        else [n for n in source.names if "." in n][:20]
-    )
-    edited = [state.changes[path].step for path in paths if path in state.changes]
-    naming = [m.id for m in said if any(name in m.full_text for name in names)]
-    stems = [name.partition(".")[0] for name in names if len(name.partition(".")[0]) > 3]
-    return (
-        newest - used,
-        sum(file.used > used for file in state.files.values()),
-        newest - max(edited) if edited else _NEVER,
-        max((file.edits for file in files), default=0),
-        max((file.reads for file in files), default=0),
-        newest - naming[-1] if naming else _NEVER,
-        len(naming),
-        any(stem in context.aims for stem in stems),
-        any(name in message.text for name in names for message in context.recent[-3:]),
-        any(name.endswith((".md", ".txt", ".rst")) for name in names),
-    )
+class _Usage:
+    """How lately and how often each file was used, edited and named."""
+
+    def __init__(self, state: WorkState, context: Context) -> None:
+        self._state, self._context = state, context
+        self._used = sorted(file.used for file in state.files.values())
+        self._paths: dict[str, list[str]] = defaultdict(list)
+        for path in state.files:
+            self._paths[posixpath.basename(path)].append(path)
+        self._naming: dict[str, set[int]] = defaultdict(set)
+        for message in context.recent:
+            for name in _FILE_NAME.findall(message.full_text) if message.role != "tool" else ():
+                self._naming[name].add(message.id)
+        self._just_shown = set(_FILE_NAME.findall(" ".join(m.text for m in context.recent[-3:])))
+
+    def of(self, source: str | Printed) -> tuple[float, ...]:
+        state, newest = self._state, self._context.newest
+        if isinstance(source, str):
+            names, paths, step = [posixpath.basename(source)], [source], 0
+        else:
+            names, step = sorted(name for name in source.names if "." in name)[:20], source.step
+            paths = [path for name in names for path in self._paths.get(name, ())]
+        files = [state.files[path] for path in paths]
+        used = max([step, *(file.used for file in files)])
+        edited = [state.changes[path].step for path in paths if path in state.changes]
+        naming = {item for name in names for item in self._naming.get(name, ())}
+        stems = (name.partition(".")[0] for name in names)
+        return (
+            newest - used,
+            len(self._used) - bisect_right(self._used, used),
+            newest - max(edited) if edited else _NEVER,
+            max((file.edits for file in files), default=0),
+            max((file.reads for file in files), default=0),
+            newest - max(naming) if naming else _NEVER,
+            len(naming),
+            any(len(stem) > 3 and stem in self._context.aims for stem in stems),
+            not self._just_shown.isdisjoint(names),
+            any(name.endswith((".md", ".txt", ".rst")) for name in names),
+        )
 
 
 def predict(table: NDArray[np.float32]) -> NDArray[np.float64]:

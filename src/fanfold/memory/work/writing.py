@@ -150,7 +150,7 @@ class _Writer:
         most -= _HEADINGS_TOKENS
         minor = room / 2 if self._front else room  # For what the work can best do without.
         # Only what the work cannot do without may leave no room for the next steps.
-        ample = max(most - room * tuning.FREE_AFTER_FOLD, min(allowance, most) * 0.8)
+        ample = max(most - room * tuning.FREE_AFTER_FOLD, min(allowance, most))
         people, reports = self._newest("person"), self._newest("report")
         answered = [e for e in reports[:1] if self._request and e.id <= self._request.last_reply]
         remarks, findings = self._newest("remark"), self._newest("finding")
