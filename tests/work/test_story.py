@@ -122,6 +122,11 @@ def test_a_list_that_is_built_call_by_call_has_each_latest_status(work):
     assert listed in work.fold(3)
 
 
+def test_a_list_is_known_by_its_shape_whatever_its_names(work):
+    work.step("x1", liste=[{"was": "Backfill the totals", "stand": "pending"}])
+    assert "as you last set it:" in work.fold(2) and "Backfill the totals" in work.text()
+
+
 def test_a_list_that_is_one_text_is_whole(work):
     items = "".join(f"- [ ] mend module {number}\n" for number in range(9))
     work.step("todo__todo_write", content=items)

@@ -4,11 +4,12 @@ Everything here works on a `Window` in memory. Nothing reads or writes the store
 """
 
 from fanfold.window.assembly import Assembler
+from fanfold.window.facts import NewFacts
 from fanfold.window.layouts import settle_directives, shares
 from fanfold.window.ordering import Block
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.tokens import ESTIMATE, Counter, Tokenizer, estimate, estimator
-from fanfold.window.window import FRAMING, SYSTEM, TOOLS, NewFacts, Recorder, Window
+from fanfold.window.window import FRAMING, SYSTEM, TOOLS, Recorder, Window
 
 __all__ = [
     "ESTIMATE",

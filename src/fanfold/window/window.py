@@ -24,6 +24,7 @@ from fanfold.store import (
     Summary,
 )
 from fanfold.window import ordering, render
+from fanfold.window.facts import NewFacts
 from fanfold.window.prompt import Segment
 from fanfold.window.tokens import ESTIMATE, Counter
 from fanfold.window.work import Work, is_work
@@ -62,19 +63,6 @@ class _Notes(NamedTuple):
     directive_keys: Sequence[Key] = ()
     recall: Sequence[int] = ()
     tail: Sequence[Note] = ()
-
-
-@dataclass
-class NewFacts:
-    messages: list[Message] = field(default_factory=list)
-    folds: list[tuple[Summary, Covered]] = field(default_factory=list)
-    unfolded: list[int] = field(default_factory=list)
-    pins: dict[int, bool] = field(default_factory=dict)
-    notes: list[Note] = field(default_factory=list)
-    retired_notes: dict[int, int | None] = field(default_factory=dict)
-    """With the message that caused each, if one did."""
-    retired_messages: dict[int, int] = field(default_factory=dict)
-    ratings: dict[int, tuple[int, str]] = field(default_factory=dict)
 
 
 @dataclass

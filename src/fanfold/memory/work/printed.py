@@ -42,7 +42,7 @@ def add(table: dict[str, Printed], step: Step) -> None:
             return
     if step.command and not step.only_looks and text.count("\n") < _SHORTEST:
         return  # Its line among the commands tells as much.
-    if step.only_looks:
+    if step.only_looks or step.kind == "other":
         named = shell.PATH.findall(f"{label}\n{_paths_in(text)}")
         names = frozenset(part for path in named for part in path.split("/"))
     if step.kind == "other":  # It may be an editor.
@@ -84,6 +84,8 @@ def forget(table: dict[str, Printed], effect: Effect) -> None:
     for key, printed in list(table.items()):
         if replaced:
             table[key] = _without(printed, replaced)
+        elif name and effect.kind in ("touched", "tried") and printed.kind in ("other", "written"):
+            continue  # With tools that are not known, each call would void the one before.
         elif not effect.old and printed.names and (not name or name in printed.names):
             del table[key]
 

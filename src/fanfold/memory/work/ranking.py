@@ -30,6 +30,7 @@ _FILE_NAME = re.compile(r"(?<![\w.-])[\w-]{0,100}+(?:\.[\w-]{1,100}+){1,4}")
 _COMPOUND = re.compile(r"[a-z][A-Z]|[a-zA-Z]_[a-zA-Z]")
 _MATCH = re.compile(r"^(?:[^\s:]+?[:-])?\d+[:-]|^[+ ]")
 _KINDS = ("edited", "wrote", "read in part", "read", "written", "diff", "listing", "search")
+_LIKE = {"other": "read in part", "written": "edited"}
 _NEVER = 10_000
 _LOOKED_AT = 6000
 
@@ -141,7 +142,9 @@ def _of_place(state: WorkState, passage: Passage, newest: int) -> tuple[float, .
     """The kind and size of the step that showed it, its line, and the edits in and around it."""
     source, start = passage.source, passage.start
     if isinstance(source, Printed):
-        kind = _KINDS.index(source.kind) if source.kind in _KINDS else len(_KINDS)
+        # A tool that is not known, and names a file, is taken for the kind that it is most like.
+        like = _LIKE.get(source.kind, source.kind) if source.names else source.kind
+        kind = _KINDS.index(like) if like in _KINDS else len(_KINDS)
         return kind, len(source.lines), start, _NEVER, _NEVER
     file = state.files[source]
     stretch, stop = file.text.stretches[passage.stretch], start + len(passage.lines)

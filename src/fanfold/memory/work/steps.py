@@ -16,7 +16,7 @@ from fanfold.memory.work import effects, outcomes, results, shell
 from fanfold.memory.work.effects import EVERY_FILE, Effect, joined
 from fanfold.memory.work.outcomes import Ending, Outcome
 from fanfold.memory.work.results import Output, Part
-from fanfold.memory.work.tools import Kind, argument, kind_of
+from fanfold.memory.work.tools import Kind, argument, is_todo_list, kind_of
 from fanfold.message import Json, Message
 from fanfold.text.markup import valid
 from fanfold.window import ordering
@@ -172,8 +172,9 @@ class Step:
                 yield effect, True
         elif self.kind == "other":
             named = (v for v in self.arguments.values() if isinstance(v, str) and len(v) < 300)
-            for path in {self.path, *filter(shell.PATH.fullmatch, named)} - {""}:
-                yield Effect("touched", joined("", path)), False
+            gives_text = any("\n" in str(value) for value in self.arguments.values())
+            for path in sorted({self.path, *filter(shell.PATH.fullmatch, named)} - {""}):
+                yield Effect("tried" if gives_text else "touched", joined("", path)), False
 
     def _edits(self) -> Iterator[Effect]:
         given, path = self.arguments, self.path
@@ -279,8 +280,10 @@ class Step:
             return given if self.kind != "agent" else None  # That list is the subagent's.
         if {self.arguments.get(key) for key in ("command", "action")} & {"view", "read"}:
             return None
-        return next((v for v in (given, self.arguments.get("plan")) if v is not None), None) or (
-            self.arguments.get("content")
+        if given is None:
+            given = next(filter(is_todo_list, self.arguments.values()), None)
+        return (
+            self.arguments.get("plan") or self.arguments.get("content") if given is None else given
         )
 
 

@@ -53,6 +53,7 @@ _ARGUMENTS = {
 }
 _KINDS = {name: kind for kind, names in _TOOLS.items() for name in names.split()}
 _NAMES = {role: names.split() for role, names in _ARGUMENTS.items()}
+STATUSES = ("pending", "in_progress", "completed", "cancelled")
 _SEARCHES = re.compile(r"(?:^|_)(?:search|grep|glob|find|list)(?:_|$)")
 
 
@@ -79,7 +80,17 @@ def kind_of(tool: str, given: Json) -> Kind:
             return "write"
         if re.search("read|view|open|cat|get|show", name):
             return "read"
+    if any(map(is_todo_list, given.values())):
+        return "todos"
     if _SEARCHES.search(name) and not has & {"old", "new", "todos"}:
         return "search"
     by_argument: tuple[Kind, ...] = ("todos", "command")
     return next((kind for kind in by_argument if kind in has), "other")
+
+
+def is_todo_list(value: Any) -> bool:
+    """Whatever it is called, each of its items has a status."""
+    items = value if isinstance(value, list) else []
+    return bool(items) and all(
+        isinstance(item, dict) and any(each in STATUSES for each in item.values()) for item in items
+    )

@@ -29,7 +29,7 @@ _MOST_CARRIED = {
     "rules": 12,
     "guide": 6,
 }
-_HEADINGS_TOKENS, _RECENT = 130, 24
+_LINE, _LATEST_REMARKS, _HEADINGS_TOKENS, _RECENT = 200, 20, 130, 24
 _HEADINGS = {
     "since": "Said since that request, oldest first:",
     "changed": "Files changed:",
@@ -146,56 +146,61 @@ class _Writer:
 
     def text(self, allowance: int, most: int) -> str | None:
         """None if it follows other records, and they leave it too little room."""
-        room, grant = shares(self._window).room, self._room.grant
-        most -= _HEADINGS_TOKENS
-        minor = room / 2 if self._front else room  # For what the work can best do without.
-        # Only what the work cannot do without may leave no room for the next steps.
+        room, most = shares(self._window).room, most - _HEADINGS_TOKENS
+        self._claim_vital(room, most)
+        # Only what is vital may leave no room for the next steps.
         ample = max(most - room * tuning.FREE_AFTER_FOLD, min(allowance, most))
-        people, reports = self._newest("person"), self._newest("report")
-        answered = [e for e in reports[:1] if self._request and e.id <= self._request.last_reply]
-        remarks, findings = self._newest("remark"), self._newest("finding")
+        self._claim_useful(room, ample)
+        older_remarks = self._told(self._newest("remark")[_LATEST_REMARKS:], _BRIEF)
+        self._room.grant(older_remarks, room * tuning.OLD_REMARKS_SHARE, allowance)
 
-        grant(self._rules(), room * tuning.RULES_SHARE, most)
-        grant(self._told(answered, _LONG, _USUAL, _BRIEF), room * tuning.PLAN_SHARE, most)
-        grant(self._lists.todos(), room * tuning.RULES_SHARE, most)
-        grant(self._told(self._newest("plan")[:1]), room * tuning.PLAN_SHARE, most)
-        grant(self._lists.jobs(), room * tuning.COMMANDS_SHARE, most)
-        grant(self._lists.failures(), room * tuning.FAILURES_SHARE, most)
-        grant(self._lists.changes(by_name=True), room * tuning.CHANGED_FILES_SHARE, most)
-        grant(self._told(self._newest("notice")), room * tuning.NOTICE_SHARE, most)
-
-        first_and_latest = [*people[:3], *people[-1:], *people[3:]]
-        grant(
-            self._told(first_and_latest, _USUAL, _BRIEF, _SHORT), room * tuning.PEOPLE_SHARE, most
-        )
-        latest = [*reports[:1], *[entry for entry in reports if len(entry.text) > 200][:1]]
-        grant(self._told(latest, _USUAL, _BRIEF, _SHORT), room * tuning.PLAN_SHARE, most)
-        grant(self._told(self._newest("ending"), _BRIEF), room * tuning.NOTICE_SHARE, most)
-        grant(self._lists.changes(by_name=False), room * tuning.PATHS_SHARE, most)
-        grant(self._told(remarks[:20], _BRIEF, _SHORT), room * tuning.REMARKS_SHARE, most)
-        grant(self._told(findings, _USUAL, _BRIEF), room * tuning.FINDINGS_SHARE, ample)
-
-        grant(self._told(self._newest("guide")), minor * tuning.READ_RULES_SHARE, ample)
-
-        proposals = self._proposals()
-        grant(self._told(first_and_latest, None, _LONG), room * tuning.WHOLE_REQUESTS_SHARE, ample)
-        grant(self._told(reports[:1], None, _LONG), room * tuning.REPORTS_SHARE, ample)
-        grant(self._told(proposals, _SHORT), room * tuning.REPORTS_SHARE, ample)
-        grant(self._told(proposals, _USUAL, _BRIEF), room * tuning.REPORTS_SHARE, ample)
-        grant(self._told(self._newest("result"), _BRIEF), minor * tuning.RESULTS_SHARE, ample)
-        told = {key[1][0] for key in self._room.granted if isinstance(key[1], tuple)}
-        grant(self._lists.runs(told), room * tuning.COMMANDS_SHARE, ample)
-        grant(self._lists.read(), minor * tuning.READ_FILES_SHARE, ample)
-        grant(self._told(remarks[20:], _BRIEF), room * tuning.OLD_REMARKS_SHARE, allowance)
-
-        used = self._room.used
+        used, least = self._room.used, room * tuning.LEAST_TEXT_SHARE
         if self._front:
             ample = most - room * tuning.FREE_AFTER_LATER_FOLD
-        least = room * (tuning.LEAST_LATER_TEXT_SHARE if self._front else tuning.LEAST_TEXT_SHARE)
-        blocks = self._passages(
-            min(ample - used, max(allowance - _HEADINGS_TOKENS - used, least)), ample - used
-        )
+            least = room * tuning.LEAST_LATER_TEXT_SHARE
+        free = max(allowance - _HEADINGS_TOKENS - used, least)
+        blocks = self._passages(min(free, ample - used), ample - used)
         return None if blocks is None else self._joined(blocks)
+
+    def _claim_vital(self, room: int, ceiling: int) -> None:
+        reports, request, lists = self._newest("report"), self._request, self._lists
+        answered = [e for e in reports[:1] if request and e.id <= request.last_reply]
+        # After a line such as "Done.", the report before it still says what was done.
+        latest = [*reports[:1], *[entry for entry in reports if len(entry.text) > _LINE][:1]]
+        remarks = self._newest("remark")[:_LATEST_REMARKS]
+        for claims, share in (
+            (self._rules(), tuning.RULES_SHARE),
+            (self._told(answered, _LONG, _USUAL, _BRIEF), tuning.PLAN_SHARE),
+            (lists.todos(), tuning.RULES_SHARE),
+            (self._told(self._newest("plan")[:1]), tuning.PLAN_SHARE),
+            (lists.jobs(), tuning.COMMANDS_SHARE),
+            (lists.failures(), tuning.FAILURES_SHARE),
+            (lists.changes(by_name=True), tuning.CHANGED_FILES_SHARE),
+            (self._told(self._newest("notice")), tuning.NOTICE_SHARE),
+            (self._told(self._people(), _USUAL, _BRIEF, _SHORT), tuning.PEOPLE_SHARE),
+            (self._told(latest, _USUAL, _BRIEF, _SHORT), tuning.PLAN_SHARE),
+            (self._told(self._newest("ending"), _BRIEF), tuning.NOTICE_SHARE),
+            (lists.changes(by_name=False), tuning.PATHS_SHARE),
+            (self._told(remarks, _BRIEF, _SHORT), tuning.REMARKS_SHARE),
+        ):
+            self._room.grant(claims, room * share, ceiling)
+
+    def _claim_useful(self, room: int, ceiling: float) -> None:
+        proposals = self._proposals()
+        part = 0.5 if self._front else 1  # For what a later record can best do without.
+        for claims, share in (
+            (self._told(self._newest("finding"), _USUAL, _BRIEF), tuning.FINDINGS_SHARE),
+            (self._told(self._newest("guide")), tuning.READ_RULES_SHARE * part),
+            (self._told(self._people(), None, _LONG), tuning.WHOLE_REQUESTS_SHARE),
+            (self._told(self._newest("report")[:1], None, _LONG), tuning.REPORTS_SHARE),
+            (self._told(proposals, _SHORT), tuning.REPORTS_SHARE),
+            (self._told(proposals, _USUAL, _BRIEF), tuning.REPORTS_SHARE),
+            (self._told(self._newest("result"), _BRIEF), tuning.RESULTS_SHARE * part),
+        ):
+            self._room.grant(claims, room * share, ceiling)
+        told = {key[1][0] for key in self._room.granted if isinstance(key[1], tuple)}
+        self._room.grant(self._lists.runs(told), room * tuning.COMMANDS_SHARE, ceiling)
+        self._room.grant(self._lists.read(), room * tuning.READ_FILES_SHARE * part, ceiling)
 
     def _joined(self, blocks: list[str]) -> str:
         sections: dict[str, list[str]] = {"text": blocks}
@@ -234,6 +239,11 @@ class _Writer:
     def _newest(self, kind: story.Kind) -> list[Entry]:
         shown = (e for e in reversed(self._entries) if e.id not in self._staying)
         return [entry for entry in shown if entry.kind == kind]
+
+    def _people(self) -> list[Entry]:
+        """The newest first, but with the first request early, since it usually holds the task."""
+        people = self._newest("person")
+        return [*people[:3], *people[-1:], *people[3:]]
 
     def _key(self, index: int) -> Key:
         entry, request = self._entries[index], self._request
