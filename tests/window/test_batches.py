@@ -107,6 +107,16 @@ def test_a_branch_has_the_stream_as_it_stood(store):
     assert (chat.branch("c").state(), len(waiting(chat))) == ({"n": 3}, 1)
 
 
+def test_a_branch_beside_a_stream_has_the_pins_that_any_branch_has(store):
+    chat = store.conversation("a", tokenizer=words)
+    deliver(chat, lines(3))
+    asked = chat.append(user("Go.")).id
+    chat.append(user("Well?"))
+    chat.pin(asked)
+    pins = [s.sources for s in chat.branch("b", asked).prompt().segments if s.kind == "pin"]
+    assert pins == [(asked,)]
+
+
 def test_a_release_happens_once_in_order_and_with_its_state(store):
     chat = store.conversation("a", budget=500, tokenizer=words)
     first, second = deliver(chat, lines(2)), deliver(chat, lines(2, 2))

@@ -5,12 +5,11 @@ from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
-_MISSES_ALLOWED = 3
-
 
 class Allocation(Generic[K]):
-    def __init__(self, count: Callable[[str], int]) -> None:
-        self._count = count
+    def __init__(self, count: Callable[[str], int], patience: int = 3) -> None:
+        """After more than `patience` claims in a list have not fitted, the rest are not tried."""
+        self._count, self._patience = count, patience
         self._tokens: dict[K, int] = {}
         self.granted: dict[K, str] = {}
         self.used = 0
@@ -33,5 +32,5 @@ class Allocation(Generic[K]):
                     self.used += more
                     break
             else:
-                if (misses := misses + 1) > _MISSES_ALLOWED:
+                if (misses := misses + 1) > self._patience:
                     return

@@ -5,13 +5,14 @@ fold garbles nothing.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from fanfold import tuning
 from fanfold.memory import cues, labels
+from fanfold.memory.allocation import Allocation
 from fanfold.memory.directives import standing
 from fanfold.memory.tuning import QUOTED_IN_CASE
 from fanfold.message import Message
@@ -89,21 +90,20 @@ def _with_quotes(
     def size(chosen: list[Quote]) -> int:
         return render.cost(render.summary(replace(summary, quotes=tuple(chosen))), window.count)
 
-    chosen: list[Quote] = []
-    left, headings = allowance - size([]), set()
-    for quote in quotes[: most * 2]:
-        if left < _SHORTEST_LINE_TOKENS:
-            break
-        if quote.end - quote.start > left * tuning.LOOSE_TOKEN:
-            continue
-        heading = markup.day_heading(quote.message)
-        tokens = window.count(render.quote(quote)) + window.count(heading) * (
-            heading not in headings
-        )
-        if tokens <= left:
-            chosen.append(quote)
-            headings.add(heading)
-            left -= tokens
+    room, left = Allocation[int](window.count, patience=most * 2), allowance - size([])
+
+    def claims() -> Iterator[tuple[int, list[str]]]:
+        headings: set[str] = set()
+        for index, quote in enumerate(quotes[: most * 2]):
+            if left - room.used < _SHORTEST_LINE_TOKENS:
+                return
+            if quote.end - quote.start <= (left - room.used) * tuning.LOOSE_TOKEN:
+                heading = markup.day_heading(quote.message)
+                yield index, [heading * (heading not in headings) + render.quote(quote)]
+                headings.update([heading] * (index in room.granted))
+
+    room.grant(claims(), left, left)
+    chosen = [quotes[index] for index in room.granted]
     while chosen and size(chosen) > allowance:  # A whole can count as more than its parts.
         chosen.pop()
     return replace(summary, quotes=tuple(sorted(chosen, key=lambda quote: quote.message.id)))

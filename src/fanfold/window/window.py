@@ -248,7 +248,7 @@ class Window:
 
     @property
     def at_work(self) -> bool:
-        return bool(self.records) or is_work(self.messages, self.pinned)
+        return bool(self.records) or is_work(self.messages, self.pinned, self.measures)
 
     def shown_summaries(self) -> list[int]:
         return [item for item in self.summaries if self.measures["summary", item].keep != 0]

@@ -5,6 +5,7 @@ from typing import Protocol, Self
 
 from fanfold import harness, tuning
 from fanfold.message import Message
+from fanfold.store import Key, Measure
 
 
 class Work(Protocol):
@@ -17,14 +18,18 @@ class Work(Protocol):
     def encoded(self) -> bytes | None: ...
 
 
-def is_work(messages: Mapping[int, Message], pinned: Container[int]) -> bool:
+def is_work(
+    messages: Mapping[int, Message], pinned: Container[int], measures: Mapping[Key, Measure]
+) -> bool:
     """Whether they are mostly calls and results, or come from a client that is made for those."""
     if not (parts := [message for message in messages.values() if _is_part_of_a_step(message)]):
         return False
     if any(m.author != "tool" and harness.gives_rules(m.text) for m in parts[:4]):
         return True
-    size = sum(len(message.full_text) for message in parts if message.id not in pinned)
-    return size >= sum(len(message.full_text) for message in messages.values()) * tuning.WORK_FROM
+    # A window that is only being labelled again has no measures.
+    tokens = {item: each.tokens for (kind, item), each in measures.items() if kind == "message"}
+    in_steps = sum(tokens.get(message.id, 0) for message in parts if message.id not in pinned)
+    return in_steps >= sum(tokens.values()) * tuning.WORK_FROM
 
 
 def _is_part_of_a_step(message: Message) -> bool:
