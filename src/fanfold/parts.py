@@ -304,3 +304,12 @@ def _pieces(text: str, outline: list[Json], kind: str, separator: str) -> Iterat
         yield text[:length]
         text = text[length:].removeprefix(separator)
     yield text
+
+
+def strings_in(value: object) -> Iterator[str]:
+    """Every text in a JSON value, but for its keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)

@@ -10,7 +10,7 @@ between is settled: if those bytes came with the last request too, they are not 
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from fanfold.formats.request import number
 from fanfold.formats.template import SYSTEM_ROLES, conformed
 from fanfold.formats.thinking import split_thinking
 from fanfold.message import THINKING_FIELDS, Json, Message, is_text
+from fanfold.parts import strings_in
 
 _CONVERSATION_HEADERS = (
     "x-fanfold-conversation",
@@ -279,7 +280,7 @@ class History:
 
     def has_thinking(self, thinking: Json) -> bool:
         """Whether all of this reasoning is in the request."""
-        return self._recent_thoughts.issuperset({*_strings(thinking)} - self.settled.thoughts)
+        return self._recent_thoughts.issuperset({*strings_in(thinking)} - self.settled.thoughts)
 
     @cached_property
     def _recent_thoughts(self) -> set[str]:
@@ -380,7 +381,7 @@ def _is_marked(item: Json) -> bool:
 
 
 def _thoughts_in(messages: list[Json]) -> set[str]:
-    return {*_strings([m[name] for m in messages for name in THINKING_FIELDS if name in m])}
+    return {*strings_in([m[name] for m in messages for name in THINKING_FIELDS if name in m])}
 
 
 def _thinking_size(messages: list[Json]) -> int:
@@ -421,14 +422,6 @@ def _essence(message: Json) -> list[str]:
         function = call["function"]
         rest += [call.get("id") or "", function["name"], _arguments(function.get("arguments"))]
     return [content.strip(), *rest]
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
 
 
 def _arguments(written: object) -> str:

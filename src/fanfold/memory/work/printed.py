@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -12,6 +11,7 @@ from fanfold.memory.work import shell
 from fanfold.memory.work.effects import Effect
 from fanfold.memory.work.outcomes import Outcome
 from fanfold.memory.work.steps import Step
+from fanfold.parts import strings_in
 
 OutputKind = Literal["listing", "search", "diff", "command", "other", "written"]
 
@@ -46,7 +46,7 @@ def add(table: dict[str, Printed], step: Step) -> None:
         named = shell.PATH.findall(f"{label}\n{_paths_in(text)}")
         names = frozenset(part for path in named for part in path.split("/"))
     if step.kind == "other":  # It may be an editor.
-        given = "\n".join(each for each in _texts_in(step.arguments) if each.count("\n") > 1)
+        given = "\n".join(each for each in strings_in(step.arguments) if each.count("\n") > 1)
         _put(table, f"{step.id} written", step, "written", step.call.tool, given, names)
     _put(table, key, step, _kind_of(step), label, text, names)
 
@@ -110,11 +110,3 @@ def _paths_in(output: str) -> str:
     return "\n".join(
         set(re.findall(r"(?m)^(?:\+\+\+ b/)?[\w@~./-]{3,300}(?=[:-]\d|$)", output[:40_000]))
     )
-
-
-def _texts_in(value: object) -> Iterable[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(item)
