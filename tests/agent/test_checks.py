@@ -101,6 +101,8 @@ def test_admissions_are_told_from_other_talk_of_failure(report, admits):
         ("python test_shop.py", "AssertionError", True, False),
         ("./run_tests.sh", "", True, False),
         ("cargo test 2>&1 | tail", "test result: FAILED. 3 passed; 1 failed", False, False),
+        ("./verify | cat", "ok 1 - adds\nnot ok 2 - rounds", False, False),
+        ("./verify | cat", "--- FAIL: TestSum (0.00s)", False, False),
         ("go test ./...", "ok  \tshop\t0.1s", False, True),
         ("grep -n total test_shop.py", "", True, None),
         ("python -m pip install pytest", "no network", True, None),

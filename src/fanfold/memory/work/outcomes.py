@@ -66,7 +66,8 @@ _FAULT = re.compile(
     r"|\berror(?:\[\w+\]| \w+\d)?: |^\s*[\w.]*(?:Error|Exception)\b(?::|$)|^\S+\.go:\d+:\d+: "
     r"|command not found|No such file or directory|Permission denied|timed out"
 )
-_PLAIN_FAULT = re.compile(r"^(?:--- FAIL|not ok \d)|\berror(?:\[E\d+\]| TS\d+): ")
+_FAILED_TEST = re.compile(r"--- FAIL|not ok \d")
+_PLAIN_FAULT = re.compile(rf"^(?:{_FAILED_TEST.pattern})|\berror(?:\[E\d+\]| TS\d+): ")
 _NOISE = re.compile(
     r"^</?\w+>$|^npm (?:error|ERR!) |^\W*$|\[ *\d+%\]$|^[^\s@]{1,60}@[^\s:]{1,100}:.* [#$] ?$"
     r"|[Dd]ebugger"
@@ -141,7 +142,7 @@ def of_tests(output: Output) -> bool | None:
     """Whether tests passed, if any output ends with a test runner's count."""
     last = [line.strip("= ") for line in output.text[-2000:].splitlines()]
     verdicts = [line for line in last if _VERDICT.search(line)]
-    if any(map(_FAILING.search, verdicts)):
+    if any(map(_FAILING.search, verdicts)) or any(map(_FAILED_TEST.match, last)):
         return False
     return True if verdicts and not (output.status or output.is_error) else None
 
