@@ -185,9 +185,8 @@ class Message:
             arguments = call["function"].get("arguments") or "{}"
             if not isinstance(arguments, str):
                 arguments = json.dumps(arguments, ensure_ascii=False)
-            calls[call_id] = ToolCall(
-                call_id, call["function"]["name"], arguments, call.get("id") or None
-            )
+            name, is_held = call["function"]["name"], call.get("held") is True
+            calls[call_id] = ToolCall(call_id, name, arguments, call.get("id") or None, {}, is_held)
         return tuple(calls.values())
 
     @property

@@ -60,6 +60,15 @@ class ToolCall:
     given_id: str | None
     """The id that its result will name, which may be missing or shared with another call."""
     extras: Json = field(default_factory=dict, hash=False)
+    is_held: bool = False
+    """It was never run: its tool was offered in short, and its result is the definition."""
+
+
+def flat_name(name: object, namespace: object) -> str:
+    """One name for a tool, even if it is in one of the Responses API's namespaces."""
+    if namespace in (None, "", "functions"):
+        return str(name)
+    return f"{str(namespace).rstrip('_')}__{name}"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ LONGEST_TOKEN = 8
 """Text longer than this for each token of room cannot fit, so it is not worth counting."""
 DENSE_TOKEN = 3
 """Of code and JSON, for sizing text that no tokenizer has seen."""
+USUAL_TOKEN = 4
+"""Of a client's system prompt and tools, for sizing them before anything has counted them."""
 
 # Shares of the room that the system prompt, tools and pins leave
 
@@ -48,20 +50,38 @@ DEEPEST_STEP = 0.55
 """A deep cut is made in steps, so that a budget raised part of the way gets part of it back."""
 NUDGE_FROM = 0.8
 """Of the way to the next fold: time enough for a model to fold something itself."""
+AHEAD_FROM = 0.85
+"""The same, for a fold while the person reads. From here the next turn would often need one."""
+
+# Tools. Shares are of the budget.
+
+MANY_TOOLS_SHARE = 0.15
+"""With less, shortening them would free too little to be worth a hidden round."""
+USED_TOOLS_SHARE, USED_LATELY = 0.1, 100
+"""For those that stay whole because one of so many latest messages called them."""
+LEAST_SHORTENING = 100
+"""Characters. A tool that would lose fewer stays whole."""
 
 # Calibration
 
-SCALE_HEADROOM = 1.04
-"""Above the server's count, so that the next prompt does not need a correction too."""
-ESTIMATE_MARGIN = 1.1
-"""The next text may be this much denser than any so far, which an estimate cannot see."""
-LOWEST_SCALE, HIGHEST_SCALE = 0.75, 8.0
-"""The estimate's error differs from one kind of text to the next, so it is not trusted far down."""
-SCALE_SAMPLES = 500
-"""Prompts before a raised scale may fall. Text that once proved dense tends to come back."""
+SCALE_HEADROOM, HIGHEST_SCALE = 1.04, 8.0
+"""For a tokenizer that counts fewer than the server, so that the next prompt fits too."""
+MARGIN, CAUTIOUS_MARGIN = 1.08, 1.2
+"""On text that the server has yet to count. Learned rates stray by 5%, and seldom by 15%.
+
+The first is for a server that refuses a long prompt, where a miss costs only a retry.
+"""
+LEAST_LESSON = 150
+"""Tokens. In fewer, what the template adds would swamp the rates."""
+CONTRADICTED = 0.9
+"""Of the confirmed part of a prompt. A count of the whole that is below this disowns it."""
+LEAST_CACHED, CACHE_SLACK = 1000, 0.25
+"""The repeated tokens from which a server's cache is judged, and the share that it may miss."""
 BLIND_BACKOFF = 0.6
 """Of a prompt that was refused with no size given. Four such steps span a factor of eight."""
 MOST_LIMITED_TURNS = 32
+MOST_RECOUNTS = 2
+"""In one turn. If the server's count has not cured so many refusals, the budget is lowered."""
 OVERFLOW_ATTEMPTS = 7
 """Enough to back off from 128,000 tokens to 6,000."""
 LARGE_PROMPT = 1000
@@ -80,19 +100,17 @@ WORK_FOLD_TO, FILL_WORK_FOLD_TO = 0.3, 0.9
 """Up to here a record holds whatever there is. Beyond it, only what is worth its room."""
 FREE_AFTER_FOLD = 0.3
 """With less, no later fold fits behind the first, and edits find their text no more often."""
-FREE_AFTER_LATER_FOLD = 0.1
+FREE_AFTER_LATER_FOLD = 0.2
 """One that leaves the front as it is costs the server little, so it may come sooner."""
 LEAST_ROOM_FOR_LATER_FOLDS = 5000
 """Tokens. In less, the first record leaves no room for another."""
-RECENT_STEPS_SHARE = 0.02
-"""Steps that stay word for word, beside the last. The record holds their text in far less room."""
 WORK_OUTPUT_SHARE = 0.45
 """A file that was just read is what the next edit needs, but it must leave room for the story."""
 COMMAND_OUTPUT_SHARE = 0.2
 """A command says how it went at its start and its end, and its output is soon outdated."""
 WORK_RECALL_SHARE, LEAST_WORK_RECALL = 0.05, 240
 """Held free only while a person's message is the newest. Fewer tokens would not hold a passage."""
-RETURNING_SHARE, LEAST_RETURNING = 0.1, 1200
+RETURNING_SHARE, LEAST_RETURNING = 0.2, 1200
 """For a folded file that is edited again. In a small window that only hastens the next fold."""
 
 # The most that each part of a work record may take, in the order of their claims
@@ -120,8 +138,10 @@ REPORTS_SHARE, COMMANDS_SHARE, READ_FILES_SHARE, OLD_REMARKS_SHARE = 0.04, 0.04,
 
 PASSAGE_OVERHEAD = 150
 """Characters, for its label, and so that a short one does not win by its size alone."""
-LEAST_WORTH = 3.5e-5
-"""The server must read each one. Half of this adds about 5 points of edits, and 0.4 to reread."""
+LEAST_WORTH, LEAST_LATER_WORTH = 7e-5, 5.5e-5
+"""The server must read each one. Half of these adds about 4 points of edits, and 0.25 to reread."""
+SLOW_ROOM = 12_000
+"""Tokens. In less room the wait at a fold is shorter, so those two are halved."""
 VITAL_WORTH = 3.5e-4
 """If one of these does not fit behind the front, the front is written afresh."""
 LEAST_TEXT_SHARE, LEAST_LATER_TEXT_SHARE = 0.1, 0.01

@@ -16,7 +16,7 @@ import httpx2
 import pytest
 
 import fanfold
-from fanfold.launch import CLIENTS, client_for, shortfall
+from fanfold.launch import CLIENTS, advice, client_for
 from fanfold.models import Profile, ScriptedModel
 from support.fake_servers import FakeLlamaCpp, FakeOllama
 from support.talk import user
@@ -197,12 +197,42 @@ print("typed:", input())"""
             os.close(theirs)
 
 
-def test_a_client_that_cannot_fit_is_not_started_unless_forced(command):
+def with_system_prompt(words, then):
+    """A script whose first request has a system prompt of so many tokens."""
+    return f"""
+import json, os, time, urllib.error, urllib.request
+system = {{"role": "system", "content": "word " * {words}}}
+body = {{"messages": [system, {{"role": "user", "content": "Hi"}}], "stream": True}}
+url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/chat/completions"
+key = {{"x-api-key": os.environ["ANTHROPIC_AUTH_TOKEN"]}}
+request = urllib.request.Request(url, json.dumps(body).encode(), key)
+try:
+    print(urllib.request.urlopen(request).status)
+except urllib.error.HTTPError as error:
+    print(error.read(), flush=True)
+    {then}"""
+
+
+def test_a_client_is_judged_by_its_real_first_request(command):
     with FakeLlamaCpp(window=4096) as small:
-        words = command("print('ran')", name="claude", server=small)
-        refused, forced = finished(words), finished([*words, "--force"])
-    assert (refused.returncode, refused.stdout, forced.stdout) == (1, "", "ran\n")
-    assert "of 32768, change llama-server's --ctx-size" in refused.stderr
+        fits = finished(command(with_system_prompt(2500, "pass"), name="claude", server=small))
+        script = with_system_prompt(5000, "time.sleep(60)")
+        stopped = finished(command(script, name="claude", server=small), timeout=30)
+        script = with_system_prompt(5000, "print('ran on')")
+        forced = finished(command(script, "--force", name="claude", server=small))
+    assert (fits.returncode, fits.stdout) == (0, "200\n"), fits.stderr
+    assert stopped.returncode == 1
+    assert forced.stdout.endswith("ran on\n")
+    for said in (stopped.stderr, forced.stdout):
+        assert re.search(r"system prompt 50\d\d.*of 32768, change llama-server.*--lean", said)
+
+
+def test_lean_adds_the_clients_own_switches_and_says_what_they_cost(command):
+    script = "import sys; print(sys.argv[3:])"
+    run = finished(command(script, "--lean", "--", "Hi", name="claude"))
+    assert run.stdout == "['--tools', 'Bash,Read,Edit,Write', '--disable-slash-commands', 'Hi']\n"
+    assert "gives up subagents" in run.stderr
+    assert "--lean knows no switches" in finished(command(script, "--lean")).stderr
 
 
 def test_ollama_is_asked_for_a_window_that_suits_the_client(command):
@@ -221,20 +251,19 @@ def test_a_missing_client_is_reported_before_anything_is_loaded(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("profile", "budget", "advice"),
+    ("profile", "budget", "change"),
     [
-        (Profile(32768, 4096, 28672, "-c"), None, None),
-        (Profile(8192, 1024, 7168, "-c"), None, ": for a window of 32768, change -c"),
-        (Profile(32768, 4096, 28672, "-c"), 4000, ": give --budget 28672"),
+        (Profile(32768, 4096, 28672, "-c"), None, "for a window of 65536, change -c"),
+        (Profile(8192, 1024, 7168, "-c"), None, "for a window of 32768, change -c"),
+        (Profile(32768, 4096, 28672, "-c"), 4000, "room, give --budget 28672"),
         (Profile(8192, 1024, 2048, "-c"), None, "change -c, and give --budget 28672"),
-        (Profile(32768, 30000, 2768, "-c"), None, ": lower --reply-tokens"),
+        (Profile(32768, 30000, 2768, "-c"), None, "lower --reply-tokens"),
         (Profile(8192, 1024, 7168, "-c", window_known=False), None, "as its server tells none"),
-        (Profile(8192, 1024, 7168, "-c", window_known=False), 30000, None),
     ],
 )
-def test_the_advice_names_what_stands_in_the_way(profile, budget, advice):
-    said = shortfall(CLIENTS["claude"], profile, budget)
-    assert said.endswith(advice) if advice else said is None
+def test_the_advice_names_what_stands_in_the_way(profile, budget, change):
+    assert f"{change}. Or give --lean" in advice(CLIENTS["claude"], profile, budget)
+    assert "--lean" not in advice(CLIENTS["claude"].leaner(), profile, budget)
 
 
 @pytest.mark.parametrize("name", [*CLIENTS, "other"])

@@ -1,10 +1,6 @@
 """A real Ollama and a real llama.cpp server, each running SmolLM2-135M on one thread."""
 
 import json
-import os
-import shutil
-import subprocess
-from contextlib import contextmanager, suppress
 from importlib import resources
 
 import anthropic
@@ -17,8 +13,9 @@ from fanfold.errors import ContextOverflow, ModelError
 from fanfold.models import load
 from fanfold.models.weights import find
 from fanfold.proxy import Proxy
+from support.model_servers import MODEL, llama_server, ollama_server
 from support.proxied import listening
-from support.servers import free_port, unavailable, until
+from support.servers import unavailable
 from support.talk import assistant, calls, image, result, user
 
 pytestmark = pytest.mark.real_model
@@ -27,76 +24,25 @@ WINDOW = 1024
 QUESTION = "What is the capital of France?"
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
-# The converted weights have no chat template, and Ollama allows tools only if it mentions them.
-MODELFILE = '''
-TEMPLATE """{{- if or .System .Tools }}<|im_start|>system
-{{ .System }}{{ range .Tools }}
-{{ . }}{{ end }}<|im_end|>
-{{ end }}
-{{- range .Messages }}{{ if ne .Role "system" }}<|im_start|>{{ .Role }}
-{{ .Content }}{{ if .ToolCalls }}<tool_call>
-{{ range .ToolCalls }}{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
-{{ end }}</tool_call>{{ end }}<|im_end|>
-{{ end }}{{ end }}<|im_start|>assistant
-"""
-PARAMETER stop <|im_end|>
-PARAMETER num_thread 1
-PARAMETER temperature 0
-'''
 
 
 @pytest.fixture(scope="module")
 def weights():
     try:
-        return find("HuggingFaceTB/SmolLM2-135M-Instruct", lambda progress: None).path
+        return find(MODEL, lambda progress: None).path
     except ModelError as error:
         unavailable(f"the model cannot be downloaded: {error}")
 
 
-@contextmanager
-def running(program, arguments, ready_url, variables=None):
-    if not shutil.which(program):
-        unavailable(f"{program} is not on PATH")
-
-    def is_ready():
-        assert process.poll() is None, f"{program} has exited"
-        with suppress(httpx2.TransportError):
-            return httpx2.get(ready_url, trust_env=False, verify=False).is_success
-
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([program, *map(str, arguments)], env=variables, **quiet) as process:
-        try:
-            until(is_ready)
-            yield
-        finally:
-            process.terminate()
-
-
 @pytest.fixture(scope="module")
 def ollama(weights, tmp_path_factory):
-    home, address = tmp_path_factory.mktemp("ollama"), f"127.0.0.1:{free_port()}"
-    variables = {"PATH": os.environ["PATH"], "HOME": str(home), "OLLAMA_HOST": address}
-    variables |= {"OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": str(WINDOW)}
-    (home / "Modelfile").write_text(f"FROM {weights}{MODELFILE}")
-    with running("ollama", ["serve"], f"http://{address}/api/ps", variables):
-        create = ["ollama", "create", "tiny"]
-        subprocess.run(create, cwd=home, env=variables, check=True, capture_output=True)
-        yield f"http://{address}"
-
-
-@contextmanager
-def llama_server(weights, template):
-    port = free_port()
-    arguments = ["-m", weights, "--host", "127.0.0.1", "--port", port, "--no-webui", "--no-warmup"]
-    arguments += ["-c", WINDOW, "-np", 1, "-t", 1, "--temp", 0]
-    arguments += ["--jinja", "--chat-template-file", template]
-    with running("llama-server", arguments, f"http://127.0.0.1:{port}/health"):
-        yield f"http://127.0.0.1:{port}/v1"
+    with ollama_server(weights, tmp_path_factory.mktemp("ollama"), WINDOW) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")
 def llamacpp(weights):
-    with llama_server(weights, resources.files("fanfold.models") / "chatml.jinja") as url:
+    with llama_server(weights, resources.files("fanfold.models") / "chatml.jinja", WINDOW) as url:
         yield url
 
 
@@ -245,7 +191,7 @@ def strict(weights, tmp_path_factory):
     template = tmp_path_factory.mktemp("strict") / "strict.jinja"
     usual = resources.files("fanfold.models") / "chatml.jinja"
     template.write_text(STRICT + usual.read_text())
-    with llama_server(weights, template) as url:
+    with llama_server(weights, template, WINDOW) as url:
         late = [user("Hello"), {"role": "system", "content": "Be brief."}]
         refused = httpx2.post(f"{url}/chat/completions", json={"messages": late}, trust_env=False)
         assert "Only the first turn" in refused.text

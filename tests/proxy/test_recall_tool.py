@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from fanfold.conversation.lookup import SPENT
 from fanfold.proxy.exchange import RECALL_ROUNDS
 from support.fake_servers import error
 from support.proxied import Upstream, complete, reply_to
@@ -68,15 +69,20 @@ def test_it_is_offered_only_beside_other_tools_and_after_a_fold(sqlite, connect,
 def test_rounds_are_bounded_and_each_is_charged(sqlite, connect, upstream):
     client = connect(sqlite, spec="openai:gpt-4o", budget=2000)
     upstream.default = lambda body: (
-        recall(query="quartz") if len(body["tools"]) > 1 else "I give up."
+        "I give up." if SPENT in body["messages"][-1]["content"] else recall(query="quartz")
     )
     assert reply_to(client, [*PAST, user("Hi")], tools=TOOLS)["content"] == "I give up."
-    assert len(upstream.requests) == RECALL_ROUNDS + 1
+    assert len(upstream.requests) == RECALL_ROUNDS + 2
+    assert all(body["tools"] == upstream.requests[0]["tools"] for body in upstream.requests)
     (chat,) = sqlite.conversations()
     replies = [m for m in chat.messages(after=len(PAST)) if m.role == "assistant"]
     costs = [chat.receipt(reply.id).usage["cost"] for reply in replies]
     assert sqlite.spent_today() == pytest.approx(sum(costs), abs=1e-5)
     assert min(costs) > 0
+
+    upstream.default = lambda body: "Fine." if body.get("tool_choice") == "none" else recall()
+    assert reply_to(client, [*PAST, user("Hi")], tools=TOOLS)["content"] == "Fine."
+    assert upstream.requests[-1]["tools"] == upstream.requests[0]["tools"]
 
     upstream.default = recall(query="quartz")
     assert "kept calling" in complete(client, [*PAST, user("Hi")], tools=TOOLS, stream=True).text

@@ -202,12 +202,15 @@ def test_an_estimate_is_corrected_from_reported_usage(chat, store):
 
 
 def test_one_light_prompt_does_not_undo_the_correction(chat):
-    estimated = chat.prompt("The river?").tokens
-    model = ScriptedModel([reporting(estimated * 2), reporting(estimated // 2)])
+    def size_of_question(prompt):
+        return next(segment.tokens for segment in prompt.segments if segment.text == "The river?")
+
+    first = chat.prompt("The river?")
+    model = ScriptedModel([reporting(first.tokens * 2), reporting(first.tokens // 2)])
     fanfold.ask(chat, "The river?", model)
-    raised = chat.settings().scale
+    raised = size_of_question(chat.prompt())
     fanfold.ask(chat, "The garden?", model)
-    assert chat.settings().scale == raised >= 2
+    assert size_of_question(chat.prompt()) == raised >= size_of_question(first) * 2
 
 
 def test_a_server_that_trims_silently_is_noticed(store):

@@ -131,3 +131,13 @@ def test_a_list_that_is_one_text_is_whole(work):
     items = "".join(f"- [ ] mend module {number}\n" for number in range(9))
     work.step("todo__todo_write", content=items)
     assert items in work.fold(2)
+
+
+def test_a_request_that_was_crowded_out_comes_back_whole(store):
+    request = f"<system-reminder>{'Keep the style. ' * 60}</system-reminder>Fix the total."
+    work = Work(store, request)
+    work.fold()
+    work.chat.configure(system="word " * 1000)
+    assert request not in work.text()
+    work.chat.configure(system="")
+    assert request in work.fold(2)

@@ -95,7 +95,7 @@ def _model(options: Options, database: Database | None, stack: ExitStack) -> Ite
 
     # A store remembers what the model's server has taught it about the window.
     blank = Conversation(database or stack.enter_context(closing(Database(":memory:"))), 0, "")
-    allowed = turns.allowance_for(blank, model, {"chosen_budget": options.budget}, None)
+    allowed, _ = turns.fitted_for(blank, model, {"chosen_budget": options.budget}, None)
     shares = f"{allowed.budget:,} for the prompt and {allowed.reply:,} for the reply"
     if allowed.window is None:
         advice = "the server does not report its window, so give --context-size"

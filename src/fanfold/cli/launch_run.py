@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -19,7 +20,7 @@ import click
 from fanfold.cli import opening, talking, terminal
 from fanfold.cli.options import Options
 from fanfold.errors import InvalidInput
-from fanfold.launch import ClientKey, Launcher, Tracker, client_for, larger_window, run, shortfall
+from fanfold.launch import ClientKey, Launcher, Tracker, advice, client_for, larger_window, run
 from fanfold.library import Store
 from fanfold.limits import RoomLimits
 from fanfold.models import Model, Progress
@@ -39,12 +40,17 @@ class NoSuchProgram(click.ClickException):
     exit_code = 127
 
 
-def launch(options: Options, words: list[str], conversation: str | None, *, force: bool) -> int:
+def launch(
+    options: Options, words: list[str], conversation: str | None, *, lean: bool, force: bool
+) -> int:
     """`words` are the program and its arguments. Returns its exit status."""
     client = client_for(words[0])
     if not shutil.which(words[0]):
-        advice = f". Install it with `{client.install}`" if client.install else ""
-        raise NoSuchProgram(terminal.printable(f"cannot find the program {words[0]}{advice}"))
+        how = f". Install it with `{client.install}`" if client.install else ""
+        raise NoSuchProgram(terminal.printable(f"cannot find the program {words[0]}{how}"))
+    if lean:
+        switches, client = client.lean, client.leaner()
+        terminal.say(f"With --lean, {client.title} gives up {switches and switches.gives_up}.")
     if options.system:
         terminal.warn("--system is ignored, since the client brings its own system prompt")
     waiting, started = talking.Waiting(), threading.Event()
@@ -61,10 +67,20 @@ def launch(options: Options, words: list[str], conversation: str | None, *, forc
         finally:
             waiting.stop()
         profile, budget = model.profile(), options.budget
-        if not force and (problem := shortfall(client, profile, budget)):
-            raise InvalidInput(f"{problem}. If you have shortened its prompt, give --force")
         if client.largest_budget and (budget or profile.default_budget) > client.largest_budget:
             budget = client.largest_budget
+
+        tracker = Tracker(conversation or (secrets.token_hex(8) if client.needs_id else None))
+        running: set[int] = set()
+        stopped_by: list[str] = []
+
+        def no_room(sizes: str) -> str:
+            said = f"{sizes.partition('. ')[0]}. {advice(client, profile, options.budget)}"
+            if client.fixed_tokens and not (force or tracker.names):  # It can do nothing at all.
+                stopped_by.append(f"{client.title} cannot start work: {said}")
+                for process in tuple(running):
+                    os.kill(process, signal.SIGTERM)
+            return said
 
         store = stack.enter_context(Store(opening.location(options)))
         access = replace(Access.of(store.database, _LOOPBACK, (), None), is_local=False)
@@ -79,8 +95,8 @@ def launch(options: Options, words: list[str], conversation: str | None, *, forc
             daily_cap=opening.daily_cap(options),
             token=access.token,
             most_request_bytes=_MOST_REQUEST_BYTES,
+            on_no_room=no_room,
         )
-        tracker = Tracker(conversation or (secrets.token_hex(8) if client.needs_id else None))
         stack.callback(lambda: _sum_up(tracker.names))
         stack.enter_context(_logging())
         # With no rooms, it leaves those of a `serve` on the same store alone.
@@ -103,7 +119,10 @@ def launch(options: Options, words: list[str], conversation: str | None, *, forc
         terminal.say(f"Watch the context window at {url}{tracker.route.path}?token={access.token}")
         gc.freeze()  # Or each full collection walks every library, and every stream waits.
         started.set()
-        return run(command)
+        status = run(command, running)
+    if stopped_by:
+        raise InvalidInput(stopped_by[0])
+    return status
 
 
 def _model(client: Launcher, options: Options, stack: ExitStack, report: Report) -> Model:

@@ -101,6 +101,9 @@ class Options:
     keep_recall: bool | None = _option(
         "model", "Leave recall in the prompt until the next fold.", is_flag=True
     )
+    no_fold_ahead: bool | None = _option(
+        "model", "Leave a local server idle between turns.", is_flag=True
+    )
     patience: float | None = _option(
         "model", "Read timeout for the model. [default: 3600]", type=float, metavar="SECONDS"
     )

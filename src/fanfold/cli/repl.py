@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import closing
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
@@ -13,11 +14,12 @@ from prompt_toolkit.styles import Style
 from fanfold.cli import display
 from fanfold.cli.talking import Talker
 from fanfold.cli.terminal import counted, gauge, one_line, say, warn
+from fanfold.concurrency import Background
 from fanfold.conversation import Conversation
 from fanfold.errors import FanfoldError, InvalidInput, NotFound
 from fanfold.message import Message
 from fanfold.text import markup
-from fanfold.turns import adapt
+from fanfold.turns import Reply, adapt, ahead
 
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.DOTALL)
 _HISTORY = 200
@@ -28,6 +30,7 @@ class Repl:
     def __init__(self, chat: Conversation, talker: Talker) -> None:
         self.chat = chat
         self.talker = talker
+        self._unread: Reply | None = None
         self.commands: dict[str, Callable[[str], None]] = {
             run.__name__: run
             for run in (
@@ -67,11 +70,18 @@ class Repl:
         )
         while True:
             try:
-                yield session.prompt([("bold", "\n> ")], bottom_toolbar=self._gauge())
+                with closing(Background(self._fold_ahead)):
+                    line = session.prompt([("bold", "\n> ")], bottom_toolbar=self._gauge())
             except KeyboardInterrupt:
                 continue
             except EOFError:
                 return
+            yield line
+
+    async def _fold_ahead(self, put: object) -> None:
+        reply, self._unread = self._unread, None
+        if reply:
+            await ahead.fold_and_send(self.chat, self.talker.model, reply)
 
     def _recent(self) -> list[Message]:
         with self.chat.log() as log:
@@ -92,7 +102,7 @@ class Repl:
 
     def _take_turn(self, text: str) -> None:
         folds = self.chat.status().folds
-        reply = self.talker.ask(self.chat, text)
+        reply = self._unread = self.talker.ask(self.chat, text)
         recalled = [len(s.sources) for s in reply.prompt.segments if s.id == "recall"]
         remarks = [f"#{reply.id}", *(f"recalled {counted(n, 'message')}" for n in recalled)]
         say(" · ".join(remarks + ["folded"] * (self.chat.status().folds > folds)))

@@ -92,6 +92,8 @@ class Conversation:
         self.purges = 0
         """Rises whenever a purge is noticed. Text that was read before then must not be kept."""
         self.last_request = LastRequest()
+        self.last_prompt: Prompt | None = None
+        """The latest that a model answered, which its server should have cached."""
         self._caches = Assembler(), Recaller()
         self._failures: set[str] = set()
         self._remembered: tuple[int, Window, dict[Key, Measure]] | None = None
@@ -424,7 +426,7 @@ class Conversation:
         if remembered is None or remembered[0] != log.head:
             if remembered and log.purged_since(remembered[0]):
                 self.purges, self._caches = self.purges + 1, (Assembler(), Recaller())
-                self.last_request = LastRequest()
+                self.last_request, self.last_prompt = LastRequest(), None
             settings, rows = log.settings(), log.window_rows()
             saved = loading.measures(rows)
             window = loading.window(log, rows, settings, Counter(settings, self.tokenizer), saved)

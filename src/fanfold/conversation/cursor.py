@@ -24,7 +24,7 @@ from fanfold.memory import admit
 from fanfold.message import Message, ToolCall
 from fanfold.store import Log, Prefix, prefixes
 from fanfold.text.excerpts import RECALL_TOOL
-from fanfold.window import Window, render, shares
+from fanfold.window import Window, render, shares, toolbox
 
 _COMPARED, _ALIKE = 400, 0.5
 # A long history goes in by steps, so that other writers get their turn.
@@ -198,28 +198,36 @@ class Cursor:
         return LastRequest(history.key, history.settled, prefix, len(history) + 1, commit.seq)
 
     def hash_hidden(self, edit: Edit, message: Message) -> None:
-        """For a call to the recall tool or its result. They stay in prompts, but match nothing."""
+        """For a call that no client saw, or its result. They stay in prompts, but match nothing."""
         hidden = self._history.hidden_chain
         prefixes.add(edit.commit, message.id, hidden, hidden, 0)
         self.newest, self._logged_in = message.id, edit.commit.conversation
 
-    def answer_lookups(self) -> None:
-        """Log the result of each call to the recall tool that the latest reply still waits for."""
+    def answer_lookups(self, has_recall: bool, *, is_spent: bool) -> None:
+        """Log the result of each hidden call that the latest reply still waits for."""
         chat = self.chat
         with chat.log() as log:
             window = chat.window(log)
         if (chat.id, window.newest) != (self._logged_in, self.newest):
             raise WriteConflict
-        if not (waiting := _waiting_lookups(window)):
+        if not (waiting := [c for c in _waiting_lookups(window) if c.is_held or has_recall]):
             return
         room = min(_LONGEST_LOOKUP, int(shares(window).room * _LOOKUP_CHARACTERS_A_TOKEN))
-        results = tuple(_result(chat, call, room // len(waiting)) for call in waiting)
+
+        def result(call: ToolCall) -> Message:
+            if call.is_held:
+                text = toolbox.explanation(window, call.name)
+            else:
+                text = lookup.SPENT if is_spent else _recalled(chat, call, room // len(waiting))
+            return Message("tool", text, fields={"tool_call_id": call.given_id})
+
+        results = tuple(map(result, waiting))
         chat.count_ahead(View(results))
         with chat.edit("append") as edit:
             if edit.window.newest != self.newest:
                 raise WriteConflict
-            for result in results:
-                self.hash_hidden(edit, edit.append(result))
+            for message in results:
+                self.hash_hidden(edit, edit.append(message))
 
     def move_to_branch(self) -> None:
         """Go on by itself from its newest message, since another request has taken the log."""
@@ -260,16 +268,16 @@ def _size(window: Window, message: Message) -> int:
 
 def _waiting_lookups(window: Window) -> list[ToolCall]:
     reply = window.messages.get(window.last_reply)
-    if not (calls := [c for c in (reply.tool_calls if reply else ()) if c.name == RECALL_TOOL]):
+    made = reply.tool_calls if reply else ()
+    if not (calls := [call for call in made if call.is_held or call.name == RECALL_TOOL]):
         return []
     answered = {m.tool_call_id for m in window.messages.values() if m.call == window.last_reply}
     return [call for call in calls if call.given_id not in answered]
 
 
-def _result(chat: Conversation, call: ToolCall, characters: int) -> Message:
+def _recalled(chat: Conversation, call: ToolCall, characters: int) -> str:
     try:
         arguments: Any = limits.loads(call.arguments)
     except ValueError:
         arguments = None
-    text = lookup.look_up(chat, arguments if isinstance(arguments, dict) else {}, characters)
-    return Message("tool", text, fields={"tool_call_id": call.given_id})
+    return lookup.look_up(chat, arguments if isinstance(arguments, dict) else {}, characters)

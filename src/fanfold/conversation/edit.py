@@ -26,12 +26,15 @@ from fanfold.window import (
     render,
     shares,
     state,
+    toolbox,
 )
 
 FITTED_ONE_BY_ONE = 50
 """A preview of up to this many messages folds just as appending them would."""
 _COARSE_STEP = 200
 _LEAST_ROOM = 100
+_OF_APPEARANCE = {"tools", "images", "result_images", "wants_thinking", "wire_format"}
+_OF_COUNTING = {"scale", "rates"}
 
 PURGED_REPLY = Message("assistant", REMOVED)
 """Logged for a reply to a prompt from before a purge. It could repeat the text in any form."""
@@ -189,7 +192,7 @@ def previewed(window: Window, view: View, uncover: folding.Uncover) -> Window:
     if view.budget:
         window = reconfigured(window, uncover, {"budget": view.budget})
     folding.hide_images(window, view.without_images)
-    folding.fit(window)
+    folding.fit(window, early=view.folds_early)
     return window
 
 
@@ -214,28 +217,41 @@ def _take(window: Window, message: Message, now: datetime) -> Message:
 def reconfigured(window: Window, uncover: folding.Uncover, changes: Mapping[str, Any]) -> Window:
     """The window under new settings, with whatever a larger budget brings back."""
     before = window.settings
-    after = window.settings = replace(before, **changes)
-    count = window.count
+    after = replace(before, **changes)
+    if not after.shortens_tools:
+        after = replace(after, short_tools=())
+    changed = {name for name, value in vars(after).items() if value != getattr(before, name)}
+    if changed & _OF_APPEARANCE:
+        _unconfirm_changed(window, after)
+    count, window.settings = window.count, after
     window.count = Counter(after, None if count.stands_in else count.tokenizer, count.waits)
-    changed = {name for name in changes if getattr(after, name) != getattr(before, name)}
-    for key in (SYSTEM, TOOLS):
-        if key[0] in changed:
+    for key, names in ((SYSTEM, {"system"}), (TOOLS, {"tools", "short_tools"})):
+        if changed & names:
             window.measures.pop(key, None)
-    all_stale = changed & {
-        "tools",
-        "images",
-        "result_images",
-        "wants_thinking",
-        "wire_format",
-        "scale",
-    }
-    window.remeasure([key for key in window.contents() if all_stale or key not in window.measures])
-    if changed - {"scale", "chosen_budget", "wire_format"}:
+    if changed & (_OF_APPEARANCE | _OF_COUNTING):
+        window.remeasure([k for k, m in window.measures.items() if m.counter != count.confirmed])
+    window.remeasure([key for key in window.contents() if key not in window.measures])
+    if changed - _OF_COUNTING - {"chosen_budget", "wire_format"}:
         window.drop_kept_recall()
+    if "tools" in changed and after.short_tools:
+        toolbox.settle(window)
     folding.check_room(window)
     if after.budget > before.budget or "layout" in changed:
         return folding.unfold(window, uncover)
     return window
+
+
+def _unconfirm_changed(window: Window, settings: Settings) -> None:
+    """The server's count still holds for a message that looks the same under these settings."""
+    for (kind, item), measure in window.measures.items():
+        if measure.counter != window.count.confirmed or kind in (SYSTEM[0], TOOLS[0], "note"):
+            continue
+        is_the_same = kind == "message" and item not in window.pinned
+        if is_the_same:
+            shown = partial(render.message, window.messages[item], measure.keep)
+            is_the_same = shown(window.settings) == shown(settings)
+        if not is_the_same:
+            window.measures[kind, item] = measure._replace(counter="")
 
 
 def _block(log: Log, message_id: int) -> Block:

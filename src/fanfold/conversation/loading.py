@@ -19,7 +19,7 @@ from fanfold.store import (
 )
 from fanfold.window import Counter, Recorder, Window
 
-_RECORDER = Recorder(work.is_command, work.can_follow, work.write_record)
+_RECORDER = Recorder(work.is_command, work.is_essential, work.can_follow, work.write_record)
 _AT_ONCE = 500
 
 

@@ -24,6 +24,7 @@ SCHEMA: Json = {
         },
     },
 }
+SPENT = "Not run: this step has had all its lookups. Go on with what you have, or use another tool."
 _MOST_HITS = 8
 
 

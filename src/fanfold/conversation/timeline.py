@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from fanfold.store import Log, contents, schema, visible
+from fanfold.store import Log, contents, events, schema, visible
+
+FOLDED_AHEAD = "folded ahead"
+"""The kind of event. It names the reply that the person was reading."""
 
 _AT_ONCE = 200
 _REPLIES = visible(schema.receipts, schema.receipts.c.message)
@@ -45,6 +48,11 @@ def neighbours(log: Log, reply: int) -> tuple[int | None, int | None]:
 def folds(log: Log) -> list[int]:
     """The commit of each fold, in order."""
     return sorted(log.query(_FOLDS).scalars())
+
+
+def folded_ahead(log: Log) -> list[int]:
+    """The replies after which the window was folded ahead of the next request, in order."""
+    return sorted(event.message or 0 for event in events.after(log, FOLDED_AHEAD))
 
 
 def sizes(log: Log, turns: Iterable[tuple[int | None, int]]) -> list[TurnSize]:

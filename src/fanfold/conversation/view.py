@@ -25,6 +25,8 @@ class View:
     """A lower budget to try, in place of the one that the settings give."""
     without_images: Set[int] = frozenset()
     """The messages whose images are to be left out."""
+    folds_early: bool = False
+    """Fold now, though all still fits."""
 
 
 class WriteConflict(Exception):

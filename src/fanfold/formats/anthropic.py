@@ -316,12 +316,13 @@ class AnthropicMessages(Codec):
     def counts(self, usage: Json) -> Counts:
         if not usage:
             return Counts()
-        fresh, read, written, reply = (
+        fresh, written, reply = (
             number(usage.get(f"{name}_tokens")) or 0
-            for name in ("input", "cache_read_input", "cache_creation_input", "output")
+            for name in ("input", "cache_creation_input", "output")
         )
+        read = number(usage.get("cache_read_input_tokens"))
         lasting = number((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
-        return Counts(fresh + read + written, reply, read, written, lasting or 0)
+        return Counts(fresh + (read or 0) + written, reply, read, written, lasting or 0)
 
     def event(self, payload: Json) -> Event:
         event = Event(payload, payload.get("message") or payload)

@@ -26,6 +26,8 @@ class Codec(ABC):
     """Its route, under /v1."""
     field = "messages"
     """Where a body holds its history."""
+    reply_cap = "max_tokens"
+    """Where it limits the reply."""
     keep_alive = b": waiting for the model\n\n"
     result_images = True
     """Whether it has a place for an image in a tool's result."""

@@ -45,6 +45,7 @@ from fanfold.parts import (
     Result,
     Text,
     ToolCall,
+    flat_name,
     is_text,
     stored_content,
     stored_reply,
@@ -210,6 +211,7 @@ class Responses(Codec):
     name = _NAME
     path = "responses"
     field = "input"
+    reply_cap = "max_output_tokens"
     reader = ResponsesReader
     writer = ResponsesWriter
 
@@ -490,8 +492,7 @@ def _legible(item: Json) -> str:
 
 
 def _flat_name(named: Json) -> str:
-    namespace, name = named.get("namespace"), str(named["name"])
-    return name if namespace in (None, "", "functions") else f"{namespace.rstrip('_')}__{name}"
+    return flat_name(named["name"], named.get("namespace"))
 
 
 def _output(item: Json) -> str | list[Json]:

@@ -2,7 +2,7 @@
 
 access    the secret that lets it, and no one else, use the proxy
 clients   how each known client is pointed at the proxy
-sizing    whether its fixed prompt fits the model
+sizing    the window that it needs
 process   the terminal, signals and exit status
 tracking  which conversation it is in
 """
@@ -10,7 +10,7 @@ tracking  which conversation it is in
 from fanfold.launch.access import ClientKey
 from fanfold.launch.clients import CLIENTS, Invocation, Launcher, client_for
 from fanfold.launch.process import run
-from fanfold.launch.sizing import larger_window, shortfall
+from fanfold.launch.sizing import advice, larger_window
 from fanfold.launch.tracking import Tracker
 
 __all__ = [
@@ -19,8 +19,8 @@ __all__ = [
     "Invocation",
     "Launcher",
     "Tracker",
+    "advice",
     "client_for",
     "larger_window",
     "run",
-    "shortfall",
 ]

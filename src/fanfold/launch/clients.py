@@ -8,11 +8,12 @@ $key is a secret, so it is never an argument: every account can read those.
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
+from fanfold.errors import InvalidInput
 from fanfold.models import Profile
 
 _ENDLESS = 100_000_000
@@ -26,12 +27,22 @@ class Invocation(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Lean:
+    """A client's own switches for a smaller prompt."""
+
+    gives_up: str
+    fixed_tokens: int
+    arguments: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Launcher:
     title: str
     install: str = ""
     """The command that installs it."""
     fixed_tokens: int = 0
-    """Its system prompt and tools by our estimate, with no plugins or project instructions."""
+    """Its stock system prompt and tools, for choosing a window before it has sent them."""
     arguments: Sequence[str] = ()
     """These go before the user's."""
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -42,6 +53,18 @@ class Launcher:
     """It would compact if it were told of a longer prompt than this, and has no switch for that."""
     files_without_vendor: Mapping[str, str] = field(default_factory=dict)
     """These replace `files` where the model is not at Anthropic, whose servers run some tools."""
+    lean: Lean | None = None
+
+    def leaner(self) -> "Launcher":
+        if not (lean := self.lean):
+            raise InvalidInput(f"--lean knows no switches of {self.title}'s: give its own after --")
+        return replace(
+            self,
+            fixed_tokens=lean.fixed_tokens,
+            arguments=(*self.arguments, *lean.arguments),
+            variables={**self.variables, **lean.variables},
+            lean=None,
+        )
 
     def command(
         self,
@@ -84,6 +107,10 @@ def _json(value: object) -> str:
     return re.sub(r'"(\$reply|\$inputs)"(?=[,\]}])', r"\1", json.dumps(value))
 
 
+def _overrides(settings: Mapping[str, object]) -> list[str]:
+    return [word for name, value in settings.items() for word in ("-c", f"{name}={value}")]
+
+
 _CLAUDE = {
     "ANTHROPIC_BASE_URL": "$url",
     "ANTHROPIC_AUTH_TOKEN": "$key",
@@ -108,6 +135,11 @@ _CODEX = {
     "model_auto_compact_token_limit": _ENDLESS,
     "web_search": '"disabled"',  # It runs on OpenAI's servers.
 }
+_LEAN_CODEX = dict.fromkeys(
+    ("features.multi_agent", "features.goals", "features.apps", "skills.include_instructions"),
+    "false",
+)
+_LEAN_OPENCODE = {"tools": dict.fromkeys(("task", "skill", "todowrite", "webfetch"), False)}
 _OPENCODE = {
     "model": "fanfold/$model",
     "small_model": "fanfold/$model",
@@ -149,7 +181,7 @@ CLIENTS = {
     "claude": Launcher(
         "Claude Code",
         "npm install -g @anthropic-ai/claude-code",
-        fixed_tokens=16_000,
+        fixed_tokens=11_500,
         # The user's settings files outrank the environment, and this flag outranks them.
         arguments=("--settings", "$folder/settings.json"),
         variables=_CLAUDE,
@@ -157,25 +189,38 @@ CLIENTS = {
         files_without_vendor={
             "settings.json": json.dumps({"env": _CLAUDE, "permissions": {"deny": ["WebSearch"]}})
         },
+        lean=Lean(
+            "subagents, skills, slash commands, plan mode and every built-in tool but Bash, Read, "
+            "Edit and Write",
+            4_000,
+            # --tools takes a list, so it must not come just before the user's words.
+            ("--tools", "Bash,Read,Edit,Write", "--disable-slash-commands"),
+        ),
     ),
     "codex": Launcher(
         "Codex",
         "npm install -g @openai/codex",
-        fixed_tokens=13_000,
-        arguments=[word for name, value in _CODEX.items() for word in ("-c", f"{name}={value}")],
+        fixed_tokens=8_500,
+        arguments=_overrides(_CODEX),
         variables={"FANFOLD_KEY": "$key"},
         largest_budget=200_000,
+        lean=Lean("subagents, goals, apps and the list of skills", 5_500, _overrides(_LEAN_CODEX)),
     ),
     "opencode": Launcher(
         "OpenCode",
         "npm install -g opencode-ai",
-        fixed_tokens=10_000,
+        fixed_tokens=7_000,
         variables={"OPENCODE_CONFIG_CONTENT": _json(_OPENCODE)},
+        lean=Lean(
+            "subagents, skills, the to-do list and fetching from the web",
+            5_000,
+            variables={"OPENCODE_CONFIG_CONTENT": _json(_OPENCODE | _LEAN_OPENCODE)},
+        ),
     ),
     "pi": Launcher(
         "Pi",
         "npm install -g @earendil-works/pi-coding-agent",
-        fixed_tokens=2_000,
+        fixed_tokens=1_300,
         arguments=("--extension", "$folder/fanfold.js", "--model", "fanfold/$model"),
         files={
             "fanfold.js": (
@@ -185,6 +230,7 @@ CLIENTS = {
                 "}\n"
             )
         },
+        lean=Lean("skills", 1_300, ("--no-skills",)),
     ),
     "aider": Launcher(
         "Aider",
@@ -199,6 +245,7 @@ CLIENTS = {
         variables={"AIDER_OPENAI_API_KEY": "$key"},
         files={"models.json": json.dumps(_AIDER)},
         needs_id=True,
+        lean=Lean("the map of the repository", 1_200, ("--map-tokens=0",)),
     ),
 }
 _USUAL = {

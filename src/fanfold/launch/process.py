@@ -16,8 +16,11 @@ _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
 _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def run(command: Invocation) -> int:
-    """Its exit status, which after a fatal signal is 128 plus that signal, as in a shell."""
+def run(command: Invocation, running: set[int]) -> int:
+    """Its exit status, which after a fatal signal is 128 plus that signal, as in a shell.
+
+    `running` holds its process id for as long as that is the client's.
+    """
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
@@ -37,6 +40,8 @@ def run(command: Invocation) -> int:
             child = subprocess.Popen(command.arguments, env=command.environment, close_fds=False)
         except OSError as error:
             raise InvalidInput(f"cannot run {command.arguments[0]}: {error.strerror}") from None
+        running.add(child.pid)
+        stack.callback(running.clear)
         for received in early:
             os.kill(child.pid, received)
         while os.WIFSTOPPED(status := os.waitpid(child.pid, os.WUNTRACED)[1]):

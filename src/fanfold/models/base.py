@@ -52,6 +52,12 @@ class Profile:
     """The thinking behind a tool call must be sent back with it."""
     keeps_recall: bool = False
     """Editing history voids signed thinking or the whole cache, so recall stays until a fold."""
+    recall_is_chosen: bool = False
+    """A person set `keeps_recall`, so nothing that is learned changes it."""
+    refuses_overflow: bool = False
+    """Its server is known to refuse a prompt that is too long, and never to cut one silently."""
+    reads_ahead: bool = False
+    """Its server is known to be free and to keep a cache, so it may be sent a prompt early."""
     window_known: bool = True
     """False where nothing told the window's size, so that `window` is only a cautious guess."""
     largest_window: int | None = None
@@ -184,6 +190,7 @@ class ModelSettings:
     threads: int | None = None
     gpu_layers: int | None = None
     keep_recall: bool | None = None
+    fold_ahead: bool = True
     patience: float | None = None
     price: tuple[float, float] | None = None
     formats: tuple[str, ...] = ()

@@ -37,6 +37,8 @@ from fanfold.models.http import Cancelled, Transport, is_public
 from fanfold.models.prices import UNPRICED, Price, Rates, Tokens
 
 ASSUMED_WINDOW = 8192
+_REFUSE_OVERFLOW = ("llamacpp", "vllm", "ollama", "openai", "openrouter", "anthropic")
+_LOCAL = ("llamacpp", "vllm", "ollama", "lmstudio")
 _NO_PRICE = (
     "has no known price, so the daily cap counts $30 a million tokens in and $150 out. "
     "--price IN OUT states the real one"
@@ -86,6 +88,8 @@ class Server:
     """Its wire formats, where they are known without asking."""
     largest_window: int | None = None
     """Where each request chooses its window, the most that one may ask for."""
+    is_cloud: bool = False
+    """It only passes requests on to its maker's service."""
     takes_levels: bool = False
     """Its model cannot stop thinking, and heeds only `low`, `medium` or `high`."""
     is_strict: bool = False
@@ -160,6 +164,12 @@ class RemoteModel(Model):
     def key(self) -> str:
         return f"{super().key} {self.transport.url}"
 
+    @property
+    def _is_local(self) -> bool:
+        """A server of no known kind may be a gateway to a paid one."""
+        server = self.server
+        return server.kind in _LOCAL and not (server.is_cloud or is_public(self.transport.host))
+
     def profile(self) -> Profile:
         server, settings, keep = self.server, self.settings, self.settings.keep_recall
         told = [size for size in (server.window, settings.context_size) if size]
@@ -178,6 +188,9 @@ class RemoteModel(Model):
             images=server.images,
             wants_thinking=server.wants_thinking,
             keeps_recall=server.keeps_recall if keep is None else keep,
+            recall_is_chosen=keep is not None,
+            refuses_overflow=server.kind in _REFUSE_OVERFLOW,
+            reads_ahead=settings.fold_ahead and self._is_local and not self.worst_case(1, 1),
             window_known=known is not None,
             largest_window=server.largest_window,
         )

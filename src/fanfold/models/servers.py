@@ -23,6 +23,7 @@ from fanfold.models.remote import Server
 _TOKENIZE_TIMEOUT = 3.0  # Pages wait this long, and then show estimates.
 # These answer 400 to a tool call that comes back without its reasoning.
 _WANTS_THINKING = re.compile(r"deepseek|kimi|moonshot", re.IGNORECASE)
+_RECURRENT = re.compile(r"\.(?:ssm|shortconv|wkv)\.")
 _IN_CLOUD = re.compile(r":([\w.-]+-)?cloud$", re.IGNORECASE)
 _ANOTHER_MODEL = "--model, to one with a larger window"
 
@@ -91,11 +92,14 @@ def _ollama(model: str, http: Transport, settings: ModelSettings) -> Server | No
         "ollama",
         images=not isinstance(abilities, list) or "vision" in abilities,
         wants_thinking=isinstance(abilities, list) and "thinking" in abilities,
+        # A model with recurrent layers can resume only from the end of an earlier prompt.
+        keeps_recall=isinstance(facts, dict) and any(map(_RECURRENT.search, facts)),
         takes_levels=_at(facts, "general.architecture") == "gptoss",
         formats=(),  # Its /v1 routes cut long prompts, override sampling and hide errors.
     )
-    is_cloud = http.host == OLLAMA_CLOUD or shown.get("remote_host") or _IN_CLOUD.search(model)
-    if is_cloud or (trained and (settings.context_size or 0) >= trained):
+    if http.host == OLLAMA_CLOUD or shown.get("remote_host") or _IN_CLOUD.search(model):
+        return replace(server, window=trained, window_setting=_ANOTHER_MODEL, is_cloud=True)
+    if trained and (settings.context_size or 0) >= trained:
         return replace(server, window=trained, window_setting=_ANOTHER_MODEL)
     if not (window := settings.context_size):
         if not loaded(running):

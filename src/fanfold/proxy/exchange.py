@@ -38,8 +38,8 @@ from fanfold.proxy.translation import Translation
 from fanfold.proxy.upstream import Caller
 from fanfold.store import events, prefixes
 from fanfold.text.excerpts import RECALL_TOOL
-from fanfold.turns import Call, Prepared, Sending, SideCall, Turn
-from fanfold.window import Prompt, Window, shares
+from fanfold.turns import Call, Prepared, Reply, Sending, SideCall, Turn, ahead
+from fanfold.window import Prompt, Window, shares, toolbox
 
 _log = logging.getLogger("fanfold.proxy")
 
@@ -49,6 +49,8 @@ _FIXED = ("system", "tools")
 _LEAST_ROOM_FOR_RECALL = 1000
 RECALL_ROUNDS = 4
 """How many times in one request the model may stop to use the recall tool."""
+HIDDEN_ROUNDS = 6
+"""How many times it may stop at all. The tools stay as they are, or the cache would be lost."""
 
 
 class Exchange:
@@ -83,8 +85,10 @@ class Exchange:
                 f"cannot tell which formats {self._model.name} has: give --formats"
             ) from None
         except (ContextOverflow, Refused) as error:
-            is_capped = getattr(error, "rule", None) == "daily_cap"
-            if is_capped or not self._is_connected or self._relay.overflow is None:
+            rule = error.rule if isinstance(error, Refused) else None
+            if rule == "budget" and self._proxy.on_no_room:
+                raise Refused(rule, self._proxy.on_no_room(str(error))) from None
+            if rule == "daily_cap" or not self._is_connected or self._relay.overflow is None:
                 raise
             self._delivery.start(self._relay.overflow)
         except Rejection:
@@ -130,7 +134,8 @@ class Exchange:
             await self._turn.take_async(call)
             return
         cursor, splicer = self._cursor, self._relay.splicer
-        while len(splicer.rounds) <= RECALL_ROUNDS:
+        self._proxy.idle.job = None
+        while len(splicer.rounds) <= HIDDEN_ROUNDS:
             try:
                 prepared, call = call or await in_thread(self._next_round), None
                 reply = await self._turn.take_async(prepared)
@@ -150,12 +155,31 @@ class Exchange:
                     _warn(cursor.chat, notice)
             if not splicer.continues:
                 self._proxy.remember(cursor.chat, self._last or LastRequest(), len(self._raw))
+                if ahead.may_follow(self._model, reply) and not self._caller.send:
+                    self._proxy.idle.job = partial(self._fold_ahead, cursor.chat, reply)
                 return
             self._delivery.answered = False
             if turns.PURGED in reply.notices:
                 raise ModelError(turns.PURGED)
             splicer.next_round(reply.message)
         raise ModelError(f"{self._model.name} kept calling {RECALL_TOOL}, and never answered")
+
+    async def _fold_ahead(self, chat: Conversation, reply: Reply) -> None:
+        """The new prompt takes the way that the next request will, but no client hears of it."""
+
+        def prepare() -> Turn | None:
+            if not ahead.fold(chat, reply):
+                return None
+            self._delivery, self._cursor = Delivery(self._delivery.codec, lambda piece: None), None
+            self._choose_relay()
+            self._relay.only_reads = True
+            self._offer_recall(_window_of(chat))
+            view = View(ahead.NEXT_TURN, self._settings, latest=reply.id)
+            return ahead.ReadAhead(chat, self._model, view, self._options, self._send)
+
+        with suppress(FanfoldError, WriteConflict, WrongFormat, StrictTemplate):
+            if turn := await in_thread(prepare):
+                await turn.take_async()
 
     async def _write_meanwhile(self) -> None:
         if not self._turn.has_begun:
@@ -173,10 +197,14 @@ class Exchange:
         self._options = turns.CallOptions(
             proxy.daily_cap, reply_tokens=self._history.reply_cap, summariser=summariser
         )
-        parties = (proxy.upstream, self._history, caller, self._delivery)
-        wire_format, as_it_is = proxy.upstream.route(self._history.codec.name, caller)
-        self._relay = Passthrough(*parties) if as_it_is else Translation(*parties, wire_format)
+        self._choose_relay()
         self._is_connected = True
+
+    def _choose_relay(self) -> None:
+        upstream = self._proxy.upstream
+        parties = (upstream, self._history, self._caller, self._delivery)
+        wire_format, as_it_is = upstream.route(self._history.codec.name, self._caller)
+        self._relay = Passthrough(*parties) if as_it_is else Translation(*parties, wire_format)
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -189,7 +217,13 @@ class Exchange:
             "wants_thinking": history.thinking_size > 0 or bool(history.previous_id),
             "keeps_recall": "thinking" in history.body and is_passed_through,
             "wire_format": history.codec.name if is_passed_through else None,
+            "shortens_tools": self._may_hide_rounds,
         }
+
+    @property
+    def _may_hide_rounds(self) -> bool:
+        history = self._history
+        return bool(history.tools) and not history.prefill and history.body.get("n") in (None, 1)
 
     def _place(self) -> Call | None:
         """Find the request's place in a log, and prepare its first call."""
@@ -249,8 +283,9 @@ class Exchange:
             history.since(found.known)  # A bad message must leave no conversation behind.
         if found.prefix is None:
             settings = self._settings | {"chosen_budget": proxy.budget}
-            allowed = turns.allowance_for(proxy.blank(), self._model, settings, history.reply_cap)
-            chat = proxy.conversation(new_name(), budget=allowed.budget, **self._settings)
+            _, settings = turns.fitted_for(proxy.blank(), self._model, settings, history.reply_cap)
+            del settings["chosen_budget"]  # The proxy adds it, if the operator gave one.
+            chat = proxy.conversation(new_name(), **settings)
         else:
             chat = proxy.conversation(found.prefix.name)
             if found.newest is None:
@@ -269,33 +304,25 @@ class Exchange:
 
     def _offer_recall(self, window: Window) -> None:
         """Once there is something to fetch. Folds are not undone, so the cache holds after that."""
-        relay, body = self._relay, self._history.body
+        relay = self._relay
         tool = relay.codec.tool(lookup.SCHEMA)
-        tools = self._history.tools
-        names = (given.get("function", given).get("name") for given in tools)
-        if (
-            not tools
-            or RECALL_TOOL in names
-            or self._history.prefill
-            or body.get("n") not in (None, 1)
-        ):
+        names = (given.get("function", given).get("name") for given in self._history.tools)
+        if not self._may_hide_rounds or RECALL_TOOL in names:
             return
         # In a window with hardly any room, the tool would crowd out what it could fetch.
         is_offered = tool in window.settings.tools or shares(window).room >= _LEAST_ROOM_FOR_RECALL
-        relay.splicer.hides = window.abridged and is_offered
-        relay.own_tools = (tool,) if relay.splicer.hides else ()
+        relay.splicer.has_recall = window.abridged and is_offered
+        relay.own_tools = (tool,) if relay.splicer.has_recall else ()
 
     def _next_round(self) -> Call:
-        cursor, relay = self._cursor, self._relay
+        cursor, relay, splicer = self._cursor, self._relay, self._relay.splicer
         assert cursor
-        is_last = len(relay.splicer.rounds) == RECALL_ROUNDS
-        if is_last:
-            relay.own_tools = ()
-        if relay.splicer.hides and not cursor.pending:
-            cursor.answer_lookups()
+        relay.forbids_calls = len(splicer.rounds) == HIDDEN_ROUNDS
+        if not cursor.pending and self._may_hide_rounds:
+            cursor.answer_lookups(splicer.has_recall, is_spent=len(splicer.rounds) > RECALL_ROUNDS)
         self._turn = self._new_turn(cursor)
         prepared = self._turn.fit()
-        if not (relay.own_tools or is_last):  # What is new may have set off the first fold.
+        if not relay.own_tools:  # What is new may have set off the first fold.
             self._offer_recall(prepared.window)
             if relay.own_tools:
                 self._turn = self._new_turn(cursor)
@@ -342,6 +369,7 @@ class Exchange:
         self._delivery.labels = labels = {"x-fanfold-prompt-tokens": str(prompt.tokens)}
         if cursor is None:
             return self._relay.load(prepared, unchanged=unchanged)
+        self._relay.splicer.held = toolbox.unexplained(window)
         unchanged = unchanged and self._fits(prompt, window)
         whole = cursor.size(window) + sum(s.tokens for s in prompt.segments if s.kind in _FIXED)
         labels["x-fanfold-budget"] = str(prompt.budget)

@@ -5,6 +5,7 @@ that history reads only what is new. The store stays the truth: each use checks 
 """
 
 import threading
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,6 +24,7 @@ from fanfold.formats import Codec, History, RecentBodies, Settled
 from fanfold.library import Store
 from fanfold.library.history import locate, own_history
 from fanfold.models import Model
+from fanfold.proxy.idle import Idle
 from fanfold.proxy.upstream import Caller, Upstream, keys_in
 from fanfold.store import Layout
 
@@ -49,6 +51,7 @@ class Proxy:
         daily_cap: float = turns.DAILY_CAP,
         token: str | None = None,
         most_request_bytes: int | None = None,
+        on_no_room: Callable[[str], str] | None = None,
     ) -> None:
         self.database = store.database
         self.upstream = Upstream(model, token)
@@ -57,6 +60,9 @@ class Proxy:
         self.summariser = summariser
         self.daily_cap = daily_cap
         self.most_request_bytes = most_request_bytes
+        self.on_no_room = on_no_room
+        """Hears of a system prompt and tools that do not fit, and words the refusal."""
+        self.idle = Idle()
         self._budget = budget
         self._only = store if isinstance(store, Conversation) else None
         self._live: LRUCache[str, tuple[Conversation, int]]

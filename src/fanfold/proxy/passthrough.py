@@ -67,6 +67,9 @@ class Passthrough(Relay):
         self._received, self._is_sent = [], False
         if turns:
             body = codec.rewritten(body, turns, cached=history.marks_cache)
+            body |= codec.encode_options(turns.options)
+            if self._short_tools:
+                body["tools"] = self._offered(body["tools"])
             if self.is_strict:
                 body = codec.with_one_system_turn(body)
         if codec is OPENAI:
@@ -83,6 +86,8 @@ class Passthrough(Relay):
     def _caps(self, cap: int | None) -> Json:
         body = self._history.body
         caps: Json = {name: cap for name in REPLY_CAPS if cap and body.get(name)}
+        if self.only_reads:  # Thinking stays as it is, since a template may show it at the start.
+            return caps | {self.codec.reply_cap: cap}
         if self._remote.server.kind == "ollama" and body.get("max_completion_tokens"):
             caps["max_tokens"] = self._longest  # It ignores the newer name.
         thinking = body.get("thinking")

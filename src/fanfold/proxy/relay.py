@@ -20,7 +20,7 @@ from fanfold.proxy.reply_filter import ReplyFilter
 from fanfold.proxy.splicing import Splicer
 from fanfold.proxy.upstream import Caller, Upstream
 from fanfold.turns import Allowance, Outgoing, Prepared, Sending
-from fanfold.window import Segment
+from fanfold.window import Segment, tools
 
 _MISSING = (404, 405, 501)
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
@@ -43,6 +43,11 @@ class Relay(ABC):
         """Whether the client's own request must be put as the strictest templates need it."""
         self.own_tools: tuple[Json, ...] = ()
         """Offered after the client's."""
+        self.forbids_calls = False
+        """The model has had all its hidden rounds, so that it must now answer."""
+        self.only_reads = False
+        """The prompt is sent only to be cached, so the reply may have one token."""
+        self._short_tools: tuple[str, ...] = ()
         self._upstream = upstream
         self._history = history
         self._caller = caller
@@ -93,9 +98,11 @@ class Relay(ABC):
             segments = tuple(map(self._for_this_caller, prompt.segments))
             prompt = replace(prompt, segments=segments)
             said = [turn.message for turn in prompt.turns if turn.message["role"] != "system"]
-            turns = Request(said, self.own_tools, stable=len(said) - varies)
+            options = {"tool_choice": "none"} if self.forbids_calls else {}
+            turns = Request(said, self.own_tools, stable=len(said) - varies, options=options)
+        self._short_tools = window.settings.short_tools
         self._filter, self._ending = ReplyFilter(prompt, window, unchanged=unchanged), False
-        cap = self._lowered_cap(prompt.tokens, allowed)
+        cap = 1 if self.only_reads else self._lowered_cap(prompt.tokens, allowed)
         self._tokens, self._longest = prompt.tokens, cap or history.reply_cap or allowed.reply
         messages = self._prepare(turns, cap)
         replies = number(history.body.get("n")) or 1
@@ -107,6 +114,9 @@ class Relay(ABC):
             lambda: replace(prompt, relayed=tuple(messages())),
             None if unchanged else prompt,
         )
+
+    def _offered(self, given: Sequence[Json]) -> Sequence[Json]:
+        return tools.shortened(given, self._short_tools) if self._short_tools else given
 
     def _for_this_caller(self, segment: Segment) -> Segment:
         # The system prompt goes as the client wrote it, so a pin cannot join it.
@@ -131,19 +141,19 @@ class Relay(ABC):
         left = (allowed.window or 0) - prompt_tokens
         if not allowed.window or (self._history.reply_cap or 0) <= max(0, left):
             return None
-        return max(allowed.reply, left - prompt_tokens)  # The size is an estimate.
+        return max(allowed.reply, left - prompt_tokens // 4)  # The size is an estimate.
 
     async def _generate(self, on_delta: Callable[[Delta], object]) -> Completion:
-        return self._with_prefill(await self._complete())
+        return self._as_logged(await self._complete())
 
     def _cut_short(self) -> Completion:
-        return self._with_prefill(self._so_far())
+        return self._as_logged(self._so_far())
 
-    def _with_prefill(self, completion: Completion) -> Completion:
-        begun, text = self._history.prefill, completion.message.text
-        if not (begun and text) or text.startswith(begun):  # Some servers repeat a prefill.
-            return completion
-        return replace(completion, message=replace(completion.message, content=begun + text))
+    def _as_logged(self, completion: Completion) -> Completion:
+        reply, begun = self.splicer.as_logged(completion.message), self._history.prefill
+        if begun and reply.text and not reply.text.startswith(begun):  # Some servers repeat it.
+            reply = replace(reply, content=begun + reply.text)
+        return replace(completion, message=reply)
 
     def _send_events(self, events: Sequence[ServerEvent], headers: Headers) -> list[ServerEvent]:
         """Pass on part of a stream. Gives it back as filtered, for the log."""

@@ -71,7 +71,8 @@ def _forwarding(proxy: Proxy, codec: Codec, act: Callable[[Exchange], Awaitable[
             return _response(explained(codec, error))
 
         async def work(delivery: Delivery) -> None:
-            await act(Exchange(proxy, raw, _caller(request), delivery))
+            async with proxy.idle.busy():
+                await act(Exchange(proxy, raw, _caller(request), delivery))
 
         return KeptAlive(codec, request.headers, work)
 

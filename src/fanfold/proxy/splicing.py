@@ -1,11 +1,16 @@
 """Several rounds of a model's work, shown to a client as one reply.
 
-A call to fanfold's own tool is cut out. A round that made no other call is not the end: its closing
-events are dropped, and so are the opening ones of the next.
+A call to fanfold's own tool is cut out, and so is one that is held back because its tool was
+offered in short. A round that made no other call is not the end: its closing events are dropped,
+and so are the opening ones of the next.
 """
+
+from collections.abc import Set
+from dataclasses import replace
 
 from fanfold.formats import Codec, Event, Mention
 from fanfold.message import Json, Message
+from fanfold.parts import flat_name
 from fanfold.text.excerpts import RECALL_TOOL
 
 
@@ -13,8 +18,10 @@ class Splicer:
     """For one exchange."""
 
     def __init__(self, codec: Codec) -> None:
-        self.hides = False
+        self.has_recall = False
         """Whether the recall tool is ours in this exchange."""
+        self.held: Set[str] = frozenset()
+        """The tools whose calls are held back in this round."""
         self.reply_id: str | None = None
         """The id under which the client knows the reply."""
         self.rounds: dict[int, str] = {}
@@ -37,6 +44,10 @@ class Splicer:
         return self._has_hidden and not self._has_calls
 
     @property
+    def hides(self) -> bool:
+        return bool(self.has_recall or self.held or self.rounds)
+
+    @property
     def is_needed(self) -> bool:
         return self.hides or not self.reply_id
 
@@ -48,11 +59,23 @@ class Splicer:
         self.rounds[reply.id] = reply.text
         self._begin_round()
 
+    def as_logged(self, reply: Message) -> Message:
+        """With a mark on each call that was held back."""
+        if not any(call.name in self.held for call in reply.tool_calls):
+            return reply
+        calls = [
+            call | {"held": True} if call["function"]["name"] in self.held else call
+            for call in reply.fields["tool_calls"]
+        ]
+        return replace(reply, fields=reply.fields | {"tool_calls": calls})
+
     def as_seen(self, reply: Message) -> Message:
         """The last round's reply, as the client will send it back."""
         if not self._is_spliced:
             return reply
-        calls = [c for c in reply.fields.get("tool_calls", ()) if not _is_ours(c["function"])]
+        calls = [
+            c for c in reply.fields.get("tool_calls", ()) if not self._is_hidden(c["function"])
+        ]
         return Message("assistant", self._joined(reply.text), fields={"tool_calls": calls})
 
     def edit(self, event: Event) -> bool:
@@ -62,7 +85,7 @@ class Splicer:
             event.head["id"] = self.reply_id if self.rounds else given
         if not self.hides:
             return True
-        event.tools[:] = [tool for tool in event.tools if not _is_ours(tool)]
+        event.tools[:] = [tool for tool in event.tools if not self._is_recall(tool)]
         for mention in event.mentions:
             if self._shows(mention):
                 continue
@@ -105,7 +128,7 @@ class Splicer:
         return self._numbers[index] is not None
 
     def _note(self, call: Json | None) -> bool:
-        if call is not None and _is_ours(call):
+        if call is not None and self._is_hidden(call):
             self._has_hidden = True
             return False
         self._has_calls |= call is not None
@@ -126,6 +149,10 @@ class Splicer:
     def _joined(self, last: str | None) -> str:
         return self._separator.join(filter(None, [*self.rounds.values(), last]))
 
+    def _is_recall(self, call: Json) -> bool:
+        return self.has_recall and call.get("name") == RECALL_TOOL
 
-def _is_ours(call: Json) -> bool:
-    return call.get("name") == RECALL_TOOL
+    def _is_hidden(self, call: Json) -> bool:
+        return (
+            self._is_recall(call) or flat_name(call.get("name"), call.get("namespace")) in self.held
+        )

@@ -70,7 +70,8 @@ class Translation(Relay):
         self._request = replace(
             self._request,
             messages=[*system, *said, *begun],
-            tools=[*self._tools, *turns.tools],
+            tools=[*self._offered(self._tools), *turns.tools],
+            options=self._request.options | turns.options,
             max_tokens=self._longest,
             stable=len(system) + turns.stable,
         )

@@ -3,7 +3,7 @@
 This layer knows nothing of models. It is told sizes in tokens, and holds them to the rules.
 """
 
-from fanfold.store.calibrations import Calibration
+from fanfold.store.calibrations import Calibration, Limits
 from fanfold.store.commit import Commit
 from fanfold.store.contents import Pending, compact_json
 from fanfold.store.database import Database
@@ -49,6 +49,7 @@ __all__ = [
     "Judgment",
     "Key",
     "Layout",
+    "Limits",
     "LiveIds",
     "Log",
     "Measure",

@@ -1,8 +1,8 @@
-"""What each model's server has taught us by counting and refusing prompts. All of it expires."""
+"""What each model's server has taught us by counting and refusing prompts."""
 
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -12,12 +12,12 @@ from fanfold.store.sql import to_microseconds, upsert
 from fanfold.store.statements import execute
 
 LIFETIME = timedelta(hours=1)
-"""A server can be restarted with another window at any time."""
+"""Of the limits. A server can be restarted with another window at any time."""
 
 _table = schema.calibrations
 
 
-class Calibration(NamedTuple):
+class Limits(NamedTuple):
     window: int | None = None
     """The window that the server named."""
     limit: int | None = None
@@ -26,47 +26,48 @@ class Calibration(NamedTuple):
     """How many more turns that guess holds for."""
     overflows: int = 0
     """How many turns have needed such a guess."""
+    undercounts: bool = False
+    """It has counted too few tokens for a prompt, so its counts may only raise ours."""
 
 
-_READ = sa.select(*_table.c[Calibration._fields]).where(
-    _table.c.model == sa.bindparam("key"), _table.c.at > sa.bindparam("since")
+class Calibration(NamedTuple):
+    limits: Limits = Limits()
+    belief: bytes | None = None
+    """What each kind of text costs: see `window.rates`."""
+    tail_misses: int = 0
+    """What removing a prompt's tail has done to the cache: see `turns.caching`."""
+
+
+_READ = sa.select(*_table.c[(*Limits._fields, "at", "belief", "tail_misses")]).where(
+    _table.c.model == sa.bindparam("key")
 )
 
 
 def read(connection: sa.Connection, model: str) -> Calibration:
-    since = to_microseconds(datetime.now(UTC) - LIFETIME)
-    row = execute(connection, _READ, key=digest_of(model), since=since).first()
-    return Calibration(*row) if row else Calibration()
+    if not (row := execute(connection, _READ, key=digest_of(model)).first()):
+        return Calibration()
+    *limits, at, belief, tail_misses = row
+    is_recent = at > to_microseconds(datetime.now(UTC) - LIFETIME)
+    known = Limits(*limits) if is_recent else Limits()
+    return Calibration(known, belief and bytes(belief), tail_misses)
 
 
-def write(connection: sa.Connection, model: str, calibration: Calibration) -> None:
-    values = calibration._asdict() | {"at": to_microseconds(datetime.now(UTC))}
-    insert = upsert(connection.dialect.name, _table).values(model=digest_of(model), **values)
-    connection.execute(insert.on_conflict_do_update(index_elements=["model"], set_=values))
+def write_limits(connection: sa.Connection, model: str, limits: Limits) -> None:
+    write(connection, model, **limits._asdict(), at=to_microseconds(datetime.now(UTC)))
 
 
-def sample(connection: sa.Connection, model: str, scale: float, most: int) -> tuple[float, int]:
-    """Note the scale that was exact for a prompt. Gives the highest of a run, and the run's length.
-
-    A run ends after `most` prompts, which is how this part expires.
-    """
-    given = {"key": digest_of(model), "scale": scale, "most": most}
-    densest, samples = execute(connection, _sampling(connection.dialect.name), **given).one()
-    return densest, samples
+def write(connection: sa.Connection, model: str, **columns: Any) -> None:
+    given = {f"new_{name}": value for name, value in columns.items()}
+    statement = _writing(connection.dialect.name, tuple(columns))
+    execute(connection, statement, key=digest_of(model), **given)
 
 
 @cache
-def _sampling(dialect: str) -> sa.Executable:
-    scale = sa.bindparam("scale", type_=sa.Double)
-    ended, held = _table.c.samples >= sa.bindparam("most"), _table.c.densest
-    values = {
-        "densest": sa.case((ended | (held < scale), scale), else_=held),
-        "samples": sa.case((ended, 1), else_=_table.c.samples + 1),
-    }
-    new = {"model": sa.bindparam("key"), "turns_left": 0, "overflows": 0, "at": 0}
-    insert = upsert(dialect, _table).values(**new, densest=scale, samples=1)
-    update = insert.on_conflict_do_update(index_elements=["model"], set_=values)
-    return update.returning(held, _table.c.samples)
+def _writing(dialect: str, columns: tuple[str, ...]) -> sa.Executable:
+    values = {name: sa.bindparam(f"new_{name}", type_=_table.c[name].type) for name in columns}
+    blank = {"model": sa.bindparam("key"), "turns_left": 0, "overflows": 0, "at": 0}
+    insert = upsert(dialect, _table).values(**(blank | values))
+    return insert.on_conflict_do_update(index_elements=["model"], set_=values)
 
 
 def count_turn(connection: sa.Connection, model: str) -> None:

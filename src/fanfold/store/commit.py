@@ -64,8 +64,9 @@ class Commit(Log):
     def configure(self, settings: Settings) -> None:
         values = dict(vars(settings))
         values["system"] = self.texts.add(settings.system)
-        values["tools"] = self.texts.add(compact_json(settings.tools))
-        values["keep"] = self.texts.add(compact_json(settings.keep)) if settings.keep else None
+        for name in schema.LISTED_SETTINGS:
+            values[name] = self.texts.add(compact_json(values[name]))
+        values["rates"] = compact_json(settings.rates)
         self.add(schema.settings, **values)
 
     def append(self, message: Message) -> None:

@@ -188,7 +188,8 @@ _LISTED = {
     Holds.INLINE: """conversations.name messages.name ratings.rater summaries.author receipts.model
         alternatives.model judgments.judge notices.text tasks.written""",
     Holds.TEXT: "settings.system summaries.text events.text events.author",
-    Holds.JSON: "settings.tools settings.keep messages.fields alternatives.reply",
+    Holds.JSON: """settings.tools settings.keep settings.short_tools messages.fields
+        alternatives.reply""",
     Holds.PARTS: "notes.parts",
     Holds.CONTENT: "messages.content",
     Holds.PROMPT: "receipts.segments receipts.relayed",
@@ -197,7 +198,7 @@ _LISTED = {
         marks.fingerprint marks.chain postings.term postings.entries vocabulary.term
         vectors.vector tombstones.digest calibrations.model snapshots.body""",
     Holds.OURS: """commits.action commits.change settings.layout settings.counter messages.role
-        messages.origin settings.wire_format summaries.kind
+        messages.origin settings.wire_format settings.rates calibrations.belief summaries.kind
         summaries.quotes covers.kind notes.kind notes.sources retirements.kind measures.kind
         measures.counter receipts.usage alternatives.without reservations.purpose pinners.cookie
         pinners.address judgments.decision notices.cause events.kind tasks.kind tasks.without

@@ -182,11 +182,12 @@ class Log:
     def settings(self) -> Settings:
         values = self.query(_SETTINGS).one()._asdict()
         del values["conversation"], values["seq"]
-        digests = filter(None, (values["system"], values["tools"], values["keep"]))
+        digests = filter(None, (values[name] for name in ("system", *schema.LISTED_SETTINGS)))
         texts = contents.fetch(self.connection, list(digests))
         values["system"] = texts[values["system"]]
-        values["tools"] = tuple(json.loads(texts[values["tools"]]))
-        values["keep"] = tuple(json.loads(texts[values["keep"]])) if values["keep"] else ()
+        for name in schema.LISTED_SETTINGS:
+            values[name] = tuple(json.loads(texts[values[name]])) if values[name] else ()
+        values["rates"] = tuple(json.loads(values["rates"] or "[]"))
         return Settings(**values)
 
     def window_rows(self) -> list[WindowRow]:

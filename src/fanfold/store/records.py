@@ -29,7 +29,9 @@ class Settings:
     counter: str = "estimate"
     """Names the tokenizer that the window was last counted with."""
     scale: float = 1.0
-    """The correction to that counter, learned from the server's own counts."""
+    """The correction to a tokenizer that counts fewer than the server does."""
+    rates: tuple[float, ...] = ()
+    """In place of an estimate, what each kind of text costs: see `window.rates`."""
     images: bool = True
     result_images: bool = False
     """Images are shown in tool results too, which Chat Completions does not allow."""
@@ -40,6 +42,10 @@ class Settings:
     """Shell patterns for the tools and files that a work record always holds."""
     wire_format: str | None = None
     """The one that prompts go out in, if they are to keep what only that format has."""
+    shortens_tools: bool = False
+    """Whoever sends the prompts can give a model the whole definition of a tool that it calls."""
+    short_tools: tuple[str, ...] = ()
+    """The tools that are offered in short."""
 
 
 class Measure(NamedTuple):

@@ -101,7 +101,12 @@ settings = _per_conversation(
     _required("semantic", sa.Boolean),
     _optional("keep", Digest),
     _optional("wire_format", sa.Text),
+    _optional("rates", sa.Text),
+    sa.Column("shortens_tools", sa.Boolean, nullable=False, server_default=sa.false()),
+    _optional("short_tools", Digest),
 )
+LISTED_SETTINGS = ("tools", "keep", "short_tools")
+"""Each is the digest of a JSON list."""
 
 messages = _per_conversation(
     "messages",
@@ -354,8 +359,9 @@ calibrations = sa.Table(
     _optional("limit"),
     _required("turns_left"),
     _required("overflows"),
-    sa.Column("densest", sa.Double, nullable=False, server_default="0"),
-    sa.Column("samples", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("undercounts", sa.Boolean, nullable=False, server_default=sa.false()),
+    _optional("belief", sa.LargeBinary),
+    sa.Column("tail_misses", sa.Integer, nullable=False, server_default="0"),
     _required("at", sa.BigInteger),
 )
 keys = sa.Table("keys", metadata, _key("purpose", sa.Text), _required("secret", sa.Text))

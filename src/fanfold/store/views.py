@@ -6,14 +6,14 @@ A commit runs these restricted to the keys that it touched. Unrestricted, they a
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
 from fanfold.store import schema
 from fanfold.store.records import Key, WindowRow
-from fanfold.store.sql import CONVERSATION, Select, visible
+from fanfold.store.sql import CONVERSATION, Select, upsert, visible
 from fanfold.store.statements import KEYS, by_keys, execute, execute_many
 
 Column = sa.ColumnElement[Any]
@@ -150,7 +150,6 @@ _KEPT = sa.select(*(_rows.c[name] for name in WindowRow._fields)).where(
     _rows.c.conversation == CONVERSATION
 )
 _KEPT_BY_KEY = _KEPT.where(_rows.c.kind == sa.bindparam("of_kind"), _rows.c.item.in_(KEYS))
-_INSERT = _rows.insert()
 _DELETE = _rows.delete().where(
     _rows.c.conversation == CONVERSATION,
     _rows.c.kind == sa.bindparam("of_kind"),
@@ -189,11 +188,18 @@ def refresh(
     stale = [
         {"conversation_id": conversation, "of_kind": kind, "of_item": item}
         for item in changed
-        if item in old
+        if item not in new
     ]
     fresh = [
         {"conversation": conversation, **new[item]._asdict()} for item in changed if item in new
     ]
     execute_many(connection, _DELETE, stale)
-    execute_many(connection, _INSERT, fresh)
+    execute_many(connection, _put(connection.dialect.name), fresh)
     return {(kind, item): (old.get(item), new.get(item)) for item in changed}
+
+
+@cache
+def _put(dialect: str) -> sa.Executable:
+    insert, key = upsert(dialect, _rows), _rows.primary_key.columns.keys()
+    values = {name: insert.excluded[name] for name in WindowRow._fields if name not in key}
+    return insert.on_conflict_do_update(index_elements=key, set_=values)

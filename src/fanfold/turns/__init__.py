@@ -1,7 +1,7 @@
 """The one path to a model. No transaction is open while a model is at work."""
 
 from fanfold.turns.asking import alternative, say, turn
-from fanfold.turns.calibration import Allowance, adapt, allowance_for
+from fanfold.turns.calibration import Allowance, adapt, fitted_for
 from fanfold.turns.calls import DAILY_CAP, Call, CallOptions, Outgoing, call, set_aside
 from fanfold.turns.replies import (
     CUT_OFF,
@@ -29,10 +29,11 @@ __all__ = [
     "SideCall",
     "Turn",
     "adapt",
-    "allowance_for",
     "alternative",
     "call",
+    "fitted_for",
     "say",
     "set_aside",
     "turn",
 ]
+SUBMODULES = ("ahead",)

@@ -1,15 +1,14 @@
-"""Fitting a conversation to a model: its tokenizer, its real window, and its server's counts."""
+"""Fitting a conversation to a model: its tokenizer, its real window, and what it needs."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-
-import sqlalchemy as sa
 
 from fanfold import tuning
 from fanfold.conversation import Conversation, View
 from fanfold.errors import ContextOverflow
 from fanfold.models import Model, Profile
-from fanfold.store import Calibration, Settings, calibrations
+from fanfold.store import Calibration, Limits, Settings, calibrations
+from fanfold.turns import caching, counts
 from fanfold.window import Prompt
 
 Notify = Callable[[str], object]
@@ -29,21 +28,21 @@ class Allowance(NamedTuple):
 
 
 def allowance(
-    profile: Profile, learned: Calibration, chosen: int | None, asked: int | None, fixed: int
+    profile: Profile, learned: Limits, chosen: int | None, asked: int | None, fixed: int
 ) -> Allowance:
     """`chosen` is a person's budget, and `asked` the longest reply that a client wants.
 
     `fixed` is roughly the size of the system prompt and tools. Clients ask for 32,000 tokens of
-    any model, so a wish that would crowd out the conversation is met only halfway.
+    any model, so a wish that would crowd out the conversation gets a quarter of the room.
     """
     told = (learned.window, profile.window if profile.window_known else None)
     window = min(filter(None, told), default=None)
     reply = asked or min(profile.reply_tokens, (window or profile.window) // 2)
     budget = wanted = chosen or profile.default_budget
     if window:
-        if asked:
-            room = max(window - fixed, window // 8)
-            reply = asked if asked <= room * 3 // 4 else room // 2
+        room = max(window - fixed, window // 8)
+        if asked and asked > room * 3 // 4:
+            reply = max(room // 4, min(room // 2, profile.reply_tokens))
         is_slow = profile.default_budget < profile.window - profile.reply_tokens
         if not (chosen or is_slow) and (asked or window > profile.window):
             wanted = window - reply
@@ -53,14 +52,15 @@ def allowance(
     return Allowance(window, reply, budget, wanted, is_guess=False)
 
 
-def allowance_for(
+def fitted_for(
     chat: Conversation, model: Model, settings: Mapping[str, Any], asked: int | None
-) -> Allowance:
+) -> tuple[Allowance, dict[str, Any]]:
     """For a conversation, under these settings in place of its own."""
-    return fitted(model, chat.settings(), learned_of(chat, model), settings, asked)[0]
+    return fitted(chat, model, chat.settings(), learned_of(chat, model), settings, asked)
 
 
 def fitted(
+    chat: Conversation,
     model: Model,
     stored: Settings,
     learned: Calibration,
@@ -68,13 +68,22 @@ def fitted(
     asked: int | None,
 ) -> tuple[Allowance, dict[str, Any]]:
     """The allowance, and the settings that suit this model."""
-    profile, given = model.profile(), vars(stored) | dict(settings)
-    fixed = (len(given["system"]) + len(str(given["tools"]))) // tuning.DENSE_TOKEN if asked else 0
-    allowed = allowance(profile, learned, given["chosen_budget"], asked, fixed)
-    needs = {name: getattr(profile, name) for name in ("wants_thinking", "keeps_recall")}
+    settings = {"wire_format": None, "shortens_tools": False, **settings}
+    profile, given = model.profile(), vars(stored) | settings
+    system, tools = (len(str(given[part])) // tuning.USUAL_TOKEN for part in ("system", "tools"))
+    least = system + (min(tools, profile.window // 4) if given["shortens_tools"] else tools)
+    allowed = allowance(profile, learned.limits, given["chosen_budget"], asked, least)
+    needs: dict[str, Any] = {
+        "wants_thinking": profile.wants_thinking,
+        "keeps_recall": profile.keeps_recall
+        or (caching.tail_is_dear(learned.tail_misses) and not profile.recall_is_chosen),
+    }
     needs = {name: needed or settings.get(name, False) for name, needed in needs.items()}
-    model_needs = needs | {"budget": allowed.budget, "images": profile.images}
-    return allowed, {"wire_format": None, **settings, **model_needs}
+    # The estimate that needs no count is far too high, and would refuse a client that fits.
+    is_crowded = (system + tools) * 3 > allowed.budget
+    if (chat.tokenizer or model.tokenizer).is_estimate and (learned.belief or is_crowded):
+        needs |= {"rates": counts.rates_for(profile, learned, stored.rates), "scale": 1.0}
+    return allowed, settings | needs | {"budget": allowed.budget, "images": profile.images}
 
 
 def count_with(chat: Conversation, model: Model) -> None:
@@ -82,9 +91,7 @@ def count_with(chat: Conversation, model: Model) -> None:
         chat.tokenizer = model.tokenizer
 
 
-def lowering(
-    model: Model, allowed: Allowance, stored: Settings, learned: Calibration
-) -> str | None:
+def lowering(model: Model, allowed: Allowance, stored: Settings, learned: Limits) -> str | None:
     """What to tell a person, if the budget is about to fall below what they wanted."""
     budget, wanted = allowed.budget, allowed.wanted
     if budget >= wanted or budget == stored.budget:
@@ -110,31 +117,11 @@ def adapt(
     """Recount with this model's tokenizer, and keep the budget within its window."""
     count_with(chat, model)
     stored, learned = chat.settings(), learned_of(chat, model)
-    allowed, changes = fitted(model, stored, learned, settings or {}, asked)
-    if notice := lowering(model, allowed, stored, learned):
+    allowed, changes = fitted(chat, model, stored, learned, settings or {}, asked)
+    if notice := lowering(model, allowed, stored, learned.limits):
         notify(notice)
     chat.count_ahead(View(settings=changes))
     chat.configure(**changes)
-
-
-def corrected_scale(
-    connection: sa.Connection, model_key: str, scale: float, prompt: Prompt, counted: int
-) -> float:
-    """Learn from the server's own count of a prompt."""
-    # In a small prompt the template's fixed cost would swamp the ratio.
-    if not prompt.tokens or max(prompt.tokens, counted) < prompt.budget // 3:
-        return scale
-    ratio = counted / prompt.tokens
-    densest, samples = scale * ratio, 0
-    if prompt.estimated:
-        densest, samples = calibrations.sample(connection, model_key, densest, tuning.SCALE_SAMPLES)
-        ratio *= tuning.ESTIMATE_MARGIN
-    may_fall = samples and (scale <= 1 or samples == tuning.SCALE_SAMPLES)
-    if ratio > 1:
-        scale = min(tuning.HIGHEST_SCALE, scale * ratio * tuning.SCALE_HEADROOM)
-    elif may_fall and densest < scale * 0.8:
-        scale = max(tuning.LOWEST_SCALE, densest * tuning.ESTIMATE_MARGIN * tuning.SCALE_HEADROOM)
-    return round(scale, 2)
 
 
 def back_off(
@@ -144,57 +131,41 @@ def back_off(
     overflow: ContextOverflow,
     allowed: Allowance,
     *,
+    is_recounted: bool,
     first: bool,
 ) -> None:
     """See to it that the next request is smaller than the one that the server just refused."""
     size, window = overflow.prompt_tokens or prompt.tokens, overflow.window
-    # The count is corrected on the conversation, so one that is stored nowhere can only shrink.
-    if miscounted := size > prompt.budget and chat.id:
-        scale, key = chat.settings().scale, model.key
-        with chat.database.writing() as connection:
-            scale = corrected_scale(connection, key, scale, prompt, size)
-        chat.configure(scale=scale)
-    learned = learned_of(chat, model)
+    learned = learned_of(chat, model).limits
     is_news = window and (not allowed.window or window < allowed.window)
     if is_news:
         learned = learned._replace(window=window)
-    if not (miscounted or (is_news and size + allowed.reply > (window or 0))):
+    if not (is_recounted or (is_news and size + allowed.reply > (window or 0))):
         limit = int(min(size, prompt.budget) * tuning.BLIND_BACKOFF)
         learned = _limited(learned, limit, learned.overflows + first)
-    with chat.database.writing() as connection:
-        calibrations.write(connection, model.key, learned)
+    _write(chat, model, learned)
 
 
 def keep_limit(chat: Conversation, model: Model, budget: int) -> None:
     """The server took a prompt within this budget, after it had rejected a longer one."""
-    learned = learned_of(chat, model)
-    with chat.database.writing() as connection:
-        calibrations.write(connection, model.key, _limited(learned, budget, learned.overflows + 1))
+    learned = learned_of(chat, model).limits
+    _write(chat, model, _limited(learned, budget, learned.overflows + 1))
 
 
-def _limited(learned: Calibration, limit: int, overflows: int) -> Calibration:
+def _limited(learned: Limits, limit: int, overflows: int) -> Limits:
     """One overflow proves little. The more turns meet one, the longer the guess stands."""
     turns = min(2**overflows, tuning.MOST_LIMITED_TURNS)
-    return Calibration(learned.window, limit, turns, overflows)
+    return learned._replace(limit=limit, turns_left=turns, overflows=overflows)
 
 
 def forget_limits(chat: Conversation, model: Model) -> None:
     """No smaller prompt was taken either, so the refusals told nothing of its window."""
+    _write(chat, model, Limits())
+
+
+def _write(chat: Conversation, model: Model, limits: Limits) -> None:
     with chat.database.writing() as connection:
-        calibrations.write(connection, model.key, Calibration())
-
-
-def looks_trimmed(prompt: Prompt, counted: int) -> bool:
-    """Whether a server counted too few tokens to have read the whole prompt."""
-    if prompt.tokens <= 1000 or counted >= prompt.tokens * 0.7:
-        return False
-    # Each run of spaces may be one token, however long it is.
-    characters = 0
-    for segment in prompt.segments:
-        characters += len(" ".join(segment.text.split()))
-        if counted < characters / tuning.LOOSE_TOKEN:
-            return True
-    return False
+        calibrations.write_limits(connection, model.key, limits)
 
 
 def learned_of(chat: Conversation, model: Model) -> Calibration:

@@ -6,6 +6,7 @@ most one write before the model is called, and one after.
 
 import asyncio
 import hashlib
+import math
 import re
 import secrets
 from collections.abc import Callable, Iterator
@@ -20,10 +21,11 @@ from fanfold.message import Message
 from fanfold.models import Completion, Model, Request, Usage
 from fanfold.models.failures import Rejection
 from fanfold.store import Calibration, Settings, calibrations
-from fanfold.turns import calibration
+from fanfold.turns import caching, calibration
 from fanfold.turns.backoff import Backoff, backoffs
 from fanfold.turns.calibration import Allowance
 from fanfold.turns.calls import Call, CallOptions, Outgoing
+from fanfold.turns.counts import Lesson
 from fanfold.turns.summariser import summarise_new_folds
 from fanfold.window import Prompt, Window
 
@@ -138,10 +140,12 @@ class Turn:
             raise InvalidInput("there is nothing to reply to: the conversation is empty")
         before, asked = stored.settings, self._options.reply_tokens
         self._first_budget = self._first_budget or before.budget
-        allowed, settings = calibration.fitted(model, before, self._learned, view.settings, asked)
+        allowed, settings = calibration.fitted(
+            chat, model, before, self._learned, view.settings, asked
+        )
         if (window := self._window(stored, replace(view, settings=settings))) is None:
             return self.fit()
-        if notice := calibration.lowering(model, allowed, before, self._learned):
+        if notice := calibration.lowering(model, allowed, before, self._learned.limits):
             self._notices.append(notice)
         self._seq = window.seq
         self._prepared = Prepared(chat.build(window, view.kinds), window, allowed)
@@ -211,57 +215,44 @@ class Turn:
                 said += ": its allowance ran out before any words, so raise --reply-tokens"
             raise EmptyReply(said)
         chat.count_ahead(View((completion.message,)))
-        reply, scale = self._record(completion)
+        reply = self._record(completion)
         self._call, notices = None, self._notices
         if self._backoff.budget:
             calibration.keep_limit(chat, model, self._backoff.budget)
         notices += self._backoff.notices(model.name)
         notices += chat.show_failures(reply.id)
-        notices += reply.notices
-        if scale is not None:
-            try:
-                chat.configure(scale=scale)
-            except Refused as refusal:
-                notices.append(f"by the server's own count, {refusal}")
-        return replace(reply, notices=tuple(notices))
+        return replace(reply, notices=(*notices, *reply.notices))
 
-    def _record(self, completion: Completion) -> tuple[Reply, float | None]:
-        """On a branch, if another writer has added to the log. Gives any new scale too."""
+    def _record(self, completion: Completion) -> Reply:
+        """On a branch, if another writer has added to the log."""
         made, model, view, sending = self._call, self._model, self._view, self._sending
         assert made
-        prompt, key = sending.prompt().as_of(self._seq), model.key
-        counted, notices = completion.usage.prompt_tokens, []
-        if completion.finish == "length":
-            notices.append(CUT_OFF)
-        if counted and calibration.looks_trimmed(prompt, counted):
-            notices.append(
-                f"{model.name} read only {counted} tokens of a prompt of about {prompt.tokens}, "
-                "so its server may be dropping text silently. Lower --budget, or enlarge its "
-                f"window: {model.profile().window_setting}"
-            )
-            counted = None
+        prompt, usage = sending.prompt().as_of(self._seq), completion.usage
+        lesson = self._lesson(prompt, usage.prompt_tokens, is_refused=False)
+        misses = self._cache_misses(prompt, usage)
 
-        def commit(edit: Edit) -> tuple[Reply, float | None]:
+        def commit(edit: Edit) -> Reply:
             if view.latest not in (None, edit.window.newest):
                 raise WriteConflict
+            notices = [PURGED] if edit.commit.purged_since(prompt.seq) else []
+            notices += [CUT_OFF] if completion.finish == "length" else []
             if any(self._backoff):
                 self._backoff.keep(edit)
-            usage = asdict(completion.usage) | {"finish": completion.finish}
+            connection = edit.commit.connection
+            if lesson:
+                notices += lesson.take(edit)
+            if misses != self._learned.tail_misses:
+                calibrations.write(connection, model.key, tail_misses=misses)
+            if self._learned.limits.turns_left > 0:
+                calibrations.count_turn(connection, model.key)
+            told = asdict(usage) | {"finish": completion.finish}
             logged = edit.add_reply(
-                completion.message, prompt, model.name, usage, sending.signed_after
+                completion.message, prompt, model.name, told, sending.signed_after
             )
             if self._on_commit:
                 self._on_commit(edit, replace(completion, message=logged))
             made.settle(edit.commit)
-            connection, before = edit.commit.connection, edit.window.settings.scale
-            if self._learned.turns_left > 0:
-                calibrations.count_turn(connection, key)
-            scale = before
-            if counted:
-                scale = calibration.corrected_scale(connection, key, before, prompt, counted)
-            purged = [PURGED] if edit.commit.purged_since(prompt.seq) else []
-            reply = Reply(logged, prompt, completion.finish, completion.usage, (*purged, *notices))
-            return reply, None if scale == before else scale
+            return Reply(logged, prompt, completion.finish, usage, tuple(notices))
 
         target = self._chat
         while True:
@@ -270,6 +261,23 @@ class Turn:
             except WriteConflict:
                 stem = re.sub(r"-[0-9a-f]{10}$", "", self._chat.name)[:180]
                 target = target.branch(f"{stem}-{secrets.token_hex(5)}", view.latest)
+
+    def _lesson(self, prompt: Prompt, counted: int | None, *, is_refused: bool) -> Lesson | None:
+        assert self._prepared
+        _, shown, allowed = self._prepared
+        # A server that runs tools of its own adds up several prompts.
+        is_of_one_prompt = is_refused or (counted or 0) <= (allowed.window or math.inf)
+        if counted and prompt.tokens and is_of_one_prompt:
+            return Lesson(self._model, self._learned, shown, prompt, counted)
+        return None
+
+    def _cache_misses(self, prompt: Prompt, usage: Usage) -> int:
+        """Only a free server is judged. A vendor's cache misses now and then for no reason."""
+        chat, misses = self._chat, self._learned.tail_misses
+        last, chat.last_prompt = chat.last_prompt, prompt
+        if not (last and usage.prompt_tokens) or usage.cached_tokens is None or usage.cost:
+            return misses
+        return caching.misses_after(misses, last, prompt, usage.prompt_tokens, usage.cached_tokens)
 
     def recover(self, error: BaseException) -> bool:
         """Wind up the attempt that raised this, and say whether to prepare another."""
@@ -302,14 +310,25 @@ class Turn:
         return True
 
     def _try_smaller(self, overflow: ContextOverflow, refused: Prepared) -> bool:
-        is_first = self._overflows == 1
+        chat, (prompt, _, allowed) = self._chat, refused
+        lesson = self._lesson(prompt, overflow.prompt_tokens, is_refused=True)
+        is_recounted = False
         try:
-            calibration.back_off(
-                self._chat, self._model, refused.prompt, overflow, refused.allowed, first=is_first
-            )
+            if lesson and lesson.counted > prompt.budget:
+                with chat.database.writing() as connection:
+                    lesson.save(connection)
+                self.begin()
+                # Sizes are kept with the conversation, so one that is stored nowhere only shrinks.
+                if chat.id:
+                    chat.commit("configure", lesson.resize)
+                    is_recounted = self._overflows <= tuning.MOST_RECOUNTS
         except Refused:
             self._give_up()
             raise
+        first = self._overflows == 1
+        calibration.back_off(
+            chat, self._model, prompt, overflow, allowed, is_recounted=is_recounted, first=first
+        )
         return True
 
     def _give_up(self) -> None:

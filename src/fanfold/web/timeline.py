@@ -1,6 +1,6 @@
 """A conversation turn by turn: a chart's points, and one past window beside the one before it."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 
 from fanfold.conversation import receipts, timeline
 from fanfold.message import Json
@@ -27,8 +27,11 @@ def chart(log: Log, around: int | None) -> Json:
     sizes = timeline.sizes(log, turns)
     # A fold in a reply's own commit came after its prompt, so it counts for the next turn.
     folded = [0] * (not lead_in) + [bisect_right(folds, size.seq - 1) for size in sizes]
+    early = timeline.folded_ahead(log)
+    ahead = [0] * (not lead_in) + [bisect_left(early, size.reply) for size in sizes]
     points = [
-        size._asdict() | {"turn": place + 1, "folds": folded[n + 1] - folded[n]}
+        size._asdict()
+        | {"turn": place + 1, "folds": folded[n + 1] - folded[n], "ahead": ahead[n + 1] > ahead[n]}
         for n, (place, size) in enumerate(zip(places, sizes[len(lead_in) :], strict=True))
     ]
     return {"turns": count, "points": points}
@@ -55,6 +58,7 @@ def turn(log: Log, reply: int) -> Json:
     return size._asdict() | {
         "previous": previous,
         "next": following,
+        "ahead": previous in timeline.folded_ahead(log),
         "model": views.model_name(found.model),
         "estimated": found.prompt.estimated,
         "segments": [outline(segment) | {"change": change(segment)} for segment in new.values()],

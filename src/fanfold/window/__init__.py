@@ -5,7 +5,7 @@ Everything here works on a `Window` in memory. Nothing reads or writes the store
 
 from fanfold.window.assembly import Assembler
 from fanfold.window.facts import NewFacts
-from fanfold.window.layouts import settle_directives, shares
+from fanfold.window.layouts import is_near_fold, settle_directives, shares
 from fanfold.window.ordering import Block
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.tokens import ESTIMATE, Counter, Tokenizer, estimate, estimator
@@ -27,8 +27,9 @@ __all__ = [
     "Window",
     "estimate",
     "estimator",
+    "is_near_fold",
     "settle_directives",
     "shares",
 ]
 
-SUBMODULES = ("folding", "ordering", "render", "state")
+SUBMODULES = ("folding", "ordering", "rates", "render", "reports", "state", "toolbox", "tools")

@@ -15,7 +15,7 @@ from fanfold import tuning
 from fanfold.message import Message
 from fanfold.store import BATCH, Key, Measure
 from fanfold.window import folding, render, state
-from fanfold.window.layouts import shares
+from fanfold.window.layouts import is_near_fold
 from fanfold.window.ordering import Aside, Item, PairedResult
 from fanfold.window.prompt import Prompt, Segment
 from fanfold.window.window import SYSTEM, TOOLS, Window
@@ -134,12 +134,10 @@ def gauge(window: Window, role: str) -> Segment | None:
 
     if not render.can_edit(window.settings):
         return None
-    size, share, largest = window.size(), shares(window), list[int]()
-    fixed = window.settings.budget - share.room
-    is_near = size - fixed >= (share.fold_above - fixed) * tuning.NUDGE_FROM
-    # In `fill` a nudge would be constant, and beside a batch it would distract.
-    if is_near and window.settings.layout == "steady" and not state.portion_on_show(window):
+    largest: list[int] = []
+    # Beside a batch, a nudge would distract.
+    if is_near_fold(window, tuning.NUDGE_FROM) and not state.portion_on_show(window):
         blocks = sorted(folding.order(window), key=window.tokens_of, reverse=True)
         largest = sorted(block[-1].id for block in blocks[: render.MOST_SUGGESTED])
-    segment = render.gauge(size * 100 // window.settings.budget, largest)
+    segment = render.gauge(window.size() * 100 // window.settings.budget, largest)
     return replace(segment, role=role, tokens=render.gauge_cost(window.count))

@@ -13,7 +13,7 @@ from fanfold.errors import Refused
 from fanfold.message import Message
 from fanfold.store import Covered, Measure, Summary
 from fanfold.text.markup import notice
-from fanfold.window import render, state
+from fanfold.window import render, state, toolbox
 from fanfold.window.layouts import Shares, settle_directives, shares
 from fanfold.window.ordering import Block
 from fanfold.window.window import Window
@@ -27,7 +27,8 @@ Uncover = Callable[[int], tuple[dict[int, Message], dict[int, Summary]]]
 """Loads what a summary covers."""
 
 
-def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
+def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP, *, early: bool = False) -> None:
+    """With `early` it folds even if all still fits."""
     state.settle(window)
     records = window.records
     if records and (newest := window.messages.get(window.newest)) and newest.call:
@@ -38,15 +39,18 @@ def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP) -> None:
     settle_directives(window)
     if any(record.text is None for record in records):
         fold_work(window, [])
-    if window.size() <= shares(window).fold_above:
+    if window.size() <= shares(window).fold_above and not early:
         return
+    # The server rereads everything after the tools, so a fold goes with any change to them.
+    must_fold = early or (not window.settings.short_tools and toolbox.settle(window))
     if window.at_work:
-        _fit_work(window)
+        _fit_work(window, must_fold=must_fold)
         return
     shorten_oversized(window)
     settle_directives(window)
-    if window.size() <= shares(window).fold_above:
+    if window.size() <= shares(window).fold_above and not must_fold:
         return
+    toolbox.settle(window)
     share, budget = shares(window), window.settings.budget
     while (size := window.size()) > share.fold_to:
         target = int(size * deepest_step)
@@ -87,14 +91,19 @@ def _asks(window: Window, question: Callable[[T], bool], about: T) -> bool:
     return window.attempt("the work record", lambda: question(about), lambda: False)
 
 
-def _fit_work(window: Window) -> None:
+def _fit_work(window: Window, *, must_fold: bool) -> None:
     """Tool work folds oldest first and in one large step."""
     share = shares(window, at_work=True)
     newest = window.blocks()[-1:]
     shorten_oversized(window, newest, share)  # Cutting an older block would void the cache too.
     settle_directives(window)
-    if window.size() > share.fold_above and not _fold_behind_records(window):
-        shorten_oversized(window, window.blocks(), share)
+    if must_fold or (window.size() > share.fold_above and not _fold_behind_records(window)):
+        toolbox.settle(window)
+        if (request := window.request()) and window.measures[
+            "message", request.id
+        ].keep is not None:
+            window.measure(("message", request.id))  # What crowded it out may be about to fold.
+        shorten_oversized(window, window.blocks(), shares(window, at_work=True))
         fold_work(window)
     if window.size() > window.settings.budget:
         _squeeze(window)
@@ -108,6 +117,8 @@ def _fold_behind_records(window: Window) -> bool:
         return False
     if len(window.shown_summaries()) != len(records) or len(window.summaries) != len(records):
         return False
+    if toolbox.one_is_in_use(window):
+        return False
     blocks = [block for block in _oldest_first(window) if block[0].id > records[-1].last_message]
     directing = {note.message for note in window.directives() if note.weight >= 0}
     if not blocks or any(block[0].id in directing for block in blocks):  # Those move to the front.
@@ -117,8 +128,8 @@ def _fold_behind_records(window: Window) -> bool:
     most = share.fold_above - share.room * tuning.FREE_AFTER_LATER_FOLD
     if rest > most or not _asks(window, window.recorder.can_follow, window):
         return False
-    messages, kept = _all_but_latest(window, blocks, share.room * tuning.RECENT_STEPS_SHARE)
-    record = window.recorder.write(window, messages, (), 0, share.fold_above - rest - kept)
+    messages = [message for block in blocks for message in block]
+    record = window.recorder.write(window, messages, (), 0, share.fold_above - rest)
     if record.kind != "record" or record.text is None:
         return False
     for item in later:
@@ -128,15 +139,6 @@ def _fold_behind_records(window: Window) -> bool:
     return window.size() <= share.fold_above
 
 
-def _all_but_latest(window: Window, blocks: list[Block], room: float) -> tuple[list[Message], int]:
-    """What folds if the latest blocks stay as far as so many tokens go, and what those take."""
-    taken, kept = list(blocks), 0
-    room -= _tokens(window, window.blocks()[-1:])
-    while taken[1:] and kept + window.tokens_of(taken[-1]) <= room:
-        kept += window.tokens_of(taken.pop())
-    return [message for block in taken for message in block], kept
-
-
 def fold_work(window: Window, blocks: list[Block] | None = None) -> None:
     """Write one record afresh, with these blocks or else all but the latest folded into it."""
     window.drop_kept_recall()
@@ -144,10 +146,9 @@ def fold_work(window: Window, blocks: list[Block] | None = None) -> None:
     foldable = _oldest_first(window) if blocks is None else blocks
     rest = window.size() - window.tokens("summary", window.summaries) - _tokens(window, foldable)
     if foldable or older:
-        recent = share.room * tuning.RECENT_STEPS_SHARE if blocks is None else 0
-        messages, kept = _all_but_latest(window, foldable, recent)
-        most = max(1, share.fold_above - rest - kept - _RECORD_MARGIN)
-        allowance = min(most, share.fold_to - rest - kept)
+        messages = [message for block in foldable for message in block]
+        most = max(1, share.fold_above - rest - _RECORD_MARGIN)
+        allowance = min(most, share.fold_to - rest)
         record = window.recorder.write(window, messages, older, allowance, most)
         window.fold(record, Covered(tuple(m.id for m in messages), tuple(s.id for s in older)))
         settle_directives(window)
@@ -292,8 +293,19 @@ def check_room(window: Window) -> None:
     """Refuse fixed parts that would leave no room for even an excerpt of a request."""
     least = window.count(_SMALLEST_EXCERPT, render.TURN_TOKENS + render.REPLY_OPENING_TOKENS)
     least += state.least(window)
-    if window.settings.budget - sum(window.fixed_sizes().values()) < least:
+
+    def has_room() -> bool:
+        return window.settings.budget - sum(window.fixed_sizes().values()) >= least
+
+    if not (has_room() or (toolbox.settle(window) and has_room())):
         raise _cannot_fit(window, least)
+
+
+def check_fixed_parts(window: Window) -> None:
+    """For a window whose sizes have grown, so that its pins may now pass their share too."""
+    check_room(window)
+    if window.fixed_sizes()["pins"] * 2 > window.settings.budget:
+        raise _cannot_fit(window, 0)
 
 
 def _cannot_fit(window: Window, request: int) -> Refused:
@@ -330,6 +342,9 @@ def unfold(window: Window, uncover: Uncover) -> Window:
         # The last summary takes the room held for recall with it, so a later step may yet fit.
         elif trial.tokens("message", trial.messages) > trial.settings.budget:
             break
+    if best.settings.short_tools and not best.summaries:
+        toolbox.offer_in_short(trial := best.copy(), ())
+        return trial if trial.size() <= trial.settings.budget else best
     return best
 
 

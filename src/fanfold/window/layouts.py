@@ -63,6 +63,14 @@ def _at_work(window: Window, fixed: int, room: int) -> Shares:
     )
 
 
+def is_near_fold(window: Window, share_of_the_way: float) -> bool:
+    """Never in `fill`, which folds at nearly every turn."""
+    share = shares(window)
+    fixed = window.settings.budget - share.room
+    is_near = window.size() - fixed >= (share.fold_above - fixed) * share_of_the_way
+    return is_near and window.settings.layout == "steady"
+
+
 def settle_directives(window: Window) -> None:
     """Show each directive whose own message is folded or cut, as far as their share goes."""
     if not (notes := window.directives()):

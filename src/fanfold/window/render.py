@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from fanfold import limits
-from fanfold.message import Json, Message, ToolCall, is_text
+from fanfold.message import THINKING_FIELDS, Json, Message, ToolCall, is_text
 from fanfold.parts import Reasoning, Text, item_in, outline_of
 from fanfold.store import BATCH, Note, Quote, Settings, Summary
 from fanfold.text import dates, markup
@@ -18,6 +18,7 @@ from fanfold.text.markup import escape, not_shown, notice, valid
 from fanfold.window import entries
 from fanfold.window.prompt import Part, Segment
 from fanfold.window.tokens import Counter
+from fanfold.window.tools import shortened
 
 EDIT_TOOL = "edit_window"
 """A conversation that offers this tool is shown a gauge, and the id of each result."""
@@ -37,6 +38,11 @@ _LOW_DETAIL_IMAGE_TOKENS = 85
 
 
 def cost(segment: Segment, count: Counter) -> int:
+    return count(*as_read(segment))
+
+
+def as_read(segment: Segment) -> tuple[str, int]:
+    """All the text that a model reads of it, and the tokens of its template and its images."""
     extra, text = TURN_TOKENS, segment.text
     for part in segment.parts:
         if isinstance(part, dict) and item_in(part):
@@ -52,7 +58,12 @@ def cost(segment: Segment, count: Counter) -> int:
         text += "".join(
             json.dumps(value, ensure_ascii=False) for value in _read_by_model(segment.fields)
         )
-    return count(text, extra)
+    return text, extra
+
+
+def has_more_than_text(segment: Segment) -> bool:
+    has_thinking = not segment.fields.keys().isdisjoint(THINKING_FIELDS)
+    return has_thinking or any(isinstance(part, dict) for part in segment.parts)
 
 
 def measured(repair: Segment, count: Counter) -> Segment:
@@ -85,7 +96,8 @@ def system(settings: Settings) -> Segment:
 
 
 def tools(settings: Settings) -> Segment:
-    schemas = valid(json.dumps(settings.tools, ensure_ascii=False))
+    offered = shortened(settings.tools, settings.short_tools) if settings.short_tools else None
+    schemas = valid(json.dumps(offered or settings.tools, ensure_ascii=False))
     return Segment("tools", "tools", 0, "system", (schemas,))
 
 
@@ -142,7 +154,7 @@ def message(message: Message, keep: int | None, settings: Settings) -> Segment:
         fields["tool_calls"], notices = _calls(message, keep)
         parts = _lines([*map(str, parts), *notices])
         if settings.wants_thinking:
-            fields |= _thinking(message, shortened=keep is not None)
+            fields |= _thinking(message, is_cut=keep is not None)
     elif not any(isinstance(part, dict) or part.strip() for part in parts):
         parts = ["(empty)"]
     bound_to = message.bound_to if len(fields) > 1 else None
@@ -262,11 +274,11 @@ def _arguments(written: str, keep: int | None) -> tuple[str, str | None]:
     return escape(json.dumps(kept, ensure_ascii=False)), fault
 
 
-def _thinking(message: Message, *, shortened: bool) -> Json:
+def _thinking(message: Message, *, is_cut: bool) -> Json:
     thinking = message.thinking
     if is_signed(message):
-        return thinking if message.bound_to and not shortened else {}
-    if shortened:
+        return thinking if message.bound_to and not is_cut else {}
+    if is_cut:
         return {key: "" for key, value in thinking.items() if isinstance(value, str)}
     return dict(json.loads(escape(json.dumps(thinking, ensure_ascii=False))))
 

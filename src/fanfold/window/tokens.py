@@ -5,12 +5,14 @@ import math
 import operator
 import re
 import time
+import zlib
 from collections.abc import Callable
 from functools import lru_cache
 
 from fanfold import tuning
 from fanfold.errors import InvalidInput, ModelError
 from fanfold.store import Settings
+from fanfold.window import rates
 
 ESTIMATE = "estimate"
 
@@ -85,6 +87,7 @@ class Tokenizer:
         self._down_until = 0.0
         # Functions have no lasting identity, so one is known by its answers.
         self.name = name or hashlib.sha256(str([*map(self, _PROBES)]).encode()).hexdigest()[:8]
+        self.is_estimate = self.name.startswith(ESTIMATE)
 
     def __call__(self, text: str) -> int:
         if (count := self._remembered(text)) is None:
@@ -143,8 +146,12 @@ class Counter:
         self.stands_in = tokenizer is None and not counted_by_estimate
         """The window's tokenizer is not at hand, so its counts stay and new text is estimated."""
         self.tokenizer = tokenizer or estimator(ESTIMATE if self.stands_in else settings.counter)
-        self.scale = settings.scale if self.tokenizer.name == settings.counter else 1.0
-        self.label = self.tokenizer.name + (f"*{self.scale}" if self.scale != 1 else "")
+        is_its_own = self.tokenizer.name == settings.counter
+        self.scale = settings.scale if is_its_own else 1.0
+        self.rates = settings.rates if is_its_own and counted_by_estimate else ()
+        self.label = _label(self.tokenizer.name, self.scale, self.rates)
+        self.confirmed = f"{self.tokenizer.name} confirmed"
+        """The label of a size that comes from the server's count of a whole prompt."""
         self.waits = waits
         self.guesses = 0
         """How many texts were estimated for want of the server's count."""
@@ -152,9 +159,12 @@ class Counter:
 
     @property
     def estimates(self) -> bool:
-        return self.tokenizer.name.startswith(ESTIMATE) or self.guesses > 0
+        return self.tokenizer.is_estimate or self.guesses > 0
 
     def __call__(self, text: str, extra: int = 0) -> int:
+        """`extra` is what a chat template may add."""
+        if self.rates:
+            return math.ceil(rates.tokens(self.rates, rates.tally(text, extra)))
         return math.ceil((self._count(text) + extra) * self.scale)
 
     def _count(self, text: str) -> int:
@@ -169,3 +179,10 @@ class Counter:
             return count
         self.guesses += 1
         return estimator()(text)
+
+
+@lru_cache(maxsize=64)
+def _label(name: str, scale: float, by_kind: rates.Rates) -> str:
+    if by_kind:
+        return f"{name} {zlib.crc32(repr(by_kind).encode()):08x}"
+    return name if scale == 1 else f"{name}*{scale}"

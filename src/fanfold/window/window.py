@@ -49,6 +49,8 @@ class Recorder(NamedTuple):
 
     is_command: Callable[[ordering.Block], bool]
     """Whether a block only runs commands, and shows no file."""
+    is_essential: Callable[[str, Sequence[str]], bool]
+    """Whether a tool of this name, with these parameters, is for files, commands or plans."""
     can_follow: Callable[["Window"], bool]
     """Whether the window's records still hold, so that the next may come after them."""
     write: Callable[["Window", Sequence[Message], Sequence[Summary], int, int], Summary]
@@ -194,16 +196,20 @@ class Window:
     def is_miscounted(self) -> bool:
         """Whether any size comes from another tokenizer than the one at hand."""
         count = self.count
+        labels = {measure.counter for measure in self.measures.values()}
         return not count.stands_in and (
             count.tokenizer.name != self.settings.counter
-            or not {measure.counter for measure in self.measures.values()} <= {count.label}
+            or not labels <= {count.label, count.confirmed}
         )
 
     def recount(self) -> None:
         if self.is_miscounted:
             count = self.count
-            self.settings = replace(self.settings, counter=count.tokenizer.name, scale=count.scale)
-            self.remeasure([k for k, m in self.measures.items() if m.counter != count.label])
+            name, good = count.tokenizer.name, (count.label, count.confirmed)
+            self.settings = replace(
+                self.settings, counter=name, scale=count.scale, rates=count.rates
+            )
+            self.remeasure([key for key, m in self.measures.items() if m.counter not in good])
 
     def tokens(self, kind: str, items: Iterable[int]) -> int:
         return sum(self.measures[kind, item].tokens for item in items)
@@ -257,7 +263,7 @@ class Window:
     def abridged(self) -> bool:
         """Whether anything is folded or cut short."""
         cut = (self.measures["message", item].keep is not None for item in self.messages)
-        return bool(self.summaries) or self.has_batches or any(cut)
+        return bool(self.summaries or self.has_batches or self.settings.short_tools or any(cut))
 
     def directives(self) -> Sequence[Note]:
         """In the order in which they were said, even if an upgrade found one later."""

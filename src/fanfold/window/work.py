@@ -12,6 +12,8 @@ class Work(Protocol):
     """Where tool work stands, after the messages `through` one."""
 
     through: int
+    tools: dict[str, int]
+    """By name, the last message that called each of the latest tools. The latest is last."""
 
     def advanced(self, messages: Iterable[Message], keep: Sequence[str]) -> Self: ...
     def forgetting(self, through: int) -> Self: ...

@@ -15,10 +15,15 @@ from fanfold.cli.options import Options, shared
     metavar="ID",
     help="The conversation id to give every request. [default: the client's own]",
 )
-@click.option("--force", is_flag=True, help="Start even if the client's prompt seems too large.")
+@click.option("--lean", is_flag=True, help="Turn off some of the client's features, for more room.")
+@click.option("--force", is_flag=True, help="Leave the client running if its prompt is too large.")
 @shared("window", "model")
 def launch_command(
-    options: Options, client: str, arguments: tuple[str, ...], conversation: str | None, force: bool
+    options: Options,
+    client: str,
+    arguments: tuple[str, ...],
+    conversation: str | None,
+    **flags: bool,
 ) -> None:
     """Run a coding client with a context that never fills up.
 
@@ -32,4 +37,4 @@ def launch_command(
     """
     from fanfold.cli import launch_run
 
-    sys.exit(launch_run.launch(options, [client, *arguments], conversation, force=force))
+    sys.exit(launch_run.launch(options, [client, *arguments], conversation, **flags))

@@ -30,6 +30,7 @@ A fold writes the record from the state and the story:
 from fanfold.memory.work.reminders import outdated_in, remind
 from fanfold.memory.work.state import WorkState
 from fanfold.memory.work.steps import Call, Step, is_command, steps_in
+from fanfold.memory.work.tools import is_essential
 from fanfold.memory.work.writing import can_follow, state_of, write_record
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "WorkState",
     "can_follow",
     "is_command",
+    "is_essential",
     "outdated_in",
     "remind",
     "state_of",

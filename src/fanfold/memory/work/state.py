@@ -32,6 +32,7 @@ VERSION = 1
 
 # These bound a step's cost and a fold's, however long the run.
 _MOST_FILES, _MOST_LINES, _MOST_EVENTS, _MOST_CHANGES = 100, 15_000, 12, 1500
+_MOST_TOOLS = 20
 
 _CHANGED_ON_DISK = re.compile(r"Note: (\S+) (?:changed on disk|was modified)")
 _JOB_NOTICE = re.compile(r"\s*<task-notification>\s*<task-id>(\w+)<")
@@ -82,6 +83,7 @@ class WorkState(Struct):
     jobs: dict[str, Run] = field(default_factory=dict)
     tasks: dict[str, Task] = field(default_factory=dict)
     todos: TodoList | None = None
+    tools: dict[str, int] = field(default_factory=dict)
     touched: dict[str, int] = field(default_factory=dict)
     """By the last part of its path, the last step that may have changed a file or a folder."""
     all_touched: int = 0
@@ -99,6 +101,7 @@ class WorkState(Struct):
                     update.hear(message)
                 if message.role == "assistant":
                     state.waiting = calls
+                    state.tools = _with_calls(state.tools, message)
             state.through = message.id
         return state
 
@@ -125,6 +128,12 @@ class WorkState(Struct):
     def may_have_changed(self, path: str, since: int) -> bool:
         steps = (self.touched.get(name, 0) for name in path.split("/"))
         return max(self.all_touched, self.formatted, *steps) > since
+
+
+def _with_calls(tools: dict[str, int], reply: Message) -> dict[str, int]:
+    called = {valid(call.name): reply.id for call in reply.tool_calls}
+    earlier = [pair for pair in tools.items() if pair[0] not in called]
+    return dict(earlier[-_MOST_TOOLS:]) | called
 
 
 def is_kept(path: str, keep: Sequence[str]) -> bool:

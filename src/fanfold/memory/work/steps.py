@@ -297,6 +297,7 @@ def calls_in(reply: Message) -> tuple[Call, ...]:
                 valid(call.arguments),
             )
             for call in reply.tool_calls
+            if not call.is_held
         )
     written = written_call(reply.text)
     return (Call(reply.id, AS_TEXT, written[0], valid(json.dumps(written[1]))),) if written else ()
@@ -346,7 +347,8 @@ def steps_in(messages: Iterable[Message]) -> Iterator[Step]:
     for block, following in zip(blocks, [*blocks[1:], None], strict=False):
         head = block[0]
         if head.tool_calls:
-            for call, (_, result) in zip(calls_in(head), ordering.pairs(block), strict=True):
+            results = (result for call, result in ordering.pairs(block) if not call.is_held)
+            for call, result in zip(calls_in(head), results, strict=True):
                 if result:
                     yield step_of(call, result)
         elif head.role == "assistant" and following and following[0].author != "person":

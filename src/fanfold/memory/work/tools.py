@@ -1,6 +1,7 @@
 """What each client calls its tools and their arguments. Others are known by their arguments."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from fanfold.message import Json
@@ -53,7 +54,11 @@ _ARGUMENTS = {
 }
 _KINDS = {name: kind for kind, names in _TOOLS.items() for name in names.split()}
 _NAMES = {role: names.split() for role, names in _ARGUMENTS.items()}
+_ESSENTIAL = (
+    "read", "write", "edit", "remove", "command", "script", "job", "todos", "task", "plan", "report"
+)  # fmt: skip
 STATUSES = ("pending", "in_progress", "completed", "cancelled")
+_SHELLS = re.compile("sh(?:ell)?$|command|cmd|exec|terminal|run", re.IGNORECASE)
 _SEARCHES = re.compile(r"(?:^|_)(?:search|grep|glob|find|list)(?:_|$)")
 
 
@@ -86,6 +91,18 @@ def kind_of(tool: str, given: Json) -> Kind:
         return "search"
     by_argument: tuple[Kind, ...] = ("todos", "command")
     return next((kind for kind in by_argument if kind in has), "other")
+
+
+def is_essential(tool: str, parameters: Sequence[str]) -> bool:
+    """Whether it is one of a client's own tools for files, commands and plans."""
+    given = dict.fromkeys(parameters, "given")
+    kind = kind_of(tool, given)
+    if kind == "search":  # Of files, as against the web or a tracker.
+        return tool.lower() in _KINDS or bool(argument(given, "path") or argument(given, "folder"))
+    # Monitors and schedulers take a command too, so one of those must also be named like a shell.
+    if kind == "command" and tool.lower().rpartition("__")[2] not in _KINDS:
+        return bool(_SHELLS.search(tool))
+    return kind in _ESSENTIAL
 
 
 def is_todo_list(value: Any) -> bool:

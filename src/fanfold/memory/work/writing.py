@@ -301,7 +301,10 @@ class _Writer:
         found = [p for p in found if not (self._front and p.text in self._front)]
         found = ranked(window, found, *(entry.text for entry in said))
         choice = passages.Choice(shown, window.count)
-        least, vital = tuning.LEAST_WORTH, tuning.VITAL_WORTH
+        least = tuning.LEAST_LATER_WORTH if self._front else tuning.LEAST_WORTH
+        if shares(window).room < tuning.SLOW_ROOM:
+            least /= 2
+        vital = tuning.VITAL_WORTH
         if not choice.fill((p for p in found if p.worth >= vital), most) and self._front:
             return None
         choice.fill((p for p in found if least <= p.worth < vital), most)

@@ -18,9 +18,8 @@ function Chart({ points, chosen }) {
       .map((point, x) => `M${x + gap} ${HEIGHT}V${y(from(point))}H${x + 1 - gap}V${HEIGHT}`)
       .join("");
   const budget = points.map((point, x) => `${x ? "L" : "M"}${x} ${y(point.budget)}h1`).join("");
-  const folds = points
-    .map((point, x) => (point.folds ? `M${x + 0.5} 0v${FOLD_MARK}` : ""))
-    .join("");
+  const marks = (wanted) =>
+    points.map((point, x) => (wanted(point) ? `M${x + 0.5} 0v${FOLD_MARK}` : "")).join("");
   return html`<svg
     viewBox="0 0 ${points.length} ${HEIGHT}"
     preserveAspectRatio="none"
@@ -32,7 +31,8 @@ function Chart({ points, chosen }) {
       d=${bars((point) => Math.min(point.tokens, point.cached ?? point.unchanged))}
     />
     <path class="limit" d=${budget} />
-    <path class="folds" d=${folds} />
+    <path class="folds" d=${marks(({ folds, ahead }) => folds && !ahead)} />
+    <path class="ahead" d=${marks(({ ahead }) => ahead)} />
     ${chosen >= 0 && html`<rect class="chosen" x=${chosen} width="1" height=${HEIGHT} />`}
   </svg>`;
 }
@@ -104,6 +104,7 @@ export function Timeline({ live, at, turn, choose, reveal }) {
       <span class="key size">prompt</span>
       <span class="key reused">${reuse}</span>
       <span class="key folds">fold</span>
+      ${points.some(({ ahead }) => ahead) && html`<span class="key ahead">fold while you read</span>`}
       <span class="key limit">budget</span>
       <span class="buttons">
         ${
@@ -198,6 +199,7 @@ export function PastWindow({ turn, error, actions }) {
       >
       <span>${turn.estimated && "≈ "}${figure(tokens)} of ${figure(budget)} tokens</span>
     </p>
+    ${turn.ahead && html`<p class="legend">Folded while you read reply #${previous}.</p>`}
     <div class="changes">
       ${
         previous

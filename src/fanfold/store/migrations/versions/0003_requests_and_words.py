@@ -1,4 +1,4 @@
-"""Requests by number, words by their first use, a prompt's wire format, and the state of work."""
+"""Requests by number, words by first use, more settings, learned rates, and the state of work."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,6 +9,22 @@ down_revision = "2"
 
 def upgrade() -> None:
     op.add_column("settings", sa.Column("wire_format", sa.Text))
+    op.add_column("settings", sa.Column("rates", sa.Text))
+    op.add_column(
+        "settings",
+        sa.Column("shortens_tools", sa.Boolean, nullable=False, server_default=sa.false()),
+    )
+    op.add_column("settings", sa.Column("short_tools", sa.LargeBinary))
+    op.drop_column("calibrations", "densest")
+    op.drop_column("calibrations", "samples")
+    op.add_column(
+        "calibrations",
+        sa.Column("undercounts", sa.Boolean, nullable=False, server_default=sa.false()),
+    )
+    op.add_column("calibrations", sa.Column("belief", sa.LargeBinary))
+    op.add_column(
+        "calibrations", sa.Column("tail_misses", sa.Integer, nullable=False, server_default="0")
+    )
     is_request, is_word = sa.text("kind = 'request'"), sa.text("first_use IS NOT NULL")
     op.create_index(
         "requests_by_number",
