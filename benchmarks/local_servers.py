@@ -29,8 +29,6 @@ from support.proxied import listening
 from support.talk import assistant, result, user
 
 LINES, REPLY, THREADS = 22, 32, 2
-PATH = {"type": "object", "properties": {"path": {"type": "string"}}}
-TOOLS = [{"type": "function", "function": {"name": "read_file", "parameters": PATH}}]
 
 
 def step(number: int) -> list[dict]:
@@ -56,7 +54,7 @@ def measure(kind: str, url: str, turns: int, *, fold_ahead: bool) -> None:
         client = openai.OpenAI(base_url=f"{address}/v1", api_key="fanfold", http_client=http)
         for number in range(turns):
             history += step(number)
-            asked = {"model": "any", "messages": history, "tools": TOOLS, "max_tokens": REPLY}
+            asked = {"model": "any", "messages": history, "max_tokens": REPLY}
             started, text = time.monotonic(), ""
             usage = {"include_usage": True}
             for chunk in client.chat.completions.create(**asked, stream=True, stream_options=usage):
