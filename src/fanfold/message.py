@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import re
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,14 +20,17 @@ from fanfold.parts import is_text as is_text
 
 Author = Literal["person", "model", "tool", "client"]
 Time = datetime | str | float
-Origin = Literal["import", "import end", "opening"]
-"""Imported, and if so whether last in its transcript; or what a client puts before its history."""
+Origin = Literal["import", "import end", "opening", "borrowed"]
+"""Imported, and if so whether last in its transcript; what a client puts before its history; or
+what fanfold quotes from other conversations.
+"""
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 THINKING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 # As seconds this is the year 5138, so anything larger must be milliseconds.
 _MILLISECONDS_FROM = 1e11
+_ESCAPES = re.compile(r'(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))+')
 
 
 @dataclass(frozen=True)
@@ -167,10 +171,18 @@ class Message:
 
     @cached_property
     def full_text(self) -> str:
-        """The text with any tool calls written out. This is what is searched and quoted."""
+        """The text with any tool calls written out. This is what is quoted."""
         if not self.fields:
             return self.text
         calls = [f"{call.name}({call.arguments})" for call in self.tool_calls]
+        return "\n".join(filter(None, [self.text, *calls]))
+
+    @property
+    def plain_text(self) -> str:
+        """`full_text`, with the calls' arguments as they read and not as JSON escapes them."""
+        if not self.tool_calls or "\\" not in self.full_text:
+            return self.full_text
+        calls = (f"{c.name}({_ESCAPES.sub(_unescaped, c.arguments)})" for c in self.tool_calls)
         return "\n".join(filter(None, [self.text, *calls]))
 
     @cached_property
@@ -236,6 +248,10 @@ def parse_time(value: Time) -> datetime:
             "or Unix seconds"
         ) from None
     return when
+
+
+def _unescaped(escapes: re.Match[str]) -> str:
+    return str(json.loads(f'"{escapes[0]}"'))
 
 
 def _content(content: object) -> str | tuple[Json, ...] | None:

@@ -20,6 +20,8 @@ DIRECTIVE_SHARE = 0.3
 """Enough for every rule in real sessions at 2,048 tokens, and most of the room is still left."""
 DOUBTFUL_DIRECTIVE_SHARE = 0.15
 STATE_SHARE = 0.3
+BORROWED_SHARE = 0.1
+"""For each of the directives, the last report and the hits that come from other conversations."""
 BATCH_SHARE = 0.45
 """With the state and a request, this leaves room for a call and its result."""
 TOOL_OUTPUT_SHARE = 2 / 5

@@ -29,7 +29,7 @@ def test_the_check_turns_a_false_finish_into_a_fix(bench, claim):
     assert "got 0\n[exit status 1]" in bench.prompts()[1]
     overview = bench.controls.overview()
     assert [(run.step, run.passed) for run in overview.checks] == [(1, False), (3, True)]
-    assert (overview.changed_files, overview.failures) == (["add.sh"], [])
+    assert (overview.changed_files, overview.failures) == ({"add.sh": "changed"}, [])
 
 
 def test_no_wording_gets_past_a_failing_check(bench):
@@ -65,11 +65,16 @@ def test_a_finish_after_the_tests_were_mended_is_not_challenged(bench):
     assert status.reason == "It works." + UNCHECKED
 
 
-@pytest.mark.parametrize("check", ["", "true"])
-def test_a_report_that_admits_failure_never_ends_as_done(bench, check):
-    bench.controls.set_goal(None, check=check)
+def test_with_no_check_a_report_that_admits_failure_never_ends_as_done(bench):
     status = bench.run([finish("Done. 3 tests fail.") for _ in range(2)])
     assert (status.state, status.steps) == (Phase.STUCK, 2)
+
+
+def test_the_users_check_decides_and_the_report_keeps_the_admission(bench):
+    bench.controls.set_goal(None, check="true")
+    status = bench.run([finish("Done. 3 tests fail.")])
+    assert (status.state, status.steps) == (Phase.DONE, 1)
+    assert status.reason == "Done. 3 tests fail.\nChecked: `true` passes."
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import shlex
 import shutil
 import signal
 import subprocess
@@ -288,3 +289,32 @@ def test_a_models_name_stays_text_in_every_clients_settings(tmp_path, name):
     assert "$" not in everything
     if "ANTHROPIC_BASE_URL" in variables:
         assert "sk-mine" not in everything
+
+
+SESSION = f"""{TALK}
+opener = urllib.request.build_opener()
+opener.addheaders = [("x-claude-code-session-id", "it's-7"), ("user-agent", "claude-cli/2")]
+urllib.request.install_opener(opener)
+say(os.environ["ANTHROPIC_BASE_URL"] + "/v1", os.environ["ANTHROPIC_AUTH_TOKEN"], "Mend the cart.")
+line = json.load(open(sys.argv[2])).get("statusLine")
+os.system(line["command"] if line else "echo theirs")"""
+
+
+def test_a_session_has_a_status_line_and_can_be_found_and_resumed(command, tmp_path):
+    words, variables = command(SESSION, name="claude"), os.environ | {"HOME": str(tmp_path)}
+    run = finished([*words, "--", "-p"], cwd=tmp_path, env=variables)
+    assert re.fullmatch(r"fanfold: 0% full, \d+ of 28,672 tokens, 0 folds", run.stdout)
+    assert shlex.split(run.stderr.splitlines()[-1]) == [*words[2:], "--", "--resume", "it's-7"]
+    listing = [*words[:3], "list", "--db", tmp_path / "log.db"]
+    listed = finished(listing, env=variables | {"COLUMNS": "200"}).stdout
+    assert re.search(rf"Mend the cart\. +claude-cli.*\n +{tmp_path}", listed)
+
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude" / "settings.json").write_text('{"statusLine": {}}')
+    assert finished(words, cwd=tmp_path, env=variables).stdout == "theirs\n"
+
+
+def test_a_clients_option_before_the_dashes_is_explained(command):
+    assert "put it after --, as in: fanfold launch CLIENT -- --resume" in (
+        finished(command("", "--resume", name="claude")).stderr
+    )

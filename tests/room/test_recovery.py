@@ -76,7 +76,7 @@ def test_follow_ups_at_a_natural_pace_are_answered_when_the_cooldown_lifts(serve
     ("later", "answered"),
     [
         ([("Ben", "0 0.5 morning all")], [3]),
-        ([("Ann", "0.9 0.9 or rather, duck eggs?")], [4]),
+        ([("Ann", "0.9 0.9 or rather, duck eggs?")], [3]),
         ([("Ann", "0.9 0.05 never mind")], []),
         ([("Ben", "0 0.5 and so on")] * 9, []),
     ],
@@ -87,6 +87,7 @@ def test_a_held_message_is_answered_only_if_it_still_stands(serve, later, answer
     ann = serve(model, HeldJudge(), cooldown=0.3).guest()
     model.go.clear()  # The cooldown lasts for as long as this reply does.
     ann.say("@bot hello")
+    until(lambda: model.requests)
     ann.say("0 0 so")
     ann.say("0.9 0.9 and eggs?")
     for name, text in later:

@@ -67,12 +67,12 @@ def test_on_loopback_only_rooms_and_the_proxy_are_open(serve):
 
 
 def test_a_cookie_outlives_the_server_and_cannot_be_altered(serve):
-    cookie = serve().guest().cookies["fanfold"]
+    ((name, cookie),) = serve().guest().cookies.items()
     later = serve().guest()
     for sent, is_replaced in ((cookie, False), (f"x{cookie}", True)):
         later.cookies.clear()
-        answer = later.get("window", headers={"Cookie": f"fanfold={sent}"})
-        assert ("fanfold" in answer.cookies) == is_replaced
+        answer = later.get("window", headers={"Cookie": f"{name}={sent}"})
+        assert (name in answer.cookies) == is_replaced
 
 
 def test_nobody_can_pose_as_the_model(serve):

@@ -95,7 +95,7 @@ class CallRunner:
         commit, found = edit.commit, None
         if result.failed or call.name != checks.FINISH:
             found = repetition.find(commit, call, result, jobs_run=self._kit.jobs_run)
-        logged = record.add(edit, call, result, found.warning if found else "")
+        logged = record.add(edit, call, result, found.warning("call finish") if found else "")
         if result.effect:
             result.effect(edit, logged.id)
         if (passed := checks.tests_passed(call, result)) is not None:

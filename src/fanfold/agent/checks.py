@@ -95,15 +95,15 @@ class Finisher:
         else:
             verdict = "Nothing checked this: the goal has no --check."
 
-        admitted, passed = admits_failure(report), bool(check)
-        if not challenged and (admitted or (failing and not check)):
+        admitted, passed = not check and admits_failure(report), bool(check)
+        if not (check or challenged) and (admitted or failing):
             doubt = f"your last run of tests failed: {failing}"
             text = (
                 f"Error: not reported, as {'you say that something fails' if admitted else doubt}\n"
                 "Fix it and run the tests again. If you cannot, call finish with stuck=true. "
                 "If the goal is met all the same, call finish again."
             )
-            return Result(text, failed=True, effect=partial(_challenge, passed))
+            return Result(text, failed=True, effect=_challenge)
         state = Phase.STUCK if admitted else Phase.DONE
         told = f"{report.strip()}\n{verdict}{scored}".lstrip()
         return Result(REPORTED, effect=partial(_conclude, state, told, passed))
@@ -140,9 +140,7 @@ def _check_failed(edit: Edit, result: int) -> None:
     journal.add_trial(edit.commit, "check", result, False)
 
 
-def _challenge(passed: bool, edit: Edit, result: int) -> None:
-    if passed:
-        journal.add_trial(edit.commit, "check", result, True)
+def _challenge(edit: Edit, result: int) -> None:
     events.add(edit.commit, "challenged", message=result)
 
 

@@ -77,7 +77,8 @@ class Overview:
     folder: str
     last_step_at: datetime | None
     plan: str
-    changed_files: list[str]
+    changed_files: dict[str, str]
+    """All of them, each as added, changed or removed."""
     failures: list[record.CallResult]
     criteria: Criteria
     checks: list[CheckRun]
@@ -92,10 +93,10 @@ class Overview:
 
     def rows(self) -> list[tuple[str, str]]:
         """Headings and texts that fit one screen. Those with nothing to say are left out."""
-        status, files = self.status, self.changed_files[::-1]
+        status, changes = self.status, reversed(self.changed_files.items())
+        files = [f"{path} (removed)" if kind == "removed" else path for path, kind in changes]
         since = f", the last {_ago(self.last_step_at)}" if self.last_step_at else ""
         more = f" and {len(files) - _FILES_SHOWN} more" * (len(files) > _FILES_SHOWN)
-        more += " at least" * (len(files) >= MOST_LISTED)
         plan = [one_line(line, _WIDTH) for line in self.plan.splitlines() if line.strip()]
         died = f"its process ended while it was {status.state}" * (status.label == "dead")
         reason = died or record.brief_report(status.reason, 2 * _WIDTH)
@@ -143,21 +144,24 @@ def status_of(chat: Conversation) -> AgentStatus:
 
 
 def overview_of(chat: Conversation) -> Overview:
-    status, touched = status_of(chat), []
+    status, touched = status_of(chat), None
     # Checkpoints also know what a script changed, which the work record cannot tell.
     with suppress(FanfoldError), closing(undo.checkpoints_of(chat)) as checkpoints:
-        touched = [str(path) for path in checkpoints.touched(MOST_LISTED)]
+        touched = {str(path): kind for path, kind in checkpoints.touched().items()}
     with chat.log() as log:
         window, step, best = chat.window(log), events.last(log, "step"), journal.best_score(log)
         work, folder = state_of(window), journal.setting(log, "folder")
-        named = (os.path.relpath(Path(folder, path), folder or ".") for path in work.changed)
+        named = {
+            os.path.relpath(Path(folder, path), folder or "."): str(work.changes[path].kind)
+            for path in work.changed
+        }
         return Overview(
             status=status,
             model=_model(log),
             folder=folder,
             last_step_at=step.at if step else None,
             plan=_plan(window),
-            changed_files=touched or list(dict.fromkeys(named))[-MOST_LISTED:],
+            changed_files=named if touched is None else touched,
             failures=record.failures(log, work),
             criteria=journal.criteria(log),
             checks=[

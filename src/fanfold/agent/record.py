@@ -1,8 +1,6 @@
 """Logging a call's result, and putting the work record into words for the model and for people."""
 
-import hashlib
 import json
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,20 +8,15 @@ from fanfold.agent import journal, replies
 from fanfold.agent.journal import Phase
 from fanfold.agent.kit import Result
 from fanfold.conversation import Edit
-from fanfold.memory.work import Step, WorkState, state_of, steps_in
+from fanfold.memory.work import Step, WorkState, repetition, state_of, steps_in
 from fanfold.message import Message, ToolCall
 from fanfold.store import Log, batches, events
 from fanfold.text.excerpts import one_line
 from fanfold.window import Window, shares
 
-OUTCOME_BITS = 31
 _LATEST, _FAILURES, _FILES, _STATUSES = 5, 3, 10, 4
 _RECENT, _RECORDS, _LOOKED_BACK = 8, 3, 100
 _ARGUMENT_WIDTH, _CALL_WIDTH, _OUTCOME_WIDTH = 80, 200, 140
-_DURATION = re.compile(
-    r"(?<!\d)\d++(?:\.\d++)? ?(?:m?s|sec(?:ond)?s?)\b|\b\d\d:\d\d:\d\d\b|0x[0-9a-f]{8,}"
-)
-_JOB = re.compile(r'(?:\[job|as job|"job":) \d+')
 _SETBACKS = (Phase.STUCK, Phase.REPEATING, Phase.IDLE, Phase.LIMITED, Phase.FAILED)
 
 
@@ -45,19 +38,9 @@ def remark(edit: Edit, text: str) -> Message:
 
 
 def fingerprint(call: ToolCall, result: Result) -> int:
-    """The call in the high bits, and its outcome in the low. Timings and job numbers aside."""
-    try:
-        arguments = json.dumps(json.loads(call.arguments), sort_keys=True)
-    except (ValueError, RecursionError):
-        arguments = call.arguments
-    if call.name == "finish":  # The same claim in other words is no new attempt.
-        arguments = ""
-    outcome = _JOB.sub("", _DURATION.sub("", result.text[:4000] + result.text[-4000:]))
-    return _hash(_JOB.sub("", f"{call.name} {arguments}")) << OUTCOME_BITS | _hash(outcome)
-
-
-def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:4]) >> 1
+    # The same claim in other words is no new attempt.
+    arguments = "" if call.name == "finish" else call.arguments
+    return repetition.fingerprint(call.name, arguments, result.text)
 
 
 def as_message(call: ToolCall, result: Result) -> Message:

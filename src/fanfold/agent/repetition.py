@@ -1,68 +1,32 @@
-"""Noticing that work goes round in circles. It reads the record, so folds and kills hide nothing.
-
-There are three signs: a run of attempts that all ended as they had before, one call made over
-and over whatever it gives, and the same text read again after every fold.
-"""
+"""Whether the agent repeats itself. This reads the journal, so folds and kills hide nothing."""
 
 import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise, takewhile
-from typing import NamedTuple
 
 from fanfold.agent import journal, record, replies
 from fanfold.agent.kit import Result
+from fanfold.memory.work import repetition
+from fanfold.memory.work.repetition import REREAD, Repetition
 from fanfold.message import ToolCall
 from fanfold.store import Log, schema
 
-
-class _Limits(NamedTuple):
-    warn: int
-    pause: int
-
-
-_STALE, _SAME_CALL, _REREAD = _Limits(2, 5), _Limits(10, 20), _Limits(3, 6)
-# Sleeping for something that the agent did not start is waiting too, but not for ever.
-_SLEEPING = _Limits(40, 80)
-_REMEMBERED = 100
 _REMEMBERED_FOR_READS = 2000
 _READS = re.compile(r"\s*(?:cat|head|tail|less|more|nl|sed -n)\b[^>;&]*$")
-_POLLS = re.compile(
-    r"(?:^|[;&\n(]|\b(?:do|while|until|if)\s)[ \t]*+"
-    r"(?:cat|tail|head|grep|ls|ps|pgrep|jobs|wait|test|wc|stat|kill -0)\b"
-)
-_SLEEPS = re.compile(r"\bsleep\s+[\d.]")
-
-
-class Repetition(NamedTuple):
-    what: str
-    pauses: bool
-
-    @property
-    def warning(self) -> str:
-        advice = "Do something different, or call finish if the goal is met."
-        return f"Warning: you are repeating yourself ({self.what}). {advice}"
 
 
 def find(
     log: Log, call: ToolCall, result: Result, jobs_run: Callable[[], bool]
 ) -> Repetition | None:
-    """Whether this attempt, which is not yet in the record, repeats earlier ones."""
+    """For an attempt that is not yet in the journal."""
     command = replies.command_of(call)
-    polls, sleeps = bool(_POLLS.search(command)), bool(_SLEEPS.search(command))
-    if result.waiting or ((polls or sleeps or call.name == "read") and jobs_run()):
+    may_wait = repetition.may_be_waiting(command) or call.name == "read"
+    if result.waiting or (may_wait and jobs_run()):
         return None
     this = record.fingerprint(call, result)
-    prints = [*(attempt.fingerprint for attempt in _attempts(log, _REMEMBERED)), this]
-    stale = _run_of([earlier in prints[:index] for index, earlier in enumerate(prints)])
-    same = _run_of([(earlier ^ this) >> record.OUTCOME_BITS == 0 for earlier in prints])
-    signs = [(stale, _SLEEPING if sleeps else _STALE, f"{stale} calls in a row told nothing new")]
-    if not (polls or sleeps):
-        signs.append((same, _SAME_CALL, f"the same call {same} times in a row"))
-    if call.name in ("read", "read_message") or _READS.match(command):
-        folds = _folds_with(log, this)
-        signs.append((folds, _REREAD, f"the same text read again after each of {folds} folds"))
-    found = [Repetition(what, n >= bar.pause) for n, bar, what in signs if n >= bar.warn]
-    return max(found, key=lambda repetition: repetition.pauses, default=None)
+    earlier = (attempt.fingerprint for attempt in _attempts(log, repetition.REMEMBERED))
+    reads = call.name in ("read", "read_message") or _READS.match(command)
+    return repetition.find([*earlier, this], command, _folds_with(log, this) if reads else 0)
 
 
 def _attempts(log: Log, most: int) -> list[journal.Attempt]:
@@ -78,8 +42,8 @@ def _run_of(flags: Sequence[bool]) -> int:
 def _folds_with(log: Log, fingerprint: int) -> int:
     """How many of the latest folds in a row were each followed by this same attempt."""
     last = log.last(schema.summaries)
-    rows = log.facts(schema.summaries, "id", range(max(1, last - 4 * _REREAD.pause), last + 1))
-    folds = sorted({row.seq for row in rows})[-2 * _REREAD.pause :]
+    rows = log.facts(schema.summaries, "id", range(max(1, last - 4 * REREAD.pause), last + 1))
+    folds = sorted({row.seq for row in rows})[-2 * REREAD.pause :]
     if not folds:
         return 0
     since = journal.attempts_after(log, folds[0] - 1, _REMEMBERED_FOR_READS)

@@ -3,6 +3,7 @@
 import select
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import quote
@@ -14,6 +15,8 @@ from fanfold.web import Access, create_app, server
 
 _ADDRESS = "127.0.0.1"
 _POLL_SECONDS = 0.1
+_LAST_LOOK_SECONDS = 1.5
+"""For an open page to fetch how the agent ended."""
 
 
 @contextmanager
@@ -38,3 +41,4 @@ def _serve(store: Store, access: Access, listener: socket.socket, ended: threadi
     host = Host(store, Attention(None, Voice("bot"), RoomLimits()), lobby=False)
     with host, server.in_background(create_app(host, access), listener):
         ended.wait()
+        time.sleep(_LAST_LOOK_SECONDS)

@@ -4,6 +4,7 @@ import difflib
 import re
 import stat
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 
 from rich.table import Column, Table
 from rich.text import Text
@@ -22,7 +23,7 @@ from fanfold.cli.terminal import (
 from fanfold.conversation import Directive
 from fanfold.errors import FanfoldError
 from fanfold.memory import Hit
-from fanfold.message import Message
+from fanfold.message import Json, Message
 from fanfold.sandbox import Checkpoint, Checkpoints, FileChange, Point, Undone, Version, outline
 from fanfold.store.statistics import Statistics
 from fanfold.text import dates, markup
@@ -192,3 +193,28 @@ def _list(changes: Iterable[FileChange]) -> None:
 
 def _verb(change: FileChange) -> str:
     return "removed" if not change.new.mode else "changed" if change.old.mode else "added"
+
+
+def show_conversations(families: list[tuple[Json, list[Json]]]) -> None:
+    """Each is a row of the catalogue, with those of its subagents."""
+    table = Table(box=None, pad_edge=False)
+    table.add_column("name", overflow="fold", min_width=16)
+    table.add_column("title", overflow="fold")
+    table.add_column("kind")
+    table.add_column("messages", justify="right", min_width=8)
+    table.add_column("updated", no_wrap=True, min_width=16)
+    for head, subagents in families:
+        for row in (head, *subagents):
+            client = one_line(row["client"].partition("/")[0].partition(" ")[0][:20])
+            kind = f"agent: {row['agent']}" if row["agent"] else client or row["kind"]
+            title = Text(one_line(row["title"]) if row["title"] != row["name"] else "")
+            if row is head and row["folder"]:
+                title.append(f"\n{one_line(row['folder'])}", "dim")
+            table.add_row(
+                Text(row["name"] if row is head else f"└ {row['name']}"),
+                title,
+                Text(kind if row is head else "subagent"),
+                f"{row['messages']:,}",
+                f"{datetime.fromisoformat(row['updated']).astimezone():%Y-%m-%d %H:%M}",
+            )
+    out.print(table)

@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import secrets
+import shlex
 import shutil
 import signal
 import sys
@@ -12,6 +13,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from logging.handlers import MemoryHandler
 from pathlib import Path
 
@@ -20,12 +22,21 @@ import click
 from fanfold.cli import opening, talking, terminal
 from fanfold.cli.options import Options
 from fanfold.errors import InvalidInput
-from fanfold.launch import ClientKey, Launcher, Tracker, advice, client_for, larger_window, run
+from fanfold.launch import (
+    STATUS_FILE,
+    ClientKey,
+    Launcher,
+    Tracker,
+    advice,
+    client_for,
+    larger_window,
+    run,
+)
 from fanfold.library import Store
 from fanfold.limits import RoomLimits
 from fanfold.models import Model, Progress
 from fanfold.models.base import Report
-from fanfold.proxy import OWN_KEY, Proxy, mount
+from fanfold.proxy import OWN_KEY, Proxy, activity, mount
 from fanfold.room import Attention, Host, Voice
 from fanfold.web import Access, create_app, server
 
@@ -41,7 +52,13 @@ class NoSuchProgram(click.ClickException):
 
 
 def launch(
-    options: Options, words: list[str], conversation: str | None, *, lean: bool, force: bool
+    options: Options,
+    words: list[str],
+    conversation: str | None,
+    *,
+    lean: bool,
+    force: bool,
+    project_memory: bool,
 ) -> int:
     """`words` are the program and its arguments. Returns its exit status."""
     client = client_for(words[0])
@@ -70,7 +87,9 @@ def launch(
         if client.largest_budget and (budget or profile.default_budget) > client.largest_budget:
             budget = client.largest_budget
 
-        tracker = Tracker(conversation or (secrets.token_hex(8) if client.needs_id else None))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fanfold-")))
+        own_id = conversation or (secrets.token_hex(8) if client.needs_id else None)
+        tracker = Tracker(own_id, folder / STATUS_FILE)
         running: set[int] = set()
         stopped_by: list[str] = []
 
@@ -96,8 +115,10 @@ def launch(
             token=access.token,
             most_request_bytes=_MOST_REQUEST_BYTES,
             on_no_room=no_room,
+            folder=str(Path.cwd()),
+            project_memory=project_memory,
         )
-        stack.callback(lambda: _sum_up(tracker.names))
+        stack.callback(lambda: _sum_up(client, store, tracker, conversation))
         stack.enter_context(_logging())
         # With no rooms, it leaves those of a `serve` on the same store alone.
         pages = Host(store, Attention(None, Voice("bot"), RoomLimits()), lobby=False)
@@ -113,7 +134,7 @@ def launch(
             key=key.secret,
             model=model.name.partition(":")[2],
             profile=profile,
-            folder=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fanfold-"))),
+            folder=folder,
             at_anthropic=proxy.upstream.is_anthropic,
         )
         terminal.say(f"Watch the context window at {url}{tracker.route.path}?token={access.token}")
@@ -154,7 +175,24 @@ def _logging() -> Iterator[None]:
         held.close()
 
 
-def _sum_up(names: list[str]) -> None:
-    if names:
-        others = f", with {terminal.counted(len(names) - 1, 'other')}" if names[1:] else ""
-        terminal.say(f"The conversation is logged as {names[-1]}{others}.")
+def _sum_up(client: Launcher, store: Store, tracker: Tracker, chosen_id: str | None) -> None:
+    """The client's own advice on resuming would leave fanfold out."""
+    sessions = []
+    for name in filter(store.__contains__, tracker.names):
+        with store.conversation(name).log() as log:
+            if not activity.parent_of(log):
+                sessions.append((name, (activity.client_of(log) or ("", ""))[1]))
+    if not sessions:
+        return
+    (name, session), others = sessions[-1], len(tracker.names) - 1
+    also = f", with {terminal.counted(others, 'other')}" if others else ""
+    terminal.say(f"The conversation is logged as {name}{also}.")
+    ours = list(takewhile(lambda word: word != "--", sys.argv[1:]))
+    if client.needs_id and not chosen_id:
+        ours += ["--conversation", session]
+    # With an id of the user's choice, the client's own is not known.
+    if client.resume and session and (client.needs_id or not chosen_id):
+        theirs = (word.replace("$id", session) for word in client.resume)
+        terminal.say("To go on with it, run this here:")
+        command = shlex.join(["fanfold", *ours, "--", *theirs])
+        click.echo(f"  {terminal.printable(command)}", err=True)  # Unwrapped, so it can be copied.

@@ -74,7 +74,7 @@ def main_model(
         threads=options.threads,
         gpu_layers=options.gpu_layers,
         keep_recall=options.keep_recall,
-        fold_ahead=not options.no_fold_ahead,
+        fold_ahead=options.fold_ahead is not False,
         patience=options.patience,
         price=options.price,
         formats=(options.formats or "").replace(",", " ").split(),

@@ -101,8 +101,8 @@ class Options:
     keep_recall: bool | None = _option(
         "model", "Leave recall in the prompt until the next fold.", is_flag=True
     )
-    no_fold_ahead: bool | None = _option(
-        "model", "Leave a local server idle between turns.", is_flag=True
+    fold_ahead: bool | None = _option(
+        "model", "Have a free local server read ahead between turns. [default: on]", is_flag=True
     )
     patience: float | None = _option(
         "model", "Read timeout for the model. [default: 3600]", type=float, metavar="SECONDS"

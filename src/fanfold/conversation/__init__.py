@@ -49,4 +49,13 @@ __all__ = [
     "upgrade",
 ]
 
-SUBMODULES = ("batches", "loading", "lookup", "manual_folds", "matching", "receipts", "timeline")
+SUBMODULES = (
+    "batches",
+    "loading",
+    "lookup",
+    "manual_folds",
+    "matching",
+    "project",
+    "receipts",
+    "timeline",
+)

@@ -6,7 +6,7 @@ number, so a turn reloads nothing unless another writer came between.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -296,7 +296,7 @@ class Conversation:
                 raise WriteConflict
             if fitted:
                 edit.window = fitted.copy()
-                edit.window.answering = None
+                edit.window.answering, edit.window.also_answering = None, ()
                 edit.window.count = Counter(fitted.settings, self.tokenizer)
             edit.window.recount()
             yield edit
@@ -352,8 +352,9 @@ class Conversation:
         window, _ = self._stored(log)
         if view.latest not in (None, window.newest) or view.seq not in (None, window.seq):
             raise WriteConflict
-        if view.answering not in (None, window.newest):
+        if view.also_answering or view.answering not in (None, window.newest):
             window.answering = log.message(view.answering or 0)
+            window.also_answering = tuple(log.messages(view.also_answering).values())
         return window
 
     def fitted(self, window: Window, view: View) -> Window:
@@ -382,8 +383,9 @@ class Conversation:
             with suppress(Refused):
                 self.preview(view)
 
-    def build(self, window: Window, kinds: Set[str] | None = None) -> Prompt:
+    def build(self, window: Window, view: View | None = None) -> Prompt:
         """The prompt of a preview."""
+        view = view or View()
         # One from before a purge must leave nothing behind for later prompts.
         is_stale = window.purges != self.purges
         assembler, recaller = (Assembler(), Recaller()) if is_stale else self._caches
@@ -396,12 +398,12 @@ class Conversation:
                 "recall", lambda: recaller.recall(self.log, window, role), lambda: None
             )
 
-        if kinds is None or "recall" in kinds:
+        if view.sets_aside and (view.kinds is None or "recall" in view.kinds):
             whole = window
             window = whole.attempt(
                 "recall", lambda: recaller.make_room(self.log, whole), whole.copy
             )
-        return assembler.build(window, recall, kinds)
+        return assembler.build(window, recall, view.kinds)
 
     def show_failures(self, reply: int) -> list[str]:
         """What has failed since this was last asked. The pages show it beside that reply."""

@@ -14,15 +14,15 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from fanfold import limits
-from fanfold.conversation import lookup
+from fanfold.conversation import lookup, project
 from fanfold.conversation.conversation import Conversation
 from fanfold.conversation.edit import FITTED_ONE_BY_ONE, Edit
 from fanfold.conversation.matching import LastRequest, Match
 from fanfold.conversation.view import View, WriteConflict
 from fanfold.formats import Entry, History, link
 from fanfold.memory import admit
-from fanfold.message import Message, ToolCall
-from fanfold.store import Log, Prefix, prefixes
+from fanfold.message import Json, Message, ToolCall
+from fanfold.store import Log, Prefix, borrowings, prefixes
 from fanfold.text.excerpts import RECALL_TOOL
 from fanfold.window import Window, render, shares, toolbox
 
@@ -79,6 +79,7 @@ def rewritten_opening(log: Log, history: History, length: int, common: int) -> O
     """What makes the log's messages before `common` the same as the history's first `length`."""
     rows = prefixes.of_messages(log, log.path.after(0))
     held = (row for row in rows if row.message < common or row.chain == history.opening_chain)
+    held = (row for row in held if row.chain != history.hidden_chain)
     wanted, replaced, added = Counter(history.fingerprints[:length]), [], []
     for row in held:
         wanted[row.fingerprint] -= 1
@@ -144,8 +145,11 @@ class Cursor:
         self.message, self._chain, self.tokens = ahead.message, ahead._chain, ahead.tokens
         self.newest, self.pending = self.message, []
 
-    def catch_up(self) -> None:
-        """Rewind whatever the client has abandoned, and log what it has added."""
+    def catch_up(self, *, borrows: bool = False) -> None:
+        """Rewind whatever the client has abandoned, and log what it has added.
+
+        With `borrows`, what earlier conversations say of the request goes before that.
+        """
         self.pending = []
         found, history, chat = self._found, self._history, self.chat
         new = history.since(found.known)
@@ -173,6 +177,11 @@ class Cursor:
                     prefixes.add(edit.commit, self.message, last, self._chain, self.tokens)
                 if (found.trimmed or found.common) and new and not start:
                     self._renew_opening(edit)
+                # Nothing may come between a call and its result.
+                if borrows and new and not start and new[0].message.role != "tool":
+                    for message in project.borrow(edit, new[-1].message):
+                        hidden = history.hidden_chain
+                        prefixes.add(edit.commit, message.id, hidden, hidden, 0)
                 batch = new[start : start + _AT_ONCE]
                 fine = _FOLDED_FINELY - (len(new) - start - len(batch))
                 logged = edit.extend([entry.message for entry in batch], max(0, fine))
@@ -203,7 +212,7 @@ class Cursor:
         prefixes.add(edit.commit, message.id, hidden, hidden, 0)
         self.newest, self._logged_in = message.id, edit.commit.conversation
 
-    def answer_lookups(self, has_recall: bool, *, is_spent: bool) -> None:
+    def answer_lookups(self, has_recall: bool, *, is_spent: bool, borrows: bool) -> None:
         """Log the result of each hidden call that the latest reply still waits for."""
         chat = self.chat
         with chat.log() as log:
@@ -218,7 +227,8 @@ class Cursor:
             if call.is_held:
                 text = toolbox.explanation(window, call.name)
             else:
-                text = lookup.SPENT if is_spent else _recalled(chat, call, room // len(waiting))
+                share = room // len(waiting)
+                text = lookup.SPENT if is_spent else lookup.look_up(chat, _arguments(call), share)
             return Message("tool", text, fields={"tool_call_id": call.given_id})
 
         results = tuple(map(result, waiting))
@@ -226,8 +236,14 @@ class Cursor:
         with chat.edit("append") as edit:
             if edit.window.newest != self.newest:
                 raise WriteConflict
-            for message in results:
-                self.hash_hidden(edit, edit.append(message))
+            for call, message in zip(waiting, results, strict=True):
+                query = _arguments(call).get("query") if borrows and not call.is_held else None
+                quotes = []
+                if isinstance(query, str) and not is_spent:
+                    quotes = project.looked_up(edit.commit, query, room // len(waiting) // 2)
+                logged = edit.append(_with_quotes(message, quotes))
+                borrowings.add(edit.commit, logged.id, (quote.source for quote in quotes))
+                self.hash_hidden(edit, logged)
 
     def move_to_branch(self) -> None:
         """Go on by itself from its newest message, since another request has taken the log."""
@@ -275,9 +291,16 @@ def _waiting_lookups(window: Window) -> list[ToolCall]:
     return [call for call in calls if call.given_id not in answered]
 
 
-def _recalled(chat: Conversation, call: ToolCall, characters: int) -> str:
+def _arguments(call: ToolCall) -> Json:
     try:
         arguments: Any = limits.loads(call.arguments)
     except ValueError:
-        arguments = None
-    return lookup.look_up(chat, arguments if isinstance(arguments, dict) else {}, characters)
+        return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def _with_quotes(result: Message, quotes: list[project.Quote]) -> Message:
+    if not quotes:
+        return result
+    lines = [f"In this conversation:\n{result.text}", "In earlier ones:", *map(str, quotes)]
+    return replace(result, content="\n".join(lines))

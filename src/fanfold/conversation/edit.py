@@ -11,7 +11,7 @@ from fanfold.conversation.view import View
 from fanfold.errors import InvalidInput, NotFound
 from fanfold.memory import admit, work
 from fanfold.message import Json, Message
-from fanfold.store import Commit, Key, Log, Measure, Settings, batches, calibrations, snapshots
+from fanfold.store import Commit, Key, Measure, Settings, batches, calibrations, snapshots
 from fanfold.text.masks import REMOVED
 from fanfold.window import (
     FRAMING,
@@ -85,7 +85,7 @@ class Edit:
         return logged
 
     def pin(self, message_id: int) -> None:
-        self.window.pin(_block(self.commit, message_id))
+        self.window.pin(self._pinned_with(message_id))
         folding.check_room(self.window)
 
     def try_pin(self, message: Message) -> bool:
@@ -99,7 +99,18 @@ class Edit:
         return False
 
     def unpin(self, message_id: int) -> None:
-        self.window.unpin(_block(self.commit, message_id))
+        self.window.unpin(self._pinned_with(message_id))
+
+    def _pinned_with(self, message_id: int) -> Block:
+        """A call goes with its results, but one result of several can go alone."""
+        log = self.commit
+        message = log.message(message_id)
+        if message.id not in log.path:
+            raise NotFound(f"message {message_id} was rewound away")
+        head = log.message(message.call) if message.call else message
+        if message.call and len(head.tool_calls) > 1 and head.id not in self.window.pinned:
+            return [message]
+        return [head, *log.results(head)]
 
     def replace_message(self, old: int, new: int) -> None:
         """Abandon a message that a later one stands in for. A rewind past that one undoes this."""
@@ -252,12 +263,3 @@ def _unconfirm_changed(window: Window, settings: Settings) -> None:
             is_the_same = shown(window.settings) == shown(settings)
         if not is_the_same:
             window.measures[kind, item] = measure._replace(counter="")
-
-
-def _block(log: Log, message_id: int) -> Block:
-    """A message with its call or its results, which are pinned together."""
-    message = log.message(message_id)
-    if message.id not in log.path:
-        raise NotFound(f"message {message_id} was rewound away")
-    head = log.message(message.call) if message.call else message
-    return [head, *log.results(head)]

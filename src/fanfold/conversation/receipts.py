@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from fanfold.errors import NotFound, StoreError
 from fanfold.message import Json, Message
 from fanfold.store import Commit, Log, Pending, compact_json, contents, schema
 from fanfold.text import masks
 from fanfold.window import Prompt, Segment
+
+T = TypeVar("T")
 
 _PAGE = 16
 _SHORTEST_SHARED = 40
@@ -29,6 +31,7 @@ class Alternative(NamedTuple):
 
     without: str
     message: Message
+    """If it was cut off, its field `finish` says why."""
     model: str
 
 
@@ -227,9 +230,28 @@ def rebuild(log: Log, reply: int) -> Receipt:
     return Receipt(reply, prompt, row.model, json.loads(row.usage), alternatives, row.removed)
 
 
+def examined(log: Log, replies: Sequence[int], look: Callable[[Segment], T]) -> Iterator[list[T]]:
+    """For each reply, what `look` gives for its segments. One that stays is looked at only once."""
+    known: dict[str, T] = {}
+    for reply in replies:
+        (row,) = log.facts(schema.receipts, "message", [reply])
+        entries = {str([entry[:2], entry[3:]]): entry for entry in _entries(log, row.segments)}
+        new = [key for key in entries if key not in known]
+        known |= zip(new, map(look, _loaded(log, [entries[key] for key in new])), strict=True)
+        known = {key: known[key] for key in entries}
+        yield list(known.values())
+
+
 def _segments(log: Log, digest: bytes) -> tuple[Segment, ...]:
+    return _loaded(log, _entries(log, digest))
+
+
+def _entries(log: Log, digest: bytes) -> list[list[Any]]:
     pages = contents.fetch_list(log.connection, digest)
-    entries = [entry for page in pages for entry in json.loads(page)]
+    return [entry for page in pages for entry in json.loads(page)]
+
+
+def _loaded(log: Log, entries: list[list[Any]]) -> tuple[Segment, ...]:
     for _, _, _, _, parts, *_ in entries:
         if runs := [bytes.fromhex(part["run"]) for part in parts if isinstance(part, dict)]:
             listings = contents.fetch(log.connection, runs)

@@ -1,6 +1,6 @@
 """What a prompt is built for. A preview and the real turn are given the same view."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,10 @@ class View:
     """Settings to use in place of the stored ones."""
     answering: int | None = None
     """The message to reply to. It is said again at the end, if others have spoken since."""
+    also_answering: Sequence[int] = ()
+    """Others that the same reply is to cover."""
+    sets_aside: bool = True
+    """Whether a question may push messages out of this one prompt, to make room for recall."""
     kinds: Set[str] | None = None
     """The only kinds of segment to show beside the newest message."""
     latest: int | None = None

@@ -11,6 +11,7 @@ from fanfold.formats.history import (
     Settled,
     chains,
     link,
+    parent_of,
     without_reminders,
 )
 from fanfold.formats.reply import (
@@ -72,6 +73,7 @@ __all__ = [
     "link",
     "mark_cache",
     "number",
+    "parent_of",
     "portable",
     "read_events",
     "split",
@@ -79,3 +81,4 @@ __all__ = [
     "well_formed",
     "without_reminders",
 ]
+SUBMODULES = ("commands",)

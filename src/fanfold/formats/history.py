@@ -19,6 +19,7 @@ from msgspec import Raw
 
 from fanfold import limits
 from fanfold.errors import InvalidInput
+from fanfold.formats import commands
 from fanfold.formats.body import REPLY_CAPS, Body, parse, split
 from fanfold.formats.codec import REMINDER, Codec, blocks_in
 from fanfold.formats.request import number
@@ -39,6 +40,7 @@ _CONVERSATION_HEADERS = (
     "session_id",
 )
 _SUBAGENT_HEADER = "x-claude-code-agent-id"
+_PARENT_HEADERS = ("x-parent-session-id", "x-codex-parent-thread-id")
 _DIGEST_BYTES = 16
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
@@ -83,6 +85,14 @@ class History:
         self.raw = raw
         self.is_own = is_own
         fields, self.items, self._is_strict = split(raw, codec.field)
+        self.parent_id = parent_of(headers)
+        """If it is a subagent's, the id of the conversation that started that."""
+        self.commands = commands.Commands(self.items, [], None)
+        # A subagent's user is a model, and a wrapped program's users may be strangers.
+        if not (is_own or self.parent_id) and commands.SIGN in raw:
+            self.commands = commands.taken_from(self.items)
+        self.is_edited = self.commands.items is not self.items and self.commands.items != self.items
+        self.items = self.commands.items
         self.client_id = next(filter(None, map(headers.get, _CONVERSATION_HEADERS)), "")
         self.is_named = bool(self.client_id)
         """The client says which of its conversations this is."""
@@ -393,6 +403,12 @@ def _is_plain(message: Json) -> bool:
     content = message.get("content")
     is_speech = len(message) == 2 and message.get("role") in ("user", "assistant")
     return is_speech and type(content) is str and "<" not in content
+
+
+def parent_of(headers: Mapping[str, str]) -> str:
+    if headers.get(_SUBAGENT_HEADER):
+        return headers.get("x-claude-code-session-id", "")
+    return next(filter(None, map(headers.get, _PARENT_HEADERS)), "")
 
 
 def _users(body: Json, headers: Mapping[str, str]) -> list[object]:

@@ -8,13 +8,14 @@ tracking  which conversation it is in
 """
 
 from fanfold.launch.access import ClientKey
-from fanfold.launch.clients import CLIENTS, Invocation, Launcher, client_for
+from fanfold.launch.clients import CLIENTS, STATUS_FILE, Invocation, Launcher, client_for
 from fanfold.launch.process import run
 from fanfold.launch.sizing import advice, larger_window
 from fanfold.launch.tracking import Tracker
 
 __all__ = [
     "CLIENTS",
+    "STATUS_FILE",
     "ClientKey",
     "Invocation",
     "Launcher",

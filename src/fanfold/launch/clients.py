@@ -7,7 +7,7 @@ $key is a secret, so it is never an argument: every account can read those.
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
@@ -16,6 +16,8 @@ from typing import NamedTuple
 from fanfold.errors import InvalidInput
 from fanfold.models import Profile
 
+STATUS_FILE = "status"
+"""In $folder, with one line that says how full the window is."""
 _ENDLESS = 100_000_000
 """The window that clients are told of, so that none trims its history to fit."""
 _PROXY_VARIABLES = ("http_proxy", "all_proxy", "https_proxy")
@@ -24,6 +26,12 @@ _PROXY_VARIABLES = ("http_proxy", "all_proxy", "https_proxy")
 class Invocation(NamedTuple):
     arguments: list[str]
     environment: dict[str, str]
+
+
+class Setting(NamedTuple):
+    environment: Mapping[str, str]
+    at_anthropic: bool
+    """Only Anthropic's own servers run some of Claude Code's tools."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +59,11 @@ class Launcher:
     """It holds one conversation at a time, and sends no id for it."""
     largest_budget: int | None = None
     """It would compact if it were told of a longer prompt than this, and has no switch for that."""
-    files_without_vendor: Mapping[str, str] = field(default_factory=dict)
-    """These replace `files` where the model is not at Anthropic, whose servers run some tools."""
+    own_files: Callable[[Setting], Mapping[str, str]] | None = None
+    """Gives `files` that depend on the model or on the user's settings."""
     lean: Lean | None = None
+    resume: Sequence[str] = ()
+    """Its arguments for going on with the session $id."""
 
     def leaner(self) -> "Launcher":
         if not (lean := self.lean):
@@ -92,7 +102,7 @@ class Launcher:
         def filled(text: str) -> str:
             return Template(text).substitute(values)
 
-        files = self.files if at_anthropic else {**self.files, **self.files_without_vendor}
+        files = self.own_files(Setting(environment, at_anthropic)) if self.own_files else self.files
         for name, text in files.items():
             (folder / name).write_text(filled(text), "utf-8")
         variables = {**environment, **{name: filled(v) for name, v in self.variables.items()}}
@@ -126,6 +136,19 @@ _CLAUDE = {
     "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
     "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",
 }
+
+
+def _claude_settings(setting: Setting) -> dict[str, str]:
+    settings: dict[str, object] = {"env": _CLAUDE}
+    if not setting.at_anthropic:
+        settings["permissions"] = {"deny": ["WebSearch"]}
+    home = Path(setting.environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    theirs = (home / "settings.json", *Path(".claude").glob("settings*.json"))
+    if not any(b'"statusLine"' in path.read_bytes() for path in theirs if path.is_file()):
+        settings["statusLine"] = {"type": "command", "command": f"cat '$folder/{STATUS_FILE}'"}
+    return {"settings.json": json.dumps(settings)}
+
+
 _CODEX = {
     "model": '"$model"',
     "model_provider": '"fanfold"',
@@ -185,10 +208,8 @@ CLIENTS = {
         # The user's settings files outrank the environment, and this flag outranks them.
         arguments=("--settings", "$folder/settings.json"),
         variables=_CLAUDE,
-        files={"settings.json": json.dumps({"env": _CLAUDE})},
-        files_without_vendor={
-            "settings.json": json.dumps({"env": _CLAUDE, "permissions": {"deny": ["WebSearch"]}})
-        },
+        own_files=_claude_settings,
+        resume=("--resume", "$id"),
         lean=Lean(
             "subagents, skills, slash commands, plan mode and every built-in tool but Bash, Read, "
             "Edit and Write",
@@ -204,6 +225,7 @@ CLIENTS = {
         arguments=_overrides(_CODEX),
         variables={"FANFOLD_KEY": "$key"},
         largest_budget=200_000,
+        resume=("resume", "$id"),
         lean=Lean("subagents, goals, apps and the list of skills", 5_500, _overrides(_LEAN_CODEX)),
     ),
     "opencode": Launcher(
@@ -211,6 +233,7 @@ CLIENTS = {
         "npm install -g opencode-ai",
         fixed_tokens=7_000,
         variables={"OPENCODE_CONFIG_CONTENT": _json(_OPENCODE)},
+        resume=("--session", "$id"),
         lean=Lean(
             "subagents, skills, the to-do list and fetching from the web",
             5_000,
@@ -224,12 +247,16 @@ CLIENTS = {
         arguments=("--extension", "$folder/fanfold.js", "--model", "fanfold/$model"),
         files={
             "fanfold.js": (
+                'import { readFileSync } from "node:fs";\n'
                 "export default function (pi) {\n"
+                f'  const status = () => readFileSync("$folder/{STATUS_FILE}", "utf8");\n'
+                '  pi.on("turn_end", (_, { ui }) => ui.setStatus("fanfold", status()));\n'
                 f'  pi.registerProvider("fanfold", {_json(_PI)});\n'
                 '  pi.on("session_before_compact", () => ({ cancel: true }));\n'
                 "}\n"
             )
         },
+        resume=("--session", "$id"),
         lean=Lean("skills", 1_300, ("--no-skills",)),
     ),
     "aider": Launcher(
@@ -245,6 +272,7 @@ CLIENTS = {
         variables={"AIDER_OPENAI_API_KEY": "$key"},
         files={"models.json": json.dumps(_AIDER)},
         needs_id=True,
+        resume=("--restore-chat-history",),
         lean=Lean("the map of the repository", 1_200, ("--map-tokens=0",)),
     ),
 }

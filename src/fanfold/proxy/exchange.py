@@ -25,10 +25,11 @@ from fanfold.conversation import (
 )
 from fanfold.errors import ContextOverflow, FanfoldError, ModelError, Refused
 from fanfold.formats import History
+from fanfold.formats.commands import Command
 from fanfold.message import Message
 from fanfold.models import Completion
 from fanfold.models.failures import Rejection
-from fanfold.proxy import activity
+from fanfold.proxy import activity, commands
 from fanfold.proxy.delivery import JSON_TYPE, Delivery, HttpAnswer
 from fanfold.proxy.live import Proxy
 from fanfold.proxy.passthrough import Passthrough, StrictTemplate
@@ -130,6 +131,9 @@ class Exchange:
     async def _rounds(self) -> None:
         """Take turns until the model has something for the client."""
         call = await in_thread(self._place)
+        if isinstance(call, HttpAnswer):
+            self._delivery.start(call)
+            return
         if self._cursor is None:
             await self._turn.take_async(call)
             return
@@ -218,19 +222,22 @@ class Exchange:
             "keeps_recall": "thinking" in history.body and is_passed_through,
             "wire_format": history.codec.name if is_passed_through else None,
             "shortens_tools": self._may_hide_rounds,
-        }
+            "warns_of_loops": True,
+        } | commands.settings(self._proxy, history)
 
     @property
     def _may_hide_rounds(self) -> bool:
         history = self._history
         return bool(history.tools) and not history.prefill and history.body.get("n") in (None, 1)
 
-    def _place(self) -> Call | None:
-        """Find the request's place in a log, and prepare its first call."""
+    def _place(self) -> Call | HttpAnswer | None:
+        """Find the request's place in a log, and prepare its first call or answer its command."""
         if not self._is_connected:
             self._connect()
         history, self._cursor = self._history, None
-        live = None if self._has_searched else self._proxy.following(history)
+        if history.commands.waiting:
+            return self._obey(history.commands.waiting)
+        live = None if self._has_searched or self._borrows else self._proxy.following(history)
         self._has_searched = True
         if live and not is_side_call(history, self._caller.headers):
             chat, self._found = live
@@ -245,6 +252,28 @@ class Exchange:
             return None
         self._enter(found)
         return self._next_round()
+
+    def _obey(self, command: Command) -> HttpAnswer:
+        found = self._match()
+        answer = commands.Answer(self._proxy, self._history, self._caller.site or "/")
+        if self._is_side_call(found):  # Such as a request for a title, which repeats the command.
+            return answer.saying(f"ff {command.name}")
+        if command.name == "pin" and command.argument:
+            cursor = self._enter(found)
+            if cursor.pending:
+                cursor.catch_up()
+            self._cursor = None
+            return answer.to(command, cursor.chat, cursor.message)
+        is_known = found.prefix and (found.newest is not None or self._history.is_named)
+        chat = self._proxy.conversation(found.prefix.name) if found.prefix and is_known else None
+        return answer.to(command, chat, 0)
+
+    @property
+    def _borrows(self) -> bool:
+        """Whether earlier conversations in its project may have something to add to this turn."""
+        history = self._history
+        is_a_persons = len(history) > 0 and history.messages[-1]["role"] == "user"
+        return self._proxy.project_memory and is_a_persons and not history.parent_id
 
     def _match(self) -> Match:
         found = self._proxy.match(self._history)
@@ -274,7 +303,7 @@ class Exchange:
         self._found = found
         return SideCall(chat, self._model, View(coming, settings), self._options, self._send)
 
-    def _enter(self, found: Match) -> None:
+    def _enter(self, found: Match) -> Cursor:
         """Open, create or branch the matched conversation, and bring it up to date."""
         proxy, history = self._proxy, self._history
         if found.newest is None and found.known <= _GREETING and not found.trimmed:
@@ -293,14 +322,16 @@ class Exchange:
 
         cursor, window = Cursor(chat, history, found), _window_of(chat)
         self._offer_recall(window)
-        if not cursor.defer(window):
+        activity.note_client(chat, self._caller.headers, history, proxy.folder)
+        if self._borrows or not cursor.defer(window):
             settings = self._settings
             # The turn adapts too, but what is new should be fitted beside the right fixed parts.
             if not found.prefix or any(getattr(window.settings, k) != settings[k] for k in _FIXED):
                 turns.adapt(chat, self._model, partial(_warn, chat), settings, history.reply_cap)
-            cursor.catch_up()
-        activity.note_client(chat, self._caller.headers.get("user-agent", ""), history.client_id)
+            cursor.catch_up(borrows=self._borrows)
+            self._offer_recall(_window_of(chat))
         self._cursor, self._found = cursor, found
+        return cursor
 
     def _offer_recall(self, window: Window) -> None:
         """Once there is something to fetch. Folds are not undone, so the cache holds after that."""
@@ -319,7 +350,11 @@ class Exchange:
         assert cursor
         relay.forbids_calls = len(splicer.rounds) == HIDDEN_ROUNDS
         if not cursor.pending and self._may_hide_rounds:
-            cursor.answer_lookups(splicer.has_recall, is_spent=len(splicer.rounds) > RECALL_ROUNDS)
+            cursor.answer_lookups(
+                splicer.has_recall,
+                is_spent=len(splicer.rounds) > RECALL_ROUNDS,
+                borrows=self._proxy.project_memory,
+            )
         self._turn = self._new_turn(cursor)
         prepared = self._turn.fit()
         if not relay.own_tools:  # What is new may have set off the first fold.
@@ -356,7 +391,7 @@ class Exchange:
 
     def _note_failure(self, error: BaseException) -> None:
         """What the client said is logged however its turn ended, and so is the cause."""
-        if self._cursor is None:
+        if self._cursor is None or self._last:
             return
         with suppress(FanfoldError, WriteConflict):
             if self._cursor.pending:
@@ -373,6 +408,7 @@ class Exchange:
         unchanged = unchanged and self._fits(prompt, window)
         whole = cursor.size(window) + sum(s.tokens for s in prompt.segments if s.kind in _FIXED)
         labels["x-fanfold-budget"] = str(prompt.budget)
+        labels["x-fanfold-folds"] = str(window.last_ids.get("summary", 0))
         labels["x-fanfold-tokens-saved"] = str(0 if unchanged else max(0, whole - prompt.tokens))
         if site:
             labels["x-fanfold-conversation"] = cursor.chat.name

@@ -52,6 +52,8 @@ class Proxy:
         token: str | None = None,
         most_request_bytes: int | None = None,
         on_no_room: Callable[[str], str] | None = None,
+        folder: str = "",
+        project_memory: bool = False,
     ) -> None:
         self.database = store.database
         self.upstream = Upstream(model, token)
@@ -62,6 +64,9 @@ class Proxy:
         self.most_request_bytes = most_request_bytes
         self.on_no_room = on_no_room
         """Hears of a system prompt and tools that do not fit, and words the refusal."""
+        self.folder = folder
+        """Where its one client was started, if fanfold started that."""
+        self.project_memory = project_memory
         self.idle = Idle()
         self._budget = budget
         self._only = store if isinstance(store, Conversation) else None

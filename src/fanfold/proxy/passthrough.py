@@ -78,7 +78,8 @@ class Passthrough(Relay):
         if turns:
             self._content = encode(body | changes)
             return partial(codec.everything, body)
-        as_received = body is history.body and all(body.get(k) == v for k, v in changes.items())
+        is_the_same = body is history.body and not history.is_edited
+        as_received = is_the_same and all(body.get(k) == v for k, v in changes.items())
         whole = body | changes | {codec.field: history.whole()}
         self._content = history.raw if as_received else encode(whole)
         return history.everything

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from fanfold.purge.removal import Removal
 from fanfold.purge.rewriting import Target
-from fanfold.store import Log, schema, visible
+from fanfold.store import Log, borrowings, schema, visible
 
 _heads, _lineage, _messages = schema.conversations, schema.lineage, schema.messages
 
@@ -32,7 +32,9 @@ class PurgePlan:
 def for_message(log: Log, message: int) -> PurgePlan:
     query = visible(_messages, *_messages.c["conversation", "content"])
     owner, content = log.query(query.where(_messages.c.id == log.message(message).id)).one()
-    plan = PurgePlan(Removal(log.connection, {owner: [message]}))
+    quoting = borrowings.quoting(log.connection, {owner: [message]})
+    quoting[owner].add(message)
+    plan = PurgePlan(Removal(log.connection, quoting))
     alike = sa.select(sa.func.count()).select_from(_messages).where(_messages.c.content == content)
     if content and (others := log.connection.execute(alike).scalar_one() - 1):
         plan.notices.append(
@@ -53,9 +55,12 @@ def for_conversation(connection: sa.Connection, conversation: int) -> PurgePlan:
             heirs[row.ancestor][row.conversation] = row.last_seq
     gone = [item for item in connection.scalars(ancestors) if item not in living]
     dropped = {item: _remains(connection, item, heirs[item]) for item in gone}
-    plan = PurgePlan(
-        Removal(connection, {item: r.unwanted for item, r in dropped.items()}), dropped
+    removed = borrowings.quoting(
+        connection, {item: r.wanted for item, r in dropped.items()}, but=True
     )
+    for item, remains in dropped.items():
+        removed[item].update(remains.unwanted)
+    plan = PurgePlan(Removal(connection, removed), dropped)
 
     if kept := len(dropped[conversation].wanted):
         branches = ", ".join(living[heir] for heir in sorted(heirs[conversation]))

@@ -5,7 +5,7 @@ A judge only gives odds; the store's rules have the last word.
 
 import threading
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
 
 from fanfold.conversation import Conversation, Edit
@@ -15,7 +15,6 @@ from fanfold.message import Message
 from fanfold.models import Completion, Model, Profile, Progress, Request
 from fanfold.models.http import is_public
 from fanfold.models.remote import RemoteModel
-from fanfold.room import visitors
 from fanfold.room.judges import Judge, Line, Scene, Verdict
 from fanfold.room.judges.builtin import BuiltinJudge
 from fanfold.room.judges.features import LINES
@@ -26,7 +25,7 @@ _BUDGET_WITHOUT_MODEL = 32768
 # A held message is stale after this many later ones, or this long after its cooldown.
 _STANDS_FOR_MESSAGES, _STANDS_FOR = 8, timedelta(minutes=5)
 _CALLED_OFF = 0.1  # A later message that is this unwelcoming takes the request back.
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _LONGEST_PAUSE = 0.25, 2.0
 
 
 @dataclass
@@ -143,7 +142,8 @@ class Attention:
         while not stopping.wait(pause):
             pause = _POLL_SECONDS
             with chat.log() as log:
-                if tasks.owed(log, 1) and self.limits.cooldown:
+                is_busy = tasks.owed(log, 1) and self.limits.cooldown
+                if is_busy and not rooms.covering(log, task.message):
                     continue
             try:
                 with chat.edit(task.kind) as edit:
@@ -153,7 +153,8 @@ class Attention:
             except Refused as refusal:
                 if refusal.rule != "cooldown":
                     raise
-                pause = (refusal.lifts - now).total_seconds() if refusal.lifts else pause
+                if refusal.lifts:  # A reply to someone's mention may cover it before then.
+                    pause = min((refusal.lifts - now).total_seconds(), _LONGEST_PAUSE)
 
     def refund(self, commit: Commit) -> None:
         """Give back an unprompted reply that failed."""
@@ -164,27 +165,35 @@ class Attention:
         tasks.finish(commit, task)
         if not (held := rooms.judgments(commit, "message", [task.message]).get(task.message)):
             return  # It was purged.
-        if self._stands(commit, task.message):
+        if reply := rooms.covering(commit, task.message):
+            rooms.notify(commit, rooms.answered_notice(task.message, reply))
+            rooms.judge(commit, held._replace(decision="reply"), revised=True)
+            return
+        if self._stands(commit, task.message, commit.now):
             rooms.keep_cooldown(commit, edit.window.last_reply, self._cooldown)
             decision = self._promise(edit, task.message)
         if decision in ("reply", "overtaken"):
             rooms.withdraw_notice(commit, task.message)
         rooms.judge(commit, held._replace(decision=decision), revised=True)
 
-    def _stands(self, commit: Commit, held: int) -> bool:
-        """Not once the room has moved on, or its author has asked again or called it off."""
-        later = list(islice(commit.path.after(held), _STANDS_FOR_MESSAGES + 1))
-        if held not in commit.path or len(later) > _STANDS_FOR_MESSAGES:
+    def waiting(self, log: Log) -> list[int]:
+        """The held messages that the next reply should cover."""
+        held = (item for item in tasks.held(log) if not rooms.covering(log, item))
+        return [item for item in held if self._stands(log, item, datetime.now(UTC))]
+
+    def _stands(self, log: Log, held: int, now: datetime) -> bool:
+        """Not once the room has moved on, or its author has called it off."""
+        if held not in log.path:
             return False
-        message = commit.message(held)
-        if message.at and commit.now - message.at > _STANDS_FOR + self._cooldown:
-            return False
-        own = [m for m in commit.messages(later).values() if m.name == message.name]
-        judged = rooms.judgments(commit, "message", (m.id for m in own)).values()
-        return not (
-            any(visitors.mentions(m.text, self.voice.name) for m in own)
-            or any(j.decision != "silent" or j.welcome < _CALLED_OFF for j in judged)
-        )
+        later = log.messages(islice(log.path.after(held), 4 * _STANDS_FOR_MESSAGES))
+        judged, message = rooms.judgments(log, "message", later), log.message(held)
+        others = [
+            item for item in later if item not in judged or judged[item].decision != "cooldown"
+        ]
+        is_stale = message.at and now - message.at > _STANDS_FOR + self._cooldown
+        own = (j for item, j in judged.items() if later[item].name == message.name)
+        is_called_off = any(judgment.welcome < _CALLED_OFF for judgment in own)
+        return not (is_stale or is_called_off or len(others) > _STANDS_FOR_MESSAGES)
 
     def _scene(self, log: Log, message: Message, rate_only: bool) -> Scene:
         def line(said: Message) -> Line:

@@ -48,6 +48,12 @@ class Room:
     def own(self, task: Task) -> str | None:
         return self.writing.get(task.seq) if task.kind in tasks.SPEAKING else None
 
+    def view(self, answering: int | None) -> View:
+        """Visitors watch the window, so no message in it is ever left out of a prompt."""
+        with self.chat.log() as log:
+            held = self.attention.waiting(log) if answering else []
+        return View(answering=answering, also_answering=held, sets_aside=False)
+
     @property
     def budget_range(self) -> tuple[int, int]:
         most = self.limits.max_budget or self.voice.largest_budget
@@ -232,6 +238,11 @@ def speak(room: Room, task: Task, changed: Callable[[], None]) -> None:
         tasks.finish(edit.commit, task)
         if task.kind == "reply":
             rooms.answer(edit.commit, completion.message.id, task.message)
+            if view.also_answering:
+                rooms.cover(edit.commit, completion.message.id, view.also_answering)
+                rooms.notify(
+                    edit.commit, rooms.answered_notice(task.message, completion.message.id)
+                )
             room.attention.hear(edit, completion.message, rate_only=True)
 
     chat, voice, model = room.chat, room.voice, room.voice.wake()
@@ -251,7 +262,7 @@ def speak(room: Room, task: Task, changed: Callable[[], None]) -> None:
                 chat, model, task.message, task.without, options, keep_promise
             )
         else:
-            view = View(answering=task.message)
+            view = room.view(task.message)
             reply = turns.turn(chat, model, view, options, on_commit=keep_promise)
         voice.is_failing = False
     except ModelError as error:

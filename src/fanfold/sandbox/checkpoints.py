@@ -12,7 +12,7 @@ import time
 from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import filterfalse, groupby, islice
+from itertools import filterfalse, groupby
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -138,15 +138,26 @@ class Checkpoints:
                 changes[change.path] = changes.get(change.path, change)._replace(new=change.new)
         return sorted(change for change in changes.values() if change.old != change.new)
 
-    def touched(self, most: int) -> list[Path]:
-        """The files that the agent's steps changed last, oldest first. Repositories aside."""
-        query = """SELECT path FROM changes JOIN checkpoints USING (step, part)
-                   WHERE note != ? GROUP BY path ORDER BY max(step) DESC, path"""
+    def touched(self) -> dict[Path, str]:
+        """Each file that the agent's steps left added, changed or removed, the latest last."""
+        query = """SELECT path, note, old_mode, old_size, old_digest, mode, size, digest
+                   FROM changes JOIN checkpoints USING (step, part) ORDER BY step, part"""
+        first: dict[bytes, Version] = {}
+        last: dict[bytes, Version] = {}
         with checkpoint_files.explained(self._file):
-            names = [name for (name,) in self._database.execute(query, [BETWEEN_STEPS])]
-        paths = (Path(os.fsdecode(name)) for name in filterfalse(self._is_hidden, names))
-        files = (p for p in paths if not (repository_of(p) or (self._folder.root / p).is_dir()))
-        return list(islice(files, most))[::-1]
+            for name, note, *versions in self._database.execute(query):
+                if note != BETWEEN_STEPS:
+                    first.setdefault(name, Version(*versions[:3]))
+                    last.pop(name, None)
+                if name in first:
+                    last[name] = Version(*versions[3:])
+        found = {}
+        for name in filterfalse(self._is_hidden, last):
+            path, old, new = Path(os.fsdecode(name)), first[name], last[name]
+            is_folder = stat.S_ISDIR(new.mode or old.mode)
+            if old != new and not (is_folder or repository_of(path)):
+                found[path] = "added" if not old.mode else "changed" if new.mode else "removed"
+        return found
 
     def content(self, version: Version) -> bytes | None:
         if version.digest and not checkpoint_files.has(self._database, version.digest):

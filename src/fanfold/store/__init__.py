@@ -85,6 +85,7 @@ __all__ = [
 SUBMODULES = (
     "backup",
     "batches",
+    "borrowings",
     "calibrations",
     "changes",
     "checkpoint_files",

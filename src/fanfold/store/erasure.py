@@ -208,7 +208,7 @@ HOLDINGS = {name: holds for holds, names in _LISTED.items() for name in names.sp
 
 INHERITED = frozenset(
     """messages ratings pins rewinds summaries covers notes retirements receipts alternatives
-    answers batches releases""".split()  # noqa: SIM905
+    answers batches releases borrowings""".split()  # noqa: SIM905
 )
 """The facts that a branch needs from its ancestors, even from one that was purged."""
 

@@ -18,7 +18,7 @@ from fanfold.message import Message
 from fanfold.store import schema
 from fanfold.store.sql import CONVERSATION, upsert
 from fanfold.store.statements import KEYS, by_keys, execute, execute_many
-from fanfold.store.words import is_word, terms
+from fanfold.store.words import is_word, name_parts, terms
 
 BLOCK = 64 * 64
 WIDTH = 3
@@ -87,8 +87,10 @@ def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
     for message in messages:
         block, place = divmod(message.id, BLOCK)
         where, entries = chr(_ZERO + place // 64) + chr(_ZERO + place % 64), blocks[block]
-        counts = terms(message.full_text)
+        counts = terms(text := message.plain_text)
         length = _nearest(_LENGTHS, min(counts.total(), _LENGTHS[-1]))
+        for part in name_parts(text):
+            counts.setdefault(part, 1)
         if message.name:
             counts.update(map(speaker_term, terms(message.name)))
         if message.at and message.dated:

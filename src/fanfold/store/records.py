@@ -46,6 +46,8 @@ class Settings:
     """Whoever sends the prompts can give a model the whole definition of a tool that it calls."""
     short_tools: tuple[str, ...] = ()
     """The tools that are offered in short."""
+    warns_of_loops: bool = False
+    """A model that repeats itself is told so. The agent sees to that itself."""
 
 
 class Measure(NamedTuple):

@@ -24,6 +24,7 @@ from fanfold.store.sql import CONVERSATION, Select, from_microseconds, to_micros
 from fanfold.store.statements import KEYS, Row
 
 WITHDRAWN = "withdrawn"
+_LATEST_COVERS = 10
 
 _judgments = schema.judgments
 _JUDGED = (
@@ -126,6 +127,21 @@ def answer(commit: Commit, reply: int, asked: int) -> None:
 def answered(log: Log, replies: Iterable[int]) -> dict[int, int]:
     """By reply, the message that it answers."""
     return {row.message: row.asked for row in log.facts(schema.answers, "message", replies)}
+
+
+def cover(commit: Commit, reply: int, held: Iterable[int]) -> None:
+    """Note that a reply also answers these."""
+    events.add(commit, "covers", " ".join(map(str, held)), message=reply)
+
+
+def covering(log: Log, held: int) -> int | None:
+    """The recent reply that has answered a held message along with another."""
+    latest = events.latest(log, "covers", _LATEST_COVERS)
+    return next((event.message for event in latest if str(held) in event.text.split()), None)
+
+
+def answered_notice(message: int, reply: int) -> Notice:
+    return Notice(message, "answered", f"answered in #{reply}")
 
 
 def record_post(commit: Commit, key: str, message: int) -> None:

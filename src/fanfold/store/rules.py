@@ -60,11 +60,12 @@ WINDOW_RULES = (
         sa.select(_rows.c.item, _rows.c.call).where(
             _own,
             _rows.c.call.is_not(None),
+            ~_rows.c.pinned,
             ~sa.exists().where(
                 _calls.c.conversation == CONVERSATION,
                 _calls.c.kind == "message",
                 _calls.c.item == _rows.c.call,
-                _calls.c.pinned == _rows.c.pinned,
+                ~_calls.c.pinned,
             ),
         ),
         "tool result {item} would be parted from its call in message {call}",

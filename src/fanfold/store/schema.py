@@ -54,7 +54,7 @@ def _per_conversation(name: str, *columns: sa.Column[Any] | sa.Index) -> sa.Tabl
     return sa.Table(name, metadata, _key("conversation"), *columns, sqlite_with_rowid=False)
 
 
-DERIVED = 1
+DERIVED = 2
 """The version of the index and the labels. Raise it, and each log's are rebuilt when it opens."""
 
 conversations = sa.Table(
@@ -103,6 +103,7 @@ settings = _per_conversation(
     _optional("wire_format", sa.Text),
     _optional("rates", sa.Text),
     sa.Column("shortens_tools", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("warns_of_loops", sa.Boolean, nullable=False, server_default=sa.false()),
     _optional("short_tools", Digest),
 )
 LISTED_SETTINGS = ("tools", "keep", "short_tools")
@@ -378,6 +379,11 @@ window_rows = _per_conversation(
     _required("covered", sa.Boolean),
     _optional("importance"),
     _optional("call"),
+)
+
+# What a message quotes of other conversations: see borrowings.py.
+borrowings = _per_conversation(
+    "borrowings", _key("message"), _key("source"), _key("source_message"), _required("seq")
 )
 
 # Derived: see index.py.

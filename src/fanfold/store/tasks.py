@@ -30,6 +30,7 @@ _own = _tasks.c.conversation == CONVERSATION
 _one = _own & (_tasks.c.seq == sa.bindparam("of_seq")) & (_tasks.c.kind == sa.bindparam("of_kind"))
 _OWED = sa.select(_tasks).where(_own, _speaks).order_by(_tasks.c.seq).limit(sa.bindparam("most"))
 _held = _tasks.c.kind == "held"
+_HELD = sa.select(_tasks.c.message).where(_own, _held).order_by(_tasks.c.seq)
 _lane = sa.case((_speaks | _held, _SPEAKING_AT_ONCE), else_=_LISTENING_AT_ONCE)
 _place = sa.func.row_number().over(
     partition_by=(_tasks.c.conversation, _speaks, _held), order_by=_tasks.c.seq
@@ -78,6 +79,11 @@ def add(
 def owed(log: Log, most: int) -> list[Task]:
     """The replies and alternatives that are still to be given, oldest first."""
     return [_task(row) for row in log.query(_OWED, most=most)]
+
+
+def held(log: Log) -> list[int]:
+    """The messages that the cooldown is holding back, oldest first."""
+    return log.query(_HELD).scalars()
 
 
 def due(connection: sa.Connection, conversations: Collection[int]) -> list[Task]:

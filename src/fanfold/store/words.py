@@ -16,6 +16,9 @@ UNSPACED = (
 )
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 _ASCII_WORD = re.compile(r"([a-z0-9]{1,32})[a-z0-9]*")  # Of a long word, its start.
+_HUMP, _ASCII_NAME = re.compile("[A-Z](?<=[a-z][A-Z])"), re.compile("[A-Za-z]{5,}")
+_NAME_PART = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SHORTEST_PART, _LONGEST_NAME = 3, 60
 # Marks that writers may leave out: accents, Hebrew and Arabic vowels, the nukta and joiners. The
 # breve of the Cyrillic short i stays, since it makes another letter.
 _OPTIONAL_MARK = re.compile(
@@ -135,6 +138,22 @@ def terms(text: str, *, query: bool = False) -> Counter[str]:
         own = (_stem_in(language, word) for word in telling if word not in _COMMON_WORDS[language])
         found += filterfalse(set(found).__contains__, own)
     return Counter(found)
+
+
+def name_parts(text: str) -> set[str]:
+    """The terms inside names such as `parseHTTPHeader`. `terms` itself splits at underscores."""
+    if not _HUMP.search(text):
+        return set()
+    names = set(_ASCII_NAME.findall(text))
+    return {part for name in names if not name.islower() for part in _parts_of(name)}
+
+
+@lru_cache(maxsize=20_000)
+def _parts_of(name: str) -> tuple[str, ...]:
+    parts = [part.lower() for part in _NAME_PART.findall(name)]
+    if len(parts) < 2 or len(name) > _LONGEST_NAME:
+        return ()
+    return tuple(stem(p) for p in parts if len(p) >= _SHORTEST_PART and p not in STOP_WORDS)
 
 
 @lru_cache(maxsize=50_000)

@@ -50,7 +50,10 @@ def alternative(
         completion = outcome.completion
         if edit.commit.purged_since(prompt.seq):
             completion, notices = replace(completion, message=PURGED_REPLY), (PURGED,)
-        other = receipts.Alternative(without, completion.message, model.name)
+        said = completion.message
+        if completion.finish not in ("stop", "tool_calls"):
+            said = replace(said, fields=said.fields | {"finish": completion.finish})
+        other = receipts.Alternative(without, said, model.name)
         receipts.record_alternative(edit.commit, reply_id, other)
         if on_commit:
             on_commit(edit, completion)

@@ -68,7 +68,7 @@ def fitted(
     asked: int | None,
 ) -> tuple[Allowance, dict[str, Any]]:
     """The allowance, and the settings that suit this model."""
-    settings = {"wire_format": None, "shortens_tools": False, **settings}
+    settings = {"wire_format": None, "shortens_tools": False, "warns_of_loops": False, **settings}
     profile, given = model.profile(), vars(stored) | settings
     system, tools = (len(str(given[part])) // tuning.USUAL_TOKEN for part in ("system", "tools"))
     least = system + (min(tools, profile.window // 4) if given["shortens_tools"] else tools)

@@ -148,7 +148,7 @@ class Turn:
         if notice := calibration.lowering(model, allowed, before, self._learned.limits):
             self._notices.append(notice)
         self._seq = window.seq
-        self._prepared = Prepared(chat.build(window, view.kinds), window, allowed)
+        self._prepared = Prepared(chat.build(window, view), window, allowed)
         return self._prepared
 
     def _window(self, stored: Window, view: View) -> Window | None:
@@ -201,7 +201,7 @@ class Turn:
                 made.reserve(edit.commit)
             return edit.commit.seq
 
-        action = "append" if self._view.coming else "fold" if window.answering else "configure"
+        action = "append" if self._view.coming else "fit"
         self._seq = self._chat.commit(action, change, window)
         latest = None if self._view.latest is None else window.newest
         self._view = replace(self._view, coming=(), latest=latest, seq=None)

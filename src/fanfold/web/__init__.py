@@ -5,4 +5,4 @@ from fanfold.web.guard import Access
 
 __all__ = ["Access", "create_app"]
 
-SUBMODULES = ("monitoring", "server")
+SUBMODULES = ("catalog", "monitoring", "server")

@@ -103,7 +103,9 @@ def _work(chat: Conversation) -> Json:
         return value._asdict() if hasattr(value, "_asdict") else value
 
     overview = vars(Controls(chat).overview())
-    return {name: plain(value) for name, value in overview.items() if name != "status"}
+    files = [{"path": path, "kind": kind} for path, kind in overview["changed_files"].items()]
+    shown = {name: plain(value) for name, value in overview.items() if name != "status"}
+    return shown | {"changed_files": files}
 
 
 def _diff(chat: Conversation, path: Path) -> Json:

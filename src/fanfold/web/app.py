@@ -1,7 +1,6 @@
 """The application: every route, behind one guard."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from urllib.parse import quote
 
 from starlette.applications import Starlette
@@ -18,9 +17,8 @@ from fanfold.web import agents, console, monitoring, routes
 from fanfold.web.catalog import Catalog
 from fanfold.web.feed import Feeds, Followed
 from fanfold.web.guard import Access, Guard, Visits
-from fanfold.web.responses import JsonResponse, body_of, explain, failure
+from fanfold.web.responses import STATIC, JsonResponse, body_of, explain, failure
 
-_STATIC = Path(__file__).with_name("static")
 _MOST_TOKEN_BYTES = 4096
 
 
@@ -45,7 +43,7 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
         if access.sign_in(request, request.query_params.get("token", "")):
             rest = request.url.remove_query_params("token").query  # Out of the browser's history.
             return RedirectResponse(quote(request.url.path) + (f"?{rest}" if rest else ""), 303)
-        return FileResponse(_STATIC / "index.html")
+        return FileResponse(STATIC / "index.html")
 
     def rooms(request: Request) -> Response:
         return JsonResponse({"rooms": list(host.rooms), "operator": access.is_operator(request)})
@@ -77,7 +75,7 @@ def create_app(host: Host, access: Access, *, mounts: Sequence[BaseRoute] = ()) 
             Route("/rooms/{name}", page),
             Route("/conversations", page),
             Route("/conversations/{name:path}", page),
-            Mount("/static", StaticFiles(directory=_STATIC)),
+            Mount("/static", StaticFiles(directory=STATIC)),
         ],
         middleware=[
             Middleware(monitoring.timing, host.database),

@@ -5,10 +5,10 @@ from collections.abc import Container
 from dataclasses import asdict
 from itertools import islice
 
+from fanfold import harness
 from fanfold.agent import Controls
-from fanfold.conversation import Conversation
+from fanfold.conversation import Conversation, project
 from fanfold.errors import InvalidInput, NotFound
-from fanfold.formats import without_reminders
 from fanfold.library import Store
 from fanfold.message import Json
 from fanfold.proxy import activity
@@ -51,6 +51,7 @@ class Catalog:
         with chat.log() as log:
             kind = "room" if chat.name in self._rooms else _kind(log)
             client, client_id = activity.client_of(log) or ("", "")
+            parent_id, folder = activity.parent_of(log), project.folder_of(log)
             chosen, goal = events.last(log, _TITLE), events.last(log, "goal")
             own = chat.name if kind == "room" else goal.text if goal else _first_request(log)
             state, running = _state(log, kind), False
@@ -64,9 +65,24 @@ class Catalog:
             "kind": kind,
             "client": client,
             "client_id": client_id,
+            "parent_id": parent_id,
+            "folder": folder,
             "state": state,
             "running": running,
         }
+
+
+def families(rows: list[Json]) -> list[tuple[Json, list[Json]]]:
+    """Each conversation with those of its subagents, and of theirs."""
+    heads = {row["client_id"]: row for row in rows if row["client_id"] and not row["parent_id"]}
+    found: dict[str, tuple[Json, list[Json]]] = {}
+    for row in rows:
+        head = heads.get(row["parent_id"], row)
+        _, subagents = found.setdefault(head["name"], (head, []))
+        if head is not row:
+            subagents.append(row)
+            heads.setdefault(row["client_id"], head)
+    return list(found.values())
 
 
 def set_title(chat: Conversation, title: object) -> None:
@@ -91,7 +107,7 @@ def _kind(log: Log) -> str:
 def _first_request(log: Log) -> str:
     opening = log.outlines(islice(log.path.after(0), _OPENING_MESSAGES)).values()
     requests = (log.message(outline.id).text for outline in opening if outline.role == "user")
-    said = (without_reminders(text).strip() for text in requests)
+    said = (harness.read(text).words for text in requests)
     return next((text for text in said if not _NO_REQUEST.fullmatch(text)), "")
 
 
@@ -102,4 +118,6 @@ def _state(log: Log, kind: str) -> str:
     newest = log.path.newest
     if kind != "proxy" or log.outlines([newest])[newest].role == "assistant":
         return "idle"
-    return "failed" if rooms.notices(log, "message", [newest]) else "unanswered"
+    if notice := rooms.notices(log, "message", [newest]).get(newest):
+        return "interrupted" if notice.cause == activity.HUNG_UP else "failed"
+    return "unanswered"

@@ -15,8 +15,8 @@ from fanfold.conversation import Conversation
 from fanfold.errors import NotFound
 from fanfold.memory import Hit
 from fanfold.message import Json
-from fanfold.web import timeline, views
-from fanfold.web.catalog import Catalog, set_title
+from fanfold.web import contents, timeline, views
+from fanfold.web.catalog import Catalog, families, set_title
 from fanfold.web.feed import Followed
 from fanfold.web.responses import JsonResponse, body_of, number
 from fanfold.web.routes import message_of
@@ -31,7 +31,12 @@ _IMAGE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,(.*)", re.DOTALL
 
 def routes(catalog: Catalog, find: Callable[[str], Followed]) -> list[Route]:
     def listing(request: Request) -> Response:
-        return JsonResponse({"conversations": [row for _, row in catalog.rows()]})
+        grouped = families([row for _, row in catalog.rows()])
+        parents = {row["name"]: head["name"] for head, subagents in grouped for row in subagents}
+        rows = (row for head, subagents in grouped for row in (head, *subagents))
+        return JsonResponse(
+            {"conversations": [r | {"parent": parents.get(r["name"])} for r in rows]}
+        )
 
     def search_all(request: Request) -> Response:
         query = request.query_params.get("q", "")
@@ -61,6 +66,7 @@ def routes(catalog: Catalog, find: Callable[[str], Followed]) -> list[Route]:
         Route("/api/search", search_all),
         route("GET", "/about", lambda chat, request, body: catalog.row(chat)),
         route("GET", "/search", _search),
+        route("GET", "/seen", _seen),
         route("GET", "/directives", _directives),
         route("GET", "/timeline", _timeline),
         route("GET", "/replies/{message}/turn", _turn),
@@ -80,6 +86,11 @@ def _hit(hit: Hit) -> Json:
 
 def _search(chat: Conversation, request: Request, body: Json) -> Json:
     return {"hits": [_hit(hit) for hit in chat.search(request.query_params.get("q", ""), _HITS)]}
+
+
+def _seen(chat: Conversation, request: Request, body: Json) -> Json:
+    with chat.log() as log:
+        return contents.sightings(log, request.query_params.get("q", ""))
 
 
 def _directives(chat: Conversation, request: Request, body: Json) -> Json:

@@ -42,7 +42,7 @@ class Followed:
         return self.room.voice.name if self.room else "assistant"
 
     def window(self, *, with_text: bool = True) -> Json:
-        found = views.window(self.chat, with_text=with_text)
+        found = views.window(self.chat, self.room, with_text=with_text)
         # While a reply streams, others may speak. Its prompt is then no longer the window.
         if with_text and self.room and (sent := self.room.sent) and sent[2] == self.chat.purges:
             segments = [views.segment(segment, with_text=True) for segment in sent[1].segments]

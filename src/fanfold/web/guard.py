@@ -16,13 +16,13 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware import Middleware
 from starlette.middleware.sessions import SessionMiddleware
 from starlette.requests import HTTPConnection
-from starlette.responses import Response
+from starlette.responses import FileResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fanfold.errors import InvalidInput
 from fanfold.room import Visitor
 from fanfold.store import Database, keys
-from fanfold.web.responses import failure
+from fanfold.web.responses import STATIC, failure
 
 _PUBLIC = re.compile(
     r"/|/health|/(?:static|rooms|conversations|api/rooms|api/operator)(?:/.*)?", re.S
@@ -82,7 +82,7 @@ class Access:
 
     def is_operator(self, request: HTTPConnection) -> bool:
         headers = request.headers
-        if request.session.get("operator") == self._proof(request):
+        if request.session.get(self._proof(request)):
             return True
         bearer = headers.get("authorization", "").partition(" ")[2]
         # The last leaves the other two free for a key that the proxy is to pass upstream.
@@ -92,14 +92,14 @@ class Access:
     def sign_in(self, request: HTTPConnection, token: str) -> bool:
         """Trade the token for a cookie, since a page's event stream cannot send a header."""
         if accepted := self.accepts(token):
-            request.session["operator"] = self._proof(request)
+            request.session[self._proof(request)] = True
         return accepted
 
     def sign_out(self, request: HTTPConnection) -> None:
-        request.session.pop("operator", None)
+        request.session.pop(self._proof(request), None)
 
     def _proof(self, request: HTTPConnection) -> str:
-        """Void once the token changes."""
+        """Void once the token changes. Servers of one store may each have their own."""
         visitor = request.session["visitor"]
         return hmac.digest(self.token.encode(), visitor.encode(), "sha256").hex()
 
@@ -126,6 +126,8 @@ class Guard:
         if not _same_origin(request.headers):
             return failure(403, "origin", "another site's pages may not use this server")
         if not self._access.admits(request):
+            if "text/html" in request.headers.get("accept", ""):  # A person followed a link.
+                return FileResponse(STATIC / "index.html", 401)
             return failure(
                 401,
                 "operator",
@@ -162,7 +164,9 @@ class Visits:
             self._hashing = keys.key_for(connection, "addresses").encode()
 
     def middleware(self) -> list[Middleware]:
-        cookies = Middleware(SessionMiddleware, self._signing, "fanfold", max_age=_YEAR)
+        # Browsers share cookies between a host's ports, so each store's has a name of its own.
+        name = f"fanfold-{hmac.digest(self._hashing, b'cookie name', 'sha256')[:4].hex()}"
+        cookies = Middleware(SessionMiddleware, self._signing, name, max_age=_YEAR)
         return [cookies, Middleware(_naming_newcomers)]
 
     def visitor(self, request: HTTPConnection) -> Visitor:

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -13,6 +14,8 @@ from starlette.responses import JSONResponse, Response
 from fanfold.errors import InvalidInput, NotFound, Refused
 from fanfold.message import Json
 from fanfold.store.schema import UNLIMITED
+
+STATIC = Path(__file__).with_name("static")
 
 _log = logging.getLogger(__name__)
 

@@ -80,6 +80,9 @@ def in_background(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
         yield
     finally:
         running.should_exit = True
+        for connection in list(running.server_state.connections):  # Event streams never end.
+            with suppress(RuntimeError):  # The loop has closed.
+                connection.loop.call_soon_threadsafe(connection.transport.close)
         thread.join()
 
 

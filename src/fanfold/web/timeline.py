@@ -5,11 +5,12 @@ from bisect import bisect_left, bisect_right
 from fanfold.conversation import receipts, timeline
 from fanfold.message import Json
 from fanfold.store import Log
-from fanfold.web import views
+from fanfold.web import contents, views
 from fanfold.window import Segment
 
 POINTS = 240
 _PREVIEW = 160
+_PLACES = {"shown": ("message", "pin"), "pinned": ("pin",), "recalled": ("recall",)}
 
 
 def chart(log: Log, around: int | None) -> Json:
@@ -40,8 +41,9 @@ def chart(log: Log, around: int | None) -> Json:
 def turn(log: Log, reply: int) -> Json:
     found = receipts.rebuild(log, reply)
     previous, following = timeline.neighbours(log, reply)
-    old = {s.id: s for s in receipts.rebuild(log, previous).prompt.segments} if previous else {}
-    new = {s.id: s for s in found.prompt.segments}
+    before = receipts.rebuild(log, previous).prompt.segments if previous else ()
+    old, new = ({s.id: s for s in segments} for segments in (before, found.prompt.segments))
+    labels = contents.labels(before) | contents.labels(found.prompt.segments)
 
     def change(segment: Segment) -> str | None:
         if not previous or segment.id not in old:
@@ -50,9 +52,8 @@ def turn(log: Log, reply: int) -> Json:
         return None if (was.parts, was.fields) == (segment.parts, segment.fields) else "changed"
 
     def outline(segment: Segment) -> Json:
-        calls = (call.get("function", {}) for call in segment.fields.get("tool_calls") or ())
-        text = segment.text or " ".join(f"{c.get('name')} {c.get('arguments')}" for c in calls)
-        return views.segment(segment, with_text=False) | {"preview": views.preview(text, _PREVIEW)}
+        about = {"preview": views.preview(segment.text, _PREVIEW), "label": labels.get(segment.id)}
+        return views.segment(segment, with_text=False) | about
 
     (size,) = timeline.sizes(log, [(previous, reply)])
     return size._asdict() | {
@@ -62,5 +63,7 @@ def turn(log: Log, reply: int) -> Json:
         "model": views.model_name(found.model),
         "estimated": found.prompt.estimated,
         "segments": [outline(segment) | {"change": change(segment)} for segment in new.values()],
+        "room": contents.room(found.prompt.segments),
+        **{name: sorted(views.sources_of(found.prompt, kinds)) for name, kinds in _PLACES.items()},
         "went": [outline(segment) for segment in old.values() if segment.id not in new],
     }

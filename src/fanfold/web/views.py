@@ -5,15 +5,16 @@ The cost follows the page, never the log. A prompt shown here is the model's own
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from datetime import datetime
 from itertools import accumulate, islice, takewhile
 
 from fanfold.agent import AgentStatus
 from fanfold.conversation import Conversation, View, receipts
 from fanfold.errors import NotFound
+from fanfold.memory.work import reading
 from fanfold.message import Json, Message
-from fanfold.room import RETRYABLE
+from fanfold.room import RETRYABLE, Room
 from fanfold.store import (
     Change,
     Log,
@@ -25,6 +26,7 @@ from fanfold.store import (
     schema,
     tasks,
 )
+from fanfold.web import contents
 from fanfold.window import Prompt, Segment, Window, folding, render, shares
 
 _NEAR = 0.3  # Of the room. A usual message cannot set off a fold from further away.
@@ -35,12 +37,13 @@ PAGE = 100
 _LONGEST_TEXT = 100_000  # Only a tool's output or a paste, outside any room, is longer.
 
 
-def window(chat: Conversation, *, with_text: bool = True) -> Json:
+def window(chat: Conversation, room: Room | None = None, *, with_text: bool = True) -> Json:
     """The next prompt, and all that the page draws around it."""
     with chat.log() as log:
         owed = tasks.owed(log, _OWED_SHOWN)
     answering = next((task.message for task in owed if task.kind == "reply"), None)
-    prompt = chat.build(chat.preview(View(answering=answering)))
+    view = room.view(answering) if room else View()
+    prompt = chat.build(chat.preview(view), view)
     with chat.log() as log:
         window = chat.window(log)
         share = shares(window)
@@ -58,8 +61,11 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
         for shown in prompt.segments:
             if shown.kind in ("gauge", "state", "record"):
                 about[shown.id] = {"preview": preview(shown.text, _PREVIEW)}
+        about |= {name: {"label": text} for name, text in contents.labels(prompt.segments).items()}
         return {
             "commit": log.head,
+            "room": contents.room(prompt.segments),
+            "set_aside": sorted(window.messages.keys() - sources_of(prompt)),
             "budget": prompt.budget,
             "tokens": prompt.tokens,
             "estimated": prompt.estimated,
@@ -88,6 +94,12 @@ def window(chat: Conversation, *, with_text: bool = True) -> Json:
         }
 
 
+def sources_of(prompt: Prompt, kinds: Container[str] = ("message", "pin", "recall")) -> set[int]:
+    return {
+        item for segment in prompt.segments if segment.kind in kinds for item in segment.sources
+    }
+
+
 def _first_to_go(window: Window, leaving: list[int]) -> list[int]:
     """About as many as fold when a short message sets it off."""
     share = shares(window)
@@ -99,6 +111,7 @@ def _first_to_go(window: Window, leaving: list[int]) -> list[int]:
 def receipt(log: Log, reply: int) -> Json:
     found = receipts.rebuild(log, reply)
     prompt, since = found.prompt, _since(log, found.prompt)
+    labels = contents.labels(prompt.segments)
     return {
         "reply": reply,
         "text": log.message(reply).full_text,
@@ -109,8 +122,10 @@ def receipt(log: Log, reply: int) -> Json:
         "removed": found.removed,
         "messages": prompt.messages,
         "segments": [
-            segment(s, with_text=True) | {"since": since.get(s.id)} for s in prompt.segments
+            segment(s, with_text=True) | {"since": since.get(s.id), "label": labels.get(s.id)}
+            for s in prompt.segments
         ],
+        "room": contents.room(prompt.segments),
         "alternatives": alternatives(found),
         "alternative_failure": _marks(log, [reply])[reply]["alternative_failure"],
     }
@@ -268,7 +283,10 @@ def _marks(log: Log, ids: list[int]) -> dict[int, Json]:
 
 
 def alternatives(receipt: receipts.Receipt) -> list[Json]:
-    return [{"without": a.without, "text": a.message.full_text} for a in receipt.alternatives]
+    return [
+        {"without": without, "text": said.full_text, "finish": said.fields.get("finish")}
+        for without, said, _ in receipt.alternatives
+    ]
 
 
 def notice(notice: Notice) -> Json:
@@ -296,9 +314,12 @@ def summary(log: Log, bot: str, item: int) -> Json:
         parts = render.record(found[item], log.settings())
     else:
         parts = [render.summary(found[item], {r.item for r in log.window_rows() if r.pinned})]
+    text = "\n\n".join(part.text for part in parts if part.text)
+    opened = reading.parts_of(text) if found[item].kind == "record" else []
     return {
         "count": found[item].message_count,
-        "text": "\n\n".join(part.text for part in parts if part.text),
+        "text": text,
+        "parts": [part._asdict() for part in opened],
         "messages": messages(log, bot, ids),
         "more": unopened,
         "unfolded": bool(log.unfolded([item])),
@@ -307,9 +328,14 @@ def summary(log: Log, bot: str, item: int) -> Json:
 
 def commits(log: Log, after: int, most: int) -> list[Json]:
     """The inspector's lines."""
-    found = changes.read(log.connection, log.conversation, after, most)
+    found = changes.read(log.connection, log.conversation, after - 1, most + 1)
+    budgets = {change.seq: change.budget for change in found}
+    found = [change for change in found if change.seq > after][:most]
     notices = rooms.notices(log, "seq", [change.seq for change in found])
-    return [_line(change, notices.get(change.seq)) for change in found]
+    return [
+        _line(change, notices.get(change.seq)) | {"budget_before": budgets.get(change.seq - 1)}
+        for change in found
+    ]
 
 
 def _line(change: Change, noticed: Notice | None) -> Json:

@@ -32,4 +32,14 @@ __all__ = [
     "shares",
 ]
 
-SUBMODULES = ("folding", "ordering", "rates", "render", "reports", "state", "toolbox", "tools")
+SUBMODULES = (
+    "breakdown",
+    "folding",
+    "ordering",
+    "rates",
+    "render",
+    "reports",
+    "state",
+    "toolbox",
+    "tools",
+)

@@ -52,6 +52,8 @@ def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP, *, early: boo
         return
     toolbox.settle(window)
     share, budget = shares(window), window.settings.budget
+    if early and window.size() <= share.fold_to and (taken := order(window)):
+        _fold(window, taken)
     while (size := window.size()) > share.fold_to:
         target = int(size * deepest_step)
         target = target if target > share.fold_to * 1.25 else share.fold_to

@@ -64,7 +64,9 @@ def caller(newest_first: Iterable[Message], result: Message) -> int | None:
     return None
 
 
-def repaired(window: list[Block], *, opened: bool, pinned_request: int | None) -> Iterator[Item]:
+def repaired(
+    window: list[Block], pins: list[Message], *, opened: bool, pinned_request: int | None
+) -> Iterator[Item]:
     """Put the blocks in order. `opened` says that a user turn already stands before them."""
     role = "user" if opened else None
     asked = 0  # The previous message, if it was a user's.
@@ -88,7 +90,9 @@ def repaired(window: list[Block], *, opened: bool, pinned_request: int | None) -
             if result:
                 yield PairedResult(result, call)
             else:
-                yield render.result(_repair(f"m{head.id}-{index}", "tool", _NO_RESULT), call)
+                its = (p.id for p in pins if (p.call, p.tool_call_id) == (head.id, call.given_id))
+                text = next((notice(f"see #{pin}, pinned above") for pin in its), _NO_RESULT)
+                yield render.result(_repair(f"m{head.id}-{index}", "tool", text), call)
             role = "tool"
 
     if pinned_request and window:

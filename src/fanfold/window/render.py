@@ -380,9 +380,14 @@ def tail_cost(note: Note, keep: int | None, count: Counter) -> int:
     return cost(state(entries.text(note)), count) if note.parts[0] else 0
 
 
-def repeated(asked: Message, settings: Settings, room: int, count: Counter) -> Segment:
-    """A request that waited while others spoke, said again so that the reply is to it."""
-    shown, keep = message(asked, None, settings), len(asked.text)
-    while (tokens := cost(shown, count)) > room and keep:
-        shown = message(asked, keep := min(keep * 3 // 4, keep * room // tokens), settings)
-    return replace(shown, id="request", kind="repair", tokens=tokens)
+def repeated(asked: Sequence[Message], settings: Settings, room: int, count: Counter) -> Segment:
+    """The requests that waited while others spoke, said again so that the reply is to them."""
+    parts: list[Part] = [notice("answer all of these in one reply"), "\n"] if asked[1:] else []
+    for request in asked:
+        shown, keep, share = message(request, None, settings), len(request.text), room // len(asked)
+        while (tokens := cost(shown, count)) > share and keep:
+            shown = message(request, keep := min(keep * 3 // 4, keep * share // tokens), settings)
+        parts += [*shown.parts, "\n"]
+    sources = tuple(request.id for request in asked)
+    segment = replace(shown, id="request", kind="repair", parts=tuple(parts[:-1]), sources=sources)
+    return replace(segment, tokens=cost(segment, count))

@@ -93,6 +93,7 @@ class Window:
     """By kind, the highest id ever used."""
     answering: Message | None = None
     """The request that the prompt is for, if others have spoken since. It is not saved."""
+    also_answering: Sequence[Message] = ()
     set_aside: bool = False
     """Some messages are left out of this one prompt, to make room for recall."""
     seq: int = 0
@@ -261,9 +262,14 @@ class Window:
 
     @property
     def abridged(self) -> bool:
-        """Whether anything is folded or cut short."""
-        cut = (self.measures["message", item].keep is not None for item in self.messages)
-        return bool(self.summaries or self.has_batches or self.settings.short_tools or any(cut))
+        """Whether it is anything but a client's whole history."""
+        if self.summaries or self.has_batches or self.settings.short_tools:
+            return True
+        changed = (
+            self.measures["message", item].keep is not None or message.origin == "borrowed"
+            for item, message in self.messages.items()
+        )
+        return bool(self.kept_recall()) or any(changed)
 
     def directives(self) -> Sequence[Note]:
         """In the order in which they were said, even if an upgrade found one later."""
@@ -313,7 +319,8 @@ class Window:
         if self.answering is None:
             return None
         room = self.settings.budget - sum(self.fixed_sizes().values())
-        return render.repeated(self.answering, self.settings, room // 3, self.count)
+        asked = sorted([self.answering, *self.also_answering], key=attrgetter("id"))
+        return render.repeated(asked, self.settings, room // 3, self.count)
 
     def latest_system_message(self) -> Message | None:
         said = (m for m in reversed(self.messages.values()) if m.role in ("system", "developer"))
@@ -328,7 +335,8 @@ class Window:
         moved = waiting.id if waiting and waiting.id in self.pinned else None
         shape = (tuple(self.messages), self.pinned, opened, moved)
         if self._turns[0] != shape:  # Sizing asks several times a turn, and seldom finds a change.
-            turns = ordering.repaired(self.blocks(), opened=opened, pinned_request=moved)
+            pins = [self.messages[item] for item in self.pinned]
+            turns = ordering.repaired(self.blocks(), pins, opened=opened, pinned_request=moved)
             self._turns = (shape, list(turns))
         return self._turns[1]
 
@@ -396,6 +404,10 @@ class Window:
     def fold(self, summary: Summary, covered: Covered) -> None:
         self.followed()
         self._remove("message", covered.messages)
+        # A result that is pinned alone must not come back without its call.
+        alone = {item for item in self.pinned if self.messages[item].call in covered.messages}
+        covered = covered._replace(messages=(*covered.messages, *sorted(alone - self.covered)))
+        self.covered |= alone
         self._remove("summary", covered.summaries)
         self.summaries[summary.id] = summary
         self.last_ids["summary"] = summary.id

@@ -13,37 +13,22 @@ from fanfold.cli.options import Options, shared
 @shared()
 def list_command(options: Options, as_json: bool) -> None:
     """List the conversations in the store."""
-    from rich.table import Column, Table
-
     from fanfold.agent import Controls
-    from fanfold.cli import opening, terminal
+    from fanfold.cli import display, opening, terminal
+    from fanfold.web.catalog import Catalog, families
 
-    found, agents = [], {}
+    rows = []
     if opening.store_exists(options):
         with opening.existing_store(options) as store:
-            for chat in store.conversations():
-                found.append(chat.status())
-                if (agent := Controls(chat).status()).goal:
-                    agents[chat.name] = agent.label
+            for chat, row in Catalog(store, ()).rows():
+                label = Controls(chat).status().label if row["kind"] == "agent" else None
+                rows.append(row | {"agent": label})
     if as_json:
-        terminal.write_json(
-            [
-                asdict(s) | {"updated": s.updated.isoformat(), "agent": agents.get(s.name)}
-                for s in found
-            ]
-        )
-    elif not found:
+        terminal.write_json(rows)
+    elif not rows:
         terminal.say("No conversations yet. Start one with `fanfold chat` or `fanfold import`.")
     else:
-        numbers = (Column(t, justify="right") for t in ("messages", "folds", "tokens", "budget"))
-        name = Column("name", overflow="fold")
-        table = Table(name, "kind", *numbers, "layout", "updated", box=None, pad_edge=False)
-        for s in found:
-            sizes = (f"{size:,}" for size in (s.messages, s.folds, s.tokens, s.budget))
-            kind = f"agent: {agents[s.name]}" if s.name in agents else "chat"
-            updated = f"{s.updated.astimezone():%Y-%m-%d %H:%M}"
-            table.add_row(s.name, kind, *sizes, s.layout, updated)
-        terminal.out.print(table)
+        display.show_conversations(families(rows))
 
 
 @click.command("read")

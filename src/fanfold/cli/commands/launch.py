@@ -7,7 +7,20 @@ import click
 from fanfold.cli.options import Options, shared
 
 
-@click.command("launch")
+class _Launch(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            option = error.option_name
+            raise click.UsageError(
+                f"{error.format_message().rstrip('.')}. If it is the client's, put it after --, "
+                f"as in: fanfold launch CLIENT -- {option}",
+                ctx,
+            ) from None
+
+
+@click.command("launch", cls=_Launch)
 @click.argument("client")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[-- ARGS]...")
 @click.option(
@@ -16,6 +29,11 @@ from fanfold.cli.options import Options, shared
     help="The conversation id to give every request. [default: the client's own]",
 )
 @click.option("--lean", is_flag=True, help="Turn off some of the client's features, for more room.")
+@click.option(
+    "--project-memory",
+    is_flag=True,
+    help="Bring in directives, the last report and recall from earlier launches in this folder.",
+)
 @click.option("--force", is_flag=True, help="Leave the client running if its prompt is too large.")
 @shared("window", "model")
 def launch_command(

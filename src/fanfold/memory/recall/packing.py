@@ -162,6 +162,8 @@ def _quotes_on_show(summary: Summary) -> tuple[Quote, ...]:
 def _reminder(window: Window) -> list[str]:
     """A small model carries on from the last lines that it read, though they were only recalled."""
     newest = window.asked()
+    if window.also_answering:
+        return ["\n\n", markup.notice("now answer all the messages that were said again above")]
     if not newest or newest.role != "user" or newest.trusted or not newest.name:
         return []
     text = markup.passages(newest, [(0, _LONGEST_REMINDER)])

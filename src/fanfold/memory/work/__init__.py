@@ -16,6 +16,7 @@ Each step updates the state, once:
     printed       other output
     runs          commands and jobs
     todos         the plan
+    repetition    whether the calls go round in circles
     state         all of them together
 
 A fold writes the record from the state and the story:
@@ -24,11 +25,12 @@ A fold writes the record from the state and the story:
     lists      tasks, jobs, files and commands
     passages   pieces of files and output, which `ranking` puts in order
     writing    the record as text, within an allowance
+    reading    that text in its parts, for the console
     reminders  what one step brings back between folds
 """
 
 from fanfold.memory.work.reminders import outdated_in, remind
-from fanfold.memory.work.state import WorkState
+from fanfold.memory.work.state import WorkState, is_kept
 from fanfold.memory.work.steps import Call, Step, is_command, steps_in
 from fanfold.memory.work.tools import is_essential
 from fanfold.memory.work.writing import can_follow, state_of, write_record
@@ -40,9 +42,11 @@ __all__ = [
     "can_follow",
     "is_command",
     "is_essential",
+    "is_kept",
     "outdated_in",
     "remind",
     "state_of",
     "steps_in",
     "write_record",
 ]
+SUBMODULES = ("reading", "repetition")

@@ -7,9 +7,11 @@ from functools import lru_cache, partial
 from fanfold import tuning
 from fanfold.memory.work import passages, shell
 from fanfold.memory.work.lists import run_line
+from fanfold.memory.work.repetition import Repetition
 from fanfold.memory.work.steps import Step, steps_in
 from fanfold.memory.work.writing import ranked, state_of
 from fanfold.message import Message
+from fanfold.text.markup import notice
 from fanfold.window import Segment, Window, shares
 
 _FILE_NAME = re.compile(r"(?<![\w-])[\w-]++\.[A-Za-z]\w{0,5}\b")
@@ -24,6 +26,8 @@ _Reminder = tuple[list[str], set[int]]
 
 
 def remind(window: Window, result: Message) -> None:
+    if window.settings.warns_of_loops and result.author == "tool":
+        _warn_of_loop(window, result)
     if not (result.call and window.summaries and result.call in window.messages):
         return
     for step in steps_in([window.messages[result.call], result]):
@@ -35,6 +39,17 @@ def remind(window: Window, result: Message) -> None:
         if texts:
             segment = Segment("", "", 0, "tool", tuple(texts), tuple(sorted(sources)))
             window.keep_recall(result.id, segment)
+
+
+def _warn_of_loop(window: Window, result: Message) -> None:
+    if result.call and not window.summaries:  # Until a fold, nothing else needs the state.
+        made = [(c.name, c.arguments) for m in window.messages.values() for c in m.tool_calls]
+        if len(set(made)) == len(made):
+            return
+    step, what = state_of(window).repeated
+    if step == result.id:
+        warning = notice(Repetition(what, pauses=False).warning("report back"))
+        window.keep_recall(result.id, Segment("", "", 0, "tool", (warning,)))
 
 
 def _unchanged_text(window: Window, step: Step) -> _Reminder:

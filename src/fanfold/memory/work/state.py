@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from fanfold.memory.work import printed, runs, shell, steps, todos
+from fanfold.memory.work import printed, repetition, runs, shell, steps, todos
 from fanfold.memory.work.effects import EVERY_FILE, Effect, joined
 from fanfold.memory.work.files import Text
 from fanfold.memory.work.outcomes import Outcome
@@ -90,6 +90,10 @@ class WorkState(Struct):
     """The last that may have changed any file."""
     formatted: int = 0
     """The last that may have formatted any. Their text is kept, and shown with that doubt."""
+    attempts: tuple[int, ...] = ()
+    """The fingerprints of the latest steps since a person spoke."""
+    repeated: tuple[int, str] = (0, "")
+    """The last step that repeated earlier ones, and how."""
 
     def advanced(self, messages: Iterable[Message], keep: Sequence[str]) -> "WorkState":
         state, update = replace(self), None
@@ -102,6 +106,8 @@ class WorkState(Struct):
                 if message.role == "assistant":
                     state.waiting = calls
                     state.tools = _with_calls(state.tools, message)
+            if state.attempts and message.author == "person":
+                state.attempts = ()
             state.through = message.id
         return state
 
@@ -187,6 +193,17 @@ class _Update:
             state.todos = todos.list_in(step) or state.todos
             todos.update(state.tasks, step)
         self._run(step)
+        self._attempt(step)
+
+    def _attempt(self, step: Step) -> None:
+        state, call = self.state, step.call
+        may_wait = step.kind == "read" or repetition.may_be_waiting(step.command)
+        if not step.result or step.kind == "job" or (may_wait and state.jobs):
+            return
+        this = repetition.fingerprint(call.tool, call.written, step.result.text)
+        state.attempts = (*state.attempts[-repetition.REMEMBERED :], this)
+        if found := repetition.find(state.attempts, step.command):
+            state.repeated = step.id, found.what
 
     # Files
 

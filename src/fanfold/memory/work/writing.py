@@ -30,7 +30,7 @@ _MOST_CARRIED = {
     "guide": 6,
 }
 _LINE, _LATEST_REMARKS, _HEADINGS_TOKENS, _RECENT = 200, 20, 130, 24
-_HEADINGS = {
+HEADINGS = {
     "since": "Said since that request, oldest first:",
     "changed": "Files changed:",
     "removed": "Files removed:",
@@ -224,7 +224,7 @@ class _Writer:
         front += wrapped("story", "<ff:said earlier, oldest first>", "</ff:said>")
         body = "".join(
             f"{heading}\n{''.join(sections[section])}"
-            for section, heading in _HEADINGS.items()
+            for section, heading in HEADINGS.items()
             if sections.get(section)
         )
         span = f"of the steps up to #{self._last}"

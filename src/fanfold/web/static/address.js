@@ -25,7 +25,7 @@ export function useAddress() {
   function go(method, state, changes) {
     const kept = Object.entries({ ...read(), ...changes }).filter(([, id]) => id);
     history[method](
-      state,
+      { ...state, searches: history.state?.searches },
       "",
       location.pathname + (kept.length ? `?${new URLSearchParams(kept)}` : ""),
     );
@@ -45,4 +45,15 @@ export function useAddress() {
       go("replaceState", null, { message, ...Object.fromEntries(SHEETS.map((name) => [name, 0])) });
     },
   };
+}
+
+/** Text that is there again after Back or a reload. It may be a secret, so it is in no address. */
+export function useRemembered(name) {
+  const [text, setText] = useState(history.state?.searches?.[name] ?? "");
+  function remember(typed) {
+    const searches = { ...history.state?.searches, [name]: typed };
+    history.replaceState({ ...history.state, searches }, "");
+    setText(typed);
+  }
+  return [text, remember];
 }

@@ -7,6 +7,7 @@ import { Plain } from "./markdown.js";
 import { Notice, Since, ask, counted, html, useAnswer, useMemo, useNow, useState } from "./ui.js";
 
 const BUSY = ["working", "waiting", "asking"];
+const UNDER_WAY = [...BUSY, "paused"];
 const HEADINGS = {
   waiting: "Waiting for the model's server",
   asking: "Run this command?",
@@ -30,7 +31,10 @@ export function useAgent(name, commit) {
     ask(`${api}/${what}`, "POST", body).then(() => setOrders((count) => count + 1));
   return {
     api,
-    status: error ? { ...status, label: "unknown", running: false } : status,
+    // An agent's own page ends with the agent, and then its last word stands.
+    status: error
+      ? { ...status, label: UNDER_WAY.includes(status.state) ? "unknown" : status.state, running: false }
+      : status,
     work,
     workError,
     notes,
@@ -106,12 +110,12 @@ export function AgentControls({ agent, actions: { complain, goToEnd } }) {
     <//>`;
 }
 
-function ChangedFile({ agent, path }) {
+function ChangedFile({ agent, path, kind }) {
   const [open, setOpen] = useState(false);
   const url = open && `${agent.api}/record/diff?path=${encodeURIComponent(path.toWellFormed())}`;
   const { answer, error } = useAnswer(url, agent.commit);
   return html`<details onToggle=${({ target }) => setOpen(target.open)}>
-    <summary><code>${path}</code></summary>
+    <summary><code>${path}</code> <small data-change=${kind}>${kind}</small></summary>
     ${answer?.diff && html`<${Diff} text=${answer.diff} />`}
     ${(answer?.reason || error) && html`<${Notice} notice=${error ?? { message: answer.reason }} />`}
   </details>`;
@@ -168,16 +172,16 @@ export function Work({ agent, actions }) {
     ${part("Goal", html`<p dir="auto">${status.goal}</p>`)}
     ${part("Plan", plan && html`<p dir="auto">${plan}</p>`)}
     ${part(
-      "Changed files",
-      list(changed_files, (path) => html`<${ChangedFile} key=${path} ...${{ agent, path }} />`),
-    )}
-    ${part(
       "Last check",
       criteria.check &&
         html`<p>
           <code>${criteria.check}</code>${" "}
           ${check ? html`<span class="state" data-state=${check.passed ? "done" : "failed"}>${check.passed ? "passed" : "failed"}</span> at ${link(check.message, `step ${check.step}`)}` : "has not run yet"}
         </p>`,
+    )}
+    ${part(
+      "Changed files",
+      list(changed_files, (file) => html`<${ChangedFile} key=${file.path} agent=${agent} ...${file} />`),
     )}
     ${part("Score", criteria.score && html`<${Scores} minimize=${criteria.minimize} ...${{ scores, best }} />`)}
     ${part(

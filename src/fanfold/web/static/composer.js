@@ -36,15 +36,17 @@ export function MessageBox({ draft, placeholder, deliver, complain, children }) 
     setBusy(false);
   }
 
+  // A phone's keyboard has no Shift-Enter, so there Enter breaks the line and the button sends.
+  const isPhone = matchMedia("(pointer: coarse)").matches;
   const keyed = (event) =>
-    event.key === "Enter" && !event.shiftKey && !event.isComposing && send(event);
+    event.key === "Enter" && !(isPhone || event.shiftKey || event.isComposing) && send(event);
   return html`<form class="composer" onSubmit=${send}>
     <textarea
       aria-label="Message"
       rows="1"
       dir="auto"
       autofocus
-      enterkeyhint="send"
+      enterkeyhint=${isPhone ? "enter" : "send"}
       value=${draft.text}
       placeholder=${placeholder}
       onInput=${({ target }) => draft.set(target.value)}

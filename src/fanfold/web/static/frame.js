@@ -28,7 +28,7 @@ export function Header({ room, isConsole, children }) {
   </header>`;
 }
 
-function SignIn() {
+export function SignIn() {
   const [error, setError] = useState(null);
   function submit(event) {
     event.preventDefault();
@@ -39,7 +39,7 @@ function SignIn() {
     <main class="plain">
       <form class="sign-in" onSubmit=${submit}>
         <h1>Sign in to the console</h1>
-        <p>Open the link that <code>fanfold serve</code> printed, or enter the token from it.</p>
+        <p>Open the link that fanfold printed when it started, or enter the token from it.</p>
         <input name="token" type="password" aria-label="Token" required autofocus />
         <button class="primary">Sign in</button>
         ${error && html`<${Notice} notice=${error} />`}

@@ -16,6 +16,7 @@ const ACTIONS = {
   append: "new message",
   reply: "the model replied",
   configure: "settings changed",
+  fit: "window fitted for a reply",
   budget: "budget changed",
   judge: "message judged",
   rate: "message rated",
@@ -35,9 +36,19 @@ function listed(names) {
   );
 }
 
-function reason({ action, notice, folded, unfolded, arrived, tokens_before, budget, out }) {
-  if (notice?.message)
-    return `${notice.refusal ? `Refused (${notice.rule}): ` : ""}${sentence(notice.message)}`;
+function reason(commit) {
+  const { notice, budget, budget_before } = commit;
+  const verdict = notice?.rule === "cooldown" ? "Reply held" : "Refused";
+  return [
+    budget_before && budget_before !== budget && `Budget ${figure(budget_before)} → ${figure(budget)}.`,
+    folding(commit),
+    notice?.message && `${notice.refusal ? `${verdict} (${notice.rule}): ` : ""}${sentence(notice.message)}`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+function folding({ action, folded, unfolded, arrived, tokens_before, budget, out }) {
   if (unfolded.length) return `There was room to unfold ${listed(unfolded.map((id) => `s${id}`))}.`;
   if (!folded.length) return "";
   const taken = `${counted(out.filter((name) => /^m\d/.test(name)).length, "message")} folded`;
@@ -52,7 +63,7 @@ function reason({ action, notice, folded, unfolded, arrived, tokens_before, budg
 
 function Line({ commit }) {
   const { notice, folded } = commit;
-  return html`<tr class=${classes(notice?.refusal && "refused", folded.length && "folded")}>
+  return html`<tr class=${classes(notice?.refusal && notice.rule !== "cooldown" && "refused", folded.length && "folded")}>
     <td>${commit.seq}</td>
     <td>${clock(commit.at, "medium")}</td>
     <td>${ACTIONS[commit.action] ?? commit.action}</td>

@@ -1,6 +1,6 @@
 // The console's first page: every conversation, filtered as you type, and a search of them all.
 
-import { pathOf } from "./address.js";
+import { pathOf, useRemembered } from "./address.js";
 import { Header } from "./frame.js";
 import { Hits, State, Title, clientOf } from "./toolbar.js";
 import { Notice, Table, counted, figure, html, moment, useAnswer, useNow, useState } from "./ui.js";
@@ -11,16 +11,16 @@ const HEADINGS = ["Conversation", "Kind", "Client", "State", "Messages", "Window
 
 function Row({ row, refresh }) {
   const { name, title, kind, client, client_id, messages, tokens, budget, updated } = row;
-  return html`<tr data-conversation=${name}>
+  return html`<tr data-conversation=${name} class=${row.parent && "subagent"}>
     <th>
       <${Title} about=${row} renamed=${refresh}>
         <a href=${pathOf("conversations", name)} dir="auto">${title}</a>
       <//>
       <small
-        >${[name !== title && name, client_id !== title && client_id].filter(Boolean).join(" · ")}</small
+        >${[name !== title && name, row.folder, client_id !== title && client_id].filter(Boolean).join(" · ")}</small
       >
     </th>
-    <td>${kind}</td>
+    <td>${row.parent ? "subagent" : kind}</td>
     <td title=${client}>${clientOf(row)}</td>
     <td><${State} state=${row.state} /></td>
     <td class="number" data-unit="messages">${figure(messages)}</td>
@@ -32,20 +32,25 @@ function Row({ row, refresh }) {
 export function Conversations() {
   const [edits, setEdits] = useState(0);
   const { answer, error } = useAnswer("/api/conversations", useNow(POLL_MS) + edits);
-  const [words, setWords] = useState("");
+  const [query, setQuery] = useRemembered("all");
+  const [words, setWords] = useState(query);
   const [kind, setKind] = useState("");
-  const [query, setQuery] = useState("");
   const [most, setMost] = useState(ROWS_AT_ONCE);
 
   const all = answer?.conversations ?? [];
   const wanted = words.toLowerCase().split(/\s+/);
   const matches = (row) => {
-    const text = [row.title, row.name, row.kind, row.client, row.client_id, row.state].join(" ");
+    const text = [row.title, row.name, row.kind, row.client, row.client_id, row.folder, row.state].join(" ");
     return (
       (!kind || row.kind === kind) && wanted.every((word) => text.toLowerCase().includes(word))
     );
   };
-  const rows = all.filter(matches).sort((a, b) => new Date(b.updated) - new Date(a.updated));
+  const families = [...Map.groupBy(all, (row) => row.parent ?? row.name).values()];
+  const latest = (family) => Math.max(...family.map((row) => new Date(row.updated)));
+  const rows = families
+    .sort((a, b) => latest(b) - latest(a))
+    .flat()
+    .filter(matches);
 
   function search(event) {
     event.preventDefault();
@@ -53,7 +58,7 @@ export function Conversations() {
   }
   function typed({ target }) {
     setWords(target.value);
-    setQuery("");
+    if (query) setQuery("");
   }
 
   return html`<${Header} isConsole />

@@ -3,7 +3,7 @@
 import { pathOf, useAddress } from "./address.js";
 import { AgentControls, Queued, Work, useAgent } from "./agent.js";
 import { Composer, useDraft } from "./composer.js";
-import { Failure, Header, SignedIn } from "./frame.js";
+import { Failure, Header, SignIn, SignedIn } from "./frame.js";
 import { Inspector } from "./inspector.js";
 import { Conversations } from "./list.js";
 import { useLive } from "./live.js";
@@ -179,6 +179,11 @@ function Console({ name }) {
     return () => clearTimeout(timer);
   }, [at]);
   const past = useAnswer(at && `${live.api}/replies/${at}/turn`, live.purges, { keep: true });
+  const shown = past.answer?.reply;
+  useEffect(() => {
+    // The log follows the timeline, unless the address has just asked for another message.
+    if (shown && !(shown === address.at && address.message)) actions.reveal(shown, { stay: true });
+  }, [shown]);
   useEffect(() => {
     if (about) document.title = `${about.title} · fanfold`;
     if (about?.kind === "agent" && !address.message && !at) page.setSide("work");
@@ -186,17 +191,13 @@ function Console({ name }) {
 
   const showsWork = agent && page.side !== "window" && !at;
   const sides = { ...(agent && { work: "Work" }), log: "Log", window: "Window" };
-  const toolbar = html`<${Toolbar} about=${about} live=${live} reveal=${actions.reveal} />`;
+  const toolbar = html`<${Toolbar} about=${about} live=${live} reveal=${actions.reveal} choose=${choose} />`;
   const timeline =
     live.window &&
-    html`<${Timeline}
-      turn=${past.answer}
-      reveal=${(id) => actions.reveal(id, { stay: true })}
-      ...${{ live, at, choose }}
-    />`;
+    html`<${Timeline} turn=${past.answer} ...${{ live, at, choose }} />`;
   return html`<${Page} page=${page} sides=${sides} above=${toolbar} below=${timeline}>
     <section class="room" aria-label=${name}>
-      <${Transcript} ...${{ live, actions, focus }}>
+      <${Transcript} live=${{ ...live, past: past.answer }} ...${{ actions, focus }}>
         ${about?.state === "unanswered" && html`<${Unanswered} since=${about.updated} />`}
         ${agent && html`<${Queued} agent=${agent} />`}
       <//>
@@ -231,6 +232,7 @@ function route() {
   const [, first, ...rest] = location.pathname.split("/");
   const name = first ? decodeURIComponent(rest.join("/")) : "lobby";
   document.title = `${name || "Conversations"} · fanfold`;
+  if (first === "api") return html`<${SignIn} />`; // The server shows the page there only to ask.
   if (first !== "conversations") return html`<${Room} name=${name} />`;
   return html`<${SignedIn}>
     ${name ? html`<${Console} name=${name} />` : html`<${Conversations} />`}

@@ -77,12 +77,16 @@ function PinButton({ id, pinned, setPinned }) {
   </button>`;
 }
 
-export function Alternative({ without, text, pending }) {
+export function Alternative({ without, text, finish, pending }) {
   return html`<aside class=${classes("alternative", pending && "pending")}>
     <small>Without ${nameOfSegment(without)} · not in the window</small>
     <${Markdown} text=${text} />
+    ${CUT_OFF[finish] && html`<p class="notice" data-rule="cut_off">${CUT_OFF[finish]}</p>`}
   </aside>`;
 }
+
+export const alternativeFailure = (notice) =>
+  notice && { ...notice, message: `the last "Without this" failed: ${notice.message}` };
 
 /** Alternatives to this reply that are still being written. */
 export function pendingAlternatives({ window, status }, reply) {
@@ -133,7 +137,7 @@ function Body({ message, results, live, actions, source }) {
     html`<${Message}
       key=${found.id}
       message=${found}
-      place=${placeOf(found, live.window)}
+      place=${placeOf(found, live)}
       joined
       ...${{ live, actions }}
     />`;
@@ -154,7 +158,7 @@ function Body({ message, results, live, actions, source }) {
 }
 
 /**
- * `place` is "pinned", "next to go", "in a summary" or nothing. `results` answer its calls, and
+ * `place` is what `placeOf` gives. `results` answer its calls, and
  * `joined` is true of such a result. `actions` holds what this reader may do.
  */
 export function Message({ message, results = [], place, joined, live, actions }) {
@@ -194,7 +198,7 @@ export function Message({ message, results = [], place, joined, live, actions })
           </button>`
         }
         <${Dots} importance=${message.importance} />
-        <${PinButton} id=${id} pinned=${place === "pinned"} setPinned=${actions.setPinned} />
+        <${PinButton} id=${id} pinned=${live.window?.pinned.includes(id)} setPinned=${actions.setPinned} />
       </span>
     </header>
     <${Body} ...${{ message, results, live, actions, source }} />
@@ -202,6 +206,7 @@ export function Message({ message, results = [], place, joined, live, actions })
     ${message.receipt && html`<a class="saw" href="?reply=${id}" onClick=${plainClick(() => actions.openReceipt(id))}>What it saw</a>`}
     ${message.alternatives.map((other) => html`<${Alternative} key=${other.without} ...${other} />`)}
     ${pendingAlternatives(live, id)}
+    ${message.alternative_failure && html`<${Notice} notice=${alternativeFailure(message.alternative_failure)} />`}
     ${
       notice &&
       notice.rule !== "waiting" &&
@@ -214,11 +219,16 @@ export function Message({ message, results = [], place, joined, live, actions })
   </article>`;
 }
 
-export function placeOf({ id, role, name }, window) {
+/** Where a message stands in the next prompt, or in the `past` one that the timeline is at. */
+export function placeOf({ id, role, name }, { window, past }) {
   if (!window || id > window.newest) return undefined;
-  if (window.pinned.includes(id)) return "pinned";
-  if (!window.shown.includes(id)) {
+  if (past && id >= past.reply) return id === past.reply ? "this reply" : "said later";
+  const { pinned, shown, recalled = [], set_aside = [], next_to_go = [] } = past ?? window;
+  if (pinned.includes(id)) return "pinned";
+  if (set_aside.includes(id)) return "set aside for recall";
+  if (!shown.includes(id)) {
+    if (recalled.includes(id)) return "recalled";
     return role === "tool" && name === "batch" ? "outside the window" : "in a summary";
   }
-  return window.next_to_go.includes(id) ? "next to go" : undefined;
+  return next_to_go.includes(id) ? "next to go" : undefined;
 }

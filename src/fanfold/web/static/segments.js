@@ -21,10 +21,11 @@ const numbered = (ids) => ids.map((id) => `#${id}`).join(" ");
 export const toneOf = ({ kind, role }) => (kind === "message" ? role : kind);
 
 /** A short title and a line of detail. */
-export function describe({ id, kind, role, sources, covers, author, preview }, known) {
+export function describe({ id, kind, role, sources, covers, author, preview, label }, known) {
   if (kind === "message" || kind === "pin") {
     const message = known.get(sources[0]);
     const title = `${kind === "pin" ? "Pinned " : ""}${numbered(sources)} ${message?.name ?? role}`;
+    if (label) return [`${numbered(sources)} ${role === "tool" ? "result" : "call"}`, label];
     return [title, preview ?? message?.text.slice(0, 400) ?? ""];
   }
   if (kind === "summary" && author === "record") return [TITLES.record, "standing context"];
@@ -45,7 +46,7 @@ export function Exact({ segment, known, children }) {
   return html`<section class="exact" data-tone=${toneOf(segment)} data-segment=${segment.id}>
     <header>
       <b><bdi>${describe(segment, known)[0]}</bdi></b>
-      <span>${segment.role} · ${figure(segment.tokens)} tokens</span>
+      <span>${segment.label ?? segment.role} · ${figure(segment.tokens)} tokens</span>
       ${segment.since && html`<span class="place">since ${segment.since}</span>`} ${children}
     </header>
     <pre>${segment.text}</pre>

@@ -1,7 +1,8 @@
 // What opens over the room: a summary's messages, and the prompt behind a reply.
 
+import { Where } from "./contents.js";
 import { Markdown } from "./markdown.js";
-import { Alternative, Message, pendingAlternatives } from "./message.js";
+import { Alternative, Message, alternativeFailure, pendingAlternatives } from "./message.js";
 import { Exact } from "./segments.js";
 import {
   Notice,
@@ -74,6 +75,11 @@ export function SummarySheet({ id, close, complaint, ...rest }) {
   const about =
     answer &&
     `It stands for ${counted(answer.count, "message")}, all still in the log.${isGone ? ` This summary ${fate}.` : ""}`;
+  const part = ({ title, text }) =>
+    html`<details>
+      <summary>${title} <small>${counted(text.split("\n").length, "line")}</small></summary>
+      <pre>${text}</pre>
+    </details>`;
   return html`<${Sheet}
     title="Summary ${id}"
     about=${about}
@@ -84,7 +90,7 @@ export function SummarySheet({ id, close, complaint, ...rest }) {
       answer &&
       html`<section class="exact instead" data-tone="summary">
           <header><b>What the model ${isGone ? "read" : "reads"} instead</b></header>
-          <pre>${answer.text}</pre>
+          ${answer.parts.length ? answer.parts.map(part) : html`<pre>${answer.text}</pre>`}
         </section>
         <${Covered} summary=${answer} ...${rest} />`
     }
@@ -108,11 +114,7 @@ export function ReceiptSheet({ id, live, close, canResend }) {
 
   const owed = live.window?.owed.filter(({ message }) => message === id) ?? [];
   const tried = [...(answer?.alternatives ?? []), ...owed].map((other) => other.without);
-  const failed = answer?.alternative_failure;
-  const failure = failed && {
-    ...failed,
-    message: `the last "Without this" failed: ${failed.message}`,
-  };
+  const failure = alternativeFailure(answer?.alternative_failure);
   const about = answer && [
     `The prompt behind reply #${id}, as it was sent to ${answer.model}: `,
     `${figure(answer.tokens)} of ${figure(answer.budget)} tokens. `,
@@ -125,6 +127,7 @@ export function ReceiptSheet({ id, live, close, canResend }) {
     close=${close}
     error=${error ?? refusal ?? failure}
   >
+    ${answer && html`<${Where} room=${answer.room} budget=${answer.budget} />`}
     ${answer?.segments.map(
       (segment) =>
         html`<${Exact} key=${segment.id} segment=${segment} known=${live.known}>

@@ -1,8 +1,9 @@
 // Every turn's prompt as a bar, and the window as it was at the chosen one.
 
 import { plainClick } from "./address.js";
+import { Where } from "./contents.js";
 import { describe, toneOf } from "./segments.js";
-import { Notice, counted, figure, html, useAnswer, useState } from "./ui.js";
+import { Notice, counted, figure, html, useAnswer, useEffect, useState } from "./ui.js";
 import { Block } from "./window.js";
 
 const HEIGHT = 100;
@@ -38,13 +39,29 @@ function Chart({ points, chosen }) {
 }
 
 /** `at` is the reply whose window is on show, if any, and `turn` what is known of it. */
-export function Timeline({ live, at, turn, choose, reveal }) {
+export function Timeline({ live, at, turn, choose }) {
   const [around, zoom] = useState(null);
   const [drag, setDrag] = useState(false);
   const { last_receipt, newest } = live.window;
   const version = `${last_receipt} ${live.purges} ${newest < last_receipt}`;
   const path = `${live.api}/timeline${around ? `?around=${around}` : ""}`;
   const { answer } = useAnswer(path, version, { keep: true });
+  const [previous, next] = !at
+    ? [answer?.points.at(-1)?.reply]
+    : turn?.reply === at
+      ? [turn.previous, turn.next]
+      : [];
+
+  // A turn's neighbours are known only once it has loaded, so quick keys wait their turn.
+  const [steps, setSteps] = useState(0);
+  const isLoaded = !at || turn?.reply === at;
+  useEffect(() => {
+    if (!steps || !isLoaded) return;
+    const reply = steps < 0 ? previous : next;
+    setSteps((left) => (reply ? left - Math.sign(steps) : 0));
+    if (reply) choose(reply);
+  }, [steps, at, isLoaded]);
+  const step = (by) => setSteps((left) => left + by);
   if (!answer?.points.length) return null;
 
   const { points, turns } = answer;
@@ -54,39 +71,24 @@ export function Timeline({ live, at, turn, choose, reveal }) {
         points.findLastIndex(({ reply }) => reply <= at),
       )
     : -1;
-  const [previous, next] = !at
-    ? [points.at(-1).reply]
-    : turn?.reply === at
-      ? [turn.previous, turn.next]
-      : [];
 
   function pointed({ currentTarget, clientX }) {
     const { left, width } = currentTarget.getBoundingClientRect();
     const place = Math.floor(((clientX - left) / width) * points.length);
     const { reply } = points[Math.max(0, Math.min(points.length - 1, place))];
+    setSteps(0);
     choose(reply);
-    return reply;
   }
   function pressed(event) {
     event.currentTarget.setPointerCapture(event.pointerId);
     setDrag(true);
     pointed(event);
   }
-  function released(event) {
-    setDrag(false);
-    if (drag) reveal(pointed(event));
+  function keyed({ key }) {
+    const end = { Home: points[0], End: points.at(-1) }[key];
+    if (end) choose(end.reply);
+    else step({ ArrowLeft: -1, ArrowRight: 1 }[key] ?? 0);
   }
-  function step(reply) {
-    if (!reply) return;
-    choose(reply);
-    reveal(reply);
-  }
-  const keyed = ({ key }) =>
-    step(
-      { ArrowLeft: previous, ArrowRight: next, Home: points[0].reply, End: points.at(-1).reply }[
-        key
-      ],
-    );
 
   const reported = points.filter(({ cached }) => cached !== null).length;
   const reuse =
@@ -120,12 +122,12 @@ export function Timeline({ live, at, turn, choose, reveal }) {
         <button
           class="quiet"
           aria-label="Previous turn"
-          disabled=${!previous}
-          onClick=${() => step(previous)}
+          disabled=${isLoaded && !previous}
+          onClick=${() => step(-1)}
         >
           ‹
         </button>
-        <button class="quiet" aria-label="Next turn" disabled=${!next} onClick=${() => step(next)}>
+        <button class="quiet" aria-label="Next turn" disabled=${isLoaded && !next} onClick=${() => step(1)}>
           ›
         </button>
         <button class="quiet" aria-pressed=${!at} onClick=${() => choose(0)}>Now</button>
@@ -142,7 +144,7 @@ export function Timeline({ live, at, turn, choose, reveal }) {
       aria-valuetext=${at ? `reply ${at}` : "now"}
       onPointerDown=${pressed}
       onPointerMove=${(event) => drag && pointed(event)}
-      onPointerUp=${released}
+      onPointerUp=${() => setDrag(false)}
       onPointerCancel=${() => setDrag(false)}
       onKeyDown=${keyed}
     >
@@ -199,6 +201,7 @@ export function PastWindow({ turn, error, actions }) {
       >
       <span>${turn.estimated && "≈ "}${figure(tokens)} of ${figure(budget)} tokens</span>
     </p>
+    <${Where} room=${turn.room} budget=${budget} />
     ${turn.ahead && html`<p class="legend">Folded while you read reply #${previous}.</p>`}
     <div class="changes">
       ${

@@ -1,6 +1,7 @@
 // The operator's tools for one conversation: its title, search, and its directives.
 
-import { pathOf, plainClick } from "./address.js";
+import { pathOf, plainClick, useRemembered } from "./address.js";
+import { Sightings } from "./contents.js";
 import {
   Notice,
   Since,
@@ -88,15 +89,24 @@ export function Hits({ path, query, version, reveal }) {
   </section>`;
 }
 
-export function Toolbar({ about, live, reveal }) {
-  const [query, setQuery] = useState("");
+export function Toolbar({ about, live, reveal, choose }) {
+  const [query, setQuery] = useRemembered("query");
+  const [seen, setSeen] = useRemembered("seen");
   function submit(event) {
     event.preventDefault();
     const typed = event.target.elements.query.value.trim();
     const [, number] = typed.match(/^#(\d{1,9})$/) ?? [];
-    setQuery(number ? "" : typed);
-    if (number) reveal(+number);
+    const asksIfSeen = event.submitter?.name === "seen";
+    setQuery(number || asksIfSeen ? "" : typed);
+    setSeen(asksIfSeen ? typed : "");
+    if (number && !asksIfSeen) reveal(+number);
   }
+  function clear() {
+    setQuery("");
+    setSeen("");
+  }
+  const field = useRef();
+  useLayoutEffect(() => void (field.current.value = query || seen), []);
   const path = `${live.api}/search?q=${encodeURIComponent(query)}`;
   return html`<div class="toolbar">
       ${
@@ -105,21 +115,25 @@ export function Toolbar({ about, live, reveal }) {
           <${Title} about=${about}><h1 dir="auto">${about.title}</h1><//>
           <small>
             ${about.kind !== "agent" && about.state !== "idle" && html`<${State} state=${about.state} />`}
-            ${[about.kind, clientOf(about), about.name].filter(Boolean).join(" · ")}
+            ${[about.kind, clientOf(about), about.folder, about.name].filter(Boolean).join(" · ")}
           </small>
         </div>`
       }
       <form role="search" onSubmit=${submit}>
         <input
+          ref=${field}
           name="query"
           type="search"
           aria-label="Search"
           placeholder="Search, or #12 to jump"
-          onInput=${({ target }) => target.value || setQuery("")}
+          onInput=${({ target }) => target.value || clear()}
         />
+        <button hidden>Search</button>
+        <button class="quiet" name="seen">Did it see this?</button>
       </form>
     </div>
-    ${query && html`<${Hits} version=${live.purges} ...${{ path, query, reveal }} />`}`;
+    ${query && html`<${Hits} version=${live.purges} ...${{ path, query, reveal }} />`}
+    ${seen && html`<${Sightings} query=${seen} ...${{ live, reveal, choose }} />`}`;
 }
 
 /** At the end of a proxied chat whose last request has neither a reply nor a failure. */

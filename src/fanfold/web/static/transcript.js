@@ -106,7 +106,7 @@ function entries(live, actions) {
     const { id, at } = message;
     const isNewDay = at && new Date(at).toDateString() !== day;
     if (isNewDay) day = new Date(at).toDateString();
-    const place = placeOf(message, live.window);
+    const place = placeOf(message, live);
     return [
       ...notesBefore(new Date(at)),
       isNewDay && html`<h3 class="day" key="day ${id}">${dayOf(at)}</h3>`,
@@ -184,6 +184,7 @@ export function Transcript({ live, actions, focus, children }) {
       status.bot,
       window?.owed.some(({ without }) => without) && status,
       actions.notes,
+      live.past,
     ],
   );
   const owed = (window?.owed ?? []).filter(

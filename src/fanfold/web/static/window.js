@@ -1,5 +1,6 @@
 // The model's window. The sheet is the budget, and each block is exactly its share of it.
 
+import { Where } from "./contents.js";
 import { decisionOf } from "./message.js";
 import { Exact, describe, toneOf } from "./segments.js";
 import { Notice, classes, figure, html, useAnswer, useEffect, useRef, useState } from "./ui.js";
@@ -188,6 +189,7 @@ export function WindowPanel({ live, isOperator, setBudget, openSummary, reveal, 
       </button>
     </header>
     ${exact ? html`<${ExactPrompt} live=${live} />` : html`<${Stack} ...${{ live, budget, open }} />`}
+    ${isOperator && html`<${Where} room=${window.room} budget=${window.budget} />`}
     ${range && html`<${Budget} stored=${window.budget} ...${{ budget, range, preview, release }} />`}
     ${children}
     ${!isOperator && window.counts.judged > 0 && html`<${Attention} live=${live} reveal=${reveal} />`}

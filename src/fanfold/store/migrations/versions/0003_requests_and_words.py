@@ -1,4 +1,4 @@
-"""Requests by number, words by first use, more settings, learned rates, and the state of work."""
+"""Requests by number, words by first use, settings, rates, the state of work, and borrowings."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,10 +10,10 @@ down_revision = "2"
 def upgrade() -> None:
     op.add_column("settings", sa.Column("wire_format", sa.Text))
     op.add_column("settings", sa.Column("rates", sa.Text))
-    op.add_column(
-        "settings",
-        sa.Column("shortens_tools", sa.Boolean, nullable=False, server_default=sa.false()),
-    )
+    for name in ("shortens_tools", "warns_of_loops"):
+        op.add_column(
+            "settings", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        )
     op.add_column("settings", sa.Column("short_tools", sa.LargeBinary))
     op.drop_column("calibrations", "densest")
     op.drop_column("calibrations", "samples")
@@ -54,4 +54,13 @@ def upgrade() -> None:
         sa.Column("message", sa.Integer, primary_key=True),
         sa.Column("seq", sa.Integer, nullable=False),
         sa.Column("body", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "borrowings",
+        sa.Column("conversation", sa.Integer, primary_key=True),
+        sa.Column("message", sa.Integer, primary_key=True),
+        sa.Column("source", sa.Integer, primary_key=True),
+        sa.Column("source_message", sa.Integer, primary_key=True),
+        sa.Column("seq", sa.Integer, nullable=False),
+        sqlite_with_rowid=False,
     )
