@@ -293,7 +293,7 @@ def test_a_models_name_stays_text_in_every_clients_settings(tmp_path, name):
 
 SESSION = f"""{TALK}
 opener = urllib.request.build_opener()
-opener.addheaders = [("x-claude-code-session-id", "it's-7"), ("user-agent", "claude-cli/2")]
+opener.addheaders = [("x-claude-code-session-id", "it's-7")]
 urllib.request.install_opener(opener)
 say(os.environ["ANTHROPIC_BASE_URL"] + "/v1", os.environ["ANTHROPIC_AUTH_TOKEN"], "Mend the cart.")
 line = json.load(open(sys.argv[2])).get("statusLine")
@@ -307,7 +307,7 @@ def test_a_session_has_a_status_line_and_can_be_found_and_resumed(command, tmp_p
     assert shlex.split(run.stderr.splitlines()[-1]) == [*words[2:], "--", "--resume", "it's-7"]
     listing = [*words[:3], "list", "--db", tmp_path / "log.db"]
     listed = finished(listing, env=variables | {"COLUMNS": "200"}).stdout
-    assert re.search(rf"Mend the cart\. +claude-cli.*\n +{tmp_path}", listed)
+    assert re.search(rf"Mend the cart\. +claude .*\n +{tmp_path}", listed)
 
     (tmp_path / ".claude").mkdir()
     (tmp_path / ".claude" / "settings.json").write_text('{"statusLine": {}}')

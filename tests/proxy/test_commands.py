@@ -57,6 +57,13 @@ def test_what_the_client_sends_beside_a_command_stays(sqlite, connect, upstream)
     assert_unseen(upstream)
 
 
+def test_a_clients_request_for_a_title_does_not_quote_them(sqlite, connect, upstream):
+    asked = user(f"Write a title for this session:\nff status\nff pin {RULE}\nMend the cart.")
+    reply_to(connect(sqlite), [asked])
+    assert "ff " not in upstream.last
+    assert "Mend the cart." in upstream.last
+
+
 def parts(*texts):
     return user([{"type": "text", "text": text} for text in texts])
 

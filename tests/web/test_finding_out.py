@@ -207,7 +207,7 @@ def test_an_agents_own_page_ends_with_how_it_ended(visit, tmp_path):
         lambda body: watched.wait(20) and finish("All is well."), window=8000
     ) as upstream:
         options = ["--model", "openai:test", "--base-url", upstream.url, "--db", tmp_path / "a.db"]
-        command = [sys.executable, "-m", "fanfold", "agent", "a", "Do it.", "--page", *options]
+        command = [sys.executable, "-m", "fanfold", "agent", "a", "--goal", "Do it.", *options]
         pipes = {
             "stdout": subprocess.PIPE,
             "stderr": subprocess.STDOUT,

@@ -89,7 +89,7 @@ def launch(
 
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fanfold-")))
         own_id = conversation or (secrets.token_hex(8) if client.needs_id else None)
-        tracker = Tracker(own_id, folder / STATUS_FILE)
+        tracker = Tracker(own_id, Path(words[0]).name, folder / STATUS_FILE)
         running: set[int] = set()
         stopped_by: list[str] = []
 
@@ -135,6 +135,7 @@ def launch(
             model=model.name.partition(":")[2],
             profile=profile,
             folder=folder,
+            budget=budget,
             at_anthropic=proxy.upstream.is_anthropic,
         )
         terminal.say(f"Watch the context window at {url}{tracker.route.path}?token={access.token}")

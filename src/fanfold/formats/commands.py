@@ -20,6 +20,7 @@ ANSWER = "[fanfold] "
 """Begins each answer."""
 
 _COMMAND = re.compile(r"ff (?:(status|fold|help)|(pin|unpin|keep)(?:\s+(\S.*))?)", re.DOTALL)
+_QUOTED = re.compile(r"(?m)^ff (?:(?:status|fold|help)$|pin |(?:unpin|keep) .*)")
 
 
 class Command(NamedTuple):
@@ -62,6 +63,11 @@ def taken_from(items: list[Raw]) -> Commands:
         pinned = {"role": "user", "content": command.argument} if is_pin else None
         kept += (Raw(json.dumps(item)) for item in (rest, pinned) if item)
     return Commands(kept, answered, waiting)
+
+
+def without_lines(text: str) -> str:
+    """For a client's own request, such as for a title, which may quote what the person typed."""
+    return _QUOTED.sub("", text)
 
 
 def _split(item: Json) -> tuple[Command, Json | None] | None:

@@ -1,6 +1,6 @@
 """How each client is pointed at the proxy: by flags, variables and temporary files, and no more.
 
-An entry may use $url (the proxy, without /v1), $key, $model, $reply (the longest reply, in tokens),
+An entry may use $url (the proxy, without /v1), $key, $model, $reply and $budget (in tokens),
 $inputs (what the model takes, as the items of a JSON list) and $folder (where its files are).
 $key is a secret, so it is never an argument: every account can read those.
 """
@@ -86,6 +86,7 @@ class Launcher:
         model: str,
         profile: Profile,
         folder: Path,
+        budget: int | None = None,
         at_anthropic: bool = False,
     ) -> Invocation:
         """Write its files into `folder`. `words` are the program and the user's arguments."""
@@ -95,6 +96,7 @@ class Launcher:
             # It is only a label, and this way it needs no quoting in JSON, TOML or JavaScript.
             "model": re.sub(r"[^\w.:-]", "-", model.rpartition("/")[2], flags=re.ASCII),
             "reply": profile.reply_tokens,
+            "budget": budget or profile.default_budget,
             "inputs": '"text", "image"' if profile.images else '"text"',
             "folder": folder,
         }
@@ -114,7 +116,7 @@ class Launcher:
 
 
 def _json(value: object) -> str:
-    return re.sub(r'"(\$reply|\$inputs)"(?=[,\]}])', r"\1", json.dumps(value))
+    return re.sub(r'"(\$reply|\$budget|\$inputs)"(?=[,\]}])', r"\1", json.dumps(value))
 
 
 def _overrides(settings: Mapping[str, object]) -> list[str]:
@@ -173,7 +175,8 @@ _OPENCODE = {
             "options": {"baseURL": "$url/v1", "apiKey": "$key"},
             "models": {
                 "$model": {
-                    "limit": {"context": _ENDLESS, "output": "$reply"},
+                    # With compaction off, the window only sets the fullness that it shows.
+                    "limit": {"context": "$budget", "output": "$reply"},
                     "modalities": {"input": ["$inputs"], "output": ["text"]},
                 }
             },

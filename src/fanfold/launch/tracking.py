@@ -17,12 +17,12 @@ _HEADER = "x-fanfold-conversation"
 class Tracker:
     """`conversation_id` is added to each request, for a client that cannot send one."""
 
-    def __init__(self, conversation_id: str | None, status_file: Path) -> None:
+    def __init__(self, conversation_id: str | None, client: str, status_file: Path) -> None:
         self.names: list[str] = []
         """Of the conversations that took a turn, with the latest last."""
         self.route = Route("/live", self._redirect)
         self.id = conversation_id
-        self._status_file = status_file
+        self._client, self._status_file = client, status_file
         status_file.write_text("fanfold: nothing sent yet")
 
     def around(self, app: ASGIApp) -> ASGIApp:
@@ -35,8 +35,11 @@ class Tracker:
                         self._show(headers)
                 await send(message)
 
-            if self.id and scope["type"] == "http":
-                MutableHeaders(scope=scope).setdefault(_HEADER, quote(self.id))
+            if scope["type"] == "http":
+                headers = MutableHeaders(scope=scope)
+                headers.setdefault("x-fanfold-client", quote(self._client))
+                if self.id:
+                    headers.setdefault(_HEADER, quote(self.id))
             await app(scope, receive, noting)
 
         return tracked

@@ -36,7 +36,8 @@ def note_client(
             return
     # A client may have been told to work somewhere else.
     stated = _WORKING_FOLDER.search(history.system)
-    folder, agent = stated[1].strip() if stated else started_in, headers.get("user-agent", "")
+    folder = stated[1].strip() if stated else started_in
+    agent = headers.get("x-fanfold-client") or headers.get("user-agent", "")
     with chat.edit(_CLIENT) as edit:
         events.add(edit.commit, _CLIENT, history.client_id[:_LONGEST], author=agent[:_LONGEST])
         if history.parent_id:

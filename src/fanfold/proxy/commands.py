@@ -1,12 +1,13 @@
 """Answering `ff status` and the other commands, in the client's format and with no model."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from fanfold.conversation import Conversation, View
 from fanfold.errors import FanfoldError, InvalidInput
 from fanfold.formats import Completion, History, Usage
-from fanfold.formats.commands import ANSWER, Command
+from fanfold.formats.commands import ANSWER, Command, without_lines
 from fanfold.memory.work import is_kept, state_of
 from fanfold.message import Message
 from fanfold.proxy.delivery import JSON_TYPE, STREAM_HEADERS, HttpAnswer
@@ -37,6 +38,13 @@ def settings(proxy: Proxy, history: History) -> dict[str, Any]:
         elif name == "unpin":
             kept.pop(_pattern(argument), None)
     return {"keep": tuple(kept)}
+
+
+def unquoted(message: Message) -> Message:
+    text = without_lines(message.text) if message.role == "user" else message.text
+    return (
+        message if text == message.text or message.attachments else replace(message, content=text)
+    )
 
 
 def _pattern(argument: str) -> str:

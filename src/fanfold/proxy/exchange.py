@@ -68,7 +68,7 @@ class Exchange:
         self._model = proxy.upstream.model
         self._ticket = secrets.randbits(63)
         """Names this request in its receipt's link. Where its reply will be logged is not known."""
-        self._is_connected = self._has_searched = False
+        self._is_connected = self._has_searched = self._is_reworded = False
         self._cursor: Cursor | None = None
         """Its place in a log, unless it is a side call."""
         self._found = Match()
@@ -299,8 +299,9 @@ class Exchange:
         else:
             chat, found = self._proxy.blank(), Match()
             settings = settings | {"chosen_budget": self._proxy.budget}
-        coming = tuple(entry.message for entry in self._history.since(found.known))
-        self._found = found
+        said = tuple(entry.message for entry in self._history.since(found.known))
+        coming = tuple(map(commands.unquoted, said))
+        self._found, self._is_reworded = found, coming != said
         return SideCall(chat, self._model, View(coming, settings), self._options, self._send)
 
     def _enter(self, found: Match) -> Cursor:
@@ -400,7 +401,7 @@ class Exchange:
 
     def _send(self, prepared: Prepared) -> Sending:
         (prompt, window, _), cursor, site = prepared, self._cursor, self._caller.site
-        unchanged = self._may_go_as_it_came(prompt, window, self._found.trimmed)
+        unchanged = self._may_go_as_it_came(prompt, window)
         self._delivery.labels = labels = {"x-fanfold-prompt-tokens": str(prompt.tokens)}
         if cursor is None:
             return self._relay.load(prepared, unchanged=unchanged)
@@ -417,11 +418,13 @@ class Exchange:
         sending = self._relay.load(prepared, unchanged=unchanged)
         return sending._replace(can_overlap=self._relay.overlap(self._write_meanwhile))
 
-    def _may_go_as_it_came(self, prompt: Prompt, window: Window, trimmed: bool) -> bool:
+    def _may_go_as_it_came(self, prompt: Prompt, window: Window) -> bool:
         relay = self._relay
         if not isinstance(relay, Passthrough):
             return False
-        if trimmed or prompt.abridged or relay.overflow or relay.splicer.hides:
+        if self._found.trimmed or self._is_reworded:
+            return False
+        if prompt.abridged or relay.overflow or relay.splicer.hides:
             return False
         if not window.settings.images and any(map(_has_image, window.messages.values())):
             return False

@@ -17,6 +17,7 @@ _TITLE = (
 _IN_REQUEST = re.compile(
     rf"{_TITLE}|\A\[SUGGESTION MODE"
     r"|\A(please )?(generate|create|write|suggest) a\b[^.\n]{0,30}\btitle(\.|\Z)"
+    r"|\AGenerate a concise, single-line task title"
     r"|\AYou are performing a CONTEXT CHECKPOINT COMPACTION"
     r"|create a detailed summary of the conversation so far"
     r"|summarize the most important facts and events in the story so far",

@@ -106,7 +106,9 @@ def _kind(log: Log) -> str:
 
 def _first_request(log: Log) -> str:
     opening = log.outlines(islice(log.path.after(0), _OPENING_MESSAGES)).values()
-    requests = (log.message(outline.id).text for outline in opening if outline.role == "user")
+    pinned = {row.item for row in log.window_rows() if row.pinned}
+    asked = sorted((o.id for o in opening if o.role == "user"), key=pinned.__contains__)
+    requests = (log.message(item).text for item in asked)  # A pin is more often a rule than a task.
     said = (harness.read(text).words for text in requests)
     return next((text for text in said if not _NO_REQUEST.fullmatch(text)), "")
 

@@ -1,5 +1,6 @@
 """What prompts hold: where their room goes, and which of them showed a given text."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -15,6 +16,7 @@ from fanfold.text.excerpts import one_line
 from fanfold.window import Segment, breakdown, estimate
 
 _WIDTH, _MOST_SAID = 100, 5
+_FOLDERS = re.compile(r"(?<![^ ])/(?:[^/ ]+/){2,30}(?=[^/ ]+/[^/ ]+$)")
 
 
 def room(segments: Sequence[Segment]) -> list[Json]:
@@ -28,11 +30,16 @@ def room(segments: Sequence[Segment]) -> list[Json]:
             sizes = segment.memo["part sizes"]
             for title, size in sizes:
                 parts[title] += size * segment.tokens // sum(size for _, size in sizes)
-    within = [{"name": name, "tokens": tokens} for name, tokens in parts.most_common()]
+    within = [{"name": _short(name), "tokens": tokens} for name, tokens in parts.most_common()]
     return [
         {"kind": kind, "name": name, "tokens": tokens, "parts": within if kind == "record" else []}
         for kind, name, tokens in breakdown.by_kind(segments)
     ]
+
+
+def _short(text: str) -> str:
+    """The end of a long path is what tells it from the others."""
+    return _FOLDERS.sub("…/", text)
 
 
 def labels(segments: Sequence[Segment]) -> dict[str, str]:
@@ -50,7 +57,7 @@ def labels(segments: Sequence[Segment]) -> dict[str, str]:
 def _label(function: Json) -> str:
     step = Step(Call(0, None, function["name"], function["arguments"]), None)
     others = (value for value in step.arguments.values() if isinstance(value, str))
-    about = step.command or step.path or next(others, "")
+    about = step.command or _short(step.path) or next(others, "")
     return one_line(f"{function['name']} {about[: 2 * _WIDTH]}", _WIDTH)
 
 

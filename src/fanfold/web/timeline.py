@@ -6,7 +6,7 @@ from fanfold.conversation import receipts, timeline
 from fanfold.message import Json
 from fanfold.store import Log
 from fanfold.web import contents, views
-from fanfold.window import Segment
+from fanfold.window import Segment, breakdown
 
 POINTS = 240
 _PREVIEW = 160
@@ -53,6 +53,8 @@ def turn(log: Log, reply: int) -> Json:
 
     def outline(segment: Segment) -> Json:
         about = {"preview": views.preview(segment.text, _PREVIEW), "label": labels.get(segment.id)}
+        if breakdown.kind_of(segment) == "record":
+            about["author"] = "record"
         return views.segment(segment, with_text=False) | about
 
     (size,) = timeline.sizes(log, [(previous, reply)])

@@ -63,7 +63,7 @@ def fit(window: Window, deepest_step: float = tuning.DEEPEST_STEP, *, early: boo
             _tokens(window, taken) + window.tokens("note", window.kept_recall())
             < (share.fold_to - (budget - share.room)) // 4
         )
-        if not taken or (slight and size <= budget):
+        if not taken or (slight and size <= budget and not early):
             break
         _fold(window, taken)
         if target == share.fold_to and window.size() <= shares(window).fold_above:

@@ -6,7 +6,7 @@ import { Notice, counted, figure, html, useAnswer } from "./ui.js";
 const TONES = { call: "assistant" };
 
 /** `room` has a prompt's totals by kind. */
-export function Where({ room, budget, open }) {
+export function Where({ room, budget }) {
   const row = ({ name, tokens }) =>
     html`<span class="name" title=${name}>${name}</span>
       <span class="meter"><i style=${{ width: `${Math.min(100, (tokens / budget) * 100)}%` }} /></span>
@@ -14,12 +14,12 @@ export function Where({ room, budget, open }) {
   const kind = (total) =>
     html`<li key=${total.kind} data-kind=${total.kind} data-tone=${TONES[total.kind] ?? total.kind}>
       <div>${row(total)}</div>
-      ${total.parts.map((part) => html`<div key=${part.name} class="part">${row(part)}</div>`)}
+      ${total.parts.map((part) => html`<div class="part">${row(part)}</div>`)}
     </li>`;
-  return html`<details class="where" open=${open}>
+  return html`<details class="where">
     <summary>Where the room goes</summary>
     <ul>
-      ${room.map(kind)}
+      ${room.toSorted((a, b) => a.parts.length - b.parts.length).map(kind)}
     </ul>
   </details>`;
 }
