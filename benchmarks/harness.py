@@ -47,7 +47,7 @@ def read_lines(path: Path) -> list[Json]:
 def read_chats(folder: Path) -> list[Chat]:
     """Each NAME.messages.jsonl with its NAME.questions.jsonl, or the chats in `cases/chats`."""
     if folder.resolve() == (CASES / "chats").resolve():
-        return [_written_chat(path) for path in sorted(folder.glob("*.txt"))]
+        return [written_chat(path) for path in sorted(folder.glob("*.txt"))]
     names = sorted(path.name.split(".")[0] for path in folder.glob("*.messages.jsonl"))
     if not names:
         raise SystemExit(f"{folder} holds no NAME.messages.jsonl")
@@ -60,7 +60,7 @@ def read_chats(folder: Path) -> list[Chat]:
     ]
 
 
-def _written_chat(path: Path) -> Chat:
+def written_chat(path: Path) -> Chat:
     """`# TIME` opens a session, `? N TEXT` is a question, and `{N}` marks a message it needs."""
     chat, needed, at = Chat(path.stem, [], []), defaultdict(list), ""
     for line in path.read_text("utf-8").splitlines():

@@ -2,8 +2,8 @@
 
 The cases were written and labelled by a language model. Nothing is fitted to `held_out.json` or
 `languages.json`, but neither is blind: the misses of the first have been read, and the second is by
-the model that wrote the cues. `blind.json` was written apart from the code, and its misses have not
-been read. The talk in between is taken from the chats given.
+the model that wrote the cues. `blind.json` and `unseen.json` were written apart from the code, and
+their misses have not been read. The talk in between is taken from the chats given.
 """
 
 import json
@@ -18,10 +18,6 @@ from peers import Bm25, Memory, Ours, TrimMessages, peers
 BUDGET = 2048
 UNRELATED = "What is the capital of Australia?"
 TOGETHER = 10  # Cases in one conversation, where they compete for room and for attention.
-
-
-def user(text: str) -> Json:
-    return {"role": "user", "content": text}
 
 
 def memories(store: fanfold.Store, everyone: bool) -> dict[str, Memory]:
@@ -57,19 +53,27 @@ def other_languages() -> None:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--cases", default="held_out", choices=["held_out", "blind", "development"])
+    sets = ["held_out", "blind", "unseen", "development"]
+    parser.add_argument("--cases", default="held_out", choices=sets)
+    parser.add_argument("--people", action="store_true", help="the talk is between two people")
     parser.add_argument("--quick", action="store_true", help="skip the peers that embed")
     given = parser.parse_args()
     cases = {}
     for name in ("held_out", given.cases):  # The blind set has no corrections.
         cases |= json.loads((CASES / f"{name}.json").read_text("utf-8"))
     chats = read_chats(given.folder)
-    # As a user and an assistant, so that nothing but their wording tells the cases from the rest.
     talk = cycle(message["content"] for chat in chats for message in chat.messages)
+    # Nothing but their wording tells the cases from the rest.
+    speakers: list[Json] = [{"role": "assistant"}, {"role": "user"}]
+    if given.people:
+        speakers = [{"role": "user", "name": name} for name in ("Quill", "Odile")]
+
+    def user(text: str) -> Json:
+        return speakers[1] | {"content": text}
 
     def filler(length: int) -> list[Json]:
-        roles = cycle(["assistant", "user"])
-        return [{"role": next(roles), "content": text} for text in islice(talk, length)]
+        turns = zip(cycle(speakers), islice(talk, length))
+        return [speaker | {"content": text} for speaker, text in turns]
 
     kept, stale, shown = defaultdict(list), defaultdict(list), defaultdict(list)
     with fanfold.open(":memory:") as store:

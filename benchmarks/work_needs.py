@@ -29,7 +29,8 @@ WRITERS = re.compile(
 
 
 def runs_in(path: Path) -> Iterator[list[Json]]:
-    several = path.suffix == ".json" and len(json.loads(path.read_bytes()))
+    whole = json.loads(path.read_bytes()) if path.suffix == ".json" else None
+    several = len(whole) if isinstance(whole, list) else 0
     for pick in map(str, range(1, several + 1)) if several else [None]:
         read = transcripts.read(path, pick=pick, on_problem=lambda problem: None)
         yield [message.as_openai() | {"content": message.text} for message in read]

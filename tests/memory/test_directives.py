@@ -218,10 +218,12 @@ def test_steering_the_work_in_hand_is_not_taken_for_a_rule(chat):
 
 
 def test_a_doubtful_directive_is_labelled_as_one(chat):
-    chat.extend(["Biscuit, since you ask.", FRENCH, *chatter(200)])
+    chat.extend(["Call me Biscuit, maybe.", FRENCH])
+    chat.rate(1, 0)  # Or its own message would be spared.
+    chat.extend(chatter(200))
     assert [directive.doubtful for directive in chat.directives()] == [True, False]
     assert text_of(chat.prompt()).count("- if it still applies: ") == 1
-    assert "- if it still applies: Biscuit" in text_of(chat.prompt())
+    assert "- if it still applies: Call me Biscuit" in text_of(chat.prompt())
 
 
 @pytest.mark.parametrize(
@@ -253,3 +255,22 @@ def test_what_may_be_a_rule_outlasts_other_quotes_in_the_summaries(chat):
     rule = "I learn best when the worked example comes before the theory."
     chat.extend([rule, *(f"The invoice number is {4000 + n}." for n in range(600))])
     assert rule in text_of(chat.prompt("Capital of Peru?"))
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        "I'd appreciate it if you could look over my search page and suggest any improvements.",
+        "How does a heat pump work? Answer in bullet points, and don't use jargon.",
+        "My build has got slow since we added the linter. I want to keep the setup simple. Can you "
+        "find what is wrong? Don't suggest a new tool.",
+    ],
+)
+def test_a_wish_inside_a_request_is_no_firm_rule(chat, asked):
+    chat.append(asked)
+    assert all(directive.doubtful for directive in chat.directives())
+
+
+def test_a_rule_that_says_it_lasts_is_firm_beside_a_request(chat):
+    chat.append("How does a heat pump work? From now on, always answer in bullet points.")
+    assert [directive.doubtful for directive in chat.directives()] == [False]

@@ -20,6 +20,7 @@ from support.talk import (
     user,
     words,
 )
+from support.work import Work
 
 SAID = [
     "明天的会议改到三楼举行",
@@ -308,3 +309,32 @@ def test_a_word_is_found_in_another_form_in_other_languages(chat, said, query, o
     chat.append(said)
     assert [hit.text for hit in chat.search(query)] == [said]
     assert chat.search(other.split()[-1]) == []
+
+
+@pytest.mark.parametrize("lines", [24, 56, 90])
+@pytest.mark.parametrize("asked", ["Who is my dentist?", "Address a card to the dentist."])
+def test_a_long_reply_gives_way_to_a_questions_evidence(store, lines, asked):
+    chat = store.conversation("long", budget=2048)
+    page = "".join(f"{n}. Measure part {n}, and note what changed.\n" for n in range(lines))
+    for number in range(24):
+        said = f"Release 2.{number} is due on {number + 1} March. What should I check?"
+        chat.extend(["The dentist is Dr. Halloran." if number == 3 else said, assistant(page)])
+    before = chat.prompt()
+    assert "Halloran" in text_of(chat.prompt(asked))
+    assert chat.prompt() == before
+
+
+def test_a_label_finds_the_message_that_defined_it_and_no_stray_output(store):
+    work = Work(store, budget=3000)
+    for letter in "ABC":
+        work.turn(
+            f"Option {letter} is to {['shard', 'cache', 'queue'][ord(letter) - 65]} it.", "And?"
+        )
+    for number in range(90):
+        work.turn(
+            f"I looked at module {number}, and it is in order.", f"Then see module {number + 1}."
+        )
+        work.step("bash", f"usage: tool{number} [option] -a -b\n" * 9, command=f"tool{number} -h")
+    (recalled,) = segments(work.chat.prompt("What was option B again?"), "recall")
+    assert "Option B is to cache it." in recalled.text
+    assert "usage" not in recalled.text

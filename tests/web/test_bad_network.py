@@ -105,7 +105,8 @@ def test_a_cut_off_reply_and_a_failed_alternative_are_told_apart(serve, visit):
     without = sheet.locator("[data-segment=system]").get_by_role("button")
     without.click()
     expect(sheet.get_by_role("alert")).to_contain_text('"Without this" failed')
-    expect(message(page, 2).locator(".notice")).to_have_count(1)
+    told = [re.compile("cut off"), re.compile('"Without this" failed')]
+    expect(message(page, 2).locator(".notice")).to_have_text(told)
     without.click()
     expect(sheet).to_contain_text("Another.")
     expect(sheet.get_by_role("alert")).to_be_empty()

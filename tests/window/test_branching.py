@@ -29,11 +29,11 @@ def test_what_is_rewound_leaves_prompt_summary_and_recall_but_not_the_log(chat):
 
 
 def test_a_rewind_shows_that_moment_again_and_reuses_the_summaries_before_it(chat):
-    before = chat.status()
+    before, moment = chat.status(), shown(chat)
     chat.extend(chatter(80, seed=3))
     chat.rewind(200)
     (*_, rewind) = chat.changes()
-    assert shown(chat)[-4:] == [197, 198, 199, 200]
+    assert shown(chat) == moment and moment[-1] == 200
     assert rewind.folded == ()
     assert rewind.tokens_after <= before.tokens
 

@@ -14,6 +14,10 @@ AMPLE_RECALL = 1000
 """With this much held back, more would find too little to be worth the window's cache."""
 KEPT_SHARE = 1 / 12
 """Of the room, for the newest messages, when a question is plainly about something older."""
+QUESTION_SHARE, LEAST_OF_A_REPLY = 0.85, 70
+"""Of the room, for a question that stands alone; and the tokens that a long reply keeps even so."""
+SELF_CONTAINED = 4
+"""Terms. With so many, an "it" or a "this" seldom means the last reply."""
 
 # How much is read, so that a turn's cost does not grow with the log
 
@@ -64,6 +68,8 @@ EACH_FURTHER_LONG = 0.8
 """Or a few long messages would take all the room."""
 WEAKEST = 0.15
 """Evidence below this is worth the server's time only if a question is plainly about the past."""
+LEAST_OF_A_STEP = 0.4
+"""Of the weight of a request's words, for a call or its result to be recalled in tool work."""
 LEAD = 1.5
 """A message that matches this much better than any other is wanted, whatever its size."""
 
@@ -105,10 +111,14 @@ QUOTED_IN_CASE = -4.0
 """Down to one chance in fifty, a sentence is no directive, but summaries quote it before others."""
 CLEAR_DIRECTIVE, CERTAIN_DIRECTIVE = 0.5, 3.0
 """Below the first the model is told of the doubt. Above the second, the newest goes first."""
+CLEAR_TASK = 1.5
+"""By so much, a sentence sounds more like a request than a rule before it is parted from one."""
 POSSIBLE_AT_WORK, CLEAR_AT_WORK = 0.5, 1.5
 """In the middle of tool work, nearly every order is about the work in hand."""
-POSSIBLE_AMONG_PEOPLE = 2.0
-"""People give each other advice and encouragement all day, and mean none of it for the model."""
+POSSIBLE_AMONG_PEOPLE, CLEAR_AMONG_PEOPLE, WORDY_AMONG_PEOPLE = -1.0, 2.0, 4.0
+"""People give each other advice and encouragement all day, and mean none of it for the model.
+A rule is short, so the last is added at the length of a line of chat, and more beyond it.
+"""
 REPLACING_DIRECTIVE = -1.0
 """One that replaces another takes its rank, which is too much to give on a slighter chance."""
 MOST_DIRECTIVES, MOST_DOUBTFUL = 100, 16

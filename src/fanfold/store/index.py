@@ -18,7 +18,7 @@ from fanfold.message import Message
 from fanfold.store import schema
 from fanfold.store.sql import CONVERSATION, upsert
 from fanfold.store.statements import KEYS, by_keys, execute, execute_many
-from fanfold.store.words import is_word, name_parts, terms
+from fanfold.store.words import is_word, labels_in, name_parts, terms
 
 BLOCK = 64 * 64
 WIDTH = 3
@@ -89,7 +89,8 @@ def entries_for(messages: Iterable[Message]) -> dict[tuple[str, int], str]:
         where, entries = chr(_ZERO + place // 64) + chr(_ZERO + place % 64), blocks[block]
         counts = terms(text := message.plain_text)
         length = _nearest(_LENGTHS, min(counts.total(), _LENGTHS[-1]))
-        for part in name_parts(text):
+        is_talk = message.role in ("user", "assistant")
+        for part in name_parts(text) | (labels_in(message.text) if is_talk else set()):
             counts.setdefault(part, 1)
         if message.name:
             counts.update(map(speaker_term, terms(message.name)))

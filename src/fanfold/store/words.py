@@ -18,6 +18,10 @@ _UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 _ASCII_WORD = re.compile(r"([a-z0-9]{1,32})[a-z0-9]*")  # Of a long word, its start.
 _HUMP, _ASCII_NAME = re.compile("[A-Z](?<=[a-z][A-Z])"), re.compile("[A-Za-z]{5,}")
 _NAME_PART = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LABEL = re.compile(
+    r"(option|approach|plan|alternative|choice|variant|idea|step|phase|item|point|part)"
+    r" #?([a-h]|\d\d?)\b"
+)
 _SHORTEST_PART, _LONGEST_NAME = 3, 60
 # Marks that writers may leave out: accents, Hebrew and Arabic vowels, the nukta and joiners. The
 # breve of the Cyrillic short i stays, since it makes another letter.
@@ -138,6 +142,11 @@ def terms(text: str, *, query: bool = False) -> Counter[str]:
         own = (_stem_in(language, word) for word in telling if word not in _COMMON_WORDS[language])
         found += filterfalse(set(found).__contains__, own)
     return Counter(found)
+
+
+def labels_in(text: str) -> set[str]:
+    """A term for each such as "option B", whose words say little apart."""
+    return {f"{noun}_{mark}" for noun, mark in _LABEL.findall(text.lower())}
 
 
 def name_parts(text: str) -> set[str]:

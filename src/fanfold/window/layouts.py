@@ -30,7 +30,9 @@ def shares(window: Window, *, at_work: bool = False) -> Shares:
         return _at_work(window, fixed, room)
     if window.settings.layout == "steady":
         recall = min(int(room * tuning.STEADY_RECALL_SHARE), tuning.MOST_STEADY_RECALL)
-        kept, spared, summaries = room - recall, room, int(room * tuning.STEADY_SUMMARY_SHARE)
+        kept, spared = room - recall, room
+        least = min(room * tuning.STEADY_SUMMARY_SHARE * 2, tuning.LEAST_SUMMARY)
+        summaries = int(max(least, room * tuning.STEADY_SUMMARY_SHARE))
     else:
         recall = room
         kept, spared = int(room * tuning.FILL_KEPT_SHARE), int(room * tuning.FILL_SPARED_SHARE)
@@ -57,7 +59,7 @@ def _at_work(window: Window, fixed: int, room: int) -> Shares:
         fold_above=budget - held if window.summaries or window.has_batches else budget,
         fold_to=fixed + int(room * (tuning.FILL_WORK_FOLD_TO if fills else tuning.WORK_FOLD_TO)),
         spare_to=budget,
-        summaries=min(int(room * tuning.STEADY_SUMMARY_SHARE), tuning.MOST_SUMMARY),
+        summaries=min(int(room * tuning.WORK_SUMMARY_SHARE), tuning.MOST_SUMMARY),
         recall=min(int(room * tuning.STEADY_RECALL_SHARE), tuning.MOST_STEADY_RECALL),
         tool_output=int(room * tuning.WORK_OUTPUT_SHARE),
     )

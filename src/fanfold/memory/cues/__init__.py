@@ -1,4 +1,4 @@
-"""Telling from its wording whether a sentence instructs, or revises something said before.
+"""Telling from its wording whether a sentence instructs, asks for one thing, or revises another.
 
 Each judgment is one logistic regression, so it takes microseconds and needs no model. The features
 are words, pairs of words and set phrases in English, and `concepts` in other languages.
@@ -103,14 +103,29 @@ def _token(token: str) -> tuple[str, str]:
 
 
 @cache
-def _weights() -> dict[Feature, complex]:
-    """Both weights of a feature in one number, so that one sum gives both judgments."""
+def _rows() -> list[tuple[Feature, list[float]]]:
     lines = files(__name__).joinpath("weights.tsv").read_text("utf-8").splitlines()
     rows = (line.split("\t") for line in lines)
-    return {
-        tuple(name.split()) if " " in name else name: complex(float(first), float(second))
-        for name, first, second in rows
-    }
+    return [(tuple(n.split()) if " " in n else n, [*map(float, rest)]) for n, *rest in rows]
+
+
+@cache
+def _weights() -> dict[Feature, complex]:
+    """Two weights of a feature in one number, so that one sum gives both judgments."""
+    return {name: complex(instructs, revises) for name, (instructs, revises, _) in _rows()}
+
+
+@cache
+def _request_weights() -> dict[Feature, float]:
+    return {name: requests for name, (_, _, requests) in _rows() if requests}
+
+
+@lru_cache(maxsize=1024)
+def requests(sentence: str) -> float:
+    """The log-odds that it asks for one thing, now. Only a likely rule's neighbours are asked."""
+    weights = _request_weights()
+    groups = features(sentence)
+    return weights[""] + sum(sum(map(weights.get, found, repeat(0))) * v for found, v in groups)
 
 
 @lru_cache(maxsize=1024)

@@ -1,15 +1,21 @@
-"""Spotting a standing instruction, and parting it from any task that came with it."""
+"""Spotting a standing instruction, and parting it from any task that came with it.
 
+`benchmarks/fit_cues.py` makes `context.json`, which weighs a sentence with the rest of its message.
+"""
+
+import json
 import math
 import re
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from importlib.resources import files
 from typing import NamedTuple
 
-from fanfold.memory import cues
+from fanfold.memory import cues, tuning
 from fanfold.memory.cues import concepts
 
 _LONGEST_WHOLE, _LONGEST_SENTENCE, OPENING = 320, 400, 2000
-_BEYOND_DOUBT = 4.0
+_MOST_NEIGHBOURS, _SURE = 12, 4.0
 
 _GREETS = re.compile(r"(?:(?:[\w']+,? ){0,3}[\w']+, |(?:Hey|Hi|Hello|Thanks) )[A-Z][a-z]+[,.!]")
 
@@ -25,21 +31,9 @@ _BRIEF_SCOPE = re.compile(
       | not\ yet | ^(?:don't|do\ not)\b.*\byet\b )|^(?:today|tonight)\b""",
     re.VERBOSE,
 )
-_ONE_OFF = re.compile(
-    r"""(?:(?:ok|okay|now|then|next|also|and|please|first|finally|just|can\ you|could\ you)\W+)*
-    (?: (?:run|rerun|execute|fix|add|create|implement|migrate|delete|remove|deploy|install|rename
-          |refactor|build|update|upgrade|apply|commit(?!\ messages)
-          |push|merge|revert|open|find|investigate|debug
-          |move|copy|backfill|generate|convert|read|check|look|restart|finish|drop\ table)\b
-      | (?:write|make|draft|do|send|set\ up)\ (?:me\ )?(?:a|an|the|this|that)\b
-      | (?:keep\ (?:going|working|at\ it)|carry\ on|go\ (?:on|ahead)|continue|proceed)\b )""",
-    re.VERBOSE,
-)
-_RECURRING = re.compile(
+_LASTING = re.compile(
     r"""\b(?:always|never|whenever|(?:every|each|any)\ ?time|by\ default|in\ (?:the\ )?future
-      | (?:before|after|for|on|with|in|to|of)\ (?:every|each|any|all)\b
-      | (?:before|after|when|if)\ (?:you|i|we|\w+ing) | (?:you|we)\ (?:write|make|touch|add|give)
-      | your\ (?:answers|replies|responses|code|messages))\b""",
+      | when\ i\ ask | your\ (?:answers|replies|responses|messages))\b""",
     re.VERBOSE,
 )
 _OPENS_A_RULE = re.compile(
@@ -68,9 +62,9 @@ def spot(own: str, needed: float) -> Instruction | None:
     odds = {s: cues.odds(s).instructs for s in lasting}
     best = max(odds.values(), default=-9.0)
     if best >= needed:
-        best -= _doubt(own, said, best)
-    if lasting != said and not _says_it_lasts(own):
-        return None  # Orders beside a task are about that task.
+        best = _in_context(own, said, max(odds, key=odds.__getitem__))
+    if _BRIEF_SCOPE.search(own.lower()) and not _says_it_lasts(own):
+        return None  # Its orders are all for the moment that it names.
     if best < needed:
         return None
     if lasting == said and len(own) <= _LONGEST_WHOLE:
@@ -83,9 +77,10 @@ def spot(own: str, needed: float) -> Instruction | None:
 def likeliest(own: str, needed: float) -> tuple[float, str]:
     """The sentence that sounds most like an instruction, whatever stands beside it."""
     said = [own[start:end].strip() for start, end in cues.sentences(own)]
-    lasting = (s for s in map(_lasting_part, said) if 0 < len(s) <= _LONGEST_WHOLE)
+    likely = (s for s in said if len(s) > _LONGEST_WHOLE or cues.odds(s).instructs >= needed)
+    lasting = (s for s in map(_lasting_part, likely) if 0 < len(s) <= _LONGEST_WHOLE)
     best, sentence = max(((cues.odds(s).instructs, s) for s in lasting), default=(-math.inf, ""))
-    return best - (_doubt(own, said, best) if best >= needed else 0), sentence
+    return _in_context(own, said, sentence) if best >= needed else best, sentence
 
 
 @lru_cache(maxsize=1024)  # A message is read when it is logged, and again when it folds.
@@ -96,8 +91,10 @@ def _lasting_part(sentence: str) -> str:
     lowered = sentence.lower().replace("’", "'")
     if len(lowered) != len(sentence):
         return sentence
-    if _ONE_OFF.match(lowered) or _BRIEF_SCOPE.match(lowered):
-        if (rule := _OPENS_A_RULE.search(lowered)) and not _BRIEF_SCOPE.match(lowered):
+    rule = _OPENS_A_RULE.search(lowered)
+    head = sentence[: rule.start()] if rule else sentence
+    if _is_task(head) and not _BRIEF_SCOPE.search(head.lower()):
+        if rule:
             return _lasting_part(sentence[rule.end() :])
         if not _says_it_lasts(sentence):
             return ""
@@ -106,18 +103,48 @@ def _lasting_part(sentence: str) -> str:
     return "" if _BRIEF_SCOPE.search(lowered) and not cues.ONWARD.search(lowered) else sentence
 
 
-def _doubt(own: str, sentences: list[str], best: float) -> float:
-    """What the rest of a message takes from the odds of its likeliest sentence."""
-    # Each further sentence is another chance to be wrong, and a long text is often a paste.
-    doubt = min(3, max(0, len(sentences) - 2)) * 0.5 + (len(own) > 600) * 1.5
-    if len(sentences) < 2 or best >= _BEYOND_DOUBT:
-        return doubt
-    # Small talk shows in the whole message: it greets people by name, and exclaims.
-    doubt += max(0.0, best - cues.odds(own[:_LONGEST_WHOLE]).instructs) * 0.3
-    return doubt + bool(_GREETS.match(own)) * 1.5 + min(2, own.count("! ")) * 0.5
+def _is_task(text: str) -> bool:
+    return cues.requests(text) > max(0, cues.odds(text).instructs) + tuning.CLEAR_TASK
+
+
+def context_of(own: str, sentences: Sequence[str], best: str) -> dict[str, float]:
+    """What the rest of a message says about its likeliest sentence."""
+    odds, lasts = cues.odds(best).instructs, _says_it_lasts(best)
+    others = [s for s in sentences[:_MOST_NEIGHBOURS] if best not in s]
+    asked = max((cues.requests(s[:_LONGEST_SENTENCE]) for s in others), default=-_SURE)
+    asked = max(0.0, min(_SURE, asked + 1))
+    return {
+        "any": 1,
+        "its own odds": odds,
+        "less as a whole": max(0.0, odds - cues.odds(own[:_LONGEST_WHOLE]).instructs),
+        "says that it lasts": lasts,
+        "beside a request, and may not last": asked * (not lasts),
+        "beside a question, and may not last": not lasts and any("?" in s for s in others),
+        "twice the sentences": math.log2(len(sentences)),
+        "twice a long text": math.log2(max(1, len(own) / _LONGEST_WHOLE)),
+        "greets someone": bool(_GREETS.match(own)),
+        "exclaims": min(2, own.count("! ")),
+    }
+
+
+@cache
+def _context_weights() -> dict[str, float]:
+    return dict(json.loads(files(__package__).joinpath("context.json").read_bytes()))
+
+
+def _in_context(own: str, sentences: Sequence[str], best: str) -> float:
+    """Its odds, which its neighbours can only lower: a wish inside a request is about that."""
+    alone = cues.odds(best).instructs
+    if len(sentences) < 2:
+        return alone
+    weights, found = _context_weights(), context_of(own, sentences, best)
+    odds = min(alone, sum(weights[name] * value for name, value in found.items()))
+    # However much it sounds like a rule, it may be about the answer that is asked for beside it.
+    may_be_for_one = found["beside a request, and may not last"] > 1
+    return min(odds, tuning.CLEAR_DIRECTIVE - 0.1) if may_be_for_one else odds
 
 
 def _says_it_lasts(text: str) -> bool:
     if (used := concepts.of(text)) is not None:
         return not used.isdisjoint(["onward", "always", "never", "whenever"])
-    return bool(cues.ONWARD.search(text.lower()) or _RECURRING.search(text.lower()))
+    return bool(cues.ONWARD.search(text.lower()) or _LASTING.search(text.lower()))

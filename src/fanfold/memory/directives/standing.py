@@ -19,7 +19,8 @@ def read(window: Window, message: Message) -> Message:
     if message.role != "user" or not message.trusted:
         return message
     own = authorship.own_words(message, window.messages.get(window.newest))[: spotting.OPENING]
-    found = spotting.spot(own, _needed(window, message))
+    possible, clear = _bars(window, message)
+    found = spotting.spot(own, possible)
     if not found and not follow_ups.may_lift(own):
         return message
     standing = {note.id: note for note in window.directives() if note.kind == "directive"}
@@ -41,9 +42,7 @@ def read(window: Window, message: Message) -> Message:
             return message
     if not found:
         return message
-    margin = min(found.odds, tuning.CERTAIN_DIRECTIVE) - (
-        tuning.CLEAR_AT_WORK if window.at_work else tuning.CLEAR_DIRECTIVE
-    )
+    margin = min(found.odds, tuning.CERTAIN_DIRECTIVE) - clear
     if margin < 0:  # Doubtful ones have little room, so the short go first.
         margin -= len(found.text) / 200
     repeated = [note for note in standing.values() if note.parts == (found.text,)]
@@ -51,7 +50,8 @@ def read(window: Window, message: Message) -> Message:
     rivals = [note.weight for note in standing.values() if note.weight >= weight]
     doubtful = sum(rival < 0 for rival in rivals)
     outranked = len(rivals) >= tuning.MOST_DIRECTIVES or doubtful >= tuning.MOST_DOUBTFUL
-    if outranked and found.odds < tuning.CERTAIN_DIRECTIVE and not (earlier or repeated):
+    is_certain = found.odds >= tuning.CERTAIN_DIRECTIVE or cues.ONWARD.search(found.text.lower())
+    if outranked and not (is_certain or earlier or repeated):
         return message  # It would never be shown, and each note adds to a turn's cost.
     for note in repeated:  # The same words stay in force, in their new place in the order.
         window.retire_note(note.id, message.id)
@@ -76,13 +76,17 @@ def passed_over(
                 yield message, (start, start + len(sentence)), odds
 
 
-def _needed(window: Window, message: Message) -> float:
+def _bars(window: Window, message: Message) -> tuple[float, float]:
+    """The odds from which it may be a directive, and from which it clearly is."""
     previous = window.messages.get(window.newest)
     if not (message.name and previous and previous.role == "user" and previous.name):
-        return tuning.POSSIBLE_AT_WORK if window.at_work else tuning.POSSIBLE_DIRECTIVE
+        if window.at_work:
+            return tuning.POSSIBLE_AT_WORK, tuning.CLEAR_AT_WORK
+        return tuning.POSSIBLE_DIRECTIVE, tuning.CLEAR_DIRECTIVE
     if previous.name != message.name and previous.name in message.text:
-        return math.inf  # It speaks to that person.
-    return tuning.POSSIBLE_AMONG_PEOPLE + len(message.text) / 100
+        return math.inf, math.inf  # It speaks to that person.
+    wordiness = (len(message.text) / tuning.SHORT) ** 2 * tuning.WORDY_AMONG_PEOPLE
+    return tuning.POSSIBLE_AMONG_PEOPLE + wordiness, tuning.CLEAR_AMONG_PEOPLE
 
 
 def remove(window: Window, item: int) -> None:

@@ -40,7 +40,7 @@ class Recaller:
         if room.holds_its_place(window):
             return window
         query = query_of(window)
-        narrow = room.narrowed(window, query.need)
+        narrow = room.narrowed(window, query)
         if narrow is not window and query.need is Need.LIKELY:
             with reading() as log:
                 uses = log.frequencies(query.weights).values()

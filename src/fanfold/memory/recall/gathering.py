@@ -156,8 +156,16 @@ class Search:
             # Code shares common words with any question, and an id that stands once does not.
             rare = (held.shapes for term, held in self._postings.items() if not term.isalpha())
             alone = {item for holders in rare if len(holders) == 1 for item in holders}
+            ordered = [m for m in ordered if m.id in alone or not self._is_stray_step(m)]
             ordered.sort(key=lambda message: message.id not in alone)
         return ordered
+
+    def _is_stray_step(self, message: Message) -> bool:
+        """A call or a result with little of what was asked, where some word of it is sure to be."""
+        is_step = message.call or message.tool_calls
+        needed = sum(self.weights.values()) * tuning.LEAST_OF_A_STEP
+        near = (message.id, message.call or message.id + 1)
+        return bool(is_step) and max(map(self._weight_held, near)) < needed
 
     def _outlines(self) -> dict[int, Outline]:
         """Those of the best candidates that the window does not already show."""

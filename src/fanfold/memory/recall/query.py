@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from fanfold.memory import cues, tuning
 from fanfold.store import terms
+from fanfold.store.words import labels_in
 from fanfold.text import dates, markup
 from fanfold.window import Window
 
@@ -40,7 +41,7 @@ _LOOKS_BACK = re.compile(
 )
 _FIRST_PERSON = re.compile(r"\b(?:i|my|mine|we|our)\b", _FLAGS)
 _SECOND_PERSON = re.compile(
-    r"(?<!can\ )(?<!could\ )(?<!would\ )\b(?:you|your|yours|ya|u|ur)\b", _FLAGS
+    r"(?<!can\ )(?<!could\ )(?<!would\ )(?<!-)\b(?:you|your|yours|ya|u|ur)\b", _FLAGS
 )
 _POINTS_NEARBY = re.compile(
     r"\b(?:it|this|these|those|them|they|above|instead|next|should|just)\b|\bthat\W*$", _FLAGS
@@ -73,10 +74,12 @@ class Query:
     """It asks what the assistant said, so long replies are what is wanted."""
     asker: str | None = None
     """The speaker, if they ask about themselves."""
+    follows_up: bool = False
+    """It may well be about the last reply, which should then stay nearly whole."""
 
 
 def weights_of(text: str) -> Weights:
-    found = list(terms(_ends(text), query=True))
+    found = [*terms(_ends(text), query=True), *labels_in(_ends(text))]
     if len(found) > tuning.MOST_TERMS:
         found = found[: tuning.MOST_TERMS // 2] + found[-tuning.MOST_TERMS // 2 :]
     return dict.fromkeys(found, 1.0)
@@ -118,7 +121,22 @@ def query_of(window: Window) -> Query:
         asks_when=bool(_ASKS_WHEN.search(text)),
         about_a_reply=about_a_reply,
         asker=asked.speaker if _FIRST_PERSON.search(text) and not about_a_reply else None,
+        follows_up=need is not Need.PLAIN and _follows_up(window, text, weights),
     )
+
+
+def _follows_up(window: Window, text: str, weights: Weights) -> bool:
+    points_nearby = bool(_POINTS_NEARBY.search(text))
+    if len(text) > tuning.SHORT * 2 or (points_nearby and len(weights) < tuning.SELF_CONTAINED):
+        return True
+    reply = window.messages.get(window.last_reply)
+    if reply is None or len(reply.text) <= tuning.LONG:
+        return False
+    if _FIRST_PERSON.search(text) and not points_nearby:
+        return False
+    if "terms" not in reply.memo:
+        reply.memo["terms"] = terms(reply.text).keys()
+    return len(weights.keys() & reply.memo["terms"]) * 2 >= len(weights)
 
 
 @lru_cache(maxsize=8)  # A turn asks twice.
@@ -126,6 +144,8 @@ def _need(text: str, names: frozenset[str]) -> Need:
     """Too much room costs a turn some time, and too little costs it the answer."""
     said = [text[start:end] for start, end in cues.sentences(text)]
     asking = [s for s in said if _ASKS.search(s) and not _TAG.search(s)]
+    if not (asking or names) and len(text) <= tuning.SHORT:  # People seldom give each other tasks.
+        asking = [s for s in said if cues.requests(s) > 0]
     if not (asked := terms(" ".join(asking) or text)):
         return Need.PASSING
     is_brief = bool(asking) and len(text) <= tuning.SHORT * 2 and "!" not in text

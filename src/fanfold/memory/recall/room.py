@@ -2,7 +2,7 @@
 
 from fanfold import tuning as window_tuning
 from fanfold.memory import tuning
-from fanfold.memory.recall.query import Need
+from fanfold.memory.recall.query import Need, Query
 from fanfold.window import Window, folding, shares
 
 
@@ -18,15 +18,26 @@ def tokens(window: Window, need: Need) -> int:
     return min(free, share.recall if holds_its_place(window) else window_tuning.MOST_STEADY_RECALL)
 
 
-def narrowed(window: Window, need: Need) -> Window:
-    """The window for one question, less the messages whose room recall can use better.
+def narrowed(window: Window, query: Query) -> Window:
+    """The window for one question, less what takes room that recall can use better.
 
-    Nothing is folded, so they are back on the next turn, and what stands before them stays cached.
+    Nothing is folded, so it is back on the next turn, and what stands before it stays cached.
     """
-    share = shares(window)
-    if need is Need.PASSING or share.recall >= tuning.AMPLE_RECALL:
+    if query.need is Need.PASSING and "?" not in query.text:
         return window
-    spared, left = 0, share.room * tuning.KEPT_SHARE
+    share, budget = shares(window), window.settings.budget
+    is_cramped = query.need > Need.PASSING and share.recall < tuning.AMPLE_RECALL
+    narrow = _without_older(window, query.need) if is_cramped else window
+    least = min(share.recall, tuning.PASSING_RECALL) if query.need is Need.PASSING else share.recall
+    if is_cramped and not query.follows_up:
+        least = int(share.room * tuning.QUESTION_SHARE)
+    if (short := least - (budget - narrow.size())) > 0:
+        narrow = _with_passages(narrow, short)
+    return narrow if narrow is not window and narrow.size() < window.size() else window
+
+
+def _without_older(window: Window, need: Need) -> Window:
+    spared, left = 0, shares(window).room * tuning.KEPT_SHARE
     for message in reversed(window.messages.values()):
         if (left := left - window.tokens_of([message])) < 0:
             break
@@ -40,8 +51,18 @@ def narrowed(window: Window, need: Need) -> Window:
         if short > 0 and block[0].id not in directing:
             aside += (message.id for message in block)
             short -= window.tokens_of(block)
-    narrow = window.without(aside)
-    return narrow if narrow.size() < window.size() else window
+    return window.without(aside)
+
+
+def _with_passages(window: Window, short: int) -> Window:
+    """Long replies give way. Recall then brings back those of their passages that are wanted."""
+    replies = [m for block in window.blocks() for m in block if m.role == "assistant"]
+    long = [m for m in replies if not m.tool_calls and len(m.text) > tuning.LONG]
+    narrow = window.without(())
+    least = len(long) * tuning.LEAST_OF_A_REPLY
+    folding.shorten_together(narrow, long, max(least, narrow.tokens_of(long) - short))
+    narrow.set_aside = window.set_aside
+    return narrow
 
 
 def holds_its_place(window: Window) -> bool:
