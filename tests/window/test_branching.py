@@ -29,11 +29,15 @@ def test_what_is_rewound_leaves_prompt_summary_and_recall_but_not_the_log(chat):
 
 
 def test_a_rewind_shows_that_moment_again_and_reuses_the_summaries_before_it(chat):
-    before, moment = chat.status(), shown(chat)
     chat.extend(chatter(80, seed=3))
-    chat.rewind(200)
+    folds = chat.status().folds
+    while chat.status().folds == folds:  # Just after a fold, so that the next one reaches past it.
+        last = chat.append(chatter(1)[0]).id
+    before, moment = chat.status(), shown(chat)
+    chat.extend(chatter(80, seed=4))
+    chat.rewind(last)
     (*_, rewind) = chat.changes()
-    assert shown(chat) == moment and moment[-1] == 200
+    assert shown(chat) == moment
     assert rewind.folded == ()
     assert rewind.tokens_after <= before.tokens
 
