@@ -32,7 +32,7 @@ def test_a_rewind_shows_that_moment_again_and_reuses_the_summaries_before_it(cha
     chat.extend(chatter(80, seed=3))
     folds = chat.status().folds
     while chat.status().folds == folds:  # Just after a fold, so that the next one reaches past it.
-        last = chat.append(chatter(1)[0]).id
+        last = chat.append(next(chatter(1))).id
     before, moment = chat.status(), shown(chat)
     chat.extend(chatter(80, seed=4))
     chat.rewind(last)
