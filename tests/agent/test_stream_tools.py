@@ -168,10 +168,12 @@ def test_a_script_over_fields_counts_only_if_a_query_agrees(new_bench, feed):
     last = "def update(state, row):\n    state[row['who']] = row['cents']"
     adding = f"{last} + state.get(row['who'], 0)"
     calls = [call("reduce", script=script, query=query) for script in (last, adding)]
-    bench.run([call("reduce", script=last), *calls, finish()])
+    status = bench.run([call("reduce", script=last), *calls, finish()])
     _batch, alone, wrong, *_ = bench.results()
     assert "nothing checks that script" in alone and "disagree" in wrong
     assert bench.chat.state() == {"ann": 7, "bob": 7}
+    told = "4 lines: 3 used, 1 ignored, 0 not understood. It was checked against a second reducer"
+    assert told in bench.results()[-2] and told in status.reason
 
 
 def test_a_command_yields_each_batch_once(new_bench, feed):

@@ -16,6 +16,8 @@ def rows(text):
         "Who,Cost\nann,1234.5\nbob,NA\n",
         'Costs in May\n\nWho,Cost\nann,"$1,234.50"\n,\nbob,\n',
         "Who;Cost\nann;1.234,50\nbob\n",
+        "Who;Cost\nann;1 234,50\nbob\n",
+        "Who;Cost\nann;1\u202f234,500\u00a0€\nbob\n",
         "Who\tCost\n ann \t1234.50\nbob\t-\n",
         '{"who": "ann", "cost": 1234.5}\n{"who": "bob", "cost": null}\n',
         'who="ann" cost=1234.5\nwho=bob cost=\n',
@@ -31,7 +33,7 @@ def test_decimal_commas_on_every_line_are_not_delimiters():
 
 def test_a_header_is_known_above_a_stray_cell_or_no_rows():
     assert rows("who,cost\nann,1\nbob,2\ncy,Infinity\n")[0] == {"who": "ann", "cost": 1}
-    assert rows("who,cost\n") == []
+    assert fields.layout_of(["who,cost"], script=SUMMING).records(["who,cost"]) == []
 
 
 def test_a_name_is_one_key_however_its_accents_are_encoded():
@@ -92,7 +94,8 @@ def test_a_record_may_span_lines_and_runs(desk):
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"), [("bob,1,2", "has 3 cells"), ('bob,"1,234"', "TypeError")]
+    ("line", "cause"),
+    [("bob,1,2", "has 3 cells"), ('bob,"1,234"', "the cell 'cost' holds '1,234'")],
 )
 def test_a_record_that_cannot_be_read_is_named(desk, line, cause):
     said = desk.fails(f"who,cost\nann,1\nann,2\n{line}\n", script=SUMMING)
@@ -104,3 +107,41 @@ def test_every_line_is_accounted_for(desk):
     assert result["state"] == {"ann": 0.3}
     assert result["account"] == {"used": 2, "ignored": 2, "not_understood": 1}
     assert "line 5: ann,0.2\n  ann: 0.1 -> 0.3" in desk.said
+
+
+def test_decimal_commas_are_not_delimiters_where_there_is_no_header_either():
+    assert rows("ann;1 250,50\nbob;2,25\ncy;3,10\n")[0] == {"column1": "ann", "column2": 1250.5}
+
+
+DRINKS = "zoe,cocoa\n" + "ann,tea\nbob,milk\n" * 20
+COUNTING = (
+    "def apply(state, line):\n    who = line.split(',')[0]\n"
+    "    state[who] = state.get(who, 0) + 1\n"
+    "def selftest():\n    apply(state := {}, 'x,y')\n    assert state\n"
+)
+
+
+def test_a_first_line_that_may_be_either_is_asked_about_and_the_answer_is_kept(desk):
+    assert "--header or --no-header" in desk.fails(DRINKS, script=COUNTING)
+    assert desk.run(None, "--no-header", script=None)["state"]["zoe"] == 1
+    assert desk.run(f"{DRINKS}zoe,tea\n", script=None)["state"]["zoe"] == 2
+    assert desk.run(None, "--header", script=None)["state"]["zoe"] == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "field", "state"),
+    [
+        ("zoe,tea\n", "column1", {"zoe": 1}),
+        ("zoe,NA\nann,1\nbob,2\n", "column1", {"zoe": 1, "ann": 1, "bob": 1}),
+        ("name,city\nann,Oslo\nbob,Rome\n", "city", {"Oslo": 1, "Rome": 1}),
+    ],
+)
+def test_the_fields_that_a_script_reads_tell_whether_there_is_a_header(desk, text, field, state):
+    script = f"def update(state, row):\n    state[row['{field}']] = 1"
+    assert desk.run(text, script=script)["state"] == state
+
+
+def test_a_task_about_hours_gets_them_as_a_field():
+    lines = [f"2026-03-01 {time} started job" for time in ("9:05:00 AM", "12:10:00 AM", "1:00 PM")]
+    found = fields.layout_of(lines, "Lines per hour").records(lines)
+    assert [record.row["hour"] for record in found] == ["09", "00", "13"]

@@ -83,3 +83,8 @@ class Desk:
         outcome = self.invoke(text, *options, **choices)
         assert (outcome.exit_code, outcome.stdout) == (1, "")
         return outcome.stderr
+
+    def offers(self, text=None, *options, **choices):
+        outcome = self.invoke(text, *options, **choices)
+        assert outcome.exit_code == 3, outcome.stderr
+        return json.loads(outcome.stdout)["candidates"]

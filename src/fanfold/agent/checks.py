@@ -17,6 +17,8 @@ from fanfold.errors import InvalidInput
 from fanfold.memory.work import Call, Step
 from fanfold.message import ToolCall
 from fanfold.store import Log, events
+from fanfold.streams import account, result_in
+from fanfold.window import state as window_state
 
 FINISH = "finish"
 REPORTED = "Reported."
@@ -83,6 +85,7 @@ class Finisher:
         with self._driver.chat.log() as log:
             check, failing = journal.criteria(log).check, _failing_tests(log)
             challenged, scored = _was_challenged(log), _scored(log)
+            plan, totals = result_in(window_state.current(self._driver.chat.window(log)))
         if check:
             if (ran := self._run(check)) is None:
                 raise InvalidInput("not reported, as the check could not run to its end")
@@ -94,6 +97,9 @@ class Finisher:
             verdict = f"Nothing checked this, and the last run of tests failed: {failing}"
         else:
             verdict = "Nothing checked this: the goal has no --check."
+
+        if plan.script:
+            verdict += f" {account.summary(plan, totals)}"
 
         admitted, passed = not check and admits_failure(report), bool(check)
         if not (check or challenged) and (admitted or failing):

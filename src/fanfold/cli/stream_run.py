@@ -1,6 +1,7 @@
 """A stream in the terminal. Standard output gets the result, and standard error all else."""
 
 import json
+import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -22,13 +23,14 @@ from fanfold.sandbox import confinement
 from fanfold.store import batches
 from fanfold.streams import (
     Asker,
-    Choice,
     Example,
     Fault,
     Plan,
     Runs,
     Stream,
+    Undecided,
     Watcher,
+    account,
     fields,
     questions,
     sources,
@@ -38,7 +40,8 @@ from fanfold.text.encoding import decode
 # A small model's likeliest reply is its best, and the same input then gives the same result.
 _EMBEDDED_TEMPERATURE = 0.0
 _SECONDS_BETWEEN_LINES = 10
-_MOST_CHANGES = 40
+_MOST_CHANGES, _FIRST_ROWS = 40, 5
+_UNDECIDED = 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Given:
     append: bool
     encoding: str | None
     kind: str | None
+    header: bool | None
+    choose: int | None
     prose: bool | None
     repairs: int
     rewrite: bool
@@ -68,6 +73,8 @@ class _Terminal(Watcher):
         self.waiting = Waiting()
         self._chat, self._source, self._approved = chat, source, approved
         self._said_at, self._progress = time.monotonic(), ""
+        # Where the input is piped in, the key is read from the terminal itself.
+        self.attended = err.is_terminal and (sys.stdin.isatty() or isinstance(source, sources.Pipe))
 
     def notice(self, text: str) -> None:
         warn(f"Note: {text}")
@@ -85,16 +92,18 @@ class _Terminal(Watcher):
             raise FanfoldError(f"the model's script was not run: {problem}. --yes runs it anyway")
         click.confirm(f"Run it? Beware that {problem}", abort=True, err=True)
 
-    def choose(self, problem: str, choices: Sequence[Choice]) -> Plan | None:
-        if not (sys.stdin.isatty() and err.is_terminal):
-            return None
+    def choose(self, undecided: Undecided) -> int | None:
         self.waiting.stop()
-        say(f"No reducer could be confirmed: {problem}\n")
-        for number, (plan, result) in enumerate(choices, 1):
-            say(f"Reducer {number}:\n{plan.script}On the first lines it gives {result}\n")
-        numbers = click.IntRange(0, len(choices))
-        number = click.prompt("Which is right? 0 for none", 0, type=numbers, err=True)
-        return choices[number - 1].plan if number else None
+        warn(f"You must decide, since {undecided}")
+        for number, candidate in enumerate(undecided.candidates, 1):
+            say(f"\nResult {number}", "bold")
+            say("\n".join(_first_rows(candidate["state"])), "")
+            say("\n".join([*_lines_used(candidate), candidate["script"].rstrip()]))
+        if not self.attended:
+            return None
+        keys = [str(number) for number in range(1, len(undecided.candidates) + 1)]
+        say(f"\nWhich is right? Press {', '.join(keys)}, or any other key for none.", "bold")
+        return int(key) if (key := click.getchar()) in keys else None
 
     def advanced(self) -> None:
         with self._chat.log() as log:
@@ -147,9 +156,19 @@ def run(options: Options, given: Given) -> None:
             as_prose=given.prose,
             repairs=given.repairs,
             rewrite=given.rewrite,
+            choice=given.choose,
         )
         try:
             stream.run(source)
+        except Undecided as undecided:
+            if given.as_json:
+                offer = {"reason": str(undecided), "candidates": undecided.candidates}
+                write_json({"name": chat.name, **offer})
+            warn(
+                f"\nNo result was stored. Accept one with `fanfold stream {shlex.quote(chat.name)} "
+                "--choose N`, or give a clearer --task, an --example or a --script."
+            )
+            raise click.exceptions.Exit(_UNDECIDED) from None
         except Fault as fault:
             if fault.line is None or stream.reduction.plan.by_model or not stream.reduction.reached:
                 raise
@@ -196,12 +215,14 @@ def _plan(given: Given) -> Plan:
         raise InvalidInput("--prose uses no script, so it cannot go with --script or --example")
     if given.rewrite and given.script:
         raise InvalidInput("--rewrite replaces the script, so it cannot go with --script")
+    changes_script = given.script or given.examples or given.rewrite or given.prose
+    if given.choose and changes_script:
+        raise InvalidInput("--choose cannot go with --script, --example, --rewrite or --prose")
     if not all(question.strip() for question in given.questions):
         raise InvalidInput("there is nothing to ask: an --ask is empty")
     examples = tuple(_example(*example) for example in given.examples)
-    return Plan(
-        _script(given.script) if given.script else "", given.task.strip(), examples, given.kind
-    )
+    script = _script(given.script) if given.script else ""
+    return Plan(script, given.task.strip(), examples, given.kind, given.header)
 
 
 def _script(path: Path) -> str:
@@ -260,6 +281,22 @@ def _result(result: Json) -> Iterator[str]:
         yield from (f"{name}: {_value(entries[name])}" for name in sorted(entries))
 
 
+def _first_rows(state: Json) -> Iterator[str]:
+    """The largest, if all are numbers."""
+    entries = list(fields.leaves(state))
+    if all(isinstance(value, int | float) for _, value in entries):
+        entries.sort(key=lambda entry: -entry[1])
+    yield from (f"  {name[:80]}: {_value(value)[:80]}" for name, value in entries[:_FIRST_ROWS])
+    if len(entries) > _FIRST_ROWS:
+        yield f"  and {len(entries) - _FIRST_ROWS:,} more"
+
+
+def _lines_used(result: Json) -> Iterator[str]:
+    yield account.lines_in(result)
+    for trace in result["traces"]:
+        yield f"line {trace['number']:,}: {trace['line'][:100]}\n  {trace['effect']}"
+
+
 def _account(result: Json) -> Iterator[str]:
     if changed := result.get("changed"):
         yield f"The replay changed {counted(len(changed), 'total')}:"
@@ -271,11 +308,7 @@ def _account(result: Json) -> Iterator[str]:
         if len(changed) > _MOST_CHANGES:
             yield "  and more, which --json lists"
     if "account" in result:
-        yield from ["A sample of the first lines, with what each did:"] * bool(result["traces"])
-        for trace in result["traces"]:
-            yield f"line {trace['number']:,}: {trace['line'][:100]}\n  {trace['effect']}"
-        parts = (f"{n:,} {name.replace('_', ' ')}" for name, n in result["account"].items())
-        yield f"{counted(result['lines'], 'line')}: {', '.join(parts)}."
+        yield from _lines_used(result)
         if result["checks"]:
             yield f"The reducer was checked against: {'; '.join(result['checks'])}."
     tokens = result["tokens"]

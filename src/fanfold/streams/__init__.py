@@ -2,22 +2,21 @@
 
     sources -> intake -> the log -> fields -> reducer, under checks -> reduction -> the state
 
-`run` drives the whole, and `author` has a model write the reducer. `intake` and `reduction` need no
-model, and can be used by themselves.
+`run` drives the whole, `author` has a model draft reducers, and `candidates` keeps those that a
+person must choose among. `intake` and `reduction` need no model.
 """
 
 from fanfold.streams.asking import Asker
-from fanfold.streams.author import Choice
+from fanfold.streams.candidates import Undecided
 from fanfold.streams.intake import Intake
 from fanfold.streams.reducer import Example, Fault, Plan, Runs
-from fanfold.streams.reduction import Correction, Reduction
+from fanfold.streams.reduction import Correction, Reduction, result_in
 from fanfold.streams.run import REPAIRS, Stream, Watcher
 from fanfold.streams.sampler import Sampler
 
 __all__ = [
     "REPAIRS",
     "Asker",
-    "Choice",
     "Correction",
     "Example",
     "Fault",
@@ -27,7 +26,9 @@ __all__ = [
     "Runs",
     "Sampler",
     "Stream",
+    "Undecided",
     "Watcher",
+    "result_in",
 ]
 
-SUBMODULES = ("fields", "kinds", "questions", "reducer", "sources")
+SUBMODULES = ("account", "fields", "kinds", "questions", "reducer", "sources")

@@ -1,52 +1,45 @@
-"""Having a model write a reducer, without taking its word for anything.
+"""The model proposes reducers, and something outside it decides.
 
-The model is asked in separate calls, none of which sees another's reply: for a rule, a query or a
-script over named fields, and for the result of a few real lines. A reducer is accepted when a
-second one agrees with it on the whole sample, and it gives that result.
+It drafts a rule, a script and a query, in calls that never see each other. Small models go wrong
+most in which lines they take, so code adds wider and narrower drafts. One is accepted only when
+nothing is left to judge.
 """
 
-import json
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from fanfold.streams import expected, fields
+from fanfold.message import Json
+from fanfold.streams import fields, forms
 from fanfold.streams.asking import Ask
-from fanfold.streams.cases import CaseChooser
 from fanfold.streams.checks import RowReducer, Totals, difference
-from fanfold.streams.fields import Record
 from fanfold.streams.forms import FORMS, Drafter
-from fanfold.streams.reducer import Fault, Plan, Runs, clipped
+from fanfold.streams.reducer import Fault, Plan, Runs
 from fanfold.streams.sampler import Sampler
 
 _DEFAULT_TASK = "Keep the running totals or current values that these lines describe."
-_USUAL_MISTAKE = "a special case for a new key. Use result.get(key, 0)"
 _LONGEST_REPLY = 900
-
-
-class Choice(NamedTuple):
-    """A reducer that ran, for a person to judge."""
-
-    plan: Plan
-    result: str
-    """The start of what it made of the sample."""
+_WIDENED_WEIGHT = 0.5
+_NARROWED_WEIGHTS = (1.1, 0.5, 0.4)
+"""For each condition in turn. A small model overlooks one more often than a task hints at one."""
 
 
 class Unconfirmed(Fault):
-    """No reducer passed."""
+    """A person must decide. `plans` give different results, and the likeliest is first."""
 
-    def __init__(self, problem: str, choices: Sequence[Choice]) -> None:
+    def __init__(self, problem: str, plans: Sequence[Plan]) -> None:
         super().__init__(problem)
-        self.choices = choices
+        self.plans = plans
 
 
 class Draft(NamedTuple):
     form: str
-    reducer: RowReducer
-    outcome: Any
-    """Of the whole sample."""
+    """Empty if code made it from another draft."""
+    plan: Plan
+    totals: Totals
+    """Of the sample."""
+    weight: float = 1
 
 
 @dataclass
@@ -56,123 +49,153 @@ class Author:
     runs: Runs
     ask: Ask
     written: Callable[[str], object]
-    """Hears of each reducer before it runs."""
+    """Hears of each of the model's drafts before it runs."""
     notify: Callable[[str], object]
+    _drafts: list[Draft] = field(default_factory=list)
+    _doubt: str = ""
 
     def __post_init__(self) -> None:
         task = self.plan.task or _DEFAULT_TASK
-        layout = fields.layout_of(self.lines, task, self.plan.kind)
+        layout = fields.layout_of(self.lines, task, self.plan.kind, self.plan.header)
         if not (records := layout.records(self.lines)):
             raise Fault("the input has no records to write a reducer for")
+        self.plan = replace(self.plan, second="", by_model=True, uses_all=False, layout=layout)
         self._view = Sampler(layout, records, task)
         self._drafter = Drafter(self._view, self.plan.examples, self._asked)
 
     def write(self, repairs: int) -> Plan:
-        """`repairs` is how many reducers may be asked for beyond those that are needed."""
-        needed = 1 if self.plan.examples else 2
-        drafts: list[Draft] = []
-        mistakes: dict[str, str] = {}
-        problem = "--repairs allows no further try"
-        for form, mistake in islice(self._tries(mistakes), needed + repairs):
-            try:
-                draft = self._draft(form, mistake)
-            except Fault as fault:
-                mistakes[form] = fault.problem
-                self.notify(problem := f"the model's {form} failed: {fault}")
-                continue
-            if self.plan.examples:
-                return draft.reducer.plan
-            drafts.append(draft)
-            for other in (other for other in drafts if other.form != form):
-                kept, second = sorted((other, draft), key=lambda d: FORMS.index(d.form))
-                if not (found := difference(kept.outcome, second.outcome)):
-                    return self._confirmed(kept, second, drafts)
-                self.notify(problem := f"the {kept.form} and the {second.form} disagree: {found}")
-        if len({draft.form for draft in drafts}) == 1:
-            problem = f"only the model's {drafts[0].form} ran, and nothing confirms it ({problem})"
-        raise Unconfirmed(problem, _choices(drafts))
+        """While too few drafts run, up to `repairs` of those that failed get a second try."""
+        failures: dict[str, Fault] = {}
+        for form in FORMS:
+            # A query cannot follow lines that each do something else, such as SET and DEL.
+            is_spare = form == "query" and self._view.has_cases and not self._objection()
+            if not is_spare and not (self.plan.examples and self._drafts):
+                self._try(form, "", failures)
+        for form, fault in list(failures.items())[:repairs]:
+            if len(self._own()) < 2 and not (self.plan.examples and self._drafts):
+                self._try(form, fault.problem, failures)
+        if not self._drafts:
+            raise Unconfirmed(str(next(iter(failures.values()))), [])
+        if self.plan.examples:
+            return self._drafts[0].plan
+        self._add_narrowed()
+        if objection := self._objection():
+            raise Unconfirmed(objection, self._ranked())
+        kept, second, *_ = self._own()
+        return replace(kept.plan, second=second.plan.script, uses_all=True)
 
-    def _tries(self, mistakes: dict[str, str]) -> Iterator[tuple[str, str]]:
-        """Each form, then a script again, then any other that failed, each with its mistake."""
-        yield from ((form, "") for form in self._drafter.order())
-        yield "script", mistakes.pop("script", _USUAL_MISTAKE)
-        told = set[tuple[str, str]]()
-        while untold := [pair for pair in mistakes.items() if pair not in told]:
-            told.add(untold[0])
-            yield untold[0]
+    def _try(self, form: str, mistake: str, failures: dict[str, Fault]) -> None:
+        try:
+            self._draft(form, mistake)
+        except Fault as fault:
+            self.notify(f"the model's {form} failed: {fault}")
+            failures[form] = fault
 
     def _asked(self, request: str, prefill: str, enough: Callable[[str], bool]) -> str:
         return self.ask(request, prefill, lambda text: len(text) > _LONGEST_REPLY or enough(text))
 
-    def _draft(self, form: str, mistake: str) -> Draft:
-        self.written(source := self._drafter.write(form, mistake))
-        layout, records = self._view.layout, self._view.records
-        plan = replace(self.plan, script=source, second="", by_model=True, layout=layout)
-        reducer = RowReducer(plan, self.runs, layout)
+    def _draft(self, form: str, mistake: str) -> None:
+        drafter = self._drafter
         if form == "query":
-            outcome = reducer.outcome(records)
+            source = drafter.query(mistake)
+            wider = [forms.widened(source)]
         else:
-            reducer.check_examples(self.plan.examples)
-            outcome = reducer.apply(Totals(), "\n".join(self.lines)).state
-        values = outcome.values() if isinstance(outcome, dict) else [outcome]
-        if not any(value not in (0, None, {}, []) for value in values):
+            source, *wider = drafter.rule(mistake) if form == "rule" else [drafter.script(mistake)]
+        self.written(source)
+        build = self._from_query if form == "query" else self._tried
+        try:
+            self._drafts.append(build(form, source))
+        finally:
+            for other in wider:
+                if other != source and not self.plan.examples:
+                    with suppress(Fault):
+                        self._drafts.append(build("", other)._replace(weight=_WIDENED_WEIGHT))
+
+    def _tried(self, form: str, script: str) -> Draft:
+        plan = replace(self.plan, script=script)
+        reducer = RowReducer(plan, self.runs, self._view.layout)
+        reducer.check_examples(plan.examples)
+        totals = reducer.applied(Totals(), self._view.records)
+        if all(value in (0, None, {}, []) for value in totals.state.values()):
             raise Fault("it finds nothing in any row")
-        if not self.plan.examples:
-            self._check_heeded(reducer, outcome)
-        return Draft(form, reducer, outcome)
+        return Draft(form, plan, totals)
 
-    def _check_heeded(self, reducer: RowReducer, outcome: Any) -> None:
-        """A task that names one value of a field, such as 404, means that the field matters."""
-        records = self._view.records
-        for name, value in self._view.conditions():
-            alike = [r._replace(row=r.row | {name: value}) if name in r.row else r for r in records]
-            try:
-                is_blind = not difference(outcome, reducer.outcome(alike))
-                uses_others = difference(outcome, reducer.outcome(_having(records, name, value)))
-            except Fault:
-                continue
-            if is_blind and uses_others:
-                raise Fault(f"it takes no notice of whether {name} is {value!r}")
+    def _from_query(self, form: str, query: str) -> Draft:
+        """A query that needs all rows at once makes no reducer, but it still casts doubt."""
+        reducer = RowReducer(replace(self.plan, script=query), self.runs, self._view.layout)
+        if not (whole := reducer.selected(self._view.records)):
+            raise Fault("it finds nothing in any row")
+        earlier = self._doubt
+        self._doubt = "the model's query asks for something that a reducer cannot keep"
+        draft = self._tried(form, forms.script_of(query))
+        state = {
+            k: v["average"] if isinstance(v, dict) else v for k, v in draft.totals.state.items()
+        }
+        if difference({key: state[key] for key in whole if key in state}, whole):
+            raise Fault("it must have one COUNT, SUM, AVG, MAX, MIN or LAST, with no DISTINCT")
+        if state.keys() <= whole.keys():
+            self._doubt = earlier
+        return draft
 
-    def _confirmed(self, kept: Draft, second: Draft, drafts: Sequence[Draft]) -> Plan:
-        """Two agree. They must also give what is worked out from the task, and are not repaired."""
-        view = self._view
-        dissenters = [d.reducer for d in drafts if d is not kept and d is not second]
-        records = CaseChooser(view, kept.reducer).chosen(dissenters)
-        numbers = ", ".join(f"{record.number:,}" for record in records)
-        got = kept.reducer.outcome(records)
-        is_figure = len(kept.outcome) == 1 and [*got] == [*kept.outcome]
-        # The stream has one figure, which may go by any name.
-        matches = partial(expected.fits, next(iter(got.values())) if is_figure else got)
-        others: list[expected.Result] = []
-        for result in expected.workings(view, records, self._asked):
-            if matches(result):
-                self.notify(
-                    f"two reducers agree on {len(view.records):,} records, and give the result "
-                    f"that was worked out from the task for lines {numbers}"
-                    + f", though {len(others)} of {len(others) + 1} workings differed"
-                    * bool(others)
-                )
-                return replace(kept.reducer.plan, second=second.reducer.plan.script)
-            # One working may be a slip, but the same result twice is another reading of the task.
-            is_repeated = any(expected.fits(result, other) for other in others)
-            others.append(result)
-            if is_repeated:
+    def _own(self) -> list[Draft]:
+        """The model's drafts, the plainest first."""
+        return sorted((d for d in self._drafts if d.form), key=lambda d: FORMS.index(d.form))
+
+    def _add_narrowed(self) -> None:
+        conditions = list(zip(self._view.conditions(), _NARROWED_WEIGHTS, strict=False))
+        for alike in _by_result(self._drafts):
+            votes = sum(draft.weight for draft in alike)
+            for test, weight in conditions:
+                with suppress(Fault):
+                    draft = self._tried("", forms.narrowed(alike[0].plan.script, test))
+                    self._drafts.append(draft._replace(weight=weight * votes))
+
+    def _objection(self) -> str:
+        """What is left to judge."""
+        own = self._own()
+        if len(own) < 2:
+            return "only one of the model's drafts ran"
+        if any(difference(own[0].totals.state, draft.totals.state) for draft in own):
+            return "the model's drafts disagree"
+        if any(draft.totals.left_out for draft in own):
+            return "the drafts leave some lines out"
+        if any(difference(own[0].totals.state, draft.totals.state) for draft in self._drafts):
+            return "the task may mean only some of the lines"
+        return self._doubt
+
+    def _ranked(self) -> list[Plan]:
+        results = _by_result([*self._own(), *(d for d in self._drafts if not d.form)])
+        results.sort(key=lambda alike: -sum(draft.weight for draft in alike))
+        if self._view.key:  # The task wants a figure for each of several things.
+            results.sort(key=lambda alike: len(alike[0].totals.state) == 1)
+        # A task may name a value only as an example, so the fullest result is always on offer.
+        fullest = min(results, key=lambda alike: alike[0].totals.left_out)
+        if results.index(fullest) > 2:
+            results.remove(fullest)
+            results.insert(2, fullest)
+        return [min(alike, key=lambda d: len(str(d.totals.state))).plan for alike in results]
+
+
+def _by_result(drafts: Sequence[Draft]) -> list[list[Draft]]:
+    groups: list[list[Draft]] = []
+    for draft in drafts:
+        for group in groups:
+            if _is_same(group[0].totals.state, draft.totals.state):
+                group.append(draft)
                 break
-        problem = f"the model could not work out lines {numbers} from the task"
-        if others:
-            problem = (
-                f"on lines {numbers} the reducers give {clipped(json.dumps(got))}, but worked "
-                f"out from the task they give {clipped(json.dumps(others[-1]))}"
-            )
-        raise Unconfirmed(problem, _choices(drafts))
+        else:
+            groups.append([draft])
+    return groups
 
 
-def _having(records: Sequence[Record], name: str, value: object) -> list[Record]:
-    return [record for record in records if record.row.get(name) == value]
+def _is_same(one: Json, other: Json) -> bool:
+    """To a person: apart from entries of zero, and a name for each entry's only value."""
+    one, other = _bare(one), _bare(other)
+    return not difference(one, other) or not difference(other, one)
 
 
-def _choices(drafts: Sequence[Draft]) -> list[Choice]:
-    """One for each result."""
-    found = {json.dumps(d.outcome): d.reducer.plan for d in reversed(drafts) if d.form != "query"}
-    return [Choice(plan, clipped(result)) for result, plan in reversed(found.items())]
+def _bare(state: Json) -> Json:
+    return {
+        key: next(iter(value.values())) if isinstance(value, dict) and len(value) == 1 else value
+        for key, value in state.items()
+    }

@@ -49,6 +49,10 @@ class Totals:
     traces: list[tuple[int, str, str]] = field(default_factory=list)
     """A few lines by number and text, each with what it did to the state."""
 
+    @property
+    def left_out(self) -> int:
+        return sum(count.idle + count.unread for count in self.counts.values())
+
     def traced(self, found: Iterable[tuple[str, int, str, str]]) -> list[tuple[int, str, str]]:
         """With the traces of kinds that had none."""
         new = [
@@ -57,16 +61,6 @@ class Totals:
             if not self.counts.get(kind, Count()).changes
         ]
         return [*self.traces, *new][:_MOST_TRACES]
-
-
-class Handling(NamedTuple):
-    """What a reducer did with one record."""
-
-    key: str | None
-    """The entry of the state that it used."""
-    lacked: str | None
-    """A field that it read, and that the record does not have."""
-    failed: bool
 
 
 class Reducer(ABC):
@@ -114,7 +108,8 @@ def checked(plan: Plan, runs: Runs, sample: Sequence[str], found: Json | None = 
     if not reducer.takes_rows(plan.script):
         return LineReducer(plan, runs, sample, kinds.Kinds(**found) if found else None)
     layout = Schema.restored(found) if found else plan.layout
-    return RowReducer(plan, runs, layout or fields.layout_of(sample, plan.task, plan.kind))
+    layout = layout or fields.layout_of(sample, plan.task, plan.kind, plan.header, plan.script)
+    return RowReducer(plan, runs, layout)
 
 
 class RowReducer(Reducer):
@@ -127,21 +122,16 @@ class RowReducer(Reducer):
     def result(self, lines: Sequence[str]) -> Json:
         return self._after(self.layout.records(lines), {})
 
-    def effects(self, records: Sequence[Record]) -> list[Handling]:
-        return [Handling(*effect) for effect in self._run("update", records, state={})["effects"]]
-
     def _after(self, records: Sequence[Record], state: Json) -> Json:
         return dict(self._run("update", records, state=state)["state"])
 
-    def outcome(self, records: Sequence[Record]) -> Any:
-        """What these records alone come to. The script may be a query."""
-        if not reducer.is_query(self.plan.script):
-            return self._after(records, {})
-        return _nested(self._run("query", records)["rows"])
+    def selected(self, records: Sequence[Record]) -> Json:
+        """For a script that is a query: the keys and values that it gives."""
+        return dict(self._run("query", records)["pairs"])
 
     def _run(self, job: str, records: Sequence[Record], **more: Any) -> Json:
         rows, layout = [(record.kind, record.row) for record in records], self.layout
-        more["lenient"] = self.plan.by_model
+        more |= {"lenient": self.plan.by_model, "is_log": bool(layout.log)}
         answer = self._runs(
             job, self.plan.script, rows=rows, names=layout.names, numeric=layout.numeric, **more
         )
@@ -149,7 +139,11 @@ class RowReducer(Reducer):
             return answer
         if (index := answer.get("index")) is None:
             raise Fault(self._failure(answer))
-        raise Fault(self._failure(answer), records[index].text, records[index].number)
+        record, problem = records[index], self._failure(answer)
+        if name := answer.get("cell"):
+            cell = clipped(str(record.row[name]), 60)
+            problem = f"the cell {name!r} holds {cell!r}, which cannot be read as a number"
+        raise Fault(problem, record.text, record.number)
 
     def apply(self, totals: Totals, text: str, *, twice: bool = False) -> Totals:
         lines, first = [*totals.held, *_lines(text)], totals.lines - len(totals.held) + 1
@@ -165,54 +159,49 @@ class RowReducer(Reducer):
             elif record.kind == HEADER:
                 old = counts.get(HEADER, Count())
                 counts[HEADER] = Count(old.lines + 1, first_idle=(first + index, clipped(written)))
-        answer = self._run("update", records, state=totals.state)
-        state, effects = answer["state"], [Handling(*effect) for effect in answer["effects"]]
-        self._check_understood(records, effects)
-        self._check_second(records, totals.state, state)
+        before = replace(totals, lines=first - 1 + len(lines), counts=counts, held=held)
+        after = self.applied(before, records)
+        self._check_second(records, totals.state, after.state)
         if twice and len(records) > 1:
             halfway = self._after(records[: len(records) // 2], totals.state)
-            if self._after(records[len(records) // 2 :], halfway) != state:
+            if self._after(records[len(records) // 2 :], halfway) != after.state:
                 raise Fault(
                     "the script gives another result when restarted: keep everything in `state`"
                 )
-        for record, effect in zip(records, effects, strict=True):
-            kind = (
-                record.kind if record.kind in counts or len(counts) < _MOST_KINDS else fields.OTHER
-            )
+        self.check_effects(after, final=False)
+        return after
+
+    def applied(self, totals: Totals, records: Sequence[Record]) -> Totals:
+        """With these records counted by kind, and their effect on the state."""
+        answer, counts = self._run("update", records, state=totals.state), dict(totals.counts)
+        for record, (key, failed) in zip(records, answer["effects"], strict=True):
+            is_used = key is not None
+            if self.plan.uses_all and not is_used:
+                raise Fault("the reducer leaves a line out", record.text, record.number)
+            has_room = record.kind in counts or len(counts) < _MOST_KINDS
+            kind = record.kind if has_room else fields.OTHER
             old, size = counts.get(kind, Count()), record.text.count("\n") + 1
-            unread = effect.key is None and (effect.failed or record.kind == UNPARSED)
+            is_unread = not is_used and (failed or record.kind == UNPARSED)
             counts[kind] = Count(
                 old.lines + size,
                 old.changes or record.kind in answer["changed"],
-                old.idle + size * (effect.key is None and not unread),
-                old.first_idle or (None if effect.key else (record.number, clipped(record.text))),
-                old.unread + size * unread,
+                old.idle if is_used or is_unread else old.idle + size,
+                old.first_idle or (None if is_used else (record.number, clipped(record.text))),
+                old.unread + size if is_unread else old.unread,
             )
         traces = totals.traced(
             (records[n].kind, records[n].number, records[n].text, did)
             for n, did in answer["traces"]
         )
-        after = Totals(state, first - 1 + len(lines), counts, held, traces)
-        self.check_effects(after, final=False)
-        return after
-
-    def _check_understood(self, records: Sequence[Record], effects: Sequence[Handling]) -> None:
-        """In a table a cell may be empty. In a log, a missing field may be one that was misread."""
-        if not (self.layout.log and self.plan.by_model):
-            return
-        pairs = [pair for pair in zip(records, effects, strict=True) if pair[0].kind != UNPARSED]
-        used = {opening(record) for record, effect in pairs if effect.key is not None}
-        for record, effect in pairs:
-            if effect.key is None and effect.lacked and (effect.failed or opening(record) in used):
-                problem = f"the script needs the field {effect.lacked!r}, which a line lacks"
-                raise Fault(problem, record.text, record.number)
+        return replace(totals, state=answer["state"], counts=counts, traces=traces)
 
     def _check_second(self, records: Sequence[Record], before: Json, after: Json) -> None:
         if not (self.plan.second and records):
             return
         second = RowReducer(Plan(self.plan.second, by_model=True), self._runs, self.layout)
         if reducer.is_query(self.plan.second):  # A query has no state to go on from.
-            found = difference(self.outcome(records) if before else after, second.outcome(records))
+            alone = self._after(records, {}) if before else after
+            found = difference(alone, _nested(second._run("query", records)["rows"]))
         else:
             found = difference(after, second._after(records, before))
         if found:
@@ -232,12 +221,6 @@ class RowReducer(Reducer):
                 raise Fault(f"the task names {kind!r}, a new kind of line, and the script skips it")
             if task and not any(k in skipped or fields.mentions(task, k) for k in known):
                 raise Fault(f"the script used every kind of line, and skips a new one, {kind!r}")
-
-
-def opening(record: Record) -> tuple[str, ...]:
-    """What lines of one sort have in common: their kind, and a message's first plain words."""
-    words = str(record.row.get("message", "")).split()[:2]
-    return record.kind, *takewhile(str.isalpha, words)
 
 
 def difference(got: Any, expected: Any, name: str = _WHOLE) -> str | None:
@@ -304,7 +287,7 @@ class LineReducer(Reducer):
             raise Fault("selftest() asserts nothing")
         self._ignored = {kind.strip().lower() for kind in answer["ignored"]}
         self.kinds = known or kinds.find(
-            sample, reducer.words_tested(tree), self._ignored, plan.kind
+            sample, reducer.words_tested(tree), self._ignored, plan.kind, plan.header
         )
         self.found = asdict(self.kinds)
         self._format = fields.format_of(sample[:_SAMPLED])

@@ -8,7 +8,7 @@ import json
 import re
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -46,7 +46,12 @@ _ONLY_PAIRS = re.compile(r"""(?:[\w.-]+=(?:"[^"]*"|[^\s"]*)(?:\s+|$)){2,}""")
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9]\d{0,17})(\.\d*)?|(\.\d+))([eE][-+]?\d\d?)?")
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})")
 _DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d\d?")
-_CURRENCY = re.compile(r"^([-+]?)[$€£] ?| ?[$€£]$")
+_SPACED = re.compile(r"[-+]?\d{1,3}(?:[\s'’]\d{3})+(?:[.,]\d+)?")
+_CURRENCY = re.compile(r"^([-+]?)[$€£]\s?|\s?[$€£]$")
+_PARTING_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
+_EACH = re.compile(
+    r"(?i)\b(?:each|per|every|by) (?:(?:kind|type|sort) of )?(\w+(?: address| code)?)"
+)
 _NO_NUMBER = frozenset({"-", "na", "n/a", "nan", "null", "none"})
 _ENDING = re.compile(r"(?<=\w{3})(?:ations?|ures?|ing|e[ds]|e|s)$")
 
@@ -112,7 +117,8 @@ def format_of(lines: Sequence[str]) -> str:
             return format
         if format == "\t" or words <= 4 * len(rows) or is_titled:
             possible.append((len(rows), format))
-    # Decimal commas are on every line but the header.
+    if not any(map(_PARTING_COMMA.search, lines)):  # Then they may all be decimal commas.
+        possible.sort(key=lambda pair: pair[1] == ",")
     return max(possible, key=lambda pair: pair[0], default=(0, "words"))[1]
 
 
@@ -134,10 +140,17 @@ def joined(format: str, lines: Sequence[str]) -> tuple[list[tuple[int, str]], li
     return records, list(lines[start:])
 
 
-def header_of(lines: Sequence[str], format: str) -> str | None:
-    """The first line, if it names the columns of the rest."""
-    if not lines or format == "json":
+def header_of(
+    lines: Sequence[str], format: str, given: bool | None = None, named: Set[str] = frozenset()
+) -> str | None:
+    """The first line, if it names the columns of the rest. Where it may be either, this raises.
+
+    `given` is what a person said, and `named` has the fields that a script or a task asks for.
+    """
+    if not lines or format == "json" or given is False:
         return None
+    if given:
+        return lines[0]
     names, *rows = (split(format, line) for line in lines)
     widths = {len(row) for row in rows}
     if (
@@ -147,19 +160,32 @@ def header_of(lines: Sequence[str], format: str) -> str | None:
     ):
         return None
     others = [row for row in rows if row != names]
-    signs = []
+    heads_numbers = False
     for key, name in names.items():
         column = [row[key] for row in others if row.get(key)]
         # A word in capitals above others in capitals is one more operation.
         alike = name.isupper() and not lines[0].isupper() and all(map(_CAPITALS.fullmatch, column))
-        if not _COLUMN_NAME.fullmatch(name.strip()) or name in column or alike:
+        if not _COLUMN_NAME.fullmatch(name.strip()) or name in column or (alike and column):
             return None
         numbers = [has_digit(cell) for cell in column if cell.lower() not in _NO_NUMBER]
-        heads_numbers = bool(name) and not has_digit(name) and 2 * sum(numbers) > len(numbers)
-        heads_kinds = names_an_operation(name) or 0 < 10 * len(set(column)) <= len(column)
-        signs.append(heads_numbers or (format != "words" and heads_kinds))
-    is_alone = not rows and format != "words" and not has_digit(lines[0])
-    return lines[0] if any(signs) or is_alone else None
+        if name and not has_digit(name) and name.lower() not in _NO_NUMBER:
+            heads_numbers |= 2 * sum(numbers) > len(numbers)
+    if any(f"column{place}" in named for place in range(1, len(names) + 1)):
+        return lines[0] if "column1" in map(_identifier, names.values()) else None
+    if heads_numbers or format == "words":
+        return lines[0] if heads_numbers else None
+    is_asked_for = not named.isdisjoint(map(_identifier, names.values()))
+    if is_asked_for or any(map(names_an_operation, names.values())):
+        return lines[0]
+    raise InvalidInput(
+        f"the first line, {lines[0][:80]!r}, may be a record or the names of the columns. "
+        "Nothing is lost: run it again with --header or --no-header"
+    )
+
+
+def key_of(task: str) -> str:
+    """What a task calls its keys, if it says."""
+    return each[1].lower() if (each := _EACH.search(task)) else ""
 
 
 def names_an_operation(name: str) -> bool:
@@ -243,18 +269,26 @@ class Schema:
         return {_identifier(n): normalize("NFC", v.strip()) for n, v in texts if v.strip()}
 
 
-def layout_of(lines: Sequence[str], task: str = "", chosen: str | None = None) -> Schema:
+def layout_of(
+    lines: Sequence[str],
+    task: str = "",
+    chosen: str | None = None,
+    header: bool | None = None,
+    script: str = "",
+) -> Schema:
     """`chosen` is the field that a person named as the kind."""
+    named = {key_of(task), *re.findall(r"""["'](\w+)["']""", script)}
     format = format_of(lines[:_MINED])
     texts = [text for _, text in joined(format, lines)[0] if text.strip()]
     sample = texts[:: len(texts) // _MINED + 1]
-    layout = Schema(format, _headers(texts[:_MINED], format))
+    layout = Schema(format, _headers(texts[:_MINED], format, header, named))
     if format == "words" and not layout.headers:
         if sample and all(_ONLY_PAIRS.fullmatch(text.strip()) for text in sample):
             layout = Schema("pairs")
         else:  # A sample could miss a rare message, so every distinct opening is added.
             rare = {_DIGIT.sub("", templates.without_time(text))[:50]: text for text in texts}
-            layout = Schema(log=templates.mine(sample := [*sample, *list(rare.values())[:_MINED]]))
+            sample = [*sample, *list(rare.values())[:_MINED]]
+            layout = Schema(log=replace(templates.mine(sample), hourly="hour" in task.lower()))
     columns: dict[str, Counter[str]] = defaultdict(Counter)
     for record in layout.records(sample if layout.log else texts):
         for name, value in record.row.items():
@@ -262,7 +296,9 @@ def layout_of(lines: Sequence[str], task: str = "", chosen: str | None = None) -
     names = sorted(columns, key=lambda name: -columns[name].total())[:_MOST_FIELDS]
     numeric = [n for n in names if _is_numeric(columns[n]) and not n.endswith("version")]
     numeric = [
-        name for name in numeric if not layout.log or name not in ("date", "time", "message")
+        name
+        for name in numeric
+        if not layout.log or name not in ("date", "time", "hour", "message")
     ]
     kind = _kind_field({n: columns[n] for n in columns if chosen or n not in numeric}, task, chosen)
     known = list(columns[kind]) if kind else []
@@ -296,11 +332,13 @@ def _kind_field(columns: dict[str, Counter[str]], task: str, chosen: str | None)
     return max((n for n in merits if any(merits[n])), key=merits.__getitem__, default=None)
 
 
-def _headers(texts: Sequence[str], format: str) -> Sequence[str]:
+def _headers(
+    texts: Sequence[str], format: str, given: bool | None, named: Set[str]
+) -> Sequence[str]:
     """A title is a line above the header with no more than one cell filled."""
     filled = [sum(map(bool, split(format, text).values())) for text in texts[:_MOST_TITLES]]
     start = next((n for n, cells in enumerate(filled) if cells > 1 and format != "words"), 0)
-    return texts[: start + 1] if header_of(texts[start:], format) else []
+    return texts[: start + 1] if header_of(texts[start:], format, given, named) else []
 
 
 def _split(format: str, text: str) -> list[str]:
@@ -335,7 +373,9 @@ def _identifier(name: str) -> str:
 def _number(text: str) -> int | float | None:
     """`1,234` could be either of two numbers, so it is neither."""
     text = _CURRENCY.sub(r"\1", text)
-    if _GROUPED.fullmatch(text):
+    if _SPACED.fullmatch(text):
+        text = re.sub(r"[\s'’]", "", text).replace(",", ".")
+    elif _GROUPED.fullmatch(text):
         text = text.replace(",", "")
     elif _DECIMAL_COMMA.fullmatch(text):
         text = text.replace(".", "").replace(",", ".")

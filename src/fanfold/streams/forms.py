@@ -1,23 +1,47 @@
-"""The three forms in which a model writes a reducer: a rule, a script and a query."""
+"""The three forms in which a model drafts a reducer. Each becomes a script, and is run as one."""
 
 import json
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fanfold.streams import reducer
+from fanfold.streams import fields, reducer
 from fanfold.streams.asking import Ask
-from fanfold.streams.operations import OPERATIONS, cued
 from fanfold.streams.reducer import Example, Fault, clipped
 from fanfold.streams.sampler import Sampler
 
 FORMS = ("rule", "script", "query")
-"""The plainest first, which is the one that is kept. A query only ever checks another."""
+"""The plainest first."""
+
+_CODE = {
+    "count": "state[{key}] = state.get({key}, 0) + 1",
+    "add": "state[{key}] = state.get({key}, 0) + {value}",
+    "subtract": "state[{key}] = state.get({key}, 0) - {value}",
+    "set": "state[{key}] = {value}",
+    "delete": "state.pop({key}, None)",
+    "max": "state[{key}] = max(state.get({key}, {value}), {value})",
+    "min": "state[{key}] = min(state.get({key}, {value}), {value})",
+    "average": (
+        "entry = state.setdefault({key}, {{'total': 0, 'count': 0}})\n"
+        "entry['total'] += {value}\n"
+        "entry['count'] += 1\n"
+        "entry['average'] = entry['total'] / entry['count']"
+    ),
+    "skip": "pass",
+}
+_CUES = {
+    "add": "add sum total",
+    "count": "count many number often tally frequent common",
+    "set": "current final last latest newest recent",
+    "max": "max maximum greatest highest largest biggest longest slowest peak",
+    "min": "min minimum least lowest smallest shortest fastest cheapest",
+    "average": "average mean",
+}
+_AGGREGATES = {"count": "add", "sum": "add", "max": "max", "min": "min", "avg": "average"}
 
 # The requests share their opening, so that a server reads it once.
 _TABLE = """\
@@ -35,51 +59,98 @@ Complete this Python function for the task. It is called for each row. Code only
 ```python
 def update(result, row):
     # result is a dict, empty at first. Each result[key] is a single number or string.
+    # Read it with result.get(key, 0), so that a new key needs no special case.
 ```"""
 _RULE = """\
 Which field is the key, which field is the value, and what is done {where}? The choices are \
-{choices} and skip. Reply in this JSON form:
+{choices}. Reply in this JSON form:
 {{{members}}}"""
 _FIELDS = ("key_field_name", "value_field_name")
-_RETRY = "\nAvoid this mistake: {}"
+_GROUPING = """\
+Rows will be counted for each value of one field. Which field{holding}? Reply in this JSON form:
+{{"field_name": "..."}}"""
 
-_CODE = {name: operation.code for name, operation in OPERATIONS.items()} | {"skip": "pass"}
-_SYNONYMS = {
-    "sum": "add",
-    "remove": "delete",
-    "del": "delete",
-    "replace": "set",
-    "last": "set",
-    "ignore": "skip",
-    "0": "skip",
-    "1": "count",
-}
 _FUNCTION = re.compile(r"^def update\(.*\n(?:(?:[ \t].*)?(?:\n|\Z))+", re.MULTILINE)
-_READING = re.compile(r"^    (\w+) = row(?:\[|\.get\()[^\n;]*\n", re.MULTILINE)
-_UNPACKING = re.compile(r"^    (\w+(?:, \w+)+) = row\n", re.MULTILINE)
+_SIGNATURE = re.compile(r"^def update\(\w+, *(\w+)\):\s*\n([ \t]+)", re.MULTILINE)
 _IMPORT = re.compile(r"^(?:import \w+|from \w+ import [\w, ]+)\n", re.MULTILINE)
 _SELECT = re.compile(r"(?ims)(?:^[ \t]*WITH|\bSELECT)\s.*?(?=;|```|\Z)")
+_WHERE = re.compile(r"(?is)\bWHERE\b.*(?=\bGROUP BY\b)")
+_AGGREGATE = re.compile(rf"(?i)\b({'|'.join(_AGGREGATES)})\s*\(")
 
 
 @dataclass
 class Drafter:
+    """Each method makes one call. `mistake` is what was wrong with the last try."""
+
     view: Sampler
     examples: Sequence[Example]
     ask: Ask
 
-    def order(self) -> Sequence[str]:
-        """The likeliest first. A query is poor at replacing or deleting a value."""
-        if self.examples:
-            return "script", "rule"
-        return FORMS if self.view.has_cases or self._is_about_last else FORMS[::-1]
+    def query(self, mistake: str) -> str:
+        last = "For the latest value use LAST(field), not MAX. " if "set" in self._cued() else ""
+        request = self._request(_QUERY.format(last=last), mistake)
+        reply = self.ask(request, "```sql\nSELECT", partial(_has_ended, _SELECT))
+        if not (query := _SELECT.search(reply)):
+            raise Fault("the reply has no SELECT")
+        return query[0].strip()
 
-    def write(self, form: str, mistake: str = "") -> str:
-        """The source of a reducer. With a `mistake`, it is a second try."""
-        return {"query": self._query, "script": self._script, "rule": self._rule}[form](mistake)
+    def script(self, mistake: str) -> str:
+        prefill = "```python\ndef update(result, row):\n   "
+        reply = self.ask(self._request(_SCRIPT, mistake), prefill, partial(_has_ended, _FUNCTION))
+        if not (function := _FUNCTION.search(reply)):
+            raise Fault("the reply has no function update(result, row)")
+        source = "".join([*_IMPORT.findall(reply), function[0].rstrip(), "\n"])
+        reducer.parsed(source)
+        return source
 
-    @property
-    def _is_about_last(self) -> bool:
-        return "set" in cued(self.view.task)
+    def rule(self, mistake: str) -> list[str]:
+        """Its script. If it treats all the named kinds alike, also one that takes any kind."""
+        view = self.view
+        kind, cases = view.layout.kind, view.named if view.has_cases else []
+        labels = [f"choice_for_{case}" for case in cases] or ["operation"]
+        choices = list(_CODE) if cases else self._cued() or list(_CODE)
+        if choices == ["count"]:
+            return [self._counting(mistake)]
+        instruction = _RULE.format(
+            where=f"for each {kind}" if cases else "to the value",
+            choices=", ".join(choices).replace("set", "set (keep the latest)"),
+            members=", ".join(f'{json.dumps(name)}: "..."' for name in [*_FIELDS, *labels]),
+        )
+        reply = self.ask(self._request(instruction, mistake), f'{{"{_FIELDS[0]}": "', _has_object)
+        form = _object_in(reply) or {}
+        key, value = (str(form.get(member)) for member in _FIELDS)
+        steps = [str(form.get(label)).lower().partition(" ")[0] for label in labels]
+        if len(choices) == 1:
+            steps = choices
+        if unknown := set(steps) - _CODE.keys():
+            raise Fault(f"{clipped(min(unknown), 40)!r} is not one of the choices")
+        needed = {key, value} if any("{value}" in _CODE[step] for step in steps) else {key}
+        self._check_fields(needed)
+        code = [_CODE[step].format(key=f"row[{key!r}]", value=f"row[{value!r}]") for step in steps]
+        if not cases:
+            return [_function(code[0])]
+        tests = (
+            f"if row[{kind!r}] == {case!r}:\n{_indented(step)}\n"
+            for case, step in zip(cases, code, strict=True)
+        )
+        by_kind = _function("el".join(tests))
+        return [by_kind, _function(code[0])] if len(set(code)) == 1 else [by_kind]
+
+    def _counting(self, mistake: str) -> str:
+        holding = f" holds the {self.view.key}" if self.view.key else ""
+        request = self._request(_GROUPING.format(holding=holding), mistake)
+        form = _object_in(self.ask(request, '{"field_name": "', _has_object)) or {}
+        self._check_fields({key := str(form.get("field_name"))})
+        return _function(_CODE["count"].format(key=f"row[{key!r}]"))
+
+    def _check_fields(self, names: set[str]) -> None:
+        if unknown := names.difference(self.view.layout.names):
+            raise Fault(f"{clipped(min(unknown), 40)!r} is not a field")
+
+    def _cued(self) -> list[str]:
+        """The operations that the task's words call for."""
+        words = fields.stems(self.view.task)
+        return [name for name, cues in _CUES.items() if fields.stems(cues) & words]
 
     def _request(self, instruction: str, mistake: str) -> str:
         examples = "".join(
@@ -87,60 +158,41 @@ class Drafter:
             for lines, state in self.examples
         )
         table = _TABLE.format(rows=self.view.table(), task=self.view.task, examples=examples)
-        return table + instruction + _RETRY.format(mistake) * bool(mistake)
-
-    def _query(self, mistake: str) -> str:
-        last = "For the latest value use LAST(field), not MAX. " * self._is_about_last
-        request = self._request(_QUERY.format(last=last), mistake)
-        reply = self.ask(request, "```sql\nSELECT", partial(_has_ended, _SELECT))
-        if not (query := _SELECT.search(reply)):
-            raise Fault("the reply has no SELECT")
-        return query[0].strip()
-
-    def _script(self, mistake: str) -> str:
-        # Begun in the same way, a second try would only repeat the first.
-        prefill = "```python\ndef update(result, row):\n   " + " key = row['" * bool(mistake)
-        reply = self.ask(self._request(_SCRIPT, mistake), prefill, partial(_has_ended, _FUNCTION))
-        if not (function := _FUNCTION.search(reply)):
-            raise Fault("the reply has no function update(result, row)")
-        source = "".join([*_IMPORT.findall(reply), function[0].rstrip(), "\n"])
-        # A small model begins by reading every field, some that there are not, or all as a tuple.
-        source = _UNPACKING.sub(_one_by_one, source)
-        uses = Counter(re.findall(r"(?<![\w'\"])\w+", source))
-        reducer.parsed(source := _READING.sub(lambda m: m[0] * (uses[m[1]] > 1), source))
-        return source
-
-    def _rule(self, mistake: str) -> str:
-        """The model's choices, compiled to a script."""
-        kind, names, named = self.view.layout.kind, self.view.layout.names, self.view.named
-        labels = [f"choice_for_{k}" for k in named] if self.view.has_cases else ["operation"]
-        # Asked in the same order, a second try would only repeat the first.
-        members = [*labels, *_FIELDS] if mistake else [*_FIELDS, *labels]
-        members = [json.dumps(name) for name in members]
-        instruction = _RULE.format(
-            where=f"for each {kind}" if self.view.has_cases else "to the value",
-            choices=", ".join(self.view.operations).replace("set", "set (keep the latest)"),
-            members=", ".join(f'{name}: "..."' for name in members),
-        )
-        reply = self.ask(self._request(instruction, ""), f'{{{members[0]}: "', _has_object)
-        form = _object_in(reply) or {}
-        key, value = (str(form.get(member)) for member in _FIELDS)
-        steps = [str(form.get(label)).lower().partition(" ")[0] for label in labels]
-        synonyms = _SYNONYMS | ({"add": "count"} if value == "count" not in names else {})
-        steps = [synonyms.get(step, step) for step in steps]
-        needed = {key} if {"count", "delete", "skip"}.issuperset(steps) else {key, value}
-        if not (needed.issubset(names) and _CODE.keys() >= set(steps)):
-            raise Fault(f"the reply does not name fields and operations: {clipped(reply, 120)!r}")
-        code = [_CODE[step].format(key=f"row[{key!r}]", value=f"row[{value!r}]") for step in steps]
-        tests = (
-            f"if row[{kind!r}] == {v!r}:\n    {c}\n" for v, c in zip(named, code, strict=False)
-        )
-        body = "el".join(tests) or f"{code[0]}\n"
-        return f"def update(state, row):\n{textwrap.indent(body, '    ')}"
+        return table + instruction + (f"\nAvoid this mistake: {mistake}" if mistake else "")
 
 
-def _one_by_one(unpacking: re.Match[str]) -> str:
-    return "".join(f"    {name} = row[{name!r}]\n" for name in unpacking[1].split(", "))
+def script_of(query: str) -> str:
+    """Runs the query on each row alone, and combines the answers as its aggregate would."""
+    aggregate = found[1].lower() if (found := _AGGREGATE.search(query)) else ""
+    step = _CODE[_AGGREGATES.get(aggregate, "set")].format(key="key", value="value")
+    if aggregate == "count":
+        step = f"if value:\n{_indented(step)}"
+    one_line = re.sub(r"\s*\n\s*", " ", query)
+    return _function(f"for key, value in row.select({one_line!r}):\n{_indented(step)}")
+
+
+def widened(query: str) -> str:
+    """The same query for all rows."""
+    return _WHERE.sub("", query)
+
+
+def narrowed(script: str, test: str) -> str:
+    """The same script, for only each `row` that passes a test."""
+
+    def guarded(signature: re.Match[str]) -> str:
+        name, indent = signature.groups()
+        alias = "" if name == "row" else f"row = {name}\n{indent}"
+        return f"{signature[0]}{alias}if not ({test}):\n{indent}    return\n{indent}"
+
+    return _SIGNATURE.sub(guarded, script, count=1)
+
+
+def _function(body: str) -> str:
+    return f"def update(state, row):\n{_indented(body.rstrip())}\n"
+
+
+def _indented(code: str) -> str:
+    return textwrap.indent(code, "    ")
 
 
 def _has_ended(pattern: re.Pattern[str], reply: str) -> bool:

@@ -60,10 +60,11 @@ def find(
     named: Set[str] | None = None,
     ignored: Set[str] = frozenset(),
     chosen: str | None = None,
+    has_header: bool | None = None,
 ) -> Kinds:
     """`named` and `ignored` are a script's words, in lower case. `chosen` is a person's field."""
     sample = _sample(lines)
-    header = fields.header_of(sample, fields.format_of(sample))
+    header = fields.header_of(sample, fields.format_of(sample), has_header)
     sample = [line for line in sample if line != header]
     if chosen is not None:
         return replace(_chosen(chosen, sample, header), header=header)
@@ -84,7 +85,10 @@ def is_prose(lines: Sequence[str]) -> bool:
     numbered = sum(any(map(has_digit, line[:200].split()[:4])) for line in sample)
     if numbered >= 0.8 * len(sample):  # Records, although they end as sentences do.
         return False
-    kinds = find(sample)
+    try:
+        kinds = find(sample)
+    except InvalidInput:  # A table, with or without a header.
+        return False
     values = {kinds.of(line) for line in sample} - {OTHER, ANY}
     operations = [
         v for v in values if len(v) > 1 and (v.isupper() or (v.islower() and not kinds.key))

@@ -47,10 +47,14 @@ class Plan:
     examples: tuple[Example, ...] = ()
     kind: str | None = None
     """The field that holds the operation, if a person named it."""
+    header: bool | None = None
+    """Whether the first line names the columns, if a person said."""
     by_model: bool = False
     """Only then may the model replace the script unasked."""
     second: str = ""
     """Another script, or a query, that must give the same result on every batch."""
+    uses_all: bool = False
+    """It was accepted because it left out no record, so it may leave out none later."""
     layout: Schema | None = None
     """The fields that the model was shown."""
 

@@ -4,7 +4,6 @@ The state, the script that made it and the release of its batches are one commit
 always what that one script makes of every released line, and a fault changes nothing.
 """
 
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -32,22 +31,26 @@ class Correction(NamedTuple):
     after: Any
 
 
+def result_in(saved: state.SavedState | None) -> tuple[Plan, Totals]:
+    """Both are empty unless a reducer made that state."""
+    if not (saved and isinstance(saved.value, dict) and "plan" in saved.memo):
+        return Plan(), Totals()
+    memo = saved.memo
+    counts = {kind: Count(*count) for kind, count in memo["counts"].items()}
+    held, traces = memo.get("held", []), memo.get("traces", [])
+    return Plan.restored(memo["plan"]), Totals(saved.value, memo["lines"], counts, held, traces)
+
+
 class Reduction:
     def __init__(self, chat: Conversation, runs: Runs) -> None:
         self._chat, self._runs = chat, runs
         with self._chat.log() as log:
             saved, self.reached = state.current(self._chat.window(log)), stored.released(log)
-        self.plan, self.totals = Plan(), Totals()
-        self._found: Json = {}
+        self.plan, self.totals = result_in(saved)
+        memo = saved.memo if saved and self.plan.script else {}
+        self._found: Json = memo.get("kinds", {})
+        self._unended: bool = memo.get("unended", False)
         self._reducer: Reducer | None = None
-        self._unended = False
-        if saved and isinstance(saved.value, dict) and "plan" in saved.memo:
-            memo = saved.memo
-            counts = {kind: Count(*count) for kind, count in memo["counts"].items()}
-            self.plan = Plan.restored(memo["plan"])
-            held, traces = memo.get("held", []), memo.get("traces", [])
-            self.totals = Totals(saved.value, memo["lines"], counts, held, traces)
-            self._found, self._unended = memo["kinds"], memo["unended"]
 
     @property
     def reducer(self) -> Reducer:
@@ -87,12 +90,9 @@ class Reduction:
         """
         reducer = checks.checked(plan, self._runs, self.sample())
         reducer.check_examples(plan.examples)
-        totals, tail = Totals(), ""
         with self._chat.log() as log:
             text, end = _page(log, self.reached), stored.delivered(log)
-        for page in self._released():
-            whole, newline, tail = (tail + page).rpartition("\n")
-            totals = reducer.apply(totals, whole + newline, twice=not totals.lines)
+        totals, tail = self._replayed(reducer, self.reached)
         changes = []
         if plan.script != self.plan.script and self.reached:
             changes = _changes(self.totals.state, reducer.apply(totals, tail).state)
@@ -101,13 +101,23 @@ class Reduction:
         self._commit(plan, reducer, totals, text)
         return changes
 
-    def _released(self) -> Iterator[str]:
-        at = 0
-        while at < self.reached:
+    def trial(self, plan: Plan) -> Totals:
+        """What a script makes of all that is logged. Nothing is kept."""
+        reducer = checks.checked(plan, self._runs, self.sample())
+        with self._chat.log() as log:
+            end = stored.delivered(log)
+        return reducer.apply(*self._replayed(reducer, end))
+
+    def _replayed(self, reducer: Reducer, end: int) -> tuple[Totals, str]:
+        """The totals of the whole lines up to that place, and the start of any further line."""
+        totals, tail, at = Totals(), "", 0
+        while at < end:
             with self._chat.log() as log:
-                page = _page(log, at)[: self.reached - at]
+                page = _page(log, at)[: end - at]
             at += len(page)
-            yield page
+            whole, newline, tail = (tail + page).rpartition("\n")
+            totals = reducer.apply(totals, whole + newline, twice=not totals.lines)
+        return totals, tail
 
     def _commit(self, plan: Plan, reducer: Reducer, totals: Totals, text: str) -> None:
         unended = not text.endswith("\n") if text else self._unended

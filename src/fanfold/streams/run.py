@@ -11,9 +11,10 @@ from fanfold.errors import InvalidInput, ModelError
 from fanfold.message import Json
 from fanfold.store import batches as stored
 from fanfold.store import events
-from fanfold.streams import asking, kinds, reducer
+from fanfold.streams import account, asking, candidates, kinds
 from fanfold.streams.asking import Asker
-from fanfold.streams.author import Author, Choice, Unconfirmed
+from fanfold.streams.author import Author, Unconfirmed
+from fanfold.streams.candidates import Undecided
 from fanfold.streams.fields import ANY, HEADER
 from fanfold.streams.intake import Intake
 from fanfold.streams.reducer import Fault, Plan, Runs
@@ -30,6 +31,9 @@ _ASKS_FOR_FIGURES = re.compile(r"(?i)\b(?:count|total|sum|tally|how many|number 
 class Watcher:
     """Hears how a run is going."""
 
+    attended = False
+    """Whether someone is there to choose."""
+
     def notice(self, text: str) -> None:
         """Something that a person should know."""
 
@@ -39,8 +43,8 @@ class Watcher:
     def written(self, script: str) -> None:
         """The model wrote this script, which is about to run. Raise to prevent that."""
 
-    def choose(self, problem: str, choices: Sequence[Choice]) -> Plan | None:
-        """The checks confirmed none of these. A person may still pick one."""
+    def choose(self, undecided: Undecided) -> int | None:
+        """The number of the candidate that a person picks, from 1."""
         return None
 
     def advanced(self) -> None:
@@ -50,7 +54,8 @@ class Watcher:
 class Stream:
     """Whatever `wanted` leaves out stays as it was in the last run.
 
-    A person's script is replaced by the model's only with `rewrite`.
+    A person's script is replaced by the model's only with `rewrite`. `choice` is the number of a
+    candidate that an earlier run offered.
     """
 
     def __init__(
@@ -64,9 +69,11 @@ class Stream:
         as_prose: bool | None = None,
         repairs: int = REPAIRS,
         rewrite: bool = False,
+        choice: int | None = None,
     ) -> None:
         self._chat, self._asker, self._watcher, self._repairs = chat, asker, watcher, repairs
         self._runs = runs
+        self._intake: Intake | None = None
         self.reduction = Reduction(chat, runs)
         self.changes: list[Correction] = []
         """The totals that a replay corrected."""
@@ -79,24 +86,29 @@ class Stream:
             old = Plan(task=saved.memo["task"])
             as_prose = not wanted.script if as_prose is None else as_prose
         self._plan = _merged(old, wanted, rewrite)
+        if choice is not None:
+            self._plan = candidates.chosen(chat, choice, self._plan.task)
         if not saved and self._plan != old:  # Until there is a state, nothing else would keep it.
             with chat.edit("plan") as edit:
                 events.add(edit.commit, "plan", json.dumps(asdict(self._plan), ensure_ascii=False))
         self.as_prose = (
             False
-            if as_prose is None and (wanted.script or old.script or wanted.examples)
+            if as_prose is None and (self._plan.script or old.script or wanted.examples)
             else as_prose
         )
 
     def run(self, source: Source | None) -> None:
         """Until the source ends. With none, only what is already logged is applied."""
-        intake = source and Intake(self._chat, source, self._watcher.notice)
+        intake = self._intake = Intake(self._chat, source, self._watcher.notice) if source else None
         if source and source.once:  # Take no more while there may be a fault in what was taken.
-            self._work(final=False)
+            self.work(final=False)
         while intake and not intake.source.ended:
             self._gather(intake)
-            self._work(final=intake.source.ended)
-        self._work(final=True)
+            self.work(final=intake.source.ended)
+        self.finish()
+
+    def finish(self) -> None:
+        self.work(final=True)
         if not self.as_prose and self._plan.script:
             self._checked(self._finish)
 
@@ -114,7 +126,8 @@ class Stream:
             self._adopt(final=True)
         self.reduction.reducer.check_effects(self.reduction.totals, final=True)
 
-    def _work(self, final: bool) -> None:
+    def work(self, final: bool) -> None:
+        """Apply all that is logged. `final` says that no more will be."""
         reduction = self.reduction
         if self.as_prose is None and reduction.waiting():
             # A model that reads and counts gives figures that nothing can check.
@@ -153,19 +166,24 @@ class Stream:
 
     def _checked(self, act: Callable[[], None]) -> None:
         """A model's reducer that fails on later lines is written again, with them in view."""
-        try:
-            act()
-        except Fault as fault:
-            if not (self._plan.by_model and self._asker and self._repairs):
-                raise
-            self._watcher.notice(f"the reducer must be written again: {fault}")
-            self._write()
-            act()
+        may_rewrite = bool(self._asker and self._repairs)
+        while True:
+            try:
+                return act()
+            except Fault as fault:
+                plan = self._plan
+                if plan.by_model and may_rewrite:
+                    self._watcher.notice(f"the reducer must be written again: {fault}")
+                    may_rewrite = False
+                    self._write()
+                elif plan.uses_all:
+                    self._decide(fault, [plan, replace(plan, script=plan.second)])
+                else:
+                    raise
 
     def _write(self) -> None:
         asker, watcher = self._needed("write a script: give one with --script"), self._watcher
-
-        watcher.doing("the model is writing and checking a reducer")
+        watcher.doing("the model is writing reducers")
         sample = self.reduction.sample()
         author = Author(
             self._plan, sample, self._runs, asker.complete, watcher.written, watcher.notice
@@ -173,12 +191,24 @@ class Stream:
         try:
             self._plan = author.write(self._repairs)
         except Unconfirmed as error:
-            if not (chosen := error.choices and watcher.choose(str(error), error.choices)):
-                raise Fault(
-                    "no reducer could be confirmed, so there is no result. Name the fields in "
-                    f"--task, or give --example or --script. The last problem: {error}"
-                ) from None
-            self._plan = chosen
+            self._decide(error, error.plans)
+
+    def _decide(self, why: Fault, plans: Sequence[Plan]) -> None:
+        if plans and self._intake:
+            self._take_the_rest(self._intake)
+        self._watcher.doing("trying each reducer on the whole input")
+        undecided = Undecided(str(why), candidates.offer(self._chat, self.reduction, why, plans))
+        if (number := self._watcher.choose(undecided)) is None:
+            raise undecided
+        self._plan = candidates.chosen(self._chat, number, self._plan.task)
+
+    def _take_the_rest(self, intake: Intake) -> None:
+        """A run that ends undecided must not leave half of a pipe unread."""
+        self._watcher.doing("reading the rest of the input")
+        stops_at_a_pause = intake.source.follows or self._watcher.attended
+        while not intake.source.ended:
+            if not intake.fetch() and stops_at_a_pause:
+                return
 
     def _needed(self, purpose: str) -> Asker:
         if self._asker is None:
@@ -195,37 +225,10 @@ class Stream:
         by_code = 0
         if not self.as_prose:
             by_code = (chat.tokenizer or estimate)(sample) * applied // max(1, len(sample))
-            counts = totals.counts
-            used = sum(c.lines - c.idle - c.unread for c in counts.values() if c.changes)
-            unread = sum(count.unread for count in counts.values())
-            idle = [(*c.first_idle, "no change") for c in counts.values() if c.first_idle]
-            shown = sorted(map(tuple, [*totals.traces, *idle[:2]]))
-            report |= {
-                "script": plan.script,
-                "checks": list(self._checks()),
-                "lines": totals.lines,
-                "account": {
-                    "used": used,
-                    "ignored": totals.lines - used - unread,
-                    "not_understood": unread,
-                },
-                "traces": [dict(zip(("number", "line", "effect"), t, strict=True)) for t in shown],
-                "kinds": {kind: count.lines for kind, count in counts.items()},
-                "ignored": [kind for kind, count in counts.items() if not count.changes],
-                "changed": [change._asdict() for change in self.changes],
-            }
+            report |= account.of(plan, totals)
+            report["checks"] = list(account.checks(plan))
+            report["changed"] = [change._asdict() for change in self.changes]
         return report | {"tokens": {"model": asking.tokens_read(chat), "code": by_code}}
-
-    def _checks(self) -> Iterator[str]:
-        plan = self.reduction.plan
-        if plan.script and not reducer.takes_rows(plan.script):
-            yield "its own self-test"
-        if plan.examples:
-            yield "your examples"
-        if plan.layout and not plan.examples:
-            yield "lines worked out from the task" if plan.second else "your approval only"
-        if plan.second:
-            yield "a second reducer, on every line"
 
     def doubts(self) -> Iterator[str]:
         """What passed the checks, and yet might be a mistake."""
@@ -254,7 +257,15 @@ def _merged(old: Plan, wanted: Plan, rewrite: bool) -> Plan:
             "--rewrite to have the model replace it"
         )
     examples = wanted.examples or (() if is_new_task else old.examples)
-    plan = Plan(wanted.script, wanted.task or old.task, examples, wanted.kind or old.kind)
-    if wanted.script not in ("", old.script) or rewrite or (is_new_task and not wanted.script):
+    header = old.header if wanted.header is None else wanted.header
+    task, kind = wanted.task or old.task, wanted.kind or old.kind
+    plan = replace(wanted, task=task, examples=examples, kind=kind, header=header)
+    is_new_script = bool(wanted.script) and (wanted.script, wanted.second) != (
+        old.script,
+        old.second,
+    )
+    # The model wrote its script for the fields that it was shown.
+    is_outdated = is_new_task or (old.by_model and header != old.header)
+    if is_new_script or rewrite or (is_outdated and not wanted.script):
         return plan
-    return replace(old, task=plan.task, examples=examples, kind=plan.kind)
+    return replace(old, task=task, examples=examples, kind=kind, header=header)

@@ -5,8 +5,10 @@ whatever the script prints or raises.
 """
 
 import ast
+import functools
 import json
 import os
+import re
 import signal
 import sqlite3
 import sys
@@ -21,6 +23,7 @@ _FILE = "reducer.py"
 _WATCHED_SIZE = 8000
 _WATCHED_LINES = 200
 _RESTARTS = 12
+_ABSENT = object()
 
 
 def _plain(value: object) -> float:
@@ -59,31 +62,84 @@ class _ExactLiterals(ast.NodeTransformer):
         return ast.fix_missing_locations(ast.copy_location(call, node))
 
 
+class _Last:
+    value = None
+
+    def step(self, value: Any) -> None:
+        self.value = self.value if value is None else value
+
+    def finalize(self) -> Any:
+        return self.value
+
+
+class _Table:
+    """The table `log`, with only the fields that one query names."""
+
+    def __init__(self, query: str) -> None:
+        words = set(re.findall(r"\w+", query.lower()))
+        self._query, self._names = query, [n for n in _Cells.names if n in words] or ["no_field"]
+        self._numeric = [name for name in self._names if name in _Cells.numeric]
+        self._database = database = sqlite3.connect(":memory:")
+        database.create_aggregate("last", 1, _Last)
+        database.set_progress_handler(lambda: 0, 100_000)  # Lets the alarm be handled.
+        columns = (f"{n} {'NUMERIC' if n in self._numeric else 'TEXT'}" for n in self._names)
+        database.execute(f"CREATE TABLE log ({', '.join(columns)})")
+        self._insert = f"INSERT INTO log VALUES ({', '.join('?' * len(self._names))})"
+
+    def rows(self, records: list[dict[str, Any]]) -> list[Any]:
+        self._database.execute("DELETE FROM log")
+        cells = ([dict.get(record, name) for name in self._names] for record in records)
+        self._database.executemany(self._insert, cells)
+        return self._database.execute(self._query).fetchall()
+
+    def check_numbers(self, record: dict[str, Any]) -> None:
+        """SQLite would add text as zero."""
+        if any(isinstance(dict.get(record, name), str) for name in self._numeric):
+            raise ValueError("not a number")
+
+
+_table = functools.cache(_Table)
+
+
+def _pairs(rows: list[Any]) -> list[tuple[str, Any]]:
+    """The last column is the value, and the others make its key."""
+    whole = (row for row in rows if None not in row)
+    return [(", ".join(map(str, keys)) or "total", value) for *keys, value in whole]
+
+
 class _Cells(dict[str, Any]):
     """A row. A field that the stream has and this record lacks is None."""
 
-    names: frozenset[str] = frozenset()
+    names: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     lenient = False
-    """A small model also reads fields that only its task speaks of, such as a memo."""
-    lacked: str | None = None
+    """For a model's script, a field that no record has is None too."""
+    lacked = False
 
     def __missing__(self, name: str) -> None:
         if name in self.names:
-            self.lacked = name
+            self.lacked = True
         elif not self.lenient:
             raise LookupError(f"no field {name!r} among {', '.join(sorted(self.names))}")
 
     def get(self, name: str, default: Any = None) -> Any:
         return default if self[name] is None else self[name]
 
+    def select(self, query: str) -> list[tuple[str, Any]]:
+        _table(query).check_numbers(self)
+        pairs = _pairs(_table(query).rows([self]))
+        return [(key, _exact(v) if isinstance(v, float) else v) for key, v in pairs]
+
 
 def _keyed(method: Any) -> Any:
     def call(self: "_Entries", key: Any, *rest: Any) -> Any:
-        if key is None:
+        parts = key if isinstance(key, tuple) else (key,)
+        if None in parts:
             raise TypeError("a key is None")
-        key = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        key = ", ".join(map(str, parts))
         if key not in self.touched:
             self.touched[key] = _shown(self, key) if self.watched else None
+            self.earlier[key] = dict.get(self, key, _ABSENT)
         return method(self, key, *rest)
 
     return call
@@ -93,20 +149,20 @@ class _Entries(dict[str, Any]):
     """A state whose keys are text, as they will be once stored, and that notes which are used."""
 
     touched: dict[str, str | None]
+    earlier: dict[str, Any]
     watched = True
     __getitem__, __setitem__ = _keyed(dict.__getitem__), _keyed(dict.__setitem__)
     __delitem__, __contains__ = _keyed(dict.__delitem__), _keyed(dict.__contains__)
     get, pop, setdefault = _keyed(dict.get), _keyed(dict.pop), _keyed(dict.setdefault)
 
-
-class _Last:
-    value = None
-
-    def step(self, value: Any) -> None:
-        self.value = self.value if value is None else value
-
-    def finalize(self) -> Any:
-        return self.value
+    def undo(self) -> None:
+        """Put back the entries that this row replaced."""
+        for key, value in self.earlier.items():
+            if value is _ABSENT:
+                dict.pop(self, key, None)
+            else:
+                dict.__setitem__(self, key, value)
+        self.touched = {}
 
 
 class Runner:
@@ -119,6 +175,10 @@ class Runner:
         self.answers = os.fdopen(os.dup(1), "w")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         signal.signal(signal.SIGALRM, self.out_of_time)
+        sqlite3.register_adapter(Decimal, float)
+        _Cells.names = tuple(self.request.get("names", ()))
+        _Cells.numeric = tuple(self.request.get("numeric", ()))
+        _Cells.lenient = self.request.get("lenient", False)
 
     def run(self) -> NoReturn:
         try:
@@ -157,7 +217,7 @@ class Runner:
     def load(self, *needed: str) -> Any:
         self.start_clock()
         module = sys.modules["reducer"] = types.ModuleType("reducer")
-        vars(module).update(csv=__import__("csv"), json=json, re=__import__("re"))
+        vars(module).update(csv=__import__("csv"), json=json, re=re)
         tree = ast.parse(self.request["script"], _FILE)
         # A self-test that ran on loading would fail unobserved, and with less to tell.
         tree.body = [node for node in tree.body if not _calls_selftest(node)]
@@ -225,44 +285,45 @@ class Runner:
         return {"state": state, "changed": sorted(changed), "idle": idle, "count": index + 1}
 
     def update(self) -> dict[str, Any]:
-        """The state after the rows, and for each the key that it used and any field it lacked."""
-        update, _Cells.names = self.load("update").update, frozenset(self.request["names"])
-        given = json.loads(
-            _encode([self.request["state"], self.request["rows"]]), parse_float=Decimal
-        )
-        _Cells.lenient = self.request["lenient"]
+        """The state after the rows, and for each the key it used and whether it was skipped."""
+        request, update = self.request, self.load("update").update
+        given = json.loads(_encode([request["state"], request["rows"]]), parse_float=Decimal)
         state, changed, effects = _Entries(given[0]), set(), []
         for index, (kind, cells) in enumerate(given[1]):
-            self.place, row = {"index": index}, _Cells(cells)
-            state.touched, failed = {}, False
+            self.place = {"index": index}
+            state.touched, state.earlier = {}, {}
             state.watched = kind not in changed or index < _WATCHED_LINES
             self.start_clock()
-            try:
-                update(state, row)
-            except (TypeError, AttributeError, ArithmeticError):
-                if not (failed := bool(row.lacked)):
-                    raise
+            if skipped := self.skips(update, state, _Cells(cells)):
+                state.undo()
             if state.watched and self.trace(kind, index, state.touched, state):
                 changed.add(kind)
-            effects.append(
-                (None if failed else next(iter(state.touched), None), row.lacked, failed)
-            )
+            effects.append((next(iter(state.touched), None), skipped))
         self.place = {}
         self.check_keys(state)
         return {"state": json.loads(self.encoded(state)), "changed": [*changed], "effects": effects}
 
+    def skips(self, update: Any, state: _Entries, row: _Cells) -> bool:
+        """Applies a row, unless it lacks a field that the script needs."""
+        try:
+            update(state, row)
+        except (TypeError, AttributeError, ArithmeticError, ValueError, KeyError):
+            asked = set(re.findall(r"\w+", self.request["script"]))
+            texts = [n for n in row.numeric if n in asked and isinstance(dict.get(row, n), str)]
+            # In a log, one name may stand for different things in different kinds of line.
+            if texts and not (row.lenient and self.request["is_log"]):
+                self.place["cell"] = texts[0]
+                raise
+            if not (row.lacked or texts):
+                raise
+            return True
+        stored = (dict.get(state, key, _ABSENT) for key in state.touched)
+        return row.lacked and row.lenient and any(value is None for value in stored)
+
     def query(self) -> dict[str, Any]:
-        """The rows that a query gives over these, as the table `log`."""
-        names, database = self.request["names"], sqlite3.connect(":memory:")
-        database.create_aggregate("last", 1, _Last)
-        numeric = self.request["numeric"]
-        columns = (f"{name} {'NUMERIC' if name in numeric else 'TEXT'}" for name in names)
-        database.execute(f"CREATE TABLE log ({', '.join(columns)})")
-        rows = ([row.get(name) for name in names] for _, row in self.request["rows"])
-        database.executemany(f"INSERT INTO log VALUES ({', '.join('?' * len(names))})", rows)
-        database.set_progress_handler(lambda: 0, 100_000)  # Lets the alarm be handled.
         self.start_clock()
-        return {"rows": database.execute(self.request["script"]).fetchall()}
+        rows = _Table(self.request["script"]).rows([row for _, row in self.request["rows"]])
+        return {"rows": rows, "pairs": _pairs(rows)}
 
     def with_restarts(self) -> Any:
         """The same work as if in many batches, which loses whatever is not in the state."""

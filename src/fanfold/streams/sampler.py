@@ -3,13 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
-from fanfold.streams import fields, operations, templates
-from fanfold.streams.checks import opening
+from fanfold.streams import fields, templates
 from fanfold.streams.fields import Record, Schema
 from fanfold.streams.reducer import clipped
 
-_MOST_ROWS, _MOST_FIELDS, _MOST_VALUES, _LONGEST_VALUE, _LONGEST_LINE = 4, 10, 8, 60, 240
+_MOST_rowS, _MOST_FIELDS, _MOST_VALUES, _LONGEST_VALUE = 4, 10, 8, 60
 _MOST_CHOICES = 60
 _FILLER = fields.stems(
     "a an and are at by count each every for from how in is it its keep line log many not number "
@@ -18,9 +18,7 @@ _FILLER = fields.stems(
 _ABOUT_TIME = re.compile(
     r"(?i)\b(?:(?:date|day|hour|minute|month|year)(?:s|ly)?|daily|time|when)\b"
 )
-_EACH = re.compile(
-    r"(?i)\b(?:each|per|every|by) (?:(?:kind|type|sort) of )?(\w+(?: address| code)?)"
-)
+_QUOTED = re.compile(r"""(?<!\w)(["'`])(.{3,80}?)\1(?!\w)""")
 
 
 class Sampler:
@@ -28,50 +26,50 @@ class Sampler:
         self.layout, self.records, self.task = layout, records, task
         self._words = frozenset(fields.stems(task) - _FILLER)
         self.is_headed = bool(layout.log and layout.log.header)
-        self.key = each[1].lower() if (each := _EACH.search(task)) else ""
+        self.key = fields.key_of(task)
         """What the task calls its keys, if it says."""
         self._is_timed = bool(_ABOUT_TIME.search(task))
         self.named = [kind for kind in layout.known if fields.mentions(task, kind)][:_MOST_VALUES]
         """The kinds that the task names."""
         self.has_cases = len(self.named) > 1
-        cued = [] if self.has_cases else operations.cued(task)
-        self.operations = cued or list(operations.OPERATIONS)
-        """Those that the model may choose from."""
         first = records[0].row
         same = (n for n in first if all(r.row.get(n, first[n]) == first[n] for r in records))
         self._dull = {"pid", *same} if len(records) > _MOST_VALUES else set()
         self._bearings: dict[tuple[str, ...], int] = {}
 
-    def task_words(self, record: Record) -> frozenset[str]:
-        """Those that the record uses."""
-        return self._words.intersection(fields.stems(" ".join(map(str, record.row.values()))))
-
-    def conditions(self) -> Iterator[tuple[str, str | int | float]]:
-        """Each field of which the task names one value among a few, with that value."""
+    def conditions(self) -> Iterator[str]:
+        """Tests, in Python, for the lines that the task may be about. The likeliest come first."""
+        words = self._words - fields.stems(self.key)
+        cased = self.layout.kind if self.has_cases else None
+        messages = [str(r.row["message"]) for r in self.records if "message" in r.row and not cased]
+        for _, quoted in _QUOTED.findall(self.task):
+            if 0 < sum(quoted in message for message in messages) < len(messages):
+                yield f"{quoted!r} in row.get('message', '')"
+        uses = Counter(words & fields.stems(message) for message in messages)
+        phrases = [found for found, _ in uses.most_common() if found and len(uses) > 1]
+        longest = max(phrases, key=len, default=frozenset())
+        if len(longest) > 1:
+            yield _has_words(longest)
         for name in self.layout.names:
             values = {record.row[name] for record in self.records if name in record.row}
-            if 1 < len(values) <= _MOST_CHOICES:
-                named = [
-                    v for v in values if (said := fields.stems(str(v))) and said <= self._words
-                ]
-                yield from ((name, value) for value in named if len(named) == 1)
+            # A value of the key itself is named as an example.
+            if name not in (cased, self.key, "message") and 1 < len(values) <= _MOST_CHOICES:
+                named = [v for v in values if (said := fields.stems(str(v))) and said <= words]
+                if 0 < len(named) < len(values):
+                    yield f"row[{name!r}] in {sorted(named, key=str)!r}"
+        yield from (_has_words(found) for found in phrases if len(found) == 1 or found != longest)
 
     def bearing(self, record: Record) -> int:
         """How much lines like this one have to do with the task."""
-        if (like := opening(record)) not in self._bearings:
+        if (like := _opening(record)) not in self._bearings:
             words = fields.stems(f"{record.row.get('message', '')} {' '.join(record.row)}")
             self._bearings[like] = len(words & self._words) + 2 * (record.kind in self.named)
         return self._bearings[like]
 
-    def difficulty(self, record: Record) -> int:
-        """Short lines with small positive numbers are the easiest to work out."""
-        numbers = (v for v in record.row.values() if not isinstance(v, str))
-        return len(record.text) // 40 + sum(len(str(n)) + 4 * (n <= 0) for n in numbers)
-
     def table(self) -> str:
         sorts: dict[object, list[Record]] = defaultdict(list)
         for record in self.records:
-            sorts[*opening(record), *record.row].append(record)
+            sorts[*_opening(record), *record.row].append(record)
         ranked = sorted(sorts.values(), key=lambda sort: (-self.bearing(sort[0]), -len(sort)))
         firsts = {sort[0].kind: sort[0] for sort in reversed(ranked)}
         rows = [firsts[kind] for kind in self.named if kind in firsts]
@@ -82,7 +80,7 @@ class Sampler:
                 if self.named
                 else self.bearing(first) > least
             )
-            if bears and first not in rows and len(rows) < _MOST_ROWS:
+            if bears and first not in rows and len(rows) < _MOST_rowS:
                 rows.append(first)
         usual = [sort[0] for sort in sorted(ranked, key=len, reverse=True)] + [self.records[-1]]
         rows += [record for record in usual if record not in rows][: max(0, 2 - len(rows))]
@@ -98,19 +96,6 @@ class Sampler:
             if is_telling and is_news and len(values) <= _MOST_VALUES and name != "message":
                 lines.append(f"{name} is one of {', '.join(map(repr, values))}")
         return "\n".join(lines)
-
-    def line(self, record: Record) -> str:
-        """A log's line is shown as it was written, so that a fault in its parsing can show."""
-        if not self.layout.log:
-            return self.labelled(record)
-        text = record.text if self._is_timed else templates.without_time(record.text)
-        text = clipped(self._without_memo(text), _LONGEST_LINE)
-        # A small model cannot tell which word of a line is its level.
-        is_named = self.key in record.row and self.is_headed
-        return f"{self.key}: {record.row[self.key]}, text: {text}" if is_named else text
-
-    def labelled(self, record: Record) -> str:
-        return ", ".join(f"{name}: {value}" for name, value in self._cells(record).items())
 
     def _without_memo(self, text: str) -> str:
         return text if self.is_headed else templates.without_memo(text)
@@ -135,3 +120,13 @@ class Sampler:
             for name, value in record.row.items()
             if name in kept
         }
+
+
+def _opening(record: Record) -> tuple[str, ...]:
+    """What lines of one sort have in common: their kind, and a message's first plain words."""
+    words = str(record.row.get("message", "")).split()[:2]
+    return record.kind, *takewhile(str.isalpha, words)
+
+
+def _has_words(words: frozenset[str]) -> str:
+    return f"all(word in row.get('message', '').lower() for word in {sorted(words)!r})"

@@ -48,6 +48,8 @@ class Chunk(NamedTuple):
 
 
 class Source(ABC):
+    follows = False
+    """It waits for more at its end, and so never ends."""
     once = True
     """What it has yielded cannot be read again."""
     ended = False
@@ -147,7 +149,7 @@ class File(Source):
         append: bool = False,
     ) -> None:
         super().__init__(notify, encoding)
-        self._path, self._follow, self._append = path, follow, append
+        self._path, self.follows, self._append = path, follow, append
         self.name, self._file = str(path), _opened(path)
         self._aside: Path | None = None
         """The rotated file that is being read, if it is one."""
@@ -160,7 +162,7 @@ class File(Source):
             if not self._append:
                 raise self._unknown("earlier input came from elsewhere")
         elif (
-            self._append and not self._follow and cursor.get("file") not in (None, self._identity())
+            self._append and not self.follows and cursor.get("file") not in (None, self._identity())
         ):
             if cursor["file"][1] == self._identity()[1] and self._begins_with(self._file, cursor):
                 raise InvalidInput(
@@ -205,7 +207,7 @@ class File(Source):
 
     def _take_up_rotated(self, cursor: Json) -> bool:
         """A followed log that was renamed or copied aside is finished before the newer ones."""
-        aside = sorted(self._path.parent.iterdir()) if self._follow else []
+        aside = sorted(self._path.parent.iterdir()) if self.follows else []
         current = self._file
         for path in aside:
             if path.name.startswith(self._path.stem) and path != self._path and path.is_file():
@@ -234,9 +236,9 @@ class File(Source):
         return min(newer, key=lambda path: age(path, found[path]), default=None)
 
     def fetch(self) -> list[Chunk]:
-        replaced = self._follow and self._is_replaced()  # Asked first, so its last lines are read.
+        replaced = self.follows and self._is_replaced()  # Asked first, so its last lines are read.
         if self._is_truncated():
-            if not self._follow:
+            if not self.follows:
                 raise InvalidInput(f"{self._path} was rewritten while it was being read")
             if not self._take_up_rotated(self._cursor()):
                 self._notify(f"{self._path} was truncated: lines added just before may be missed")
@@ -246,15 +248,15 @@ class File(Source):
         while True:
             data = os.pread(self._file.fileno(), wanted, self.offset)
             at_end = len(data) < wanted
-            pieces = self._cut(data, last=at_end and (replaced or not self._follow))
+            pieces = self._cut(data, last=at_end and (replaced or not self.follows))
             if pieces or at_end:
                 break
             wanted *= 2
         deliveries = [self._delivery(*piece) for piece in pieces]
-        self.ended = at_end and not self._follow
+        self.ended = at_end and not self.follows
         if at_end and replaced and not pieces:  # So that a failure here cannot lose any.
             self._start_over(self._next_rotated())
-        elif not pieces and self._follow:
+        elif not pieces and self.follows:
             time.sleep(_PAUSE)
         return deliveries
 
@@ -393,7 +395,7 @@ class CommandSource(Source):
         follow: bool = False,
     ) -> None:
         super().__init__(notify, encoding)
-        self._run, self._follow = run, follow
+        self._run, self.follows = run, follow
         self._previous, self._status = b"", 0
 
     def fetch(self) -> list[Chunk]:
@@ -410,9 +412,9 @@ class CommandSource(Source):
                 "prints everything in one run, pipe it in, with - for FILE"
             )
         self._previous, self.offset = data, self.offset + len(data)
-        if not data and self._follow:
+        if not data and self.follows:
             time.sleep(5 * _PAUSE)
-        self.ended = not data and not self._follow
+        self.ended = not data and not self.follows
         try:
             text = "".join(text for _, text in self._cut(data, last=True))
         except InvalidInput:

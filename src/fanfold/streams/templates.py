@@ -65,6 +65,8 @@ class Templates:
     has_action: bool = True
     """A message's first word says what happened."""
     templates: Sequence[Template] = field(default_factory=list)
+    hourly: bool = False
+    """The task speaks of hours, so each line with a time also has `hour`."""
 
     @cached_property
     def _by_key(self) -> dict[tuple[int, str], list[Template]]:
@@ -87,6 +89,8 @@ class Templates:
         tokens = list(_TOKEN.finditer(rest))
         if (self.stamped and not row) or len(tokens) < len(self.header):
             return {"message": line.strip()}
+        if self.hourly and "time" in row:
+            row["hour"] = _hour(row["time"], line)
         for name, token in zip(self.header, tokens, strict=False):
             value = _typed(token[0])[1]
             if name == "level":
@@ -163,6 +167,13 @@ def _recognised(line: str) -> tuple[dict[str, str], str]:
         row |= request.groupdict()
         line = line[: request.start()] + line[request.end() :]
     return {name: value for name, value in row.items() if value}, line
+
+
+def _hour(time: str, line: str) -> str:
+    hour = int(time.partition(":")[0][:2])
+    if half := re.match(r" ?([AP])M\b", line.partition(time)[2]):
+        hour = hour % 12 + (12 if half[1] == "P" else 0)
+    return f"{hour:02}"
 
 
 def _typed(token: str) -> tuple[str, str]:

@@ -5,7 +5,6 @@ Both tools go on from the last release, so running one again after a kill double
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from fanfold.agent import record
@@ -20,9 +19,13 @@ from fanfold.streams import (
     Correction,
     Fault,
     Intake,
+    Plan,
     Reduction,
     Runs,
     Sampler,
+    Stream,
+    Watcher,
+    account,
     fields,
     kinds,
     reducer,
@@ -120,12 +123,13 @@ class Reader:
             return Result(_contract(reduction))
         script = unescape(script) if "\n" in script else self._read_file(script)
         try:
-            changes = self._adopt(reduction, script, unescape(query).strip())
-            while self._fetch(until):
-                reduction.step(final=self._ended)
-                if self._must_return(until):
-                    break
-            reduction.reducer.check_effects(reduction.totals, final=self._is_over())
+            plan = self._plan(reduction.plan, script, unescape(query).strip())
+            stream = Stream(self._chat, plan, self._runs, None, Watcher(), as_prose=False)
+            stream.work(final=self._ended)
+            while not self._must_return(until) and self._fetch(until):
+                stream.work(final=self._ended)
+            if self._is_over():
+                stream.finish()
         except Fault as fault:
             self._faults += 1
             if self._faults > _MOST_FAULTS:
@@ -136,20 +140,19 @@ class Reader:
                 advice = _contract(reduction)
             return Result(f"Error: {fault}\n{advice}", failed=True)
         self._faults = 0
-        counts = ", ".join(f"{c.lines} {kind}" for kind, c in reduction.totals.counts.items())
-        return self._ending(f"{_corrected(changes)}Lines applied: {counts}. ", "reduce")
+        done = account.summary(stream.reduction.plan, stream.reduction.totals)
+        return self._ending(f"{_corrected(stream.changes)}{done} ", "reduce")
 
-    def _adopt(self, reduction: Reduction, script: str, second: str) -> list[Correction]:
-        if script == reduction.plan.script:
-            return []
+    def _plan(self, old: Plan, script: str, second: str) -> Plan:
+        if script == old.script:
+            return old
         if not reducer.takes_rows(script):  # A self-test would be the model marking its own work.
             raise Fault("the script has no function update(state, row)")
         if second in ("", script.strip()):
             raise Fault("nothing checks that script: give a `query` too")
         if self._approve and not self._approve(f"{script}\n{second}"):
             raise InvalidInput("the user did not let this script run")
-        plan = replace(reduction.plan, script=script, second=second, by_model=True, layout=None)
-        return reduction.adopt(plan, final=self._ended)
+        return Plan(script, second=second, by_model=True)
 
     # The source
 
@@ -209,7 +212,10 @@ def _release(text: str, edit: Edit) -> str:
 
 def _contract(reduction: Reduction) -> str:
     lines = reduction.sample()
-    layout = fields.layout_of(lines)
+    try:
+        layout = fields.layout_of(lines)
+    except InvalidInput:  # The first line may be a header. The script's field names will tell.
+        layout = fields.layout_of(lines, header=False)
     records = layout.records(lines)
     return _CONTRACT.format(
         rows=Sampler(layout, records, " ".join(layout.known)).table() if records else "(none)"

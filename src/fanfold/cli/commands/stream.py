@@ -35,6 +35,17 @@ from fanfold.cli.options import ENCODING, Options, shared
     help="The field that says what a line does: a name, a number or none. [default: detected]",
 )
 @click.option(
+    "--header/--no-header",
+    default=None,
+    help="Whether a table's first line names its columns. [default: detected]",
+)
+@click.option(
+    "--choose",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Accept this one of the results that the last run offered.",
+)
+@click.option(
     "--prose/--no-prose", default=None, help="Have the model read every line. [default: detected]"
 )
 @click.option(
@@ -43,7 +54,7 @@ from fanfold.cli.options import ENCODING, Options, shared
     default=3,
     show_default=True,
     metavar="N",
-    help="Extra reducers that the model may write when one fails a check.",
+    help="Second tries that the model gets for drafts that fail.",
 )
 @click.option("--rewrite", is_flag=True, help="Have the model replace the stream's script.")
 @click.option(
@@ -68,7 +79,8 @@ from fanfold.cli.options import ENCODING, Options, shared
 def stream_command(options: Options, **given: Any) -> None:
     """Reduce a long input to a state, and print it. Resumes by name.
 
-    A FILE of - is standard input. With no FILE, it works on what is already logged.
+    A FILE of - is standard input. With no FILE, it works on what is already logged. Exits with
+    3 if you must choose among several results.
     """
     from fanfold.cli import stream_run
 
