@@ -94,6 +94,14 @@ def test_a_server_that_is_down_is_named_without_its_password():
         load("openai:test", base_url=stopped.url.replace("//", "//ann:secret@")).profile()
 
 
+@pytest.mark.parametrize(("kind", "command"), [("ollama", "ollama serve"), ("llamacpp", "--port")])
+def test_a_local_server_that_is_down_is_named_with_the_command_that_starts_it(kind, command):
+    with FakeServer() as stopped:
+        pass
+    with pytest.raises(ModelError, match=f"nothing answers there. Start .*{command}"):
+        load(f"{kind}:test", base_url=stopped.url).profile()
+
+
 def test_a_key_that_the_server_echoes_is_masked(connect, ask):
     model = connect(FakeOpenAI(error(401, "Wrong key sk-test-1234")), api_key="sk-test-1234")
     with pytest.raises(ModelError, match=r"Wrong key \[key\] \(check the API key"):

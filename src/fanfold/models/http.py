@@ -86,6 +86,7 @@ class Transport:
         self.headers = {"Content-Type": "application/json", "User-Agent": "fanfold", **headers}
         self.key = key
         self.patience = settings.patience or PATIENCE
+        self.how_to_start = "Check that its server is running, and that the address is right"
         self._report = settings.report
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
         self._lock = threading.Lock()
@@ -175,7 +176,9 @@ class Transport:
         except httpx2.HTTPError as error:
             cause = (isinstance(error, _SAFE_TO_QUOTE) and str(error)) or type(error).__name__
             if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-                raise Unreachable(f"cannot reach {self.url}: {cause}", transient=True) from None
+                cause = cause.replace("All connection attempts failed", "nothing answers there")
+                said = f"cannot reach {self.url}: {cause}. {self.how_to_start}"
+                raise Unreachable(said, transient=True) from None
             if isinstance(error, httpx2.TimeoutException):
                 # The server may still be working, so a retry could be paid for twice.
                 advice = ", or raise --patience" if timeout == self.patience else ""

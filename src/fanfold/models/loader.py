@@ -108,6 +108,11 @@ def _remote(kind: str, name: str, settings: ModelSettings, key_required: bool) -
         headers = {"Authorization": f"Bearer {key}"} if key else {}
     client = AnthropicModel if kind == "anthropic" else OpenAIModel
     transport = Transport(url, headers, key, settings)
+    if transport.is_local and kind == "ollama":
+        transport.how_to_start = "Start Ollama with `ollama serve`"
+    elif transport.is_local and kind == "llamacpp":
+        command = f"llama-server -m MODEL.gguf -c 32768 --port {urlsplit(url).port or 80}"
+        transport.how_to_start = f"Start it with `{command}`, or give its address with --base-url"
     return client(kind, name, transport, settings, native={"ollama": OllamaModel})
 
 

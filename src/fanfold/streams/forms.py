@@ -34,7 +34,7 @@ _CODE = {
     "skip": "pass",
 }
 _CUES = {
-    "add": "add sum total",
+    "add": "add sum total much",
     "count": "count many number often tally frequent common",
     "set": "current final last latest newest recent",
     "max": "max maximum greatest highest largest biggest longest slowest peak",
@@ -59,8 +59,9 @@ Complete this Python function for the task. It is called for each row. Code only
 ```python
 def update(result, row):
     # result is a dict, empty at first. Each result[key] is a single number or string.
-    # Read it with result.get(key, 0), so that a new key needs no special case.
+    # Read it with result.get(key, 0), so that a new key needs no special case.{removing}
 ```"""
+_REMOVING = "\n    # Remove a key with result.pop(key, None)."
 _RULE = """\
 Which field is the key, which field is the value, and what is done {where}? The choices are \
 {choices}. Reply in this JSON form:
@@ -96,7 +97,11 @@ class Drafter:
 
     def script(self, mistake: str) -> str:
         prefill = "```python\ndef update(result, row):\n   "
-        reply = self.ask(self._request(_SCRIPT, mistake), prefill, partial(_has_ended, _FUNCTION))
+        if self.view.has_cases:  # Straight to the cases, and past whatever else the task tells of.
+            prefill += f" if row[{self.view.layout.kind!r}] == {self.view.named[0]!r}:\n       "
+        instruction = _SCRIPT.format(removing=_REMOVING if self.view.has_cases else "")
+        request = self._request(instruction, mistake)
+        reply = self.ask(request, prefill, partial(_has_ended, _FUNCTION))
         if not (function := _FUNCTION.search(reply)):
             raise Fault("the reply has no function update(result, row)")
         source = "".join([*_IMPORT.findall(reply), function[0].rstrip(), "\n"])
@@ -116,7 +121,10 @@ class Drafter:
             choices=", ".join(choices).replace("set", "set (keep the latest)"),
             members=", ".join(f'{json.dumps(name)}: "..."' for name in [*_FIELDS, *labels]),
         )
-        reply = self.ask(self._request(instruction, mistake), f'{{"{_FIELDS[0]}": "', _has_object)
+        prefill = f'{{"{_FIELDS[0]}": "'
+        if view.key in view.layout.names:
+            prefill += f'{view.key}", "{_FIELDS[1]}": "'
+        reply = self.ask(self._request(instruction, mistake), prefill, _has_object)
         form = _object_in(reply) or {}
         key, value = (str(form.get(member)) for member in _FIELDS)
         steps = [str(form.get(label)).lower().partition(" ")[0] for label in labels]
