@@ -297,7 +297,7 @@ SECOND = {
     ),
 }
 
-# These kinds of file were first run once the code was final.
+# Other kinds of file, with tasks worded as people write them.
 FRESH = {
     "strace": Task(
         printed("strace -f -tt -o /dev/stdout python3 -c 'import asyncio, decimal, unittest'"),

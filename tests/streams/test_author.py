@@ -239,6 +239,13 @@ def test_an_example_of_the_users_stands_for_the_other_checks(desk):
         assert desk.run(script=None, server=server)["checks"] == ["your examples"]
 
 
+@pytest.mark.parametrize("lines", ["/a,404", "/a,404\n/a,200"])
+def test_of_the_drafts_that_give_an_example_the_likeliest_is_taken(desk, lines):
+    given = ("--task", "Count 404 for each page.", "--example", lines, '{"/a": 1}')
+    with model('{"field_name": "page"}') as server:
+        assert desk.run(VISITS, *given, script=None, server=server)["state"] == MISSING
+
+
 def test_a_users_script_is_replaced_only_on_request(desk):
     with model(RULE, SCRIPT) as server:
         broken = GOOD.replace("+=", "-=")

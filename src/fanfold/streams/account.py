@@ -50,7 +50,7 @@ def checks(plan: Plan) -> Iterator[str]:
         yield "your examples"
     if plan.second:
         yield "a second reducer by the same model, on every line"
-    elif plan.by_model and not plan.examples:
+    elif plan.layout and not plan.examples:
         yield "your choice"
 
 

@@ -39,6 +39,8 @@ class Draft(NamedTuple):
     plan: Plan
     totals: Totals
     """Of the sample."""
+    misfit: Fault | None
+    """An example that it does not give. A narrower draft of it still may."""
     weight: float = 1
 
 
@@ -69,16 +71,18 @@ class Author:
         for form in FORMS:
             # A query cannot follow lines that each do something else, such as SET and DEL.
             is_spare = form == "query" and self._view.has_cases and not self._objection()
-            if not is_spare and not (self.plan.examples and self._drafts):
+            if failures or not is_spare:
                 self._try(form, "", failures)
+        needed = 1 if self.plan.examples else 2
         for form, fault in list(failures.items())[:repairs]:
-            if len(self._own()) < 2 and not (self.plan.examples and self._drafts):
+            if sum(not draft.misfit for draft in self._own()) < needed:
                 self._try(form, fault.problem, failures)
+        self._add_narrowed()
+        self._drafts = [draft for draft in self._drafts if not draft.misfit]
         if not self._drafts:
             raise Unconfirmed(str(next(iter(failures.values()))), [])
         if self.plan.examples:
-            return self._drafts[0].plan
-        self._add_narrowed()
+            return self._ranked()[0]
         if objection := self._objection():
             raise Unconfirmed(objection, self._ranked())
         kept, second, *_ = self._own()
@@ -104,21 +108,26 @@ class Author:
         self.written(source)
         build = self._from_query if form == "query" else self._tried
         try:
-            self._drafts.append(build(form, source))
+            self._drafts.append(draft := build(form, source))
+            if draft.misfit:
+                raise draft.misfit
         finally:
             for other in wider:
-                if other != source and not self.plan.examples:
+                if other != source:
                     with suppress(Fault):
                         self._drafts.append(build("", other)._replace(weight=_WIDENED_WEIGHT))
 
     def _tried(self, form: str, script: str) -> Draft:
         plan = replace(self.plan, script=script)
         reducer = RowReducer(plan, self.runs, self._view.layout)
-        reducer.check_examples(plan.examples)
         totals = reducer.applied(Totals(), self._view.records)
         if all(value in (0, None, {}, []) for value in totals.state.values()):
             raise Fault("it finds nothing in any row")
-        return Draft(form, plan, totals)
+        try:
+            reducer.check_examples(plan.examples)
+        except Fault as misfit:
+            return Draft(form, plan, totals, misfit)
+        return Draft(form, plan, totals, None)
 
     def _from_query(self, form: str, query: str) -> Draft:
         """A query that needs all rows at once makes no reducer, but it still casts doubt."""
