@@ -30,10 +30,9 @@ TOOL_OUTPUT_SHARE = 2 / 5
 STEADY_RECALL_SHARE = 3 / 10
 MOST_STEADY_RECALL = 2400
 """Tokens. The server reads recall afresh on every turn, so it stops growing with the budget."""
-STEADY_SUMMARY_SHARE, LEAST_SUMMARY = 1 / 12, 170
-"""Recall makes better use of any more. For these tokens a small window gives twice the share."""
-WORK_SUMMARY_SHARE = 1 / 6
-"""For the requests alone, if a work record cannot be written."""
+STEADY_SUMMARY_SHARE = 1 / 6
+SMALL_BUDGET, LEAST_SUMMARY = 3000, 170
+"""Tokens. Below the first, recall makes better use of half of that share, down to the second."""
 FILL_KEPT_SHARE = 1 / 9
 """`fill` keeps little but the newest messages, since recall finds more than recency does."""
 FILL_SPARED_SHARE = 1 / 4

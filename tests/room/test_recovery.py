@@ -76,7 +76,7 @@ def test_follow_ups_at_a_natural_pace_are_answered_when_the_cooldown_lifts(serve
     ("later", "answered"),
     [
         ([("Ben", "0 0.5 morning all")], [3]),
-        ([("Ann", "0.9 0.9 or rather, duck eggs?")], [3]),
+        ([("Ann", "0.9 0.9 or rather, duck eggs?")], [3, 4]),
         ([("Ann", "0.9 0.05 never mind")], []),
         ([("Ben", "0 0.5 and so on")] * 9, []),
     ],
@@ -95,7 +95,11 @@ def test_a_held_message_is_answered_only_if_it_still_stands(serve, later, answer
     until(lambda: ann.window()["counts"]["judged"] == 2 + len(later))
     model.go.set()
     until(lambda: "cooldown" not in [(m["judgment"] or {}).get("decision") for m in ann.messages()])
-    assert [reply["asked"] for reply in ann.replies()] == [1, *answered]
+    # One reply covers all that are held, and is promised to whichever is released first.
+    first, *further = (reply["asked"] for reply in ann.replies())
+    assert first == 1 and len(further) == len(answered[:1]) and set(further) <= set(answered)
+    decisions = {m["id"]: (m["judgment"] or {}).get("decision") for m in ann.messages()}
+    assert all(decisions[item] == "reply" for item in answered)
 
 
 def test_a_held_message_does_not_lower_the_score_of_the_next(serve):

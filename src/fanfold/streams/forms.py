@@ -75,7 +75,7 @@ _FUNCTION = re.compile(r"^def update\(.*\n(?:(?:[ \t].*)?(?:\n|\Z))+", re.MULTIL
 _SIGNATURE = re.compile(r"^def update\(\w+, *(\w+)\):\s*\n([ \t]+)", re.MULTILINE)
 _IMPORT = re.compile(r"^(?:import \w+|from \w+ import [\w, ]+)\n", re.MULTILINE)
 _SELECT = re.compile(r"(?ims)(?:^[ \t]*WITH|\bSELECT)\s.*?(?=;|```|\Z)")
-_WHERE = re.compile(r"(?is)\bWHERE\b.*(?=\bGROUP BY\b)")
+_WHERE, _GROUP_BY = re.compile(r"(?i)\bWHERE\b"), re.compile(r"(?i)\bGROUP BY\b")
 _AGGREGATE = re.compile(rf"(?i)\b({'|'.join(_AGGREGATES)})\s*\(")
 
 
@@ -175,13 +175,16 @@ def script_of(query: str) -> str:
     step = _CODE[_AGGREGATES.get(aggregate, "set")].format(key="key", value="value")
     if aggregate == "count":
         step = f"if value:\n{_indented(step)}"
-    one_line = re.sub(r"\s*\n\s*", " ", query)
+    one_line = " ".join(line.strip() for line in query.splitlines())
     return _function(f"for key, value in row.select({one_line!r}):\n{_indented(step)}")
 
 
 def widened(query: str) -> str:
     """The same query for all rows."""
-    return _WHERE.sub("", query)
+    where = _WHERE.search(query)
+    if where and (grouping := _GROUP_BY.search(query, where.end())):
+        return query[: where.start()] + query[grouping.start() :]
+    return query
 
 
 def narrowed(script: str, test: str) -> str:

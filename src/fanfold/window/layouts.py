@@ -31,8 +31,9 @@ def shares(window: Window, *, at_work: bool = False) -> Shares:
     if window.settings.layout == "steady":
         recall = min(int(room * tuning.STEADY_RECALL_SHARE), tuning.MOST_STEADY_RECALL)
         kept, spared = room - recall, room
-        least = min(room * tuning.STEADY_SUMMARY_SHARE * 2, tuning.LEAST_SUMMARY)
-        summaries = int(max(least, room * tuning.STEADY_SUMMARY_SHARE))
+        summaries = int(room * tuning.STEADY_SUMMARY_SHARE)
+        if window.settings.budget < tuning.SMALL_BUDGET:
+            summaries = min(summaries, max(summaries // 2, tuning.LEAST_SUMMARY))
     else:
         recall = room
         kept, spared = int(room * tuning.FILL_KEPT_SHARE), int(room * tuning.FILL_SPARED_SHARE)
@@ -59,7 +60,7 @@ def _at_work(window: Window, fixed: int, room: int) -> Shares:
         fold_above=budget - held if window.summaries or window.has_batches else budget,
         fold_to=fixed + int(room * (tuning.FILL_WORK_FOLD_TO if fills else tuning.WORK_FOLD_TO)),
         spare_to=budget,
-        summaries=min(int(room * tuning.WORK_SUMMARY_SHARE), tuning.MOST_SUMMARY),
+        summaries=min(int(room * tuning.STEADY_SUMMARY_SHARE), tuning.MOST_SUMMARY),
         recall=min(int(room * tuning.STEADY_RECALL_SHARE), tuning.MOST_STEADY_RECALL),
         tool_output=int(room * tuning.WORK_OUTPUT_SHARE),
     )

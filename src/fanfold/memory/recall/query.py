@@ -145,7 +145,7 @@ def _need(text: str, names: frozenset[str]) -> Need:
     said = [text[start:end] for start, end in cues.sentences(text)]
     asking = [s for s in said if _ASKS.search(s) and not _TAG.search(s)]
     if not (asking or names) and len(text) <= tuning.SHORT:  # People seldom give each other tasks.
-        asking = [s for s in said if cues.requests(s) > 0]
+        asking = [s for s in said if cues.requests(s) > tuning.CLEAR_TASK]
     if not (asked := terms(" ".join(asking) or text)):
         return Need.PASSING
     is_brief = bool(asking) and len(text) <= tuning.SHORT * 2 and "!" not in text

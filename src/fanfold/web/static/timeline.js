@@ -3,7 +3,7 @@
 import { plainClick } from "./address.js";
 import { Where } from "./contents.js";
 import { describe, toneOf } from "./segments.js";
-import { Notice, counted, figure, html, useAnswer, useEffect, useState } from "./ui.js";
+import { Notice, counted, figure, html, useAnswer, useEffect, useRef, useState } from "./ui.js";
 import { Block } from "./window.js";
 
 const HEIGHT = 100;
@@ -55,10 +55,15 @@ export function Timeline({ live, at, turn, choose }) {
   // A turn's neighbours are known only once it has loaded, so quick keys wait their turn.
   const [steps, setSteps] = useState(0);
   const isLoaded = !at || turn?.reply === at;
+  const isLeaving = useRef(false); // Until `at` has changed, a step would go to the same turn again.
   useEffect(() => {
-    if (!steps || !isLoaded) return;
+    isLeaving.current = false;
+  }, [at]);
+  useEffect(() => {
+    if (!steps || !isLoaded || isLeaving.current) return;
     const reply = steps < 0 ? previous : next;
     setSteps((left) => (reply ? left - Math.sign(steps) : 0));
+    isLeaving.current = Boolean(reply);
     if (reply) choose(reply);
   }, [steps, at, isLoaded]);
   const step = (by) => setSteps((left) => left + by);
