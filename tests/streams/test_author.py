@@ -111,6 +111,13 @@ def test_a_choice_needs_an_offer_for_the_same_task(desk):
     assert "for this task" in desk.fails(None, "--task", "Count.", "--choose", 1, script=None)
 
 
+def test_a_choice_does_not_read_a_pipe_again(desk):
+    with model(script=ADDING) as server:
+        desk.offers(SALES, *SELLING, script=None, server=server)
+    assert "would count twice" in desk.fails(None, "--choose", 1, script=None, source="-")
+    assert desk.run(None, "--choose", 1, script=None)["state"] == TAKINGS
+
+
 def test_with_no_draft_that_runs_there_is_nothing_to_offer(desk):
     with model(script=ZEROES, query=f"{SUM[:-1]} HAVING 0") as server:
         said = desk.fails(SALES, *SELLING, script=None, server=server)

@@ -259,10 +259,13 @@ def _source(given: Given) -> sources.Source | None:
             sources.shell(given.file), notify, given.encoding, follow=given.follow
         )
     path = Path(given.file).expanduser()
-    if given.file == "-":
-        return sources.Pipe(sys.stdin.buffer, notify, given.encoding)
-    if path.is_fifo() or path.is_char_device():
-        return sources.Pipe(path, notify, given.encoding)
+    if given.file == "-" or path.is_fifo() or path.is_char_device():
+        if given.choose:
+            raise InvalidInput(
+                "what was piped in is already logged, and would count twice: give --choose with "
+                "no FILE, and pipe in any new lines afterwards"
+            )
+        return sources.Pipe(sys.stdin.buffer if given.file == "-" else path, notify, given.encoding)
     return sources.File(path, notify, given.encoding, follow=given.follow, append=given.append)
 
 
