@@ -29,7 +29,7 @@ from harness import CASES, heading, read_chats, row, written_chat
 from work_needs import runs_in
 
 _RAREST_FEATURE = 2
-_SMALLEST_WEIGHT = 0.1
+_SMALLEST_WEIGHT = 0.15
 _PARTS = 3
 _JOINED = 900
 _BOUNDS = {"any": (0, 0), "its own odds": (1, 1), "says that it lasts": (0, None)}

@@ -218,12 +218,12 @@ def test_steering_the_work_in_hand_is_not_taken_for_a_rule(chat):
 
 
 def test_a_doubtful_directive_is_labelled_as_one(chat):
-    chat.extend(["Call me Biscuit, maybe.", FRENCH])
+    chat.extend(["Maybe call me Biscuit.", FRENCH])
     chat.rate(1, 0)  # Or its own message would be spared.
     chat.extend(chatter(200))
     assert [directive.doubtful for directive in chat.directives()] == [True, False]
     assert text_of(chat.prompt()).count("- if it still applies: ") == 1
-    assert "- if it still applies: Call me Biscuit" in text_of(chat.prompt())
+    assert "- if it still applies: Maybe call me Biscuit" in text_of(chat.prompt())
 
 
 @pytest.mark.parametrize(

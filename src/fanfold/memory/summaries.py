@@ -69,7 +69,7 @@ def _with_quotes(
     worthy = [
         m for m in (*earlier, *messages) if (m.importance and not m.directs) or m.id in unread
     ]
-    worthy.sort(key=lambda m: (m.id in unread, m.importance, m.id), reverse=True)
+    worthy.sort(key=lambda m: (m.id in unread, _worth(m), m.id), reverse=True)
     rules = {
         message.id: Quote(message, *span, _MAY_BE_A_RULE + int((odds - QUOTED_IN_CASE) * 10))
         for message, span, odds in standing.passed_over(window, messages)
@@ -126,6 +126,12 @@ def _best_quote(message: Message, *, unread: bool) -> Quote | None:
     if end - start > _LONGEST_QUOTE:
         limit = start + _LONGEST_QUOTE
         end = space if (space := text.rfind(" ", start + 1, limit)) > 0 else limit
-    corrects = by_user and message.revises >= cues.CORRECTS
-    weight = max(message.importance, 3 * unread) * 4 + by_user + corrects * 2
-    return Quote(message, start, end, weight, unread)
+    return Quote(message, start, end, _worth(message, unread=unread), unread)
+
+
+def _worth(message: Message, *, unread: bool = False) -> int:
+    """Ranked as in a work record: what a person said cannot be had again, and a reply can."""
+    worth = max(message.importance, 3 * unread) * 4
+    if message.author != "person":
+        return worth
+    return worth + (7 if message.revises >= cues.CORRECTS else 5)

@@ -115,7 +115,7 @@ CLEAR_TASK = 1.5
 """By so much, a sentence sounds more like a request than a rule before it is parted from one."""
 POSSIBLE_AT_WORK, CLEAR_AT_WORK = 0.5, 1.5
 """In the middle of tool work, nearly every order is about the work in hand."""
-POSSIBLE_AMONG_PEOPLE, CLEAR_AMONG_PEOPLE, WORDY_AMONG_PEOPLE = -1.0, 2.0, 4.0
+POSSIBLE_AMONG_PEOPLE, CLEAR_AMONG_PEOPLE, WORDY_AMONG_PEOPLE = -1.0, 2.0, 2.5
 """People give each other advice and encouragement all day, and mean none of it for the model.
 A rule is short, so the last is added at the length of a line of chat, and more beyond it.
 """

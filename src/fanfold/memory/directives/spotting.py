@@ -33,6 +33,7 @@ _BRIEF_SCOPE = re.compile(
 )
 _LASTING = re.compile(
     r"""\b(?:always|never|whenever|(?:every|each|any)\ ?time|by\ default|in\ (?:the\ )?future
+      | throughout | for\ good | (?:any|all)\ (?:later|future) | general\ (?:thing|point|rule)
       | when\ i\ ask | your\ (?:answers|replies|responses|messages))\b""",
     re.VERBOSE,
 )

@@ -66,14 +66,15 @@ def passed_over(
     """The sentences that were too unlikely for directives and may yet be rules, with their odds."""
     noted = {note.message for note in window.directives()}
     said = [message for message in messages if message.role == "user"]
-    if len({message.name for message in said}) > 1:
-        return
+    among_people = len({message.name for message in said}) > 1
     for message in said:
         if message.trusted and message.importance and message.id not in noted:
+            doubt = _wordiness(message) if among_people else 0
             own = authorship.own_words(message, window.messages.get(message.id - 1))
-            odds, sentence = spotting.likeliest(own[: spotting.OPENING], tuning.QUOTED_IN_CASE)
-            if odds >= tuning.QUOTED_IN_CASE and (start := message.text.find(sentence)) >= 0:
-                yield message, (start, start + len(sentence)), odds
+            needed = tuning.QUOTED_IN_CASE + doubt
+            odds, sentence = spotting.likeliest(own[: spotting.OPENING], needed)
+            if odds >= needed and (start := message.text.find(sentence)) >= 0:
+                yield message, (start, start + len(sentence)), odds - doubt
 
 
 def _bars(window: Window, message: Message) -> tuple[float, float]:
@@ -85,8 +86,11 @@ def _bars(window: Window, message: Message) -> tuple[float, float]:
         return tuning.POSSIBLE_DIRECTIVE, tuning.CLEAR_DIRECTIVE
     if previous.name != message.name and previous.name in message.text:
         return math.inf, math.inf  # It speaks to that person.
-    wordiness = (len(message.text) / tuning.SHORT) ** 2 * tuning.WORDY_AMONG_PEOPLE
-    return tuning.POSSIBLE_AMONG_PEOPLE + wordiness, tuning.CLEAR_AMONG_PEOPLE
+    return tuning.POSSIBLE_AMONG_PEOPLE + _wordiness(message), tuning.CLEAR_AMONG_PEOPLE
+
+
+def _wordiness(message: Message) -> float:
+    return (len(message.text) / tuning.SHORT) ** 2 * tuning.WORDY_AMONG_PEOPLE
 
 
 def remove(window: Window, item: int) -> None:
