@@ -112,7 +112,7 @@ def fit_sentences(lines: list[Line]) -> Rows:
 
 def use(rows: Rows) -> None:
     cues._rows = lambda: rows
-    for cached in (cues._weights, cues._request_weights, cues.odds, cues.requests):
+    for cached in (cues._weights, cues.odds, cues.requests):
         cached.cache_clear()
     spotting._lasting_part.cache_clear()
 

@@ -11,6 +11,7 @@ from itertools import pairwise
 from fanfold.memory import cues
 from fanfold.memory.directives import standing
 from fanfold.message import Message
+from fanfold.store.words import words as words_of
 from fanfold.window import Window
 
 HARNESS = "fanfold"
@@ -27,7 +28,6 @@ _PLEASANTRIES = frozenset(
     你好 您好 谢谢 好的 好 嗯 哈哈 再见 ありがとう こんにちは
     """.split()  # noqa: SIM905
 )
-_WORD = re.compile(r"[^\W_]+")
 _SAMPLE = 1500
 
 
@@ -105,7 +105,7 @@ def failed(result: Message) -> bool:
 
 def rate_text(text: str, *, by_user: bool) -> int:
     lowered = text.lower()
-    words = _WORD.findall(lowered)
+    words = words_of(lowered)
     telling = [word for word in words if word not in _PLEASANTRIES]
     # One leftover word among pleasantries is nearly always the name of whoever is greeted.
     only_a_name = (

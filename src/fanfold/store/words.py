@@ -15,7 +15,8 @@ UNSPACED = (
     "\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 )
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
-_ASCII_WORD = re.compile(r"([a-z0-9]{1,32})[a-z0-9]*")  # Of a long word, its start.
+_LONGEST_WORD = 32  # Of a longer one, only its start is kept.
+_MARKS_TO_SPACES = bytes(c if chr(c).isalnum() else ord(" ") for c in range(256))
 _HUMP, _ASCII_NAME = re.compile("[A-Z](?<=[a-z][A-Z])"), re.compile("[A-Za-z]{5,}")
 _NAME_PART = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LABEL = re.compile(
@@ -86,7 +87,7 @@ _COMMON_WORDS = {
         "swedish": "ar att den det en ett har hur inte jag med min mitt nar och pa som vad var",
     }.items()
 }
-_ANY_COMMON_WORD = frozenset[str]().union(*_COMMON_WORDS.values())
+COMMON_ELSEWHERE = frozenset[str]().union(*_COMMON_WORDS.values())
 _stemmer = cache(lambda language: Stemmer.Stemmer(language, 0))
 
 
@@ -99,7 +100,12 @@ def normalise(text: str) -> str:
 
 
 def words(normalised: str) -> list[str]:
-    return (_ASCII_WORD if normalised.isascii() else _any_word()).findall(normalised)
+    if not normalised.isascii():
+        return _any_word().findall(normalised)
+    found = normalised.encode().translate(_MARKS_TO_SPACES).decode().split()
+    if len(normalised) > _LONGEST_WORD and max(map(len, found), default=0) > _LONGEST_WORD:
+        return [word[:_LONGEST_WORD] for word in found]
+    return found
 
 
 @cache
@@ -107,12 +113,12 @@ def _any_word() -> re.Pattern[str]:
     """`\\w` leaves out combining marks, and so would split Indic words at their vowel signs."""
     marks = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M")
     rest = rf"(?:[^\W_]|[{marks}])"
-    return re.compile(rf"([^\W_]{rest}{{0,31}}){rest}*")
+    return re.compile(rf"([^\W_]{rest}{{0,{_LONGEST_WORD - 1}}}){rest}*")
 
 
 def latin_languages(found: list[str]) -> list[str]:
     """Which languages in the Latin script these words are likeliest to be, if not English."""
-    if not (common := _ANY_COMMON_WORD.intersection(found)):
+    if not (common := COMMON_ELSEWHERE.intersection(found)):
         return []
     counts = {language: len(common & known) for language, known in _COMMON_WORDS.items()}
     most = max(counts.values())

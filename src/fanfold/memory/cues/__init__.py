@@ -7,9 +7,10 @@ are words, pairs of words and set phrases in English, and `concepts` in other la
 
 import re
 from bisect import bisect
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from importlib.resources import files
-from itertools import combinations, pairwise, repeat
+from itertools import chain, combinations, pairwise, repeat
 from typing import NamedTuple
 
 from fanfold.memory.cues import concepts
@@ -80,8 +81,8 @@ def features(sentence: str) -> list[tuple[set[Feature], float]]:
         named = sorted(f"~{name}" for name in used or ["nothing"])
         return [({"~", *named}, _WHOLE_FEATURE), ({*combinations(named, 2)}, 1.0)]
     lowered = sentence.replace("’", "'").lower()
-    tokens = _TOKEN.findall(lowered)
-    words, kinds = zip(("^", "^"), *map(_token, tokens), ("$", "$"), strict=True)
+    read = chain.from_iterable(map(_tokens_in, lowered.split()))
+    tokens, words, kinds = zip("^^^", *read, "$$$", strict=True)
     # A verb at the head of a clause is an order, wherever in the sentence the clause stands.
     heads = [(">", word) for before, word in pairwise(words) if before in _BEFORE_A_CLAUSE]
     found: set[Feature] = {*words, *kinds, *pairwise(words), *pairwise(kinds), *heads}
@@ -93,7 +94,11 @@ def features(sentence: str) -> list[tuple[set[Feature], float]]:
 
 
 @lru_cache(maxsize=20_000)
-def _token(token: str) -> tuple[str, str]:
+def _tokens_in(unspaced: str) -> tuple[tuple[str, str, str], ...]:
+    return tuple((token, *_word_and_class(token)) for token in _TOKEN.findall(unspaced))
+
+
+def _word_and_class(token: str) -> tuple[str, str]:
     """A word as the weights know it, and its class if it has one."""
     token = "0" if any(map(str.isdigit, token)) else token.replace("'", "")
     if len(token) > 4 and token.endswith("ed"):
@@ -102,35 +107,34 @@ def _token(token: str) -> tuple[str, str]:
     return word, CLASS_OF.get(token, word)
 
 
-@cache
-def _rows() -> list[tuple[Feature, list[float]]]:
-    lines = files(__name__).joinpath("weights.tsv").read_text("utf-8").splitlines()
-    rows = (line.split("\t") for line in lines)
-    return [(tuple(n.split()) if " " in n else n, [*map(float, rest)]) for n, *rest in rows]
+def _rows() -> Iterator[tuple[Feature, Iterable[float]]]:
+    for line in files(__name__).joinpath("weights.tsv").read_text("utf-8").splitlines():
+        name, *weights = line.split("\t")
+        yield tuple(name.split()) if " " in name else name, map(float, weights)
 
 
 @cache
-def _weights() -> dict[Feature, complex]:
-    """Two weights of a feature in one number, so that one sum gives both judgments."""
-    return {name: complex(instructs, revises) for name, (instructs, revises, _) in _rows()}
-
-
-@cache
-def _request_weights() -> dict[Feature, float]:
-    return {name: requests for name, (_, _, requests) in _rows() if requests}
+def _weights() -> tuple[dict[Feature, complex], dict[Feature, float]]:
+    """Those of `odds`, two in one number so that one sum gives both, and those of `requests`."""
+    of_odds, of_requests = {}, {}
+    for name, (instructs, revises, asks) in _rows():
+        of_odds[name] = complex(instructs, revises)
+        if asks:
+            of_requests[name] = asks
+    return of_odds, of_requests
 
 
 @lru_cache(maxsize=1024)
 def requests(sentence: str) -> float:
     """The log-odds that it asks for one thing, now. Only a likely rule's neighbours are asked."""
-    weights = _request_weights()
+    _, weights = _weights()
     groups = features(sentence)
     return weights[""] + sum(sum(map(weights.get, found, repeat(0))) * v for found, v in groups)
 
 
 @lru_cache(maxsize=1024)
 def odds(sentence: str) -> Odds:
-    weights = _weights()
+    weights, _ = _weights()
     total = weights[""]
     for found, value in features(sentence):
         total += sum(map(weights.get, found, repeat(0j))) * value

@@ -43,6 +43,8 @@ def of(sentence: str) -> frozenset[str] | None:
     """The concepts in a sentence, or None if it seems to be English."""
     text = normalise(sentence.replace("’", "'"))
     said = words.words(text)
+    if text.isascii() and _any_sign().isdisjoint(said):  # As nearly all English is.
+        return None
     english = len(words.STOP_WORDS.intersection(said) - {"a", "me", "no", "in", "so", "t", "s"})
     is_foreign = bool(words.latin_languages(said) or (english < 2 and _ANOTHER_SCRIPT.search(text)))
     if english and not is_foreign:
@@ -58,3 +60,8 @@ def _any_sure_sign() -> frozenset[str]:
     """Words that tell a sentence from English, though it is too short for any common word."""
     listed = " ".join(_lexicon()[name] for name in _ENOUGH_ALONE)
     return frozenset(normalise(listed).replace("*", "").split())
+
+
+@cache
+def _any_sign() -> frozenset[str]:
+    return _any_sure_sign() | words.COMMON_ELSEWHERE

@@ -45,12 +45,18 @@ _OPENS_A_DOCUMENT = re.compile(
            [^\n]{{0,80}}:
          | \[[^\]\n]{{2,200}}\](?:\ result:|[ ]*\n)
          | [\w./-]+\.\w{{1,5}}[ ]*\n
-         | \#{{1,6}}\ (?![^\n]{{0,20}}\b{_OWN_LIST}\b[^\n]{{0,20}}$) )
-    # A line that introduces what follows, unless that is the author's own list.
-    | ^(?P<label>(?:(?![^\n]*\b{_OWN_LIST}\b)|(?=[^\n]*\b(?:{_DOCUMENT}|their|his|her)\b))
-        [^\n]{{1,300}})[:：][ \r]*$
-    | (?P<lead>(?<!rule\ for\ )(?<!rules\ for\ )
-        \b(?:this|these|following|below|here|pasted?|pasting|forward(?:ed|ing)|says|said
+         | \#{{1,6}}\ (?![^\n]{{0,20}}\b{_OWN_LIST}\b[^\n]{{0,20}}$)
+         # A line that introduces what follows, unless that is the author's own list.
+         | (?=[^\n]{{1,300}}[:：][ \r]*$)
+           (?P<label>(?:(?![^\n]*\b{_OWN_LIST}\b)|(?=[^\n]*\b(?:{_DOCUMENT}|their|his|her)\b))
+           [^\n]{{1,300}})[:：][ \r]*$ )
+    """,
+    _FLAGS,
+)
+_LEADS_TO_A_DOCUMENT = re.compile(
+    rf"""
+      (?P<lead>\b(?<!rule\ for\ )(?<!rules\ for\ )
+          (?:this|these|following|below|here|pasted?|pasting|forward(?:ed|ing)|says|said
                    |wrote|reads|got|sent|translate|proofread|summari[sz]e|rewrite|review)\b
         (?![^\n:]{{0,80}}\b(?:rules?|preferences?|remember|mind|chat|conversation|on|deal|thing)\b)
         [^\n:.!]{{0,80}})(?::\s|[?.]?\r?\n\r?\n)
@@ -62,6 +68,8 @@ _OPENS_A_DOCUMENT = re.compile(
     """,
     _FLAGS,
 )
+_BREAK = re.compile("[:：\n]")
+_MAY_HOLD_A_QUOTE = re.compile(r"""["“„«「『>\t]|    |'(?<!\w')""")
 # A model with no tool calls acts by writing such a block, and the next turn is what that printed.
 _ENDS_IN_AN_ACTION = re.compile(
     r"(?:```(?:bash|sh|shell|\w+_command)\n(?:(?!```).)*```|</\w+>|\nAction[\w ]*:[^\n]*)\s*\Z",
@@ -83,9 +91,19 @@ def own_words(message: Message, previous: Message | None) -> str:
         and _ENDS_IN_AN_ACTION.search(previous.text[-2000:])
     ):
         text = text.partition("\n")[0]
-    if document := _OPENS_A_DOCUMENT.search(text, 0, 4000):
-        text = text[: document.end(document.lastgroup) if document.lastgroup else document.start()]
-    return _QUOTED.sub("\n", text[:4000])
+    text = _before_any_document(text[:4000])
+    return _QUOTED.sub("\n", text) if _MAY_HOLD_A_QUOTE.search(text) else text
+
+
+def _before_any_document(text: str) -> str:
+    found = [_OPENS_A_DOCUMENT.search(text)]
+    # A lead ends at a colon or with its line. Its pattern is slow, so it skips earlier sentences.
+    if first := _BREAK.search(text):
+        sentence = max(text.rfind(end, 0, max(0, first.start() - 2)) for end in (". ", "! "))
+        found.append(_LEADS_TO_A_DOCUMENT.search(text, sentence + 1))
+    if document := min(filter(None, found), key=re.Match.start, default=None):
+        return text[: document.end(document.lastgroup) if document.lastgroup else document.start()]
+    return text
 
 
 def _without_blocks(text: str) -> str:

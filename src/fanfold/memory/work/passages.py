@@ -1,6 +1,8 @@
 """Passages of files and of other output: cutting them, and showing those that are chosen."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,6 +14,24 @@ from fanfold.text.markup import GAP, escape, notice
 
 _LINES, _CHARACTERS, _WIDTH = 10, 800, 100
 _SHORTEST_TELLING, _MISSES_ALLOWED = 12, 8
+_NAME = re.compile(r"[A-Za-z_]\w{4,}")
+_COMPOUND = re.compile(r"[a-z][A-Z]|[a-zA-Z]_[a-zA-Z]")
+
+
+class Lines(tuple[str, ...]):
+    """A passage's lines, with what is worked out from them. Fold after fold ranks the same ones."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.text = text = "\n".join(self) + "\n"
+        self.telling = telling(self)
+        self.names = names_in(text)
+        comments = [line for line in self if line.lstrip().startswith(("#", "//", "*", "/*", "-"))]
+        self.features = (
+            len(text) - 1,
+            len([*filter(_COMPOUND.search, self.names)]),
+            text.count("import ") + text.count("require("),
+            len(comments) / len(self),
+        )
 
 
 class Passage(NamedTuple):
@@ -21,7 +41,7 @@ class Passage(NamedTuple):
     """Which of the file's."""
     start: int
     """Its place in that stretch, or in the output."""
-    lines: tuple[str, ...]
+    lines: Lines
     step: int
     """The last that showed or wrote any of it."""
     worth: float = 0
@@ -29,7 +49,7 @@ class Passage(NamedTuple):
 
     @property
     def text(self) -> str:
-        return "\n".join(self.lines) + "\n"
+        return self.lines.text
 
     @property
     def place(self) -> tuple[object, int]:
@@ -40,14 +60,17 @@ def telling(lines: Iterable[str]) -> set[str]:
     return {text for line in lines if len(text := line.strip()) >= _SHORTEST_TELLING}
 
 
+def names_in(text: str) -> set[str]:
+    return set(_NAME.findall(text))
+
+
 def of_file(path: str, file: File, may_show: Callable[[int], bool]) -> Iterator[Passage]:
     """`may_show` is asked of the step that each line comes from."""
     for index, stretch in enumerate(file.text.stretches):
-        allowed = {step: may_show(step) for step in set(stretch.seen)}
-        shown = (
-            line if allowed[s] else None
-            for line, s in zip(stretch.lines, stretch.seen, strict=True)
-        )
+        shown: tuple[str | None, ...] = stretch.lines
+        if hidden := {step for step in set(stretch.seen) if not may_show(step)}:
+            pairs = zip(stretch.lines, stretch.seen, strict=True)
+            shown = tuple(None if step in hidden else line for line, step in pairs)
         for start, lines in _cut(shown):
             yield Passage(path, index, start, lines, max(stretch.seen[start : start + len(lines)]))
 
@@ -57,16 +80,22 @@ def of_output(printed: Printed) -> Iterator[Passage]:
         yield Passage(printed, 0, start, lines, printed.step)
 
 
-def _cut(lines: Iterable[str | None]) -> Iterator[tuple[int, tuple[str, ...]]]:
+_shared_lines = lru_cache(maxsize=4096)(Lines)  # An edit leaves most of a file's as they were.
+
+
+@lru_cache(maxsize=256)
+def _cut(lines: tuple[str | None, ...]) -> list[tuple[int, Lines]]:
+    found = []
     run: list[str] = []
     size = 0
     for index, line in enumerate([*lines, None]):
         if run and (line is None or len(run) == _LINES or size + len(line) > _CHARACTERS):
-            yield index - len(run), tuple(run)
+            found.append((index - len(run), _shared_lines(tuple(run))))
             run, size = [], 0
         if line is not None:
             run.append(line)
             size += len(line)
+    return found
 
 
 class Choice:
@@ -85,7 +114,7 @@ class Choice:
         for passage in ranked:
             place, start = passage.place, passage.start
             edges = {(place, start), (place, start + len(passage.lines))}
-            lines, joins = telling(passage.lines), len(edges & self._edges)
+            lines, joins = passage.lines.telling, len(edges & self._edges)
             # Code repeats itself, and a gap in the midst of a file would fail the edit across it.
             if lines and lines <= self._shown and not (joins and isinstance(passage.source, str)):
                 continue

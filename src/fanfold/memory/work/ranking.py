@@ -4,30 +4,27 @@
 """
 
 import json
-import math
 import posixpath
 import re
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from importlib import resources
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fanfold import tuning
-from fanfold.memory.work.passages import Passage, telling
+from fanfold.memory.work.passages import Passage, names_in
 from fanfold.memory.work.printed import Printed
 from fanfold.memory.work.state import WorkState
 from fanfold.memory.work.steps import steps_in
 from fanfold.message import Message
 
-_NAME = re.compile(r"[A-Za-z_]\w{4,}")
 _FILE_NAME = re.compile(r"(?<![\w.-])[\w-]{0,100}+(?:\.[\w-]{1,100}+){1,4}")
-_COMPOUND = re.compile(r"[a-z][A-Z]|[a-zA-Z]_[a-zA-Z]")
 _MATCH = re.compile(r"^(?:[^\s:]+?[:-])?\d+[:-]|^[+ ]")
 _KINDS = ("edited", "wrote", "read in part", "read", "written", "diff", "listing", "search")
 _LIKE = {"other": "read in part", "written": "edited"}
@@ -52,7 +49,8 @@ def ranked(state: WorkState, passages: list[Passage], context: Context) -> list[
         return []
     worth = predict(features(state, passages, context))
     worth /= np.array([len(passage.text) for passage in passages]) + tuning.PASSAGE_OVERHEAD
-    return [passages[i]._replace(worth=worth[i]) for i in np.argsort(-worth, kind="stable")]
+    order, values = np.argsort(-worth, kind="stable").tolist(), worth.tolist()
+    return [Passage._make((*passages[i][:-1], values[i])) for i in order]
 
 
 def _most_of_neighbours(
@@ -66,76 +64,88 @@ def _most_of_neighbours(
 
 def features(state: WorkState, passages: list[Passage], context: Context) -> NDArray[np.float32]:
     """A row for each passage. Ages are in messages."""
-    uses = Counter(name for passage in passages for name in _names(passage.lines))
-    rarity = {name: 1 / math.sqrt(count) for name, count in uses.items()}
-    said = [m for m in context.recent if m.role != "tool"]
     searches = [printed for printed in state.printed.values() if printed.kind in ("search", "diff")]
-    topics = [
-        _names_in(_ends(message.full_text) for message in context.recent[-3:]),
-        _names_in(_ends(message.full_text) for message in said[-6:]),
-        _names_in(message.text[:_LOOKED_AT] for message in said[-6:]),
-        _names_in([context.aims]),
-        _names_in(p.label for p in searches[-12:]),
-        _renamed(context.recent),
-    ]
-    found = {_MATCH.sub("", line).strip(): p.step for p in searches for line in p.lines if line}
+    found: dict[str, int] = {}
+    for search in searches:
+        found |= dict.fromkeys(_matched_lines(search.lines), search.step)
     sources = {passage.place[0]: passage.source for passage in passages}
     usage = _Usage(state, context)
     about = {key: usage.of(source) for key, source in sources.items()}
     rows = []
     for passage in passages:
-        names = _names(passage.lines)
-        hits = [found[line] for line in _telling(passage.lines) if line in found]
+        hits = found.keys() & passage.lines.telling
         rows.append(
-            [
+            (
                 context.newest - passage.step,
                 passage.step > context.request,
                 len(hits),
-                context.newest - max(hits) if hits else _NEVER,
+                context.newest - max(found[line] for line in hits) if hits else _NEVER,
                 *_of_place(state, passage, context.newest),
                 *about[passage.place[0]],
-                *(sum(rarity[name] for name in names & topic) for topic in topics),
-                *_of_lines(passage.lines),
-            ]
+            )
         )
-    table = np.array(rows, dtype=np.float32)
-    shared = table[:, -4 - len(topics) : -4].sum(axis=1)
-    return np.column_stack([table, _most_of_neighbours(shared, passages)])
+    shared = _shared_names(passages, _topics(context, searches))
+    of_lines = [passage.lines.features for passage in passages]
+    nearby = _most_of_neighbours(shared.sum(axis=1), passages)
+    return np.column_stack([_table(rows), shared, _table(of_lines), nearby])
 
 
-def _renamed(messages: Sequence[Message]) -> set[str]:
-    """The names that the latest edits took out or put in. Other places may have to follow."""
-    edits = [effect for step in steps_in(messages) for effect in step.effects if effect.old]
-    return {name for e in edits[-12:] for name in _names_in([e.old]) ^ _names_in([e.new])}
+def _table(rows: Sequence[tuple[float, ...]]) -> NDArray[np.float32]:
+    return np.fromiter(chain.from_iterable(rows), np.float32).reshape(len(rows), -1)
+
+
+def _topics(context: Context, searches: list[Printed]) -> list[set[str]]:
+    """Sets of names that the work has lately had to do with."""
+    said = [message for message in context.recent if message.role != "tool"][-6:]
+    edits = [effect for step in steps_in(context.recent) for effect in step.effects if effect.old]
+    return [
+        _names(_ends(message.full_text) for message in context.recent[-3:]),
+        _names(_ends(message.full_text) for message in said),
+        _names(message.text[:_LOOKED_AT] for message in said),
+        _names([context.aims]),
+        _names(search.label for search in searches[-12:]),
+        # What the latest edits took out or put in. Other places may have to follow.
+        {name for edit in edits[-12:] for name in _names([edit.old]) ^ _names([edit.new])},
+    ]
+
+
+def _shared_names(passages: list[Passage], topics: list[set[str]]) -> NDArray[np.float32]:
+    """For each passage and topic, the names that both have. A rare one counts for more."""
+    topical = set[str]().union(*topics)
+    holders: dict[str, list[int]] = defaultdict(list)
+    for row, passage in enumerate(passages):
+        for name in passage.lines.names & topical:
+            holders[name].append(row)
+    columns = []
+    for topic in topics:
+        groups = [holders[name] for name in topic & holders.keys()]
+        sizes = np.array([len(group) for group in groups], dtype=np.intp)
+        rows = np.fromiter(chain.from_iterable(groups), np.intp)
+        columns.append(np.bincount(rows, np.repeat(sizes**-0.5, sizes), len(passages)))
+    return np.column_stack(columns).astype(np.float32)
+
+
+@lru_cache(maxsize=128)
+def _matched_lines(lines: tuple[str | None, ...]) -> set[str]:
+    """A search's or a diff's lines, as they stand in their files."""
+    return {_MATCH.sub("", line).strip() for line in lines if line}
 
 
 def _ends(text: str) -> str:
-    return (
-        text if len(text) <= _LOOKED_AT else f"{text[: _LOOKED_AT // 2]} {text[-_LOOKED_AT // 2 :]}"
-    )
+    half = _LOOKED_AT // 2
+    return text if len(text) <= _LOOKED_AT else f"{text[:half]} {text[-half:]}"
 
 
-def _names_in(texts: Iterable[str]) -> set[str]:
-    return set(_NAME.findall(" ".join(texts)))
+_names_in = lru_cache(maxsize=128)(names_in)
 
 
-_telling = lru_cache(maxsize=4096)(telling)
+def _names(texts: Iterable[str]) -> set[str]:
+    return set[str]().union(*map(_names_in, texts))
 
 
-@lru_cache(maxsize=4096)
-def _names(lines: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(_names_in(lines))
-
-
-@lru_cache(maxsize=4096)
-def _of_lines(lines: tuple[str, ...]) -> tuple[float, ...]:
-    text = "\n".join(lines)
-    return (
-        len(text),
-        sum(bool(_COMPOUND.search(name)) for name in _names(lines)),
-        text.count("import ") + text.count("require("),
-        sum(line.lstrip().startswith(("#", "//", "*", "/*", "-")) for line in lines) / len(lines),
-    )
+@lru_cache(maxsize=64)
+def _file_names(text: str) -> frozenset[str]:
+    return frozenset(_FILE_NAME.findall(text))
 
 
 def _of_place(state: WorkState, passage: Passage, newest: int) -> tuple[float, ...]:
@@ -171,9 +181,9 @@ class _Usage:
             self._paths[posixpath.basename(path)].append(path)
         self._naming: dict[str, set[int]] = defaultdict(set)
         for message in context.recent:
-            for name in _FILE_NAME.findall(message.full_text) if message.role != "tool" else ():
+            for name in _file_names(message.full_text) if message.role != "tool" else ():
                 self._naming[name].add(message.id)
-        self._just_shown = set(_FILE_NAME.findall(" ".join(m.text for m in context.recent[-3:])))
+        self._just_shown = set[str]().union(*(_file_names(m.text) for m in context.recent[-3:]))
 
     def of(self, source: str | Printed) -> tuple[float, ...]:
         state, newest = self._state, self._context.newest
@@ -204,12 +214,16 @@ class _Usage:
 def predict(table: NDArray[np.float32]) -> NDArray[np.float64]:
     """Each tree is complete, so the children of node n are 2n + 1 and 2n + 2."""
     columns, thresholds, leaves = _trees()
-    rows, trees = np.arange(len(table))[:, None], np.arange(len(leaves))
-    nodes = np.zeros((len(table), len(leaves)), dtype=np.intp)
-    for _ in range(int(math.log2(leaves.shape[1]))):
-        goes_right = table[rows, columns[trees, nodes]] > thresholds[trees, nodes]
-        nodes = 2 * nodes + 1 + goes_right
-    return np.asarray(np.exp(leaves[trees, nodes - columns.shape[1]].sum(axis=1)))
+    # All nodes are tested at once, which is quicker than finding each row's own.
+    goes_right = np.ascontiguousarray(table.T)[columns.T] > thresholds.T[:, :, None]
+    first, leaf = 0, np.zeros(goes_right.shape[1:], dtype=np.uint8)
+    while first < len(goes_right):  # A level at a time.
+        turn = np.zeros(leaf.shape, dtype=bool)
+        for place in range(first + 1):
+            turn |= (leaf == place) & goes_right[first + place]
+        first, leaf = 2 * first + 1, 2 * leaf + turn
+    starts = np.arange(0, leaves.size, leaves.shape[1])[:, None]
+    return np.asarray(np.exp(leaves.take(starts + leaf).sum(axis=0)))
 
 
 @cache

@@ -298,7 +298,8 @@ class _Writer:
         guides = (e.text for e in self._newest("guide") if e.line() in granted)
         told = "\n".join([self._front, *self._room.granted.values(), *guides])
         shown = passages.telling(told.split("\n"))
-        found = [p for p in found if not (self._front and p.text in self._front)]
+        in_front = set(self._front.split("\n"))
+        found = [p for p in found if not (in_front.issuperset(p.lines) and p.text in self._front)]
         found = ranked(window, found, *(entry.text for entry in said))
         choice = passages.Choice(shown, window.count)
         least = tuning.LEAST_LATER_WORTH if self._front else tuning.LEAST_WORTH
