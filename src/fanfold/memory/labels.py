@@ -64,9 +64,10 @@ _BINDING = frozenset(
     """.split()  # noqa: SIM905
 )
 _ORDER = re.compile(
-    r"(?:^|[.!?\n] ?)(?:don't|add|build|change|create|delete|explain|find|fix|implement|make|read"
-    r"|remove|rename|run|send|show|update|use|write)\b|请|记住|必须|不要|决定|截止|密码"
+    r"[.!?\n] ?(?:don't|add|build|change|create|delete|explain|find|fix|implement|make|read"
+    r"|remove|rename|run|send|show|update|use|write)\b"
 )
+_CHINESE_ORDER = re.compile("请|记住|必须|不要|决定|截止|密码")
 _STATED_VALUE = re.compile(r"(?:\b(?:is|are|was|at|on|by|costs?)|[:=是])\s*+[$€£#]?[\w-]{0,40}\d")
 _EVENTS = frozenset(
     _phrase(phrase)
@@ -76,7 +77,7 @@ _EVENTS = frozenset(
     """.split()  # noqa: SIM905
 )
 _DIGIT = re.compile(r"\d")
-_NAME = re.compile(r"[a-z] [A-Z][A-Za-z]")  # A capital that does not start a sentence.
+_NAME = re.compile(r" (?<=[a-z] )[A-Z][A-Za-z]")  # A capital that does not start a sentence.
 _ADDRESS = re.compile(r"[/_@`]\w|\.[a-z]{2,4}\b")
 FAILURE_WORDS = ("error", "failed", "traceback", "exception", "denied")
 _FAILURE = re.compile(rf"(?:{'|'.join(FAILURE_WORDS)})\b|exit (?:status|code):? [1-9]")
@@ -120,7 +121,8 @@ def rate_text(text: str, *, by_user: bool) -> int:
     if by_user and (
         specifics > 1
         or not phrases.isdisjoint(_BINDING)
-        or _ORDER.search(lowered)
+        or _ORDER.search(f".{lowered}")
+        or (not text.isascii() and _CHINESE_ORDER.search(text))
         or (has_number and _STATED_VALUE.search(text))
     ):
         return 4

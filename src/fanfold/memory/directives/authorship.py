@@ -5,6 +5,7 @@ Such text can imitate any closing mark, so it runs to the last one, or else to t
 """
 
 import re
+from functools import lru_cache
 
 from fanfold.message import Message, is_text
 
@@ -26,7 +27,7 @@ _LEADS_IN_OTHER_LANGUAGES = r"""
     | 翻译|翻譯|总结|總結|以下|下面|如下|这段|这封|文件|邮件|写道|翻訳|要約|次の|ファイル|メール
     | 번역|요약|다음|अनुवाद|सारांश|निम्न|ترجم"""
 
-_MAY_HOLD_A_PASTE = re.compile(r"""[\n`"“„«「『<>:：\[]|(?<!\w)'""")
+_MAY_HOLD_A_PASTE = re.compile(r"""[\n`"“„«「『<>:：\['](?<!\w')""")
 _OPENS_A_BLOCK = re.compile(r'```|~~~|"""|<(?P<tag>[A-Za-z][\w-]*+)[^<>\n]*+>')
 _QUOTED = re.compile(
     r"""^(?:>|[ ]{4}|\t)[^\n]*                                    # a quoted or indented line
@@ -69,7 +70,7 @@ _LEADS_TO_A_DOCUMENT = re.compile(
     _FLAGS,
 )
 _BREAK = re.compile("[:：\n]")
-_MAY_HOLD_A_QUOTE = re.compile(r"""["“„«「『>\t]|    |'(?<!\w')""")
+_MAY_HOLD_A_QUOTE = re.compile(r"""["“„«「『>\t'](?<!\w')""")
 # A model with no tool calls acts by writing such a block, and the next turn is what that printed.
 _ENDS_IN_AN_ACTION = re.compile(
     r"(?:```(?:bash|sh|shell|\w+_command)\n(?:(?!```).)*```|</\w+>|\nAction[\w ]*:[^\n]*)\s*\Z",
@@ -92,15 +93,17 @@ def own_words(message: Message, previous: Message | None) -> str:
     ):
         text = text.partition("\n")[0]
     text = _before_any_document(text[:4000])
-    return _QUOTED.sub("\n", text) if _MAY_HOLD_A_QUOTE.search(text) else text
+    return _QUOTED.sub("\n", text) if "    " in text or _MAY_HOLD_A_QUOTE.search(text) else text
 
 
+@lru_cache(maxsize=256)  # A message is read when it is logged, and again when it folds.
 def _before_any_document(text: str) -> str:
     found = [_OPENS_A_DOCUMENT.search(text)]
     # A lead ends at a colon or with its line. Its pattern is slow, so it skips earlier sentences.
     if first := _BREAK.search(text):
         sentence = max(text.rfind(end, 0, max(0, first.start() - 2)) for end in (". ", "! "))
-        found.append(_LEADS_TO_A_DOCUMENT.search(text, sentence + 1))
+        last = max(map(text.rfind, ":：\n"))
+        found.append(_LEADS_TO_A_DOCUMENT.search(text, sentence + 1, last + 2))
     if document := min(filter(None, found), key=re.Match.start, default=None):
         return text[: document.end(document.lastgroup) if document.lastgroup else document.start()]
     return text

@@ -44,7 +44,7 @@ _TURNS_TO_A_TASK = re.compile(
     r"(?:[,;]|,? (?:and|but)) (?:now|for now|today|right now)\b(?! or| and| on)"
 )
 # Without one of these, `_lasting_part` gives all of a sentence or none of it.
-_MAY_BE_CUT = re.compile("always|never|now|today|going forward")
+_MAY_BE_CUT = re.compile(r"always|never|now(?<=\bnow)|today|going forward")
 
 
 class Instruction(NamedTuple):

@@ -71,7 +71,7 @@ def passed_over(
         if message.trusted and message.importance and message.id not in noted:
             doubt = _wordiness(message) if among_people else 0
             own = authorship.own_words(message, window.messages.get(message.id - 1))
-            needed = tuning.QUOTED_IN_CASE + doubt
+            needed = tuning.POSSIBLE_DIRECTIVE + doubt if among_people else tuning.QUOTED_IN_CASE
             odds, sentence = spotting.likeliest(own[: spotting.OPENING], needed)
             if odds >= needed and (start := message.text.find(sentence)) >= 0:
                 yield message, (start, start + len(sentence)), odds - doubt

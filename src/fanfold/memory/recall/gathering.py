@@ -171,13 +171,14 @@ class Search:
         """Those of the best candidates that the window does not already show."""
         window, log, evidence = self._window, self._log, self._evidence
         # Of what is on show, only a leading hit matters: it may have been corrected.
-        for item in window.messages.keys() - ranking.best(evidence, tuning.LEADING_HITS):
-            if window.measures["message", item].keep is None:
-                evidence.pop(item, None)
+        most = self._lines * tuning.OUTLINES_A_LINE
+        best = ranking.best(evidence, most + len(window.messages))
+        whole = {item for item in window.messages if window.measures["message", item].keep is None}
+        whole.difference_update(best[: tuning.LEADING_HITS])
+        best = [item for item in best if item not in whole][:most]
         # Room that was made for this turn is free, but otherwise the server must read each line.
         is_free = window.set_aside or window.settings.layout == "fill"
         weakest = 0 if is_free or self._query.need is Need.PLAIN else tuning.WEAKEST
-        best = ranking.best(evidence, self._lines * tuning.OUTLINES_A_LINE)
         strong = [item for item in best if evidence[item] > weakest and item < self._before]
         outlines = self._cache.outlines(log, log.path.among(strong))
         for item in [o.id for o in outlines.values() if o.size > tuning.HUGE_MESSAGE]:

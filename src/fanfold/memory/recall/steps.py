@@ -13,7 +13,8 @@ _MOST_RESULTS = 4
 
 def around(messages: Collection[Message], log: Log, cached: MessageCache) -> dict[int, Group]:
     """Each result with its call, each call with its results, and any other message alone."""
-    partners = {message.id: _partners(message) for message in messages}
+    of_work = [message for message in messages if message.call or message.tool_calls]
+    partners = {message.id: _partners(message) for message in of_work}
     near = cached.messages(log, {i for ids in partners.values() for i in ids if i in log.path})
 
     def step(message: Message) -> Group:
@@ -22,7 +23,7 @@ def around(messages: Collection[Message], log: Log, cached: MessageCache) -> dic
             return (*found, message)
         return (message, *(result for result in found if result.call == message.id))
 
-    return {message.id: step(message) for message in messages}
+    return {m.id: step(m) if m.id in partners else (m,) for m in messages}
 
 
 def _partners(message: Message) -> range:

@@ -51,11 +51,13 @@ _NO = re.compile(
     r"|multiple|found \d+|would)\b|n't\b"
 )
 
+_COUNT = re.compile(
+    r"\d(?<!\w\d)\d* "
+    r"(?:(?:of \d+ )?(?:tests? )?(?:passed|failed|passing|failing|failures?)\b|errors? in \d)"
+)
 _VERDICT = re.compile(
-    r"\b\d+ (?:of \d+ )?(?:tests? )?(?:passed|failed|passing|failing|failures?)\b"
-    r"|\b\d+ errors? in \d|^0 issues\."
-    r"|^(?:OK|FAILED|PASS|FAIL)\b|^ok\s|^test result|^\W*\d+ (?:pass|fail)$|^[#ℹ] (?:pass|fail) \d"
-    r"|^Found \d+ errors?|^All checks passed|^Success: no issues"
+    r"(?:OK|FAILED|PASS|FAIL)\b|ok\s|test result|\W*\d+ (?:pass|fail)$|[#ℹ] (?:pass|fail) \d"
+    r"|0 issues\.|Found \d+ errors?|All checks passed|Success: no issues"
 )
 _FAILING = re.compile(
     r"\b[1-9]\d* (?:of \d+ )?(?:tests? )?(?:fail(?:ed|ing|ures?)?|errors?)\b"
@@ -69,8 +71,8 @@ _FAULT = re.compile(
 _FAILED_TEST = re.compile(r"--- FAIL|not ok \d")
 _PLAIN_FAULT = re.compile(rf"^(?:{_FAILED_TEST.pattern})|\berror(?:\[E\d+\]| TS\d+): ")
 _NOISE = re.compile(
-    r"^</?\w+>$|^npm (?:error|ERR!) |^\W*$|\[ *\d+%\]$|^[^\s@]{1,60}@[^\s:]{1,100}:.* [#$] ?$"
-    r"|[Dd]ebugger"
+    r"</?\w+>$|npm (?:error|ERR!) |\W*$|.*\[ *\d+%\]$|[^\s@]{1,60}+@[^\s:]{1,100}:.* [#$] ?$"
+    r"|.*ebugger"
 )
 _READ_AT_EACH_END, _MOST_FAULTS, _WIDTH, _LONGEST_ERROR = 20_000, 4, 200, 400
 
@@ -103,8 +105,8 @@ def of_command(output: Output, line: Line) -> Ending:
     if len(text) > 2 * _READ_AT_EACH_END:
         text = f"{text[:_READ_AT_EACH_END]}\n{text[-_READ_AT_EACH_END:]}"
     lines = [each[: _WIDTH * 4].rstrip() for each in text.splitlines()]
-    lines = [each for each in lines if each and not _NOISE.search(each)]
-    verdicts = [each.strip("= ") for each in lines if _VERDICT.search(each)]
+    lines = [each for each in lines if each and not _NOISE.match(each)]
+    verdicts = [each.strip("= ") for each in lines if _is_verdict(each)]
     outcome = Outcome.UNKNOWN
     if not (output.job or _UNKNOWN.match(text)):
         outcome = _by_status(output, line) or _by_words(lines, verdicts, line)
@@ -113,6 +115,10 @@ def of_command(output: Output, line: Line) -> Ending:
     counts = [verdict for verdict in verdicts[-2:] if not re.match(r"\W*0 fail", verdict)]
     telling = [*faults, *(failing or counts)[-1:]] or lines[-1 - (outcome is Outcome.FAILED) :]
     return Ending(outcome, tuple(one_line(each, _WIDTH) for each in dict.fromkeys(telling)))
+
+
+def _is_verdict(line: str) -> bool:
+    return bool(_VERDICT.match(line) or _COUNT.search(line))
 
 
 def _by_status(output: Output, line: Line) -> Outcome | None:
@@ -133,7 +139,7 @@ def _by_words(lines: list[str], verdicts: list[str], line: Line) -> Outcome:
         return Outcome.FAILED
     # Through `head`, or before an error, a verdict may be that of only a part.
     is_last = bool(verdicts) and any(verdicts[-1] in each for each in lines[-6:])
-    after = lines[max((i for i, x in enumerate(lines) if _VERDICT.search(x)), default=0) :]
+    after = lines[max((i for i, x in enumerate(lines) if _is_verdict(x)), default=0) :]
     passes = is_last and not any(map(_FAULT.search, after))
     return Outcome.SUCCEEDED if passes else Outcome.UNKNOWN
 
@@ -141,7 +147,7 @@ def _by_words(lines: list[str], verdicts: list[str], line: Line) -> Outcome:
 def of_tests(output: Output) -> bool | None:
     """Whether tests passed, if any output ends with a test runner's count."""
     last = [line.strip("= ") for line in output.text[-2000:].splitlines()]
-    verdicts = [line for line in last if _VERDICT.search(line)]
+    verdicts = [line for line in last if _is_verdict(line)]
     if any(map(_FAILING.search, verdicts)) or any(map(_FAILED_TEST.match, last)):
         return False
     return True if verdicts and not (output.status or output.is_error) else None
