@@ -35,7 +35,7 @@ from harness import heading, row
 from support.fake_servers import Call, Response
 from support.proxied import Upstream, served
 from support.wire import path_of, request_body
-from work import runs_in
+from work_needs import runs_in
 
 REPLY, WARM, TIMED = 2048, 5, 40
 NOTES = "RULES\n- none\nSTATE\n- at work\nOPEN\n- none"
@@ -146,7 +146,7 @@ def history_in(paths, length):
     history = [{"role": "system", "content": "You are a coding agent."}]
     for number, run in enumerate(itertools.cycle(runs)):
         waiting = set()
-        for message in run:
+        for message in map(fanfold.Message.parse, run):
             said = {"role": message.role, "content": message.text}
             if message.role == "tool":
                 said["tool_call_id"] = f"r{number}{message.tool_call_id}"[:60]

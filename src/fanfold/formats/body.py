@@ -14,6 +14,8 @@ from fanfold.formats.request import well_formed
 from fanfold.message import Json
 
 REPLY_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+COMMAND_SIGN = b'"ff '
+"""A request without these bytes has none of the chat's commands."""
 
 _UNKEPT_ITEMS = 8  # Clients move their cache markers among the last few.
 _MOST_KEPT, _LARGEST_KEPT = 4, 32_000_000
@@ -28,6 +30,7 @@ class Body(NamedTuple):
     items: list[Raw]
     is_strict: bool = True
     """False if the items had to be parsed and written anew."""
+    may_hold_command: bool = False
 
 
 class _Start(NamedTuple):
@@ -38,6 +41,7 @@ class _Start(NamedTuple):
     first: int
     """Where the history's first item begins."""
     items: list[Raw]
+    may_hold_command: bool
 
 
 class RecentBodies:
@@ -56,7 +60,8 @@ class RecentBodies:
         else:
             earlier, first, position = known.items, known.first, len(known.raw)
             body = split(raw[:first] + raw[position:], field)
-        fields, new = body.fields, body.items
+            body = body._replace(may_hold_command=known.may_hold_command or body.may_hold_command)
+        new = body.items
         is_worth_keeping = len(new) > _UNKEPT_ITEMS and len(raw) <= _LARGEST_KEPT
         if not (body.is_strict and is_worth_keeping and (known or _opens(raw[:first], field))):
             return body._replace(items=earlier + new)
@@ -68,9 +73,9 @@ class RecentBodies:
             position = comma.end()
         # Copied, or each would keep in memory the whole request that it came in.
         kept = earlier + [item.copy() for item in new[:-_UNKEPT_ITEMS]]
-        start = _Start(field, memoryview(raw)[:position], first, kept)
+        start = _Start(field, memoryview(raw)[:position], first, kept, body.may_hold_command)
         self._starts = [start, *(other for other in starts if other is not known)][:_MOST_KEPT]
-        return Body(fields, kept + new[-_UNKEPT_ITEMS:])
+        return body._replace(items=kept + new[-_UNKEPT_ITEMS:])
 
 
 def _opens(start: bytes, field: str) -> bool:
@@ -91,7 +96,7 @@ def split(raw: bytes, field: str) -> Body:
     except RecursionError:
         raise limits.too_deep("the request's body") from None
     _check(body, field)
-    return body
+    return body._replace(may_hold_command=COMMAND_SIGN in raw)
 
 
 def _split_strictly(raw: bytes, field: str) -> Body:

@@ -11,11 +11,9 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from fanfold import harness
-from fanfold.formats.body import parse
+from fanfold.formats.body import COMMAND_SIGN, parse
 from fanfold.message import Json
 
-SIGN = b'"ff '
-"""A request without these bytes has no command."""
 ANSWER = "[fanfold] "
 """Begins each answer."""
 
@@ -40,7 +38,7 @@ def taken_from(items: list[Raw]) -> Commands:
     answered: list[Command] = []
     waiting, answer = None, -1
     for position, raw in enumerate(items):
-        found = _split(parse(raw)) if SIGN in bytes(raw) else None
+        found = _split(parse(raw)) if COMMAND_SIGN in bytes(raw) else None
         if found is None:
             kept += [raw] if position != answer else []
             continue

@@ -84,12 +84,12 @@ class History:
         self.codec = codec
         self.raw = raw
         self.is_own = is_own
-        fields, self.items, self._is_strict = split(raw, codec.field)
+        fields, self.items, self._is_strict, may_hold_command = split(raw, codec.field)
         self.parent_id = parent_of(headers)
         """If it is a subagent's, the id of the conversation that started that."""
         self.commands = commands.Commands(self.items, [], None)
         # A subagent's user is a model, and a wrapped program's users may be strangers.
-        if not (is_own or self.parent_id) and commands.SIGN in raw:
+        if may_hold_command and not (is_own or self.parent_id):
             self.commands = commands.taken_from(self.items)
         self.is_edited = self.commands.items is not self.items and self.commands.items != self.items
         self.items = self.commands.items
