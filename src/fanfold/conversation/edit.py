@@ -78,7 +78,10 @@ class Edit:
         coarse = max(0, len(messages) - fine)
         for start in range(0, coarse, _COARSE_STEP):
             step = messages[start : min(start + _COARSE_STEP, coarse)]
-            logged += [_take(window, message, now) for message in step]
+            logged += [_take(window, message, now, counted=False) for message in step]
+            folding.fit_roughly(window)
+        if coarse:  # Nearly all have folded by now, and only the rest need their true sizes.
+            window.remeasure([key for key, size in window.measures.items() if not size.counter])
             folding.fit_roughly(window)
         for message in messages[coarse:]:
             logged.append(self.append(message))
@@ -216,9 +219,10 @@ def append(window: Window, message: Message, now: datetime) -> Message:
     return message
 
 
-def _take(window: Window, message: Message, now: datetime) -> Message:
+def _take(window: Window, message: Message, now: datetime, *, counted: bool = True) -> Message:
     opens_the_log = not window.newest
-    message = admit(window, message if message.at else message.labelled(at=now))
+    message = message if message.at else message.labelled(at=now)
+    message = admit(window, message, counted=counted or opens_the_log)
     is_system_prompt = opens_the_log and message.role in ("system", "developer")
     if is_system_prompt and window.tokens_of([message]) * 2 <= shares(window).room:
         window.pin([message])

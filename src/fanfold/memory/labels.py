@@ -31,9 +31,9 @@ _PLEASANTRIES = frozenset(
 _SAMPLE = 1500
 
 
-def admit(window: Window, message: Message) -> Message:
+def admit(window: Window, message: Message, *, counted: bool = True) -> Message:
     """Label a new message, and add it to the window with any directive that it gives."""
-    return window.append(label(window, window.placed(message)))
+    return window.append(label(window, window.placed(message)), counted=counted)
 
 
 def label(window: Window, message: Message) -> Message:

@@ -12,6 +12,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
+from fanfold import tuning
 from fanfold.errors import FanfoldError
 from fanfold.message import Message
 from fanfold.store import (
@@ -351,14 +352,18 @@ class Window:
             last_reply=self.last_reply,
         )
 
-    def append(self, message: Message) -> Message:
-        """Take in a message that has been placed and labelled."""
+    def append(self, message: Message, *, counted: bool = True) -> Message:
+        """Take in one that has been placed and labelled. If not `counted`, its size is a guess."""
         self.messages[message.id] = message
         self.newest = self.last_ids["message"] = message.id
         if message.role == "assistant":
             self.last_reply = message.id
         self.new.messages.append(message)
-        self.measure(("message", message.id))
+        if counted:
+            self.measure(("message", message.id))
+        else:
+            tokens = len(message.full_text) // tuning.LOOSE_TOKEN  # Low, so that none folds early.
+            self.measures["message", message.id] = Measure(tokens, None, "")
         return message
 
     def deliver(self, batch: Message) -> Message:
