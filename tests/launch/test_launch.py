@@ -225,7 +225,7 @@ def test_a_client_is_judged_by_its_real_first_request(command):
     assert stopped.returncode == 1
     assert forced.stdout.endswith("ran on\n")
     for said in (stopped.stderr, forced.stdout):
-        assert re.search(r"system prompt 50\d\d.*of 32768, change llama-server.*--lean", said)
+        assert re.search(r"system prompt 50\d\d.*of 32768 .change llama-server.*--lean", said)
 
 
 def test_lean_adds_the_clients_own_switches_and_says_what_they_cost(command):
@@ -254,10 +254,10 @@ def test_a_missing_client_is_reported_before_anything_is_loaded(tmp_path):
 @pytest.mark.parametrize(
     ("profile", "budget", "change"),
     [
-        (Profile(32768, 4096, 28672, "-c"), None, "for a window of 65536, change -c"),
-        (Profile(8192, 1024, 7168, "-c"), None, "for a window of 32768, change -c"),
+        (Profile(32768, 4096, 28672, "-c"), None, "get a window of 65536 (change -c)"),
+        (Profile(8192, 1024, 7168, "-c"), None, "get a window of 32768 (change -c)"),
         (Profile(32768, 4096, 28672, "-c"), 4000, "room, give --budget 28672"),
-        (Profile(8192, 1024, 2048, "-c"), None, "change -c, and give --budget 28672"),
+        (Profile(8192, 1024, 2048, "-c"), None, "(change -c), and give --budget 28672"),
         (Profile(32768, 30000, 2768, "-c"), None, "lower --reply-tokens"),
         (Profile(8192, 1024, 7168, "-c", window_known=False), None, "as its server tells none"),
     ],

@@ -74,6 +74,13 @@ def test_two_drafts_that_use_every_record_and_agree_are_accepted(desk):
     assert "key_field" not in script
 
 
+def test_a_window_too_small_for_a_draft_is_named_before_any_call(desk):
+    with model(RULE, SCRIPT) as server:
+        said = desk.fails(TEXT, *TASK, "--context-size", "256", script=None, server=server)
+    assert "has 256: change --context-size" in said
+    assert not server.requests
+
+
 def test_money_is_summed_exactly(desk):
     with model(script=ADDING, query=SUM) as server:
         assert desk.run(SALES, *SELLING, script=None, server=server)["state"] == TAKINGS

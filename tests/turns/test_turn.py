@@ -252,3 +252,13 @@ def test_signed_thinking_goes_back_unaltered_until_history_is_edited(chat):
     chat.pin(1)
     assert not any("thinking_blocks" in message for message in chat.prompt().messages)
     assert_sound(chat.prompt())
+
+
+@pytest.mark.parametrize(
+    ("window", "advice"), [(300, "window of 300 tokens: change"), (8000, "Raise the budget")]
+)
+def test_fixed_parts_that_do_not_fit_name_what_holds_the_budget_down(store, window, advice):
+    chat = store.conversation("a", budget=900, system="Mind the gap. " * 80)
+    model = ScriptedModel(["Yes."], window=window, tokenizer=len)
+    with pytest.raises(fanfold.Refused, match=advice):
+        fanfold.ask(chat, "Hello?", model)

@@ -27,7 +27,7 @@ def advice(client: Launcher, profile: Profile, budget: int | None) -> str:
         changes.append("lower --reply-tokens")
     elif most < needed or wanted >= most:
         good = max(good, profile.window * 2)
-        changes.append(f"for a window of {good}, change {profile.window_setting}")
+        changes.append(f"get a window of {good} (change {profile.window_setting})")
     if budget or wanted < most:
         changes.append(f"give --budget {good - reply_allowance(good) if changes else most}")
     said = f"To make room, {', and '.join(changes)}"

@@ -111,7 +111,9 @@ def _explained(repo: str) -> Iterator[None]:
     except (httpx2.HTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled) as error:
         cause = error.__cause__ if isinstance(error, LocalEntryNotFoundError) else None
         if not isinstance(cause := cause or error, HfHubHTTPError):
-            raise ModelError(f"cannot reach {hub} to download {repo}: {cause}") from None
+            advice = "Try again when online, or name a model on your own server with --model"
+            said = f"cannot reach {hub} to download {repo}: {str(cause).rstrip('.')}. {advice}"
+            raise ModelError(said) from None
         if (status := cause.response.status_code) in (401, 403, 404):
             raise HubRefused(
                 f"the model hub refused {repo} (HTTP {status}): check the name, and set HF_TOKEN "

@@ -28,6 +28,7 @@ Task: {task}
 Update the state from the batch below, keeping whatever in it still holds. Reply with the whole \
 new state and nothing else, in at most {words} words."""
 _TRIES = 3
+_LEAST_FOR_DRAFTS = 1024
 _TOKENS_A_WORD = 2
 _WRAPPED = re.compile(
     r"\s*(?:```\w*|<ff:state>)\n(.*?)(?<!\s)\s*+(?:```|</ff:state>)\s*", re.DOTALL
@@ -89,6 +90,13 @@ class Asker:
 
     def complete(self, request: str, prefill: str, enough: Callable[[str], bool]) -> str:
         """An `Ask`. Without a prefill the embedded model talks first."""
+        model = self.ready()
+        if (profile := model.profile()).window < _LEAST_FOR_DRAFTS:
+            raise Refused(
+                "budget",
+                f"drafting a reducer needs a window of {_LEAST_FOR_DRAFTS} tokens, and "
+                f"{model.name} has {profile.window}: change {profile.window_setting}",
+            )
         return self.ask(request, prefill=prefill, enough=enough).text
 
     def _hear(self, delta: Delta) -> None:

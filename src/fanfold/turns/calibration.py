@@ -1,11 +1,12 @@
 """Fitting a conversation to a model: its tokenizer, its real window, and what it needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fanfold import tuning
 from fanfold.conversation import Conversation, View
-from fanfold.errors import ContextOverflow
+from fanfold.errors import ContextOverflow, Refused
 from fanfold.models import Model, Profile
 from fanfold.store import Calibration, Limits, Settings, calibrations
 from fanfold.turns import caching, counts
@@ -107,6 +108,19 @@ def lowering(model: Model, allowed: Allowance, stored: Settings, learned: Limits
     )
 
 
+@contextmanager
+def blaming_the_window(model: Model, allowed: Allowance) -> Iterator[None]:
+    """No budget can be raised past the model's window, so there a refusal gives other advice."""
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.rule != "budget" or allowed.budget + allowed.reply != allowed.window:
+            raise
+        sizes, setting = str(refusal).partition(". ")[0], model.profile().window_setting
+        said = f"{model.name} has a window of {allowed.window} tokens: change {setting}"
+        raise Refused(refusal.rule, f"{sizes}. {said}") from None
+
+
 def adapt(
     chat: Conversation,
     model: Model,
@@ -121,7 +135,8 @@ def adapt(
     if notice := lowering(model, allowed, stored, learned.limits):
         notify(notice)
     chat.count_ahead(View(settings=changes))
-    chat.configure(**changes)
+    with blaming_the_window(model, allowed):
+        chat.configure(**changes)
 
 
 def back_off(

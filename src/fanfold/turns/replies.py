@@ -143,7 +143,9 @@ class Turn:
         allowed, settings = calibration.fitted(
             chat, model, before, self._learned, view.settings, asked
         )
-        if (window := self._window(stored, replace(view, settings=settings))) is None:
+        with calibration.blaming_the_window(model, allowed):
+            window = self._window(stored, replace(view, settings=settings))
+        if window is None:
             return self.fit()
         if notice := calibration.lowering(model, allowed, before, self._learned.limits):
             self._notices.append(notice)
