@@ -55,6 +55,10 @@ _COUNT = re.compile(
     r"\d(?<!\w\d)\d* "
     r"(?:(?:of \d+ )?(?:tests? )?(?:passed|failed|passing|failing|failures?)\b|errors? in \d)"
 )
+# A test's own log may say "Task 2 failed", which counts nothing.
+_NUMBERED = re.compile(
+    r"(?i)\b(?!(?:tests?|files|suites|and|but|of)\b)[a-z]{1,30} #?\d+ (?:passed|failed)\b"
+)
 _VERDICT = re.compile(
     r"(?:OK|FAILED|PASS|FAIL)\b|ok\s|test result|\W*\d+ (?:pass|fail)$|[#ℹ] (?:pass|fail) \d"
     r"|0 issues\.|Found \d+ errors?|All checks passed|Success: no issues"
@@ -118,7 +122,9 @@ def of_command(output: Output, line: Line) -> Ending:
 
 
 def _is_verdict(line: str) -> bool:
-    return bool(_VERDICT.match(line) or _COUNT.search(line))
+    if _VERDICT.match(line):
+        return True
+    return bool(_COUNT.search(line) and _COUNT.search(_NUMBERED.sub("", line)))
 
 
 def _by_status(output: Output, line: Line) -> Outcome | None:
