@@ -51,7 +51,9 @@ def test_changes_are_listed_undone_and_told_to_the_model(work, location, monkeyp
         "3": [{"path": "moved", "change": "added"}, {"path": "notes", "change": "removed"}],
     }
     assert "changed  notes" not in run("changes a --since 1")
+    assert "put back" not in run("status a")
     assert "undo --to 3." in run("undo a --to 2")
+    assert "put back to step 2" in run("status a")
     assert {path.name: path.read_text() for path in work.iterdir()} == {"notes": "two"}
     assert run("changes a --diff").endswith("-one\n+two\n\\ No newline at end of file\n")
     assert "as it was after step 2, which changed 'moved', 'notes'" in sent(

@@ -28,3 +28,16 @@ def test_figures_come_from_the_whole_state_and_never_from_the_model(
         answer = questions.answer(chat, question, None)
     assert (answer.by, answer.values) == ("state", values)
     assert values or "cannot be computed" in answer.text
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["What is the total of void?", "How many payments were there?", "What is the average payment?"],
+)
+def test_a_figure_about_something_else_is_not_given_as_the_answer(tmp_path, question):
+    with fanfold.open(tmp_path / "a.db") as store:
+        (chat := store.conversation("s")).set_state({"rent": 5, "fuel": 3, "food": 1})
+        answer = questions.answer(chat, question, None, "Add up what each customer paid.")
+        assert questions.answer(chat, "How many customers paid?", None, "Each customer paid").values
+        assert questions.answer(chat, "Rent", None).values == {"rent": 5}
+    assert answer.text.startswith("cannot be computed") and not answer.values

@@ -12,6 +12,7 @@ import pytest
 
 import fanfold
 from fanfold.conversation.conversation import Conversation
+from fanfold.store import events
 from fanfold.store.commit import Commit
 from fanfold.streams import run, sources
 from support.ledgers import Desk, ledger
@@ -268,3 +269,22 @@ def test_a_blank_line_in_a_quoted_cell_reaches_a_script_that_takes_lines(desk):
     )
     result = desk.run('ann,1,"first\n\n# second"\n\nbob,2,x\n', script=script)
     assert result["state"]["lines"] == ['ann,1,"first', "", '# second"', "bob,2,x"]
+
+
+@pytest.mark.parametrize("kind", ["a chat", "an agent"])
+def test_another_kind_of_conversation_is_not_taken_over(desk, kind):
+    with fanfold.open(desk.db) as store:
+        chat = store.conversation("s", budget=900)
+        chat.append("Fix the login.")
+        chat.set_state("Next: the tests.")
+        if kind == "an agent":
+            with chat.edit("goal") as edit:
+                events.add(edit.commit, "goal", "Fix the login.")
+        assert f"is {kind}, not a stream" in desk.fails("SET a 1\n", "--budget", 5000)
+        assert (chat.state(), chat.status().budget) == ("Next: the tests.", 900)
+
+
+def test_a_script_that_uses_no_line_is_pointed_out(desk):
+    script = "def update(state, row):\n    if row['kind'] == 'Paid':\n        state['n'] = 1\n"
+    assert desk.run("kind,amount\npaid,1\npaid,2\n", script=script)["state"] == {}
+    assert "no line changed the state" in desk.said

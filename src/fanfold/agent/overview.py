@@ -102,6 +102,7 @@ class Overview:
         reason = died or record.brief_report(status.reason, 2 * _WIDTH)
         rows = {
             "State": f"{status.label}: {reason}" if reason else status.label,
+            "Undone": self._undone(),
             "Steps": f"{status.steps:,}{since}",
             "Goal": one_line(status.goal, 2 * _WIDTH),
             "Plan": "\n".join(plan[:_PLAN_LINES] + ["…"] * (len(plan) > _PLAN_LINES)),
@@ -114,6 +115,14 @@ class Overview:
             "Folder": self.folder,
         }
         return [(heading, text) for heading, text in rows.items() if text]
+
+    def _undone(self) -> str:
+        if not self.undos or self.undos[-1].step < self.status.steps:
+            return ""
+        return (
+            f"The folder was put back to step {self.undos[-1].to}. "
+            "The report, check and scores here are from before that"
+        )
 
     def _check(self) -> str:
         if not self.criteria.check:

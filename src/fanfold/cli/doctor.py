@@ -98,7 +98,7 @@ def _model(options: Options, database: Database | None, stack: ExitStack) -> Ite
     allowed, _ = turns.fitted_for(blank, model, {"chosen_budget": options.budget}, None)
     shares = f"{allowed.budget:,} for the prompt and {allowed.reply:,} for the reply"
     if allowed.window is None:
-        advice = "the server does not report its window, so give --context-size"
+        advice = "the server does not report its window, so check its URL, or give --context-size"
         yield Finding("window", "warning", f"{profile.window:,} tokens assumed, {shares}: {advice}")
     elif allowed.budget < allowed.wanted:
         advice = f"a budget of {allowed.wanted:,} does not fit. See {profile.window_setting}"

@@ -152,9 +152,10 @@ def _model(client: Launcher, options: Options, stack: ExitStack, report: Report)
     profile = model.profile()
     if options.context_size or not (window := larger_window(client, profile)):
         return model
+    other = "That is its largest" if window == profile.largest_window else "See --context-size"
     terminal.say(
         f"{model.name} gets a window of {window:,} tokens, since {profile.window:,} is too small "
-        f"for {client.title}. --context-size chooses another."
+        f"for {client.title}. {other}."
     )
     return opening.main_model(replace(options, context_size=window), stack, report)
 
@@ -194,6 +195,6 @@ def _sum_up(client: Launcher, store: Store, tracker: Tracker, chosen_id: str | N
     # With an id of the user's choice, the client's own is not known.
     if client.resume and session and (client.needs_id or not chosen_id):
         theirs = (word.replace("$id", session) for word in client.resume)
-        terminal.say("To go on with it, run this here:")
+        terminal.say("To go on with it, run this here. The client's own command skips fanfold.")
         command = shlex.join(["fanfold", *ours, "--", *theirs])
         click.echo(f"  {terminal.printable(command)}", err=True)  # Unwrapped, so it can be copied.

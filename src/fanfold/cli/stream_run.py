@@ -16,7 +16,7 @@ from fanfold.cli.options import Options
 from fanfold.cli.talking import Waiting
 from fanfold.cli.terminal import counted, err, say, warn, write, write_json
 from fanfold.conversation import Conversation
-from fanfold.errors import FanfoldError, InvalidInput, ModelError
+from fanfold.errors import FanfoldError, InvalidInput, ModelError, NotFound
 from fanfold.message import Json
 from fanfold.models import Model
 from fanfold.sandbox import confinement
@@ -31,6 +31,7 @@ from fanfold.streams import (
     Undecided,
     Watcher,
     account,
+    check_is_stream,
     fields,
     questions,
     sources,
@@ -124,8 +125,7 @@ def run(options: Options, given: Given) -> None:
         source = _source(given)
         if source:
             stack.enter_context(closing(source))
-        else:
-            stack.enter_context(opening.existing(options, given.name))
+        _check_name(options, given.name, must_exist=not source)
         chat = stack.enter_context(opening.created(options, given.name))
         box = stack.enter_context(
             confinement.Sandbox(hidden=confinement.store_files(opening.location(options)))
@@ -193,6 +193,18 @@ def run(options: Options, given: Given) -> None:
             say(line)
         if failure:
             raise failure
+
+
+def _check_name(options: Options, name: str, *, must_exist: bool) -> None:
+    try:
+        with opening.existing(options, name) as chat:
+            check_is_stream(chat)
+    except NotFound as error:
+        if must_exist and Path(name).is_file():
+            usage = f"fanfold stream NAME {shlex.quote(name)}"
+            raise NotFound(f"{error}. A stream's name comes before its file: {usage}") from None
+        if must_exist:
+            raise
 
 
 def _answers(

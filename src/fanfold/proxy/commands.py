@@ -132,7 +132,7 @@ class Answer:
         said = f"Keeping `{pattern}` until `ff unpin {pattern}`."
         if chat and (paths := self._apply_keep(chat, pattern)):
             return f"{said} It matches {one_line(', '.join(paths), 200)}."
-        return f"{said} The model has read no such file yet."
+        return f"{said} The model has read no such file yet. Ask it to, and the text stays."
 
     def _apply_keep(self, chat: Conversation, pattern: str) -> list[str]:
         """Gives the known files that match. Any that were folded come back now."""

@@ -11,7 +11,7 @@ from fanfold.streams.candidates import Undecided
 from fanfold.streams.intake import Intake
 from fanfold.streams.reducer import Example, Fault, Plan, Runs
 from fanfold.streams.reduction import Correction, Reduction, result_in
-from fanfold.streams.run import REPAIRS, Stream, Watcher
+from fanfold.streams.run import REPAIRS, Stream, Watcher, check_is_stream
 from fanfold.streams.sampler import Sampler
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "Stream",
     "Undecided",
     "Watcher",
+    "check_is_stream",
     "result_in",
 ]
 

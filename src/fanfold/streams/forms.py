@@ -148,7 +148,9 @@ class Drafter:
         holding = f" holds the {self.view.key}" if self.view.key else ""
         request = self._request(_GROUPING.format(holding=holding), mistake)
         form = _object_in(self.ask(request, '{"field_name": "', _has_object)) or {}
-        self._check_fields({key := str(form.get("field_name"))})
+        if "field_name" not in form:
+            raise Fault("the reply names no field")
+        self._check_fields({key := str(form["field_name"])})
         return _function(_CODE["count"].format(key=f"row[{key!r}]"))
 
     def _check_fields(self, names: set[str]) -> None:

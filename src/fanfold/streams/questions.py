@@ -43,7 +43,8 @@ _NARROWING = re.compile(
 )
 _PLAIN_WORDS = fields.stems(
     "a all an are as by did different distinct do does each entries entry for frequently has had "
-    "have in is key many of often on per seen state the there times to unique value was were with"
+    "have in is key many of often on per seen state the there times to unique value was were with "
+    "amount everything final give grand it me now number please s show tell them they what which"
 )
 
 
@@ -78,7 +79,10 @@ def answer(chat: Conversation, question: str, asker: Asker | None, task: str = "
 def _entries(state: Json, name: str) -> dict[str, Any]:
     if name in state:
         return {name: state[name]}
-    return {path: value for path, value in fields.leaves(state) if f".{name}." in f".{path}."}
+    part = f".{name}."
+    if exact := {path: value for path, value in fields.leaves(state) if part in f".{path}."}:
+        return exact
+    return {key: value for key, value in state.items() if key.casefold() == name.casefold()}
 
 
 def _computed(state: Json, question: str, task: str) -> Answer | None:
@@ -105,6 +109,9 @@ def _computed(state: Json, question: str, task: str) -> Answer | None:
     ) - known:
         text = f"cannot be computed from the state, which does not say {narrowed[0].strip(' ?')!r}"
         return Answer(question, f"{text}: put that in the task", "state", {})
+    # "The average payment" may be of lines, where the state has only each customer's total.
+    unknown = [word for word in re.findall(r"[^\W_]+", asked) if fields.stems(word) - known]
+    is_doubtful = unknown and not (named or bound) and measure in ("average", "count", "total")
     texts = []
     values: Json = {}
     for title, column in columns.items():
@@ -121,6 +128,9 @@ def _computed(state: Json, question: str, task: str) -> Answer | None:
         values |= {
             f"{title}.{name}" if len(columns) > 1 else name: v for name, v in figures.items()
         }
+    if is_doubtful:
+        text = f"cannot be computed from the state, which does not say {unknown[0]!r}"
+        texts, values = [f"{text}. As a whole it gives:", *texts], {}
     return Answer(question, "\n  ".join(texts), "state", values)
 
 

@@ -238,7 +238,10 @@ class Stream:
             saved = state.current(self._chat.window(log))
         if saved and not saved.whole:
             yield "the state has outgrown its share of the prompt: all is kept, and part is shown"
-        for kind, count in self.reduction.totals.counts.items():
+        counts = self.reduction.totals.counts
+        if counts and not any(count.changes for count in counts.values()):
+            yield "no line changed the state: check the names and values that the reducer looks for"
+        for kind, count in counts.items():
             if kind == HEADER and not count.first_idle:
                 yield "the first line was taken as a header"
             elif count.first_idle and (count.unread or (count.changes and count.idle)):
@@ -247,6 +250,20 @@ class Stream:
                     f"at least {count.idle + count.unread:,} of {count.lines:,} {sort}lines "
                     f"changed nothing, such as line {number:,}: {line[:80]}"
                 )
+
+
+def check_is_stream(chat: Conversation) -> None:
+    """A stream's state must not take the place of an agent's notes, or of a program's state."""
+    with chat.log() as log:
+        saved, is_agent = state.current(chat.window(log)), events.last(log, "goal")
+        is_reduced = saved and stored.delivered(log) and isinstance(saved.value, dict)
+        if is_agent and not is_reduced:
+            raise InvalidInput(f"{chat.name!r} is an agent, not a stream: choose another name")
+        if saved and not stored.delivered(log):
+            raise InvalidInput(
+                f"{chat.name!r} is a chat, not a stream, and its state would be replaced: choose "
+                "another name"
+            )
 
 
 def _merged(old: Plan, wanted: Plan, rewrite: bool) -> Plan:

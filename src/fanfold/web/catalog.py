@@ -53,7 +53,8 @@ class Catalog:
             client, client_id = activity.client_of(log) or ("", "")
             parent_id, folder = activity.parent_of(log), project.folder_of(log)
             chosen, goal = events.last(log, _TITLE), events.last(log, "goal")
-            own = chat.name if kind == "room" else goal.text if goal else _first_request(log)
+            is_named = kind in ("room", "stream")  # A stream's requests are fanfold's own.
+            own = chat.name if is_named else goal.text if goal else _first_request(log)
             state, running = _state(log, kind), False
         if kind == "agent":
             agent = Controls(chat).status()

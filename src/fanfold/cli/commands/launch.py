@@ -14,7 +14,7 @@ class _Launch(click.Command):
         except click.NoSuchOption as error:
             option = error.option_name
             raise click.UsageError(
-                f"{error.format_message().rstrip('.')}. If it is the client's, put it after --, "
+                f"No such option: {option}. If it is the client's, put it after --, "
                 f"as in: fanfold launch CLIENT -- {option}",
                 ctx,
             ) from None

@@ -39,7 +39,8 @@ export function SignIn() {
     <main class="plain">
       <form class="sign-in" onSubmit=${submit}>
         <h1>Sign in to the console</h1>
-        <p>Open the link that fanfold printed when it started, or enter the token from it.</p>
+        <p>Open the link that fanfold printed when it started, or enter the token from it.
+          <code>fanfold serve --model none</code> prints a link with the same token.</p>
         <input name="token" type="password" aria-label="Token" required autofocus />
         <button class="primary">Sign in</button>
         ${error && html`<${Notice} notice=${error} />`}
