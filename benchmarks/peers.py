@@ -113,15 +113,29 @@ class _MiniLm(BaseEmbedding):
         return self._get_text_embedding(query)
 
 
+class _WithinBudget(VectorMemory):
+    """LlamaIndex limits recall by number, not by size, so long messages would overflow."""
+
+    budget: int = 0
+
+    def get(self, *arguments: Any, **options: Any) -> list[ChatMessage]:
+        kept, left = [], self.budget
+        for message in super().get(*arguments, **options):
+            if (size := count(message.content or "")) <= left:
+                kept.append(message)
+                left -= size
+        return kept
+
+
 class LlamaIndex:
     """Its composable memory: a quarter for the newest messages, and the rest for vector recall."""
 
     def __init__(self, budget: int) -> None:
         tokenizer = lambda text: [0] * count(text)  # noqa: E731
         recent = ChatMemoryBuffer.from_defaults(token_limit=budget // 4, tokenizer_fn=tokenizer)
-        # It limits recall by number, not by size. This many typical lines fill the rest.
-        retriever = {"similarity_top_k": budget * 3 // 4 // 40}
-        older = VectorMemory.from_defaults(embed_model=_MiniLm(), retriever_kwargs=retriever)
+        retriever = {"similarity_top_k": budget // 20}
+        older = _WithinBudget.from_defaults(embed_model=_MiniLm(), retriever_kwargs=retriever)
+        older.budget = budget * 3 // 4
         self.memory = SimpleComposableMemory.from_defaults(recent, [older])
 
     def extend(self, messages: Sequence[Json]) -> None:

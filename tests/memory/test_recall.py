@@ -324,6 +324,20 @@ def test_a_long_reply_gives_way_to_a_questions_evidence(store, lines, asked):
     assert chat.prompt() == before
 
 
+@pytest.mark.parametrize(
+    "asked",
+    [
+        "How much can I keep until the defects are put right?",
+        "What do I pay for broadband now, and what was it before?",
+        "Make a wish list from the things we cut to save money.",
+    ],
+)
+def test_a_question_or_a_short_request_is_not_taken_for_a_remark(chat, asked):
+    chat.extend(f"Defects, broadband and money came up on day {n}." for n in range(300))
+    remark = "The money for broadband defects is a nuisance, right?"
+    assert len(recalled(chat, asked)) > 1.5 * len(recalled(chat, remark)) > 0
+
+
 def test_a_label_finds_the_message_that_defined_it_and_no_stray_output(store):
     work = Work(store, budget=3000)
     for letter in "ABC":

@@ -34,7 +34,7 @@ _ABOUT_A_REPLY = re.compile(
 )
 _LOOKS_BACK = re.compile(
     r"""\bremind\ me\b | \b(?:you|to)\ (?:remember|recall)\b.{0,300}\?
-    | \b(?:did|had|was|were|have)\ (?:i|we)\b
+    | \b(?:did|had|was|were|have)\ (?:i|we)\b | \b(?:was|were)\ \w+\ (?:before|originally)\b
     | \b(?:i|we)(?:'ve|\ have|\ had)?\ (?:told\ you|mentioned|discussed|agreed|talked\ about)
     | \bwhat\ (?:i|we)\ (?:said|wrote|asked|chose)\b""",
     _FLAGS,
@@ -46,7 +46,11 @@ _SECOND_PERSON = re.compile(
 _POINTS_NEARBY = re.compile(
     r"\b(?:it|this|these|those|them|they|above|instead|next|should|just)\b|\bthat\W*$", _FLAGS
 )
-_TAG = re.compile(r"\b(?:right|huh|eh|(?:you|ya)\ know|n't\ (?:it|they))\?", _FLAGS)
+_TAG = re.compile(
+    r"""^(?!what|when|where|which|who|why|how)
+    .*\b(?:right|huh|eh|(?:you|ya)\ know|n't\ (?:it|they))\?""",
+    _FLAGS,
+)
 _ASKS_WHEN = re.compile(r"\b(?:when|how\ long|what\ (?:day|date|month|year))\b", _FLAGS)
 _ADDRESSED = re.compile(r"^\W*\w+[,:]|(?:,|\b(?:hey|hi|hello|thanks))\ \w+\W*$|@\w+", _FLAGS)
 
@@ -145,7 +149,7 @@ def _need(text: str, names: frozenset[str]) -> Need:
     said = [text[start:end] for start, end in cues.sentences(text)]
     asking = [s for s in said if _ASKS.search(s) and not _TAG.search(s)]
     if not (asking or names) and len(text) <= tuning.SHORT:  # People seldom give each other tasks.
-        asking = [s for s in said if cues.requests(s) > tuning.CLEAR_TASK]
+        asking = [s for s in said if cues.requests(s) > 0]
     if not (asked := terms(" ".join(asking) or text)):
         return Need.PASSING
     is_brief = bool(asking) and len(text) <= tuning.SHORT * 2 and "!" not in text
