@@ -334,6 +334,7 @@ def test_a_long_reply_gives_way_to_a_questions_evidence(store, lines, asked):
 )
 def test_a_question_or_a_short_request_is_not_taken_for_a_remark(chat, asked):
     chat.extend(f"Defects, broadband and money came up on day {n}." for n in range(300))
+    chat.extend(["How do I start?", assistant("First, take a deep breath. " * 25)])
     remark = "The money for broadband defects is a nuisance, right?"
     assert len(recalled(chat, asked)) > 1.5 * len(recalled(chat, remark)) > 0
 

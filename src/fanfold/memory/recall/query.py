@@ -108,7 +108,10 @@ def query_of(window: Window) -> Query:
     weights = weights_of(text)
     said = (m for m in window.on_show() if m.role in ("user", "assistant"))
     speakers = frozenset(message.name for message in said if message.name)
-    need = _need(text, terms_of_names(speakers))
+    reply = window.messages.get(window.last_reply)
+    # Where replies are pages long, most of what the person writes is a request.
+    task_from = 0 if reply and len(reply.text) > tuning.LONG else tuning.CLEAR_TASK
+    need = _need(text, terms_of_names(speakers), task_from)
     if len(weights) < 2 and (before := window.messages.get(asked.id - 1)):
         context = weights_of(before.text)  # "And when was that?" says little by itself.
         weights = {term: min(0.2, 0.6 / len(context)) for term in context} | weights
@@ -144,12 +147,12 @@ def _follows_up(window: Window, text: str, weights: Weights) -> bool:
 
 
 @lru_cache(maxsize=8)  # A turn asks twice.
-def _need(text: str, names: frozenset[str]) -> Need:
+def _need(text: str, names: frozenset[str], task_from: float) -> Need:
     """Too much room costs a turn some time, and too little costs it the answer."""
     said = [text[start:end] for start, end in cues.sentences(text)]
     asking = [s for s in said if _ASKS.search(s) and not _TAG.search(s)]
     if not (asking or names) and len(text) <= tuning.SHORT:  # People seldom give each other tasks.
-        asking = [s for s in said if cues.requests(s) > 0]
+        asking = [s for s in said if cues.requests(s) > task_from]
     if not (asked := terms(" ".join(asking) or text)):
         return Need.PASSING
     is_brief = bool(asking) and len(text) <= tuning.SHORT * 2 and "!" not in text
