@@ -250,7 +250,7 @@ alternatives = _per_conversation(
     _required("model", sa.Text),
 )
 
-# What the proxy knows a client's messages by: see marks.py.
+# What the proxy knows a client's messages by: see prefixes.py.
 marks = _per_conversation(
     "marks",
     _key("message"),
@@ -290,7 +290,7 @@ settlements = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# What a room adds to its log: see remarks.py.
+# What a room adds to its log: see rooms.py.
 answers = _per_conversation("answers", _key("message"), _required("seq"), _required("asked"))
 
 pinners = _per_conversation(
@@ -335,7 +335,7 @@ events = _per_conversation(
     sa.Index("requests_by_number", "number", sqlite_where=IS_REQUEST, postgresql_where=IS_REQUEST),
 )
 
-# Not facts but working state, changed in place: see tasks.py, limits.py and keys.py.
+# Not facts but working state, changed in place: see tasks.py, rooms.py and keys.py.
 tasks = _per_conversation(
     "tasks",
     _key("kind", sa.Text),
