@@ -1,9 +1,11 @@
 import json
 import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
+import psycopg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -194,6 +196,24 @@ def test_a_long_read_is_reported_and_the_next_purge_finishes_the_job(tmp_path, m
         store.purge(KEY)
         assert traces(store, KEY) == []
         assert {file.stat().st_mode & 0o077 for file in Path(tmp_path).glob("s.db*")} == {0}
+
+
+@pytest.mark.parametrize("new_location", ["postgresql"], indirect=True)
+def test_a_purge_on_postgres_waits_for_older_transactions(store, location, monkeypatch):
+    chat = store.conversation("c")
+    with psycopg.connect(location) as reader:
+        reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        reader.execute("SELECT 1")
+        chat.append(KEY)
+        with monkeypatch.context() as patch:
+            patch.setattr(engines, "BUSY_SECONDS", 0.1)
+            with pytest.raises(fanfold.StoreError, match=r"old bytes may remain.*long read"):
+                store.purge(KEY)
+        assert traces(store, KEY)
+        (ending := threading.Timer(0.5, reader.rollback)).start()
+        store.purge(KEY)
+        ending.join()
+    assert traces(store, KEY) == []
 
 
 def test_two_names_in_a_state_that_get_one_mask_keep_their_values(store):

@@ -5,6 +5,7 @@ listed here. Until then it is searched as plain text.
 """
 
 import re
+import time
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from functools import cache
@@ -12,7 +13,7 @@ from functools import cache
 import sqlalchemy as sa
 
 from fanfold.errors import StoreError
-from fanfold.store import index, schema
+from fanfold.store import engines, index, schema
 from fanfold.store.database import Database
 from fanfold.store.log import Log
 from fanfold.store.statements import KEYS, by_keys
@@ -20,6 +21,12 @@ from fanfold.store.statements import KEYS, by_keys
 _DIGEST = re.compile(r"\b[0-9a-f]{32}\b")
 _AT_ONCE = 500
 _contents, _messages, _postings = schema.contents, schema.messages, schema.postings
+# A writer in any of the server's databases holds back every snapshot.
+_OLDER = sa.text(
+    """SELECT count(*) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND (
+        age(backend_xid) > age(CAST(:now AS xid))
+        OR datname = current_database() AND age(backend_xmin) > age(CAST(:now AS xid)))"""
+)
 
 
 def lock_everything(connection: sa.Connection) -> None:
@@ -129,22 +136,34 @@ def scrub(database: Database) -> None:
     """Rewrite the database's files, where deleted rows linger until their space is needed."""
     try:
         with database.engine.connect() as connection:
-            if connection.dialect.name == "postgresql":
-                # Without ANALYZE, the planner's samples would keep some old values.
-                tables = ", ".join(f'"{name}"' for name in schema.metadata.tables)
-                connection.execution_options(isolation_level="AUTOCOMMIT")
-                connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {tables}")
+            on_postgres = connection.dialect.name == "postgresql"
+            if _scrub_postgres(connection) if on_postgres else _scrub_sqlite(connection):
                 return
-            connection.exec_driver_sql("VACUUM")
-            if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-                return
-            cause = "another program is in the middle of a long read"
+        cause = "another program is in the middle of a long read"
     except sa.exc.DBAPIError as error:
         cause = str(error.orig).strip().partition("\n")[0]
     raise StoreError(
         f"the purge is committed, but old bytes may remain in the files of {database.location}: "
         f"{cause}. Any later purge will clear them, even one that finds nothing"
     )
+
+
+def _scrub_sqlite(connection: sa.Connection) -> bool:
+    connection.exec_driver_sql("VACUUM")
+    return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+
+
+def _scrub_postgres(connection: sa.Connection) -> bool:
+    """A rewrite keeps the deleted rows that an older transaction could see, so those end first."""
+    connection.execution_options(isolation_level="AUTOCOMMIT")
+    now = connection.exec_driver_sql("SELECT pg_current_xact_id()::xid::text").scalar()
+    deadline = time.monotonic() + engines.BUSY_SECONDS
+    while (older := connection.scalar(_OLDER, {"now": now})) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    # Without ANALYZE, the planner's samples would keep some old values.
+    tables = ", ".join(f'"{name}"' for name in schema.metadata.tables)
+    connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {tables}")
+    return not older
 
 
 def _delete(
