@@ -178,8 +178,10 @@ def replay(case, history, upstream, posters):
             times[name][step] = (upstream.arrived - start) * 1000
             time.sleep(0.03)  # For whatever it does after answering.
     counted = [step for step in steps[WARM:] if history[step - 1]["role"] in case.roles]
+    if not counted:
+        return {}
     return {
-        name: (taken[steps[0]], statistics.median([taken[step] for step in counted] or [0]))
+        name: (taken[steps[0]], statistics.median(taken[step] for step in counted))
         for name, taken in times.items()
     }
 
@@ -227,7 +229,8 @@ def main():
     for name in filter(re.compile(options.only).search, CASES):
         if name == "PostgreSQL" and not options.postgres:
             continue
-        times = measured(name, options, upstream)
+        if not (times := measured(name, options, upstream)):
+            continue  # None of the timed steps is of that kind.
         (first, step), absent = times["fanfold"], (0, 0)
         peer, other = times.get("ctxkeeper", absent), times.get("other", absent)
         cells = (beside(step, peer[1]), beside(step, other[1]))

@@ -15,6 +15,10 @@ UNSPACED = (
     "\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 )
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
+# Anything but ASCII, and the punctuation, arrows, boxes and emoji that only part words.
+_MORE_THAN_SYMBOLS = re.compile(
+    "[^\0-\x7f\u2010-\u2027\u2190-\u21ff\u2500-\u2775\U0001f300-\U0001faff]"
+)
 _LONGEST_WORD = 32  # Of a longer one, only its start is kept.
 _MARKS_TO_SPACES = bytes(c if chr(c).isalnum() else ord(" ") for c in range(256))
 _HUMP, _ASCII_NAME = re.compile("[A-Z](?<=[a-z][A-Z])"), re.compile("[A-Za-z]{5,}")
@@ -132,6 +136,8 @@ def terms(text: str, *, query: bool = False) -> Counter[str]:
 
     A query uses the pairs alone where it has any, so that a word does not match its halves.
     """
+    if not (text.isascii() or _MORE_THAN_SYMBOLS.search(text)):
+        text = text.encode("ascii", "replace").decode()  # ASCII is read several times as fast.
     text = normalise(text)
     found: list[str] = []
     if not text.isascii():
