@@ -21,7 +21,8 @@ _MORE_THAN_SYMBOLS = re.compile(
 )
 _LONGEST_WORD = 32  # Of a longer one, only its start is kept.
 _MARKS_TO_SPACES = bytes(c if chr(c).isalnum() else ord(" ") for c in range(256))
-_HUMP, _ASCII_NAME = re.compile("[A-Z](?<=[a-z][A-Z])"), re.compile("[A-Za-z]{5,}")
+_ALL_BUT_LETTERS_TO_SPACES = bytes(c if chr(c).isalpha() else ord(" ") for c in range(256))
+_HUMP, _SHORTEST_NAME = re.compile("[A-Z](?<=[a-z][A-Z])"), 5
 _NAME_PART = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LABEL = re.compile(
     r"(option|approach|plan|alternative|choice|variant|idea|step|phase|item|point|part)"
@@ -165,8 +166,9 @@ def name_parts(text: str) -> set[str]:
     """The terms inside names such as `parseHTTPHeader`. `terms` itself splits at underscores."""
     if not _HUMP.search(text):
         return set()
-    names = set(_ASCII_NAME.findall(text))
-    return {part for name in names if not name.islower() for part in _parts_of(name)}
+    runs = set(text.encode("ascii", "replace").translate(_ALL_BUT_LETTERS_TO_SPACES).split())
+    names = (run.decode() for run in runs if len(run) >= _SHORTEST_NAME and not run.islower())
+    return {part for name in names for part in _parts_of(name)}
 
 
 @lru_cache(maxsize=20_000)

@@ -34,7 +34,11 @@ _LONGEST_NAME = 40
 
 def valid(text: str) -> str:
     """Replace NUL and halves of surrogate pairs, which servers refuse."""
-    return text.replace("\0", "\ufffd") if text.isascii() else _NOT_TEXT.sub("\ufffd", text)
+    try:
+        text.encode()  # Many times quicker than a search for surrogates.
+    except UnicodeEncodeError:
+        return _NOT_TEXT.sub("\ufffd", text)
+    return text.replace("\0", "\ufffd")
 
 
 def escape(text: str) -> str:
