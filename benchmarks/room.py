@@ -104,7 +104,7 @@ def history(db: str) -> None:
             said = ({"role": "user", "name": "Ann", "content": talk(n)} for n in range(size))
             store.conversation(room, budget=500).extend(said)
     with (
-        served(db, *(f"--room={room}" for room in sizes)) as url,
+        served(db, *(f"--publish={room}" for room in sizes)) as url,
         httpx2.Client(base_url=url, trust_env=False) as client,
     ):
         rounds = [[opening(client, room) for room in sizes] for _ in range(OPENINGS)]

@@ -302,6 +302,26 @@ def test_a_failed_attempt_comes_back_when_work_returns_to_it(work, step):
     assert "`cc -O9 lexer.c` failed\n  > error: undefined yywrap" in work.text()
 
 
+def test_a_failed_attempt_comes_back_even_if_that_step_sets_off_a_fold(sqlite):
+    work = Work(sqlite)
+    work.step("bash", "error: undefined yywrap\n[exit status 1]", command="cc -O9 lexer.c")
+    for number in range(30):
+        lines = "\n".join(f"    total_{n} = shipping_fee({number})" for n in range(40))
+        work.step("read", lines, path=f"{number}.py")
+        work.step("bash", f"error: no rule {number}\n[exit status 2]", command=f"./try {number}")
+    assert "yywrap" not in work.fold()
+    start, folded = work.chat, []
+    for size in range(0, 900, 10):
+        work.chat = start.branch(f"padded with {size}")
+        work.step("grep", "match " * (size // 2), pattern="x")
+        work.step("grep", "match " * (size // 2), pattern="y")
+        before = work.chat.status().folds
+        work.step("bash", "int main", command="cat lexer.c")
+        folded.append(work.chat.status().folds > before)
+        assert "undefined yywrap" in work.text()
+    assert any(folded)
+
+
 def test_project_rules_and_skills_never_fold(sqlite):
     rules = "<system-reminder>\nNever edit vendored/.\n</system-reminder>\nWhat is in src?"
     work = Work(sqlite, rules)

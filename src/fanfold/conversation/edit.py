@@ -158,7 +158,7 @@ class Edit:
     def save(self) -> dict[Key, Measure]:
         """Fit the window and hand its new facts to the commit. Gives the measures as now stored."""
         commit, window = self.commit, self.window
-        folding.fit(window)
+        _fit(window)
         if window.settings != self._saved_settings:
             commit.configure(window.settings)
         self.hand_over_messages()
@@ -206,7 +206,7 @@ def previewed(window: Window, view: View, uncover: folding.Uncover) -> Window:
     if view.budget:
         window = reconfigured(window, uncover, {"budget": view.budget})
     folding.hide_images(window, view.without_images)
-    folding.fit(window, early=view.folds_early)
+    _fit(window, early=view.folds_early)
     return window
 
 
@@ -215,8 +215,15 @@ def append(window: Window, message: Message, now: datetime) -> Message:
     message = _take(window, message, now)
     window.attempt("the work record", partial(work.remind, window, message), lambda: None)
     if window.content_size() > shares(window).fold_above:
-        folding.fit(window)
+        _fit(window)
     return message
+
+
+def _fit(window: Window, *, early: bool = False) -> None:
+    folds = len(window.new.folds)
+    folding.fit(window, early=early)
+    if len(window.new.folds) > folds:
+        window.attempt("the work record", partial(work.remind_again, window), lambda: None)
 
 
 def _take(window: Window, message: Message, now: datetime, *, counted: bool = True) -> Message:

@@ -29,7 +29,7 @@ A fold writes the record from the state and the story:
     reminders  what one step brings back between folds
 """
 
-from fanfold.memory.work.reminders import outdated_in, remind
+from fanfold.memory.work.reminders import outdated_in, remind, remind_again
 from fanfold.memory.work.state import WorkState, is_kept
 from fanfold.memory.work.steps import Call, Step, is_command, steps_in
 from fanfold.memory.work.tools import is_essential
@@ -45,6 +45,7 @@ __all__ = [
     "is_kept",
     "outdated_in",
     "remind",
+    "remind_again",
     "state_of",
     "steps_in",
     "write_record",

@@ -20,19 +20,34 @@ _RARE_WORD = re.compile(
 )
 _SCRIPT = re.compile(r"(?:^|[;&|] *)(?:(?:ba)?sh +|\./)(\w[\w./-]*)")
 _MOST_FAILURES = 2
+_LABEL_TOKENS = 40
 
 _Reminder = tuple[list[str], set[int]]
 """Its text, and the messages that this comes from."""
 
 
-def remind(window: Window, result: Message) -> None:
+def remind_again(window: Window) -> None:
+    """A fold drops every reminder, even those for the results that the model has yet to read."""
+    kept = set(window.kept_recall())
+    reminded = {window.notes[item].message for item in kept}
+    for message in reversed(list(window.messages.values())):
+        if message.role == "assistant":
+            break
+        if message.call and message.id not in reminded:
+            remind(window, message, may_fold=False)
+    if (added := set(window.kept_recall()) - kept) and window.size() > shares(window).fold_above:
+        for item in added:
+            window.retire_note(item)
+
+
+def remind(window: Window, result: Message, *, may_fold: bool = True) -> None:
     if window.settings.warns_of_loops and result.author == "tool":
         _warn_of_loop(window, result)
     if not (result.call and window.summaries and result.call in window.messages):
         return
     for step in steps_in([window.messages[result.call], result]):
         if step.says_unchanged:
-            texts, sources = _unchanged_text(window, step)
+            texts, sources = _unchanged_text(window, step, may_fold)
         else:
             texts, sources = _failed_attempts(window, step)
             texts, sources = (texts, sources) if texts else _edited_text(window, step)
@@ -52,14 +67,15 @@ def _warn_of_loop(window: Window, result: Message) -> None:
         window.keep_recall(result.id, Segment("", "", 0, "tool", (warning,)))
 
 
-def _unchanged_text(window: Window, step: Step) -> _Reminder:
+def _unchanged_text(window: Window, step: Step, may_fold: bool) -> _Reminder:
     """A client answers a second read with "unchanged", but the first may have been folded."""
 
     def is_missing(item: int) -> bool:
         measure = window.measures.get(("message", item))
         return measure is None or measure.keep is not None
 
-    return _text_of(window, {step.path}, is_missing, shares(window).tool_output)
+    most = shares(window).tool_output
+    return _text_of(window, {step.path}, is_missing, most if may_fold else min(most, _free(window)))
 
 
 def _edited_text(window: Window, step: Step) -> _Reminder:
@@ -67,12 +83,16 @@ def _edited_text(window: Window, step: Step) -> _Reminder:
     edited = {effect.path for effect in step.effects if effect.kind == "edited"}
     if not (edited and window.records):
         return [], set()
-    shown, share = _shown(window), shares(window)
+    shown = _shown(window)
     paths = {path for path in edited if f"<ff:file {passages.label(path)}>" not in shown}
-    room = min(share.room * tuning.RETURNING_SHARE, share.fold_above - window.size() - 40)
+    room = min(shares(window).room * tuning.RETURNING_SHARE, _free(window))
     if not paths or room < tuning.LEAST_RETURNING:
         return [], set()
     return _text_of(window, paths, lambda item: item not in window.messages, room)
+
+
+def _free(window: Window) -> int:
+    return shares(window).fold_above - window.size() - _LABEL_TOKENS
 
 
 def _text_of(
