@@ -42,6 +42,7 @@ class Trial:
     variables: dict[str, str] = field(default_factory=dict)
     home_files: dict[str, str] = field(default_factory=dict)
     mcp_arguments: list[str] = field(default_factory=list)
+    mcp_variables: dict[str, str] = field(default_factory=dict)
 
 
 _MCP_SERVER = {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_tools.py"))]}
@@ -54,12 +55,13 @@ TRIALS = {
         ["-p", TASK, "--allowedTools", "Bash(cat:*)"],
         "CLAUDE.md",
         "Bash",
-        variables={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "ENABLE_TOOL_SEARCH": "false"},
+        variables={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
         mcp_arguments=[
             "mcp__desk",
             "--mcp-config",
             json.dumps({"mcpServers": {"desk": _MCP_SERVER}}),
         ],
+        mcp_variables={"ENABLE_TOOL_SEARCH": "false"},  # Or it would defer them all.
     ),
     "codex": Trial(
         ["exec", "--skip-git-repo-check", "-c", "allow_login_shell=false", TASK],
@@ -167,11 +169,12 @@ def work(name, trial, given, folder):
         options = ["--db", folder / "log.db", "--model", "openai:test", "--base-url", model.url]
         options += ["--lean"] if given.lean else []
         arguments = [*trial.arguments, *(trial.mcp_arguments if given.mcp else ())]
+        variables = trial.variables | (trial.mcp_variables if given.mcp else {})
         run = subprocess.run(
             [sys.executable, "-m", "fanfold", "launch", name, *options, "--", *arguments],
             input="".join(f"{line}\n" for line in typed),
             cwd=folder / "project",
-            env=kept | {"HOME": str(folder / "home")} | trial.variables,
+            env=kept | {"HOME": str(folder / "home")} | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -1,7 +1,9 @@
 """How much of a model's window the work gets, beside a real client's system prompt and tools.
 
-    python benchmarks/clients.py claude --windows 0.1 --keep FOLDER
+    python benchmarks/clients.py claude --window 65536 --windows 0.1 --keep FOLDER
     python benchmarks/window_use.py FOLDER/claude/requests.json RUNS...
+
+The first window is large so that the tools are captured whole.
 
 Real runs are replayed through the proxy with that client's fixed prompt. The model is a script that
 repeats each run's replies. Its server counts with SmolLM3's tokenizer and has no route for that. It
