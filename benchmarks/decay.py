@@ -6,9 +6,6 @@ goes on with those of the other chats.
 
 from collections import defaultdict
 from itertools import chain
-from pathlib import Path
-
-from matplotlib import pyplot
 
 import fanfold
 from fanfold import models
@@ -23,7 +20,6 @@ Results = dict[str, dict[int, list[bool]]]
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--chart", type=Path, help="where to draw it, as SVG")
     parser.add_argument("--summariser", help="a model for the peer that summarises")
     given = parser.parse_args()
     summariser = models.load(given.summariser, temperature=0) if given.summariser else None
@@ -57,22 +53,6 @@ def main() -> None:
     for name, by_folds in found.items():
         row(name, *(share(by_folds[folds]) if folds in by_folds else "" for folds in FOLDS))
     print(f"\n{len(found['BM25'][1])} questions")
-    if given.chart:
-        draw(found, given.chart)
-
-
-def draw(found: Results, path: Path) -> None:
-    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "fanfold"}
-    figure, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
-    for name, by_folds in found.items():
-        percentages = [100 * sum(outcomes) / len(outcomes) for outcomes in by_folds.values()]
-        style = {"linewidth": 3} if name.startswith("fanfold") else {"linestyle": "--"}
-        axes.plot(list(by_folds), percentages, marker="o", label=name.replace("`", ""), **style)
-    axes.set(xscale="log", xlabel="Folds", ylabel="Evidence in the prompt (%)", ylim=(-3, 103))
-    axes.set_xticks(FOLDS, [str(folds) for folds in FOLDS])
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right upper", frameon=False)
-    figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
 if __name__ == "__main__":
