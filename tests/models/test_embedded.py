@@ -94,7 +94,8 @@ def test_ctrl_c_is_ordinary_and_the_exit_is_quiet_even_mid_reply(weights):
 import signal, time
 from fanfold.models import Request, load
 signal.signal(signal.SIGINT, signal.default_int_handler)
-stream = load("local:{REPO}").stream(Request([{{"role": "user", "content": "Tell a long story."}}]))
+model = load("local:{REPO}", threads=1)
+stream = model.stream(Request([{{"role": "user", "content": "Tell a long story."}}]))
 try:
     next(stream)
     print("started", flush=True)

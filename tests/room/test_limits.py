@@ -122,13 +122,15 @@ def decisions(guest, count):
     ("limits", "rule"), [({"unprompted": 1, "cooldown": 0}, "room_tank"), ({}, "cooldown")]
 )
 def test_judgments_race_for_one_unprompted_reply(pair, limits, rule):
-    judge = HeldJudge()
+    judge, model = HeldJudge(), HeldModel()
     judge.go.clear()
-    ann = pair(HeldModel(), judge, **limits)[0].guest()
+    model.go.clear()  # Once it is given, a reply also covers the messages that were held.
+    ann = pair(model, judge, **limits)[0].guest()
     ann.tell(*["0.9 0.9 anyone?"] * 4)
     until(lambda: len(judge.scenes) == 4)
     judge.go.set()
     assert decisions(ann, 4).count("reply") == 1
+    model.go.set()
     assert len(ann.replies()) == 1
     # A reply that waits for the cooldown may be overtaken at any moment, but its refusal stays.
     notices = [commit["notice"] for commit in ann.get("commits").json()["commits"]]
