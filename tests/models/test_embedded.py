@@ -107,7 +107,7 @@ except KeyboardInterrupt:
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
         assert process.stdout.readline() == "started\n"
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60) == ("interrupted\n", "")
+        assert process.communicate(timeout=20) == ("interrupted\n", "")
     assert process.returncode == 0
 
 

@@ -69,7 +69,8 @@ class EmbeddedModel(Model):
         with self._lock:
             atexit.unregister(self.close)
             if self._client is not None:
-                self._client.close()  # First, as the runtime waits for its open connections.
+                # The runtime waits 30 seconds for an open connection, and no thread runs meanwhile.
+                self._client.transport.close(wait=2)
             self._client = self._runtime = None
 
     def client(self) -> OpenAIModel:

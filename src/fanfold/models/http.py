@@ -139,14 +139,17 @@ class Transport:
                 return False
         return None
 
-    def close(self) -> None:
-        """Calls that are under way raise Cancelled."""
+    def close(self, *, wait: float = 0) -> None:
+        """Calls that are under way raise Cancelled. They get `wait` seconds to hang up."""
         with self._lock:
             pools = dict(self._pools)
             self._pools.clear()
         for loop, pool in pools.items():
             with suppress(RuntimeError):  # That loop has closed, and the pool with it.
                 loop.call_soon_threadsafe(_close, pool)
+        deadline = time.monotonic() + wait
+        while any(pool.calls for pool in pools.values()) and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     async def send(self, request: httpx2.Request, timeout: float) -> httpx2.Response:
         request.extensions["timeout"] = httpx2.Timeout(timeout, connect=CONNECT_TIMEOUT).as_dict()
