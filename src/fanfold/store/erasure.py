@@ -136,8 +136,8 @@ def scrub(database: Database) -> None:
     """Rewrite the database's files, where deleted rows linger until their space is needed."""
     try:
         with database.engine.connect() as connection:
-            on_postgres = connection.dialect.name == "postgresql"
-            if _scrub_postgres(connection) if on_postgres else _scrub_sqlite(connection):
+            rewrite = _scrub_postgres if connection.dialect.name == "postgresql" else _scrub_sqlite
+            if rewrite(connection):
                 return
         cause = "another program is in the middle of a long read"
     except sa.exc.DBAPIError as error:
@@ -149,6 +149,7 @@ def scrub(database: Database) -> None:
 
 
 def _scrub_sqlite(connection: sa.Connection) -> bool:
+    """False if a reader kept old bytes in the log."""
     connection.exec_driver_sql("VACUUM")
     return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
 

@@ -51,9 +51,7 @@ def fingerprint(tool: str, arguments: str, result: str) -> int:
     with suppress(ValueError, RecursionError):
         arguments = json.dumps(json.loads(arguments), sort_keys=True)
     ends = result if len(result) <= 8000 else result[:4000] + result[-4000:]
-    outcome = _DURATION.sub("", ends)
-    if "job" in outcome or "Chunk ID" in outcome:
-        outcome = _JOB.sub("", outcome)
+    outcome = _JOB.sub("", _DURATION.sub("", ends))
     return _hash(_JOB.sub("", f"{tool} {arguments}")) << _OUTCOME_BITS | _hash(outcome)
 
 
